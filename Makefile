@@ -1,0 +1,69 @@
+# Each target makes its own virtual environment, from Python 3.11 or later and a C++20 compiler.
+PYTHON ?= python3
+VENV ?= .venv
+
+# The CUDA extra that the NVIDIA driver supports, if there is one.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
+GPU_VENV := $(if $(CUDA),$(VENV)-$(CUDA),$(VENV))
+
+NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+
+.PHONY: test test-slow demo lint docs notebooks endurance bench gpu-test gpu-bench clean
+
+# Idle BLAS threads spin, and would starve the other workers.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --quiet
+
+test: $(VENV)/installed
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/installed
+	$(PYTEST) -m slow
+
+demo: $(GPU_VENV)/installed
+	$(GPU_VENV)/bin/python examples/heisenberg.py
+
+lint: $(VENV)/linters
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	find csrc tests -name '*.cc' -o -name '*.h' | xargs $(VENV)/bin/clang-format --dry-run --Werror
+
+docs: $(VENV)/installed
+	$(VENV)/bin/python -m pip install --quiet --requirement docs/requirements.txt
+	$(VENV)/bin/mkdocs build --strict --site-dir build/site
+
+notebooks: $(VENV)/installed
+	$(VENV)/bin/jupyter-execute --inplace notebooks/*.ipynb
+
+BENCHMARKS := against_peers stages number_types growth overhead crossover tiles verification chains memory lax_costs
+
+bench: $(VENV)/installed
+	for name in $(BENCHMARKS); do echo "== $$name" && $(VENV)/bin/python benchmarks/$$name.py || exit; done
+
+endurance: $(VENV)/installed
+	PYTHONPATH=tests $(VENV)/bin/python tests/endurance/soak.py
+	$(VENV)/bin/python tests/endurance/large_shard.py
+
+gpu-bench:
+	PYTHON=$(PYTHON) tests/gpu/run --bench
+
+gpu-test:
+	PYTHON=$(PYTHON) tests/gpu/run
+
+clean:
+	rm -rf build dist $(VENV) $(VENV)-cuda*
+
+$(VENV)/installed: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[examples,lineax,test]'
+	touch $@
+
+$(VENV)-%/installed: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(VENV)/linters: $(VENV)/installed
+	$(@D)/bin/python -m pip install --quiet --requirement .ci/linters.txt
+	touch $@
