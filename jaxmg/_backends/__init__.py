@@ -1,0 +1,70 @@
+"""The backends, and the rule that picks one.
+
+A backend is a module of functions that run per device, on matrices stored one column to a row.
+``columns`` is a block of columns, padded to the layout's capacity; factors are in cyclic layout.
+
+    syevd(block of columns, layout, axes, vectors) -> values, block of vectors, status
+    potrf(columns, layout, axes) -> factor, info
+    getrf(columns, layout, axes) -> factor, pivots, info
+    potri(factor, layout, axes) -> lower triangle of the inverse, in cyclic layout
+
+``xla`` and ``local`` solve with ``substitute``, one triangle at a time. ``cusolvermg`` has
+``potrs`` and ``getrs``, and leaves its other solves to ``xla``.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmg._backends import cusolvermg, local, xla
+from jaxmg._layout import Layout
+from jaxmg._placement import Placement
+
+MODULES = {"cusolvermg": cusolvermg, "xla": xla, "local": local}
+NAMES = ("auto", *MODULES)
+
+# Up to this order, splitting the matrix is slower than solving it on every device.
+# The figures for CPUs come from benchmarks/crossover.py; that for GPUs is a guess.
+_LARGEST_LOCAL_ORDER_ON_CPUS = {"syevd": 128, "potrf": 128, "getrf": 256}
+_LARGEST_LOCAL_ORDER = 2048
+
+
+# Indices are 32-bit, in LAPACK too, and padding needs some room.
+_LARGEST_ORDER = 2**30
+# LAPACK's syevd counts its workspace of 2 N^2 + 6 N + 1 in a 32-bit integer.
+_LARGEST_ORDER_OF_LAPACKS_SYEVD = 32766
+
+
+def require_name(backend: Any) -> None:
+    if not isinstance(backend, str) or backend not in NAMES:
+        raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {backend!r}.")
+
+
+def is_too_small_to_split(routine: str, platform: str, layout: Layout) -> bool:
+    largest = _LARGEST_LOCAL_ORDER_ON_CPUS[routine] if platform == "cpu" else _LARGEST_LOCAL_ORDER
+    return layout.parts == 1 or layout.size <= largest
+
+
+def select(
+    backend: str, routine: str, placement: Placement, layout: Layout, dtype: np.dtype
+) -> str:
+    """The backend that runs a call. One that the user named never falls back to another."""
+    require_name(backend)
+    if backend == "cusolvermg" and (reason := cusolvermg.obstacle(placement, layout, routine)):
+        raise ValueError(f"backend='cusolvermg' cannot run: {reason}")
+    if layout.size > _LARGEST_ORDER:
+        raise ValueError(f"a has order {layout.size}, and 32-bit indices allow {_LARGEST_ORDER}.")
+    beyond_lapack = (routine, placement.platform) == (
+        "syevd",
+        "cpu",
+    ) and layout.size > _LARGEST_ORDER_OF_LAPACKS_SYEVD
+    if backend == "local" and beyond_lapack:
+        raise ValueError(
+            f"backend='local' cannot run: LAPACK's syevd takes N up to "
+            f"{_LARGEST_ORDER_OF_LAPACKS_SYEVD}, got {layout.size}. Use backend='xla'."
+        )
+    if backend != "auto":
+        return backend
+    if is_too_small_to_split(routine, placement.platform, layout) and not beyond_lapack:
+        return "local"
+    return "cusolvermg" if cusolvermg.suits(placement, layout, dtype, routine) else "xla"

@@ -1,0 +1,92 @@
+"""Where cuSolverMg can run, and where ``backend="auto"`` trusts it."""
+
+import math
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from jaxmg._backends.cusolvermg import library
+from jaxmg._layout import Layout
+from jaxmg._placement import Placement
+
+MAX_DEVICES = 32
+MAX_ORDER = 2**31 - 1
+# By routine. A factorisation stands also for the solves and the inverse that follow it.
+MAX_TILE = {"syevd": 1024, "potrf": math.inf, "getrf": 512}
+
+
+def obstacle(placement: Placement, layout: Layout, routine: str) -> str | None:
+    """Why this backend cannot run ``routine`` here, with a remedy, or None if it can."""
+    if reason := _exceeded_limit(placement, layout, routine):
+        return reason
+    try:
+        library.load()
+        if placement.platform == "cpu" and library.device_count() == 0:
+            return "a CPU mesh needs a GPU to work on, and CUDA finds none. Use backend='xla'."
+    except (ImportError, library.LibraryError) as error:
+        return str(error)
+    return None
+
+
+def suits(placement: Placement, layout: Layout, dtype: DTypeLike, routine: str) -> bool:
+    """Whether ``"auto"`` picks this backend for ``routine``."""
+    return (
+        placement.platform == "gpu"
+        and placement.parts >= 2
+        and _exceeded_limit(placement, layout, routine) is None
+        and (routine != "syevd" or _syevd_is_safe(placement, layout, dtype))
+        and obstacle(placement, layout, routine) is None
+    )
+
+
+def _exceeded_limit(placement: Placement, layout: Layout, routine: str) -> str | None:
+    if placement.platform not in ("cpu", "gpu") or _is_rocm(placement):
+        platform = "rocm" if placement.platform == "gpu" else placement.platform
+        return f"it needs CUDA devices, got a mesh on {platform}. Use backend='xla'."
+    if not placement.single_process:
+        return "it works within one process, and the mesh spans several. Use backend='xla'."
+    if placement.parts > MAX_DEVICES:
+        return f"it takes at most {MAX_DEVICES} devices, got {placement.parts}. Use backend='xla'."
+    if layout.size > MAX_ORDER:
+        return f"it takes N up to {MAX_ORDER}, got {layout.size}. Use backend='xla'."
+    if layout.tile > (most := MAX_TILE[routine]):
+        return f"its {routine} takes T_A up to {most}, got {layout.tile}. Try T_A=256 or T_A=512."
+    return None
+
+
+def _is_rocm(placement: Placement) -> bool:
+    return getattr(placement.mesh.abstract_mesh.abstract_device, "platform", None) == "rocm"
+
+
+def _syevd_is_safe(placement: Placement, layout: Layout, dtype: DTypeLike) -> bool:
+    """The library's 32-bit eigenvectors are reported to be wrong, and its workspace is large."""
+    return np.finfo(dtype).bits == 64 and _syevd_bytes(layout, dtype) <= _memory_limit(placement)
+
+
+def _syevd_bytes(layout: Layout, dtype: DTypeLike) -> float:
+    """What a call holds on each device. The shards are the input, its copy and the result."""
+    entries = workspace_entries("syevd", layout, 0) + 3 * layout.capacity * layout.size
+    return entries * np.dtype(dtype).itemsize
+
+
+def workspace_entries(work: str, layout: Layout, count: int) -> float:
+    """An estimate of the scratch memory on each device, with ``count`` right-hand sides.
+
+    Syevd's is reported as 3.5, 2.3 and 2.0 N² on 1, 2 and 4 GPUs; 2 + 1.5 / parts covers these.
+    The rest are guesses: N² for Potri, which is said to need much, and else a few tiles. Ours are
+    a spare tile and a batch of right-hand sides. NVIDIA's samples show a floor of about 2²¹.
+    """
+    squares = 2 + 1.5 / layout.parts if work in ("syevd", "values") else work == "potri"
+    return (squares * layout.size + 4 * layout.tile + min(count, 1024)) * layout.size + 2**21
+
+
+def _memory_limit(placement: Placement) -> int:
+    """The smallest of XLA's memory pools on the mesh, or 0 if that is unknown.
+
+    What is free at the moment does not count: a traced program runs many times.
+    """
+    mesh = placement.mesh
+    devices = mesh.local_devices if isinstance(mesh, Mesh) else jax.local_devices()
+    return min((device.memory_stats() or {}).get("bytes_limit", 0) for device in devices)

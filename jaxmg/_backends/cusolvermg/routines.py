@@ -1,0 +1,128 @@
+"""cuSolverMg's routines, as each device calls them inside ``shard_map``.
+
+With no ``axes`` one device works alone, and needs no ``shard_map``. Matrices are stored one column
+to a row. A factor has ``layout.capacity`` rows, in the cyclic layout, and its padding is zero.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmg._backends.cusolvermg import library
+from jaxmg._collectives import Axes, gather, pmax, position
+from jaxmg._layout import Layout
+from jaxmg._redistribute import cyclic_indices
+from jaxmg._status import Status, flag, nan_unless_ok
+from jaxmg._strips import indices
+from jaxmg._varying import vary
+
+# How long a device waits for the others. They have all just left a collective, so this only
+# expires if one has failed. The solve itself may take any time.
+ARRIVAL_TIMEOUT_SECONDS = 120.0
+
+_INT32 = jax.ShapeDtypeStruct((), np.int32)
+
+
+def syevd(
+    rows: jax.Array, layout: Layout, axes: Axes, vectors: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Diagonalises Aᵀ, of which this device's ``rows`` of A are a column-major column block.
+
+    Returns the ascending eigenvalues, this device's block of eigenvectors as rows, and the
+    status. The block is undefined in its padding rows, and everywhere unless ``vectors``.
+    """
+    padded = jnp.pad(rows, ((0, layout.capacity - layout.block), (0, 0)))
+    values = jax.ShapeDtypeStruct((layout.size,), np.finfo(rows.dtype).dtype)
+    out, w, info = _call("syevd", [padded], [values, _INT32], layout, axes, vectors=vectors)
+    return w, out[: layout.block], flag(info != 0, Status.NO_CONVERGENCE)
+
+
+def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """Factors A = L Lᴴ in place, from this part's block of columns padded to the capacity.
+
+    Returns the factor, whose upper triangle is undefined, and 0 or the order of the first leading
+    minor that is not positive definite.
+    """
+    factor, info = _call("potrf", [columns], [_INT32], layout, axes)
+    return factor, info
+
+
+def potrs(factor: jax.Array, x: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
+    """(L Lᴴ)⁻¹ x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
+    return _solve("potrs", [factor, x], count, layout, axes)
+
+
+def potri(factor: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """The lower triangle of (L Lᴴ)⁻¹ in the cyclic layout, or NaN if L is singular.
+
+    The upper triangle and the padding are undefined. XLA copies a factor that is still in use.
+    """
+    lower, info = _call("potri", [factor], [_INT32], layout, axes)
+    return nan_unless_ok(info, lower)
+
+
+def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Factors P A = L U in place, from this part's block of columns padded to the capacity.
+
+    Returns the factor, all N row swaps counted from 0, and 0 or the position, counted from 1, of
+    a zero pivot.
+    """
+    # The library counts its pivots from 1 and deals them out like the columns.
+    own_pivots = jax.ShapeDtypeStruct((layout.capacity,), np.int32)
+    factor, dealt, info = _call("getrf", [columns], [own_pivots, _INT32], layout, axes)
+    index = indices(layout.size)
+    return factor, gather(dealt, axes)[layout.owner(index), layout.to_local(index)] - 1, info
+
+
+def getrs(
+    factor: jax.Array, pivots: jax.Array, x: jax.Array, count: int, layout: Layout, axes: Axes
+) -> jax.Array:
+    """U⁻¹ L⁻¹ P x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
+    own = cyclic_indices(layout, axes)
+    return _solve("getrs", [factor, x, pivots.take(own, mode="clip") + 1], count, layout, axes)
+
+
+def _solve(
+    routine: str, operands: Sequence[jax.Array], count: int, layout: Layout, axes: Axes
+) -> jax.Array:
+    [x] = _call(routine, operands, [], layout, axes, updated=1, count=np.int64(count))
+    return x
+
+
+def _call(
+    routine: str,
+    operands: Sequence[jax.Array],
+    further_results: Sequence[jax.ShapeDtypeStruct],
+    layout: Layout,
+    axes: Axes,
+    updated: int = 0,
+    **options: Any,
+) -> Sequence[jax.Array]:
+    """Calls a native routine, which runs once for all the devices along ``axes``.
+
+    Its first result is operand number ``updated``, changed in place.
+    """
+    library.load()
+    attributes = {
+        "routine": routine,
+        "size": np.int64(layout.size),
+        "tile": np.int64(layout.tile),
+        "parts": np.int64(layout.parts),
+        "timeout": np.float64(ARRIVAL_TIMEOUT_SECONDS),
+        **options,
+    }
+    place = jnp.int32(position(axes))
+    # The largest of the devices' tickets names their meeting. A ticket ignores its arguments;
+    # they keep XLA from merging the tickets of different calls.
+    draw = jax.ffi.ffi_call(library.target("ticket"), _INT32, vmap_method="sequential")
+    ticket = pmax(vary(draw(*vary((*operands, place)), **attributes)), axes)
+    run = jax.ffi.ffi_call(
+        library.target(routine),
+        [jax.ShapeDtypeStruct(operands[updated].shape, operands[updated].dtype), *further_results],
+        input_output_aliases={updated: 0},
+        vmap_method="sequential",
+    )
+    return vary(run(*vary((*operands, jnp.stack([ticket, place]))), **attributes))

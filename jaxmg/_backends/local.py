@@ -1,0 +1,44 @@
+"""The backend for one device or a small matrix: ``jax.lax.linalg`` on the whole of it."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._collectives import Axes
+from jaxmg._dense import Triangle, cholesky, first_zero
+from jaxmg._layout import Layout
+from jaxmg._numerics import adjoint, matmul
+from jaxmg._status import Status, flag
+
+
+def syevd(
+    columns: jax.Array, layout: Layout, axes: Axes, vectors: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    v, w = lax.linalg.eigh(columns.T)
+    return w, v.T, flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
+
+
+def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    lower, info = cholesky(columns.T)
+    return lower.T, info
+
+
+def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+    packed, pivots, _ = lax.linalg.lu(columns.T)
+    return packed.T, pivots, first_zero(jnp.diag(packed))
+
+
+def substitute(
+    factor: jax.Array,
+    x: jax.Array,
+    triangle: Triangle,
+    replicated: bool,
+    layout: Layout,
+    axes: Axes,
+) -> jax.Array:
+    return triangle.solve(factor, x)
+
+
+def potri(factor: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    z = Triangle(lower=True, adjoint=True).solve(factor, jnp.eye(layout.size, dtype=factor.dtype))
+    return matmul(adjoint(z), z)

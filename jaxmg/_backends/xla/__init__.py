@@ -1,0 +1,11 @@
+"""Block-cyclic algorithms on the collectives of XLA, for any platform and any number of hosts.
+
+Everything here runs per device, inside ``shard_map``. A set of vectors, such as the columns of
+a matrix, is stored one vector to a row: what LAPACK calls column-major.
+"""
+
+from jaxmg._backends.xla.eigh import syevd
+from jaxmg._backends.xla.factorize import getrf, potrf
+from jaxmg._backends.xla.triangular import potri, substitute
+
+__all__ = ["getrf", "potrf", "potri", "substitute", "syevd"]

@@ -1,0 +1,46 @@
+"""Stage 2: from the band matrix to a real tridiagonal one, T = Q2^H B Q2.
+
+This is only O(N^2 b) work, so every device does all of it. Each keeps its share of Q2.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._backends.xla.kernels.bulge import chase_bulges
+from jaxmg._collectives import Axes, broadcast, position
+from jaxmg._layout import Layout, ceil_div, round_up
+from jaxmg._strips import indices, pad_to
+
+
+def reduce_to_tridiagonal(
+    band: jax.Array, layout: Layout, axes: Axes, keep_sweeps: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The diagonal and subdiagonal of T, and this device's blocks of Q2 if they are wanted."""
+    size, parts, b = layout.size, layout.parts, band.shape[1] - 1
+    groups = ceil_div(size, b)
+    group = indices(groups)
+    kept = (group % parts == position(axes)) & keep_sweeps
+    # Part 0 has the longest groups, and so the most blocks.
+    capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
+    band, sweeps = chase_bulges(
+        pad_to(band, (len(band), 2 * b + 1)),
+        jnp.zeros((capacity, b, b), band.dtype),
+        jnp.where(kept, _first_block(group, groups, parts), -1),
+        jnp.int32(size),
+    )
+    return band[:size, 0].real, band[: size - 1, 1].real, sweeps
+
+
+def fetch_group(sweeps: jax.Array, group: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """One group's blocks on every device, followed by arbitrary ones up to a fixed count."""
+    groups = ceil_div(layout.size, sweeps.shape[-1])
+    slots = _first_block(group, groups, layout.parts) + indices(groups)
+    return broadcast(sweeps.take(slots, axis=0, mode="clip"), group % layout.parts, axes)
+
+
+def _first_block(group: Any, groups: int, parts: int) -> Any:
+    """Groups are dealt out in turn and packed; group g has ``groups - g`` blocks."""
+    earlier = group // parts
+    return earlier * (groups - group % parts) - parts * (earlier * (earlier - 1) // 2)
