@@ -1,0 +1,7 @@
+"""``python -m jaxmg`` is the ``jaxmg`` command."""
+
+import sys
+
+from jaxmg._cli import main
+
+sys.exit(main())

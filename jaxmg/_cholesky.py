@@ -1,0 +1,162 @@
+"""Hermitian positive definite systems."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmg._arguments import Matrix, require_array
+from jaxmg._factor import Factor, factor_and_solve, without_devices
+from jaxmg._forms import REPLICATED, only_if
+from jaxmg._memo import by_signature
+from jaxmg._placement import AnyMesh
+from jaxmg._plan import Plan, bare_if_single
+from jaxmg._resolve import Specs
+from jaxmg._routines import cholesky
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CholeskyFactor(Factor):
+    """The factor L of A = L L^H, as `potrf` returns it. It is a pytree, and stays distributed.
+
+    Attributes:
+        status: A replicated int32. It is 0, or k > 0 if the leading minor of order k is the first
+            that is not positive definite, or a negative `Status`. Unless it is 0, every method
+            returns NaN.
+    """
+
+    def solve(self, b: Matrix, *, return_status: bool = False) -> Any:
+        """x with A x = b, for ``b`` of shape (N,) or (N, K), in O(N^2) work per column."""
+        return self._solve(cholesky.A, b, return_status)
+
+    def solve_triangular(
+        self, b: Matrix, adjoint: bool = False, *, return_status: bool = False
+    ) -> Any:
+        """x with L x = b, or with L^H x = b if ``adjoint``."""
+        return self._solve(cholesky.L._replace(adjoint=bool(adjoint)), b, return_status)
+
+    def logdet(self) -> jax.Array:
+        """log det A, a replicated real scalar."""
+        return self._run(cholesky.logdet, REPLICATED)[0]
+
+    def lower(self) -> jax.Array:
+        """L as an ordinary matrix, zero above the diagonal and sharded as ``in_specs`` says."""
+        return self._run(cholesky.lower, self._plan.matrix)[0]
+
+    def inverse(self, *, return_status: bool = False) -> Any:
+        """The inverse of A, with both triangles, sharded as ``in_specs`` says."""
+        return bare_if_single(
+            self._run(cholesky.inverse, self._plan.matrix, only_if(return_status))
+        )
+
+
+def potrf(
+    a: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    donate: bool = False,
+    backend: str = "auto",
+) -> CholeskyFactor:
+    """Factors a Hermitian positive definite matrix, A = L L^H, for any number of later solves.
+
+    ``a`` must have both triangles filled in. The arguments are those of `syevd`.
+    """
+    a = require_array("a", a)
+    plan = Plan.make("potrf", a, None, T_A, mesh, in_specs, backend)
+    outputs = REPLICATED, REPLICATED, plan.cyclic
+    status, extras, packed = plan.run(
+        cholesky.potrf,
+        [(a, plan.matrix)],
+        outputs,
+        only_if(donate, plan.cyclic),
+        copy=_must_copy(a, donate),
+    )
+    return CholeskyFactor(status, extras, packed, without_devices(plan))
+
+
+def potrs(
+    a: Matrix,
+    b: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    return_logdet: bool = False,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Solves A x = b for a Hermitian positive definite A. To solve again, use `potrf`.
+
+    Args:
+        a: The matrix, of shape (..., N, N), with both triangles filled in.
+        b: The right-hand sides, of shape (N,) or (..., N, K). Leading axes broadcast.
+        in_specs: As in `syevd`. The second of a pair is for ``b`` and ``x``. Without it, ``x`` is
+            sharded like ``b`` if that names an axis; else it is replicated for K up to 64, and
+            sharded by rows above.
+        return_logdet: Whether to return log det A.
+        T_A, mesh, return_status, donate, backend: As in `syevd`.
+
+    Returns:
+        ``x`` with the shape of ``b``, ``logdet`` and ``status``, as far as they were asked for;
+        ``x`` alone is not in a tuple. On a numerical failure ``x`` and ``logdet`` are NaN, and
+        ``status`` is as in `CholeskyFactor`.
+    """
+    a, b = require_array("a", a), require_array("b", b)
+    wanted = bool(return_logdet), bool(return_status)
+    call = _prepare_potrs(a, b, T_A, mesh, in_specs, backend, wanted, bool(donate) and b is not a)
+    return bare_if_single(call(a, b))
+
+
+@by_signature
+def _prepare_potrs(
+    a: Matrix,
+    b: Matrix,
+    T_A: Any,
+    mesh: Any,
+    in_specs: Any,
+    backend: str,
+    wanted: tuple,
+    donate: bool,
+) -> Callable[..., Any]:
+    plan = Plan.make("potrf", a, b, T_A, mesh, in_specs, backend)
+    return factor_and_solve(
+        cholesky.potrs,
+        plan,
+        a,
+        b,
+        wanted,
+        donate,
+        with_logdet=wanted[0],
+        copy=_must_copy(a, donate),
+    )
+
+
+def potri(
+    a: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Inverts a Hermitian positive definite matrix. The arguments are those of `syevd`.
+
+    Returns:
+        The inverse, with both triangles and sharded as ``in_specs`` says, and ``status`` if it
+        was asked for. On a numerical failure the inverse is NaN, and ``status`` is as in
+        `CholeskyFactor`.
+    """
+    factor = potrf(a, T_A, mesh, in_specs, donate=donate, backend=backend)
+    return factor.inverse(return_status=return_status)
+
+
+def _must_copy(a: Matrix, donate: bool) -> bool:
+    """Under ``jit``, only XLA knows whether ``a`` is needed again."""
+    return not donate and not isinstance(a, jax.core.Tracer)

@@ -1,0 +1,84 @@
+"""How much memory a call needs on each device, from a formula."""
+
+import math
+
+from jax.typing import DTypeLike
+
+from jaxmg._arguments import floating_type
+from jaxmg._backends import cusolvermg, is_too_small_to_split, require_name
+from jaxmg._layout import Layout, ceil_div, require_integer
+from jaxmg._right_hand_side import MOST_NARROW
+from jaxmg._tiles.choose import choose_tile_size, require_routine, resolve_platform
+from jaxmg._tiles.model import FACTORISATIONS
+
+# Shards that the compiled program holds beyond its input: results, copies and strips.
+_SHARDS = {
+    "xla": {"syevd": 4.2, "values": 1.25, "potrf": 1.1, "getrf": 1.15, "potri": 4.1},
+    "cusolvermg": {"syevd": 3.2, "values": 2.2, "potrf": 2.1, "getrf": 1.15, "potri": 3.2},
+    "local": {"syevd": 3.1, "values": 3.1, "potrf": 4.2, "getrf": 3.1, "potri": 5.2},
+}
+_PANELS = 5  # replicated, of a tile's columns each
+_EIGENSOLVER_COLUMNS = 700  # replicated: the band and its panels
+_COPIES_OF_B = 3
+_LOCAL_EIGENSOLVER_WORKSPACE = 2  # whole matrices, as in LAPACK's syevd
+
+
+def estimate_memory(
+    N: int,
+    ndev: int,
+    routine: str = "syevd",
+    dtype: DTypeLike = "float64",
+    *,
+    T_A: int | None = None,
+    nrhs: int = 1,
+    return_eigenvectors: bool = True,
+    platform: str | None = None,
+    backend: str = "auto",
+) -> int:
+    """The bytes that a call needs on each device, input and results included. It runs nothing.
+
+    It errs on the high side. It is for a matrix split by rows and not donated, and counts no
+    derivative. For cuSolverMg it includes the workspace, from figures that others have reported.
+
+    Args:
+        N, ndev, routine, dtype, platform: As in `choose_tile_size`.
+        T_A: The tile size. The default is that of `choose_tile_size`.
+        nrhs: The number of right-hand sides of ``potrs`` and ``gesv``.
+        return_eigenvectors: As in `syevd`.
+        backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
+            backends need, except for ``syevd``, where it takes cuSolverMg only if that fits.
+    """
+    size, parts = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
+    require_routine(routine)
+    require_name(backend)
+    dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
+    if T_A is None:
+        T_A = choose_tile_size(size, parts, routine, dtype, platform=platform, backend=backend)
+    layout = Layout.fitted(size, require_integer("T_A", T_A, 1), parts)
+    count = require_integer("nrhs", nrhs, 0) * (routine in ("potrs", "gesv"))
+
+    work = routine if routine == "potri" else FACTORISATIONS[routine]
+    backends = [backend]
+    if backend == "auto" and is_too_small_to_split(FACTORISATIONS[routine], platform, layout):
+        backends = ["local"]
+    elif backend == "auto":
+        backends = ["xla", "cusolvermg"] if platform == "gpu" and work != "syevd" else ["xla"]
+    if work == "syevd" and not return_eigenvectors:
+        work = "values"
+    return math.ceil(dtype.itemsize * max(_entries(name, work, layout, count) for name in backends))
+
+
+def _entries(backend: str, work: str, layout: Layout, count: int) -> float:
+    size = layout.size
+    if backend == "local":
+        matrices = _SHARDS[backend][work] + _LOCAL_EIGENSOLVER_WORKSPACE * (
+            work in ("syevd", "values")
+        )
+        return (layout.block + matrices * size + _COPIES_OF_B * count) * size
+    columns = layout.block + _SHARDS[backend][work] * layout.capacity
+    columns += _COPIES_OF_B * (count if count <= MOST_NARROW else ceil_div(count, layout.parts))
+    if backend == "cusolvermg":
+        return columns * size + cusolvermg.workspace_entries(work, layout, count)
+    if work in ("syevd", "values"):
+        return (columns + _EIGENSOLVER_COLUMNS) * size
+    return (columns + _PANELS * layout.tile) * size

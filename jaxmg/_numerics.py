@@ -1,0 +1,43 @@
+"""Small numerical building blocks."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+# The default precision of a GPU or TPU rounds float32 operands to 10 bits or fewer.
+matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+@contextlib.contextmanager
+def standard_promotion() -> Iterator[None]:
+    """Lets our code mix types and ranks, even if the user has JAX refuse that in their own."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def adjoint(matrix: jax.Array) -> jax.Array:
+    return matrix.mT.conj()
+
+
+def abs_squared(x: jax.Array) -> jax.Array:
+    return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
+
+
+def real_type(x: jax.Array) -> jnp.dtype:
+    return jnp.finfo(x.dtype).dtype
+
+
+def normalizer(magnitude: jax.Array) -> jax.Array:
+    """The power of two that brings ``magnitude`` into [1, 2), and so scales without rounding.
+
+    It and its inverse stay normal numbers, since XLA flushes subnormal ones to zero.
+    """
+    info = jnp.finfo(magnitude.dtype)
+    clipped = jnp.clip(magnitude, info.tiny, 1 / info.tiny)
+    bits = lax.bitcast_convert_type(clipped, jnp.dtype(f"uint{info.bits}"))
+    return 1 / lax.bitcast_convert_type(bits >> info.nmant << info.nmant, magnitude.dtype)

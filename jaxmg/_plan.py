@@ -1,0 +1,159 @@
+"""Everything about a call that is decided before it is traced."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxmg import _backends, _program
+from jaxmg._arguments import Matrix, working_type
+from jaxmg._collectives import Axes
+from jaxmg._forms import Form
+from jaxmg._layout import Layout, require_integer
+from jaxmg._memo import by_signature
+from jaxmg._no_derivative import no_derivative
+from jaxmg._placement import AnyMesh, Placement, mesh_of
+from jaxmg._program import PerDevice, Program
+from jaxmg._resolve import Specs, order_of, resolve
+from jaxmg._tiles.choose import choose_tile_size, warn_if_slow
+from jaxmg._varying import uniformly_varying
+
+
+def bare_if_single(results: Sequence[jax.Array]) -> Any:
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Everything about a call that is known while tracing."""
+
+    placement: Placement
+    layout: Layout
+    backend: str
+    dtype: np.dtype
+
+    @classmethod
+    @by_signature
+    def make(
+        cls,
+        routine: str,
+        a: Matrix,
+        b: Matrix | None,
+        T_A: int | None,
+        mesh: AnyMesh | None,
+        in_specs: Specs | None,
+        backend: str,
+    ) -> "Plan":
+        dtype = working_type(a=a) if b is None else working_type(a=a, b=b)
+        placement = resolve(a, mesh, in_specs)
+        size = order_of(a, placement)
+        if T_A is None:
+            T_A = choose_tile_size(
+                size, placement.parts, routine, dtype, platform=placement.platform, backend=backend
+            )
+        layout = Layout.fitted(size, require_integer("T_A", T_A, 1), placement.parts)
+        backend = _backends.select(backend, routine, placement, layout, dtype)
+        if backend == "local" or size == 0:
+            return cls(placement, Layout(size, max(size, 1), 1), "local", dtype)
+        warn_if_slow(layout, routine, dtype, placement.platform, backend)
+        return cls(placement, layout, backend, dtype)
+
+    @property
+    def module(self) -> ModuleType:
+        return _backends.MODULES[self.backend]
+
+    @property
+    def axes(self) -> Axes:
+        """The axes that the work is split over."""
+        return () if self.backend == "local" else self.placement.axes
+
+    @functools.cached_property
+    def matrix(self) -> Form:
+        """An N x N matrix. Each device sees its rows, or its columns if it holds those."""
+        by_columns = bool(self.axes) and not self.placement.row_axes
+        return Form((self.layout.size,) * 2, self.placement.spec, by_columns, split=True)
+
+    @functools.cached_property
+    def cyclic(self) -> Form:
+        """A matrix in the cyclic layout, which stays padded and sharded."""
+        return Form(spec=P(self.axes or None, None), split=True)
+
+    def run(
+        self,
+        per_device: PerDevice,
+        inputs: Sequence[tuple[Any, Form]],
+        *more: Any,
+        **options: Any,
+    ) -> Sequence[Any]:
+        """`prepare`, and call."""
+        return self.prepare(per_device, inputs, *more, **options)(*(array for array, _ in inputs))
+
+    def prepare(
+        self,
+        per_device: PerDevice,
+        inputs: Sequence[tuple[Any, Form]],
+        outputs: Sequence[Form | None],
+        donate_for: Form | None = None,
+        **options: Any,
+    ) -> Callable[..., Sequence[Any]]:
+        """``per_device(plan, *arrays, **options)`` on all devices, for arrays like the inputs.
+
+        Results whose form is None are left out. With ``donate_for``, the last result may take the
+        memory of the first input. XLA reuses that only for a result, so even if the last one is
+        otherwise not wanted, it is made in this form.
+        """
+        examples, forms = zip(*inputs, strict=True)
+        placement, specs = self.placement, [form.spec for form in forms]
+        donate = donate_for is not None and self._fits(examples[0], donate_for)
+        made = (*outputs[:-1], donate_for) if donate else tuple(outputs)
+        batches = tuple(map(_leading_axes, examples, forms))
+        program = Program(self, per_device, forms, batches, made, tuple(options.items()))
+        jitted = placement.bind(_program.jitted(program, donate))
+        in_place = not placement.mesh.empty and all(
+            mesh_of(x) == placement.mesh for x in jax.tree.leaves(examples)
+        )
+        count = sum(form is not None for form in outputs)
+
+        def call(*arrays: Matrix) -> Sequence[Any]:
+            return jitted(*(arrays if in_place else placement.move_all(arrays, specs, batches)))[
+                :count
+            ]
+
+        return call
+
+    def opaque(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps the part of a routine that calls the backend, and is never differentiated.
+
+        The members of a batch take turns, or every ``cond`` would run both branches. The function
+        must close over no array.
+        """
+        wrapped = uniformly_varying(function)
+        if self.backend != "local":
+            wrapped = jax.custom_batching.sequential_vmap(wrapped)
+        return lambda *arrays: wrapped(*no_derivative(arrays))
+
+    def _fits(self, array: Matrix, result: Form) -> bool:
+        """XLA reuses a donated buffer only for a result of the same type and size."""
+        if isinstance(array, jax.core.Tracer | np.ndarray) or array.dtype != self.dtype:
+            return False
+        layout, mesh = self.layout, self.placement.mesh
+        shape = result.shape or (layout.capacity * layout.parts, layout.size)
+        if array.shape != shape or mesh.empty:
+            return array.shape == shape
+        if mesh_of(array) != mesh:  # it will be moved, into the shards of the result
+            return self.placement.even(self.matrix.spec, shape) == self.matrix.spec
+        shard = NamedSharding(mesh, self.placement.even(result.spec, shape)).shard_shape(shape)
+        return math.prod(shard) == math.prod(array.sharding.shard_shape(shape))
+
+
+def _leading_axes(value: Any, form: Form) -> tuple[int, ...]:
+    """The batch shape of an input. Of a replicated pytree, the first leaf is a scalar."""
+    shape = jax.tree.leaves(value)[0].shape
+    return shape[: len(shape) - (2 * form.split if form.shape is None else len(form.shape))]

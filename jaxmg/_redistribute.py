@@ -1,0 +1,123 @@
+"""Moves a matrix between layouts, from inside ``shard_map``.
+
+One ``all_to_all`` of a whole shard would need two more shards of memory, so each exchange
+goes strip by strip.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._collectives import Axes, exchange, position
+from jaxmg._dispatch import kernel
+from jaxmg._layout import Layout, ceil_div
+from jaxmg._strips import blank, indices, over_strips, pad_to, strip_width, window, with_window
+
+# A strip is copied several times on its way, so it should stay in the cache.
+_STRIPS = 128
+
+
+def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:
+    """The global index of each of this device's rows in the cyclic layout."""
+    return layout.to_global(position(axes), indices(layout.capacity))
+
+
+def transpose(rows: jax.Array, source: Layout, target: Layout, axes: Axes) -> jax.Array:
+    """From some rows of a matrix, this device's block of its columns, one to a row.
+
+    The rows are in the cyclic layout ``source``; use ``Layout.blocks`` for a block of them. The
+    result is padded with zeros to ``target.capacity`` rows.
+    """
+    parts, shape = source.parts, (target.capacity, source.size)
+    if parts == 1:
+        return pad_to(rows[: source.size].T, shape)
+    height = strip_width(target.capacity)
+
+    def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
+        local = start + indices(height)
+        wanted = indices(parts)[:, None] * target.block + local
+        wanted = jnp.where(local < target.block, wanted, target.size)
+        tiles = exchange(take_columns(rows, wanted), axes).reshape(parts, height, -1, source.tile)
+        strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
+        return with_window(out, (start, 0), strip)
+
+    return over_strips(target.capacity, height, step, blank(shape, rows))
+
+
+@kernel()
+def take_columns(rows: jax.Array, wanted: jax.Array) -> jax.Array:
+    """The wanted columns, each along the last axis; zeros for those past the end."""
+    return jnp.moveaxis(rows.take(wanted, axis=1, mode="fill", fill_value=0), 0, -1)
+
+
+def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """Deals out the rows in tiles, in place.
+
+    ``rows`` has ``layout.capacity`` rows, of which the first ``layout.block`` are this part's
+    block. Padding rows are zero, before and after.
+    """
+    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
+    wanted = cyclic_indices(layout, axes)
+    sender = wanted // block
+    slot = indices(layout.capacity) - layout.count_below(me, sender * block)
+    return _move_rows(rows, sent - me * block, sender, slot, wanted < layout.size, layout, axes)
+
+
+def to_blocks(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """Undoes `to_cyclic`."""
+    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    sent = layout.count_below(me, others * block) + _parcel(layout)
+    wanted = me * block + indices(layout.capacity)
+    sender = layout.owner(wanted)
+    slot = layout.to_local(wanted) - layout.count_below(sender, me * block)
+    real = wanted < jnp.minimum((me + 1) * block, layout.size)
+    return _move_rows(rows, sent, sender, slot, real, layout, axes)
+
+
+def _parcel(layout: Layout) -> jax.Array:
+    """The slots for the rows that a block shares with a part; in the part they are consecutive."""
+    return indices(
+        min(layout.block, ceil_div(layout.block, layout.tile * layout.parts) * layout.tile)
+    )
+
+
+def _move_rows(
+    rows: jax.Array,
+    sent: jax.Array,
+    sender: jax.Array,
+    slot: jax.Array,
+    real: jax.Array,
+    layout: Layout,
+    axes: Axes,
+) -> jax.Array:
+    """Sends rows ``sent[p]`` to part p. New row i is ``slot[i]`` in what ``sender[i]`` sent."""
+    if layout.block in (0, layout.tile) or layout.parts == 1:  # the two layouts are the same
+        return rows
+    width = strip_width(rows.shape[1], _STRIPS * ceil_div(sent.size, layout.block))
+    source = jnp.where(real, sender * sent.shape[1] + slot, sent.size)
+
+    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
+        parcels = exchange(pack_strip(rows, sent, start, width=width), axes)
+        return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32))
+
+    return over_strips(rows.shape[1], width, step, rows)
+
+
+@kernel()
+def pack_strip(rows: jax.Array, wanted: jax.Array, start: jax.Array, *, width: int) -> jax.Array:
+    """``width`` entries from ``start`` of the wanted rows; arbitrary ones for rows that are not."""
+    return window(rows, (0, start), (len(rows), width)).take(wanted, axis=0, mode="clip")
+
+
+@kernel(in_place=(0,))
+def unpack_strip(
+    rows: jax.Array, parcels: jax.Array, source: jax.Array, start: jax.Array, seen: jax.Array
+) -> jax.Array:
+    """Writes packed row ``source[i]``, or zeros past the last, to row i from ``start`` on.
+
+    The first ``seen`` entries of the strip stay as they are.
+    """
+    width = parcels.shape[-1]
+    moved = parcels.reshape(-1, width).take(source, axis=0, mode="fill", fill_value=0)
+    strip = window(rows, (0, start), moved.shape)
+    return with_window(rows, (0, start), jnp.where(indices(width) >= seen, moved, strip))

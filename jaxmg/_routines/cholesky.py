@@ -1,0 +1,159 @@
+"""The Cholesky factor, and all that follows from it."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._backends import cusolvermg
+from jaxmg._collectives import psum
+from jaxmg._dense import Triangle
+from jaxmg._forms import Form
+from jaxmg._no_derivative import no_derivative
+from jaxmg._plan import Plan
+from jaxmg._redistribute import to_blocks, transpose
+from jaxmg._routines import verify
+from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
+from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
+from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
+from jaxmg._screen import survey
+from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
+from jaxmg._strips import copied, pad_to, with_window
+from jaxmg._varying import vary, varying_axes
+
+
+def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
+    return _factor(plan, block, copy, verified=True).fields
+
+
+def potrs(
+    plan: Plan, block: jax.Array, b: jax.Array, form: Form, copy: bool, with_logdet: bool
+) -> tuple:
+    shard = _factor(plan, block, copy, verified=with_logdet)  # x is verified anyway
+    x, status = solve(plan, shard, b, A, form, plan.dtype)
+    value = logdet(plan, shard._replace(status=status))[0] if with_logdet else None
+    return x, value, status, shard.packed
+
+
+def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
+    """``copy`` says that ``block`` is sure to be needed again."""
+    layout, axes = plan.layout, plan.axes
+
+    def factorisation(block: jax.Array) -> Shard:
+        surveyed = survey(block, axes, plan.matrix.transposed)
+        screened = surveyed.status(hermitian=True)
+        if jnp.iscomplexobj(block) and not plan.matrix.transposed:
+            block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
+        elif copy and axes and len(block) == layout.capacity:
+            block = copied(block)
+        # A zero fails at the first pivot, and cuSolverMg must see no bad data at all. This also
+        # makes XLA finish the survey before it works in place.
+        spoilt = block if plan.backend == "cusolvermg" else block[:1, :1]
+        block = with_window(block, (0, 0), jnp.where(screened == 0, spoilt, 0))
+        packed, info = plan.module.potrf(
+            pad_to(block, (layout.capacity, layout.size)), layout, axes
+        )
+        overflowed = ~jnp.isfinite(diagonal(plan, packed)).all()
+        status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
+        shard = Shard(packed, status, surveyed)
+        return with_verdict(plan, shard, A) if verified else shard
+
+    return factorise(plan, factorisation, block, hermitian=True)
+
+
+def _invert_a(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
+    if system.plan.backend == "cusolvermg":
+        return system.in_blocks(cusolvermg.potrs, x)
+    return system.substitute(x, Triangle(lower=True), Triangle(lower=True, adjoint=True))
+
+
+def _invert_l(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
+    return system.substitute(x, Triangle(lower=True, adjoint=adjoint))
+
+
+def _rows_of_l(plan: Plan, shard: Shard) -> jax.Array:
+    return _lower(plan, False, shard)
+
+
+A = Operator(_invert_a, hermitian=True)
+L = Operator(_invert_l, _rows_of_l, surveyed=False)
+
+
+def logdet(plan: Plan, shard: Shard) -> tuple[jax.Array]:
+    return (_logdet(plan, shard),)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _logdet(plan: Plan, shard: Shard) -> jax.Array:
+    return nan_unless_ok(
+        shard.status, 2 * jnp.log(diagonal(plan, no_derivative(shard.packed)).real).sum()
+    )
+
+
+@_logdet.defjvp
+def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """d log det A = tr(A^-1 dA)"""
+    value, da = _logdet(plan, *primals), rows_of_a(plan, *tangents)
+    trace = psum((_inverse(plan, *primals)[0].conj() * da).real.sum(), plan.axes)
+    return value, vary(trace, varying_axes(value))
+
+
+def lower(plan: Plan, shard: Shard) -> tuple[jax.Array]:
+    return (_lower(plan, plan.matrix.transposed, shard),)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _lower(plan: Plan, by_columns: bool, shard: Shard) -> jax.Array:
+    layout, axes = plan.layout, plan.axes
+
+    def unpack(packed: jax.Array, status: jax.Array) -> jax.Array:
+        past = past_diagonal(layout.block, layout.size, axes)
+        if by_columns:
+            block = jnp.where(past >= 0, to_blocks(packed, layout, axes)[: layout.block], 0)
+        else:
+            block = jnp.where(past <= 0, transpose(packed, layout, layout.blocks, axes), 0)
+        return nan_unless_ok(status, block)
+
+    return plan.opaque(unpack)(shard.packed, shard.status)
+
+
+@_lower.defjvp
+def _(plan: Plan, by_columns: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """dL = L Phi(L^-1 dA L^-H), where Phi takes the lower triangle with half its diagonal."""
+    [shard], size, axes = primals, plan.layout.size, plan.axes
+    half = solve_rows(plan, shard, rows_of_a(plan, *tangents), L)
+    both = solve_rows(plan, shard, transposed(half, size, axes).conj(), L)
+    phi = both * (1 - jnp.sign(past_diagonal(len(both), size, axes))).astype(both.dtype) / 2
+    dl = times(_rows_of_l(plan, shard), phi, axes)
+    return _lower(plan, by_columns, shard), transposed(dl, size, axes) if by_columns else dl
+
+
+def inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
+    rows, status = _inverse(plan, shard)
+    return rows.conj() if plan.matrix.transposed else rows, status
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
+    layout, axes = plan.layout, plan.axes
+
+    def invert(shard: Shard) -> tuple[jax.Array, jax.Array]:
+        potri = functools.partial(plan.module.potri, layout=layout, axes=axes)
+        lower = if_ok(shard.status, potri, jnp.zeros_like, shard.packed)
+        rows = transpose(lower, layout, layout.blocks, axes)
+        columns = to_blocks(lower, layout, axes)[: layout.block]
+        past = past_diagonal(layout.block, layout.size, axes)
+        rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))
+        rows = without_padding(rows, axes)
+        status = first_failure(shard.status, verify.inverse(shard.survey, rows, axes))
+        return nan_unless_ok(status, rows), status
+
+    return plan.opaque(invert)(shard)
+
+
+@functools.partial(_inverse.defjvp, symbolic_zeros=True)
+def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """d(A^-1) = -A^-1 dA A^-1"""
+    rows, status = _inverse(plan, *primals)
+    right = times(rows_of_a(plan, *tangents), rows, plan.axes)
+    return (rows, status), (-times(rows, right, plan.axes), no_tangent(status))

@@ -1,0 +1,79 @@
+"""Products of matrices that are split into blocks of rows, for the derivative rules.
+
+JAX can differentiate and transpose all of these. None holds more than a few blocks at a time,
+forwards or backwards. Padding rows of the arguments must be zero, and those of the results are.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._collectives import Axes, position
+from jaxmg._layout import ceil_div, round_up
+from jaxmg._numerics import adjoint, matmul
+from jaxmg._strips import indices, pad_to
+
+_FEWEST_COLUMNS_AT_ONCE = 64
+
+
+def transposed(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
+    """The transpose of a matrix of ``height`` rows, in one exchange."""
+    if not axes:
+        return rows.T
+    padded = pad_to(rows, (len(rows), round_up(rows.shape[1], lax.axis_size(axes))))
+    return lax.all_to_all(padded, axes, 1, 0, tiled=True)[:height].T
+
+
+def hermitian_part(rows: jax.Array, axes: Axes) -> jax.Array:
+    return (rows + transposed(rows, rows.shape[1], axes).conj()) / 2
+
+
+def times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
+    """A X, for a square A."""
+    if not axes:
+        return matmul(a, x)
+    return _by_strips(
+        lambda a, strip: matmul(a, lax.all_gather(strip, axes, tiled=True)[: a.shape[1]]),
+        a,
+        x,
+        axes,
+    )
+
+
+def adjoint_times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
+    """A^H X, for a square A."""
+    if not axes:
+        return matmul(adjoint(a), x)
+
+    def product(a: jax.Array, strip: jax.Array) -> jax.Array:
+        term = adjoint(matmul(adjoint(strip), a))
+        term = pad_to(term, (len(a) * lax.axis_size(axes), strip.shape[1]))
+        return lax.psum_scatter(term, axes, tiled=True)
+
+    return _by_strips(product, a, x, axes)
+
+
+def _by_strips(product: Callable, a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
+    """``product(a, strip)`` for strips of the columns of X, so narrow that they can be whole."""
+    count = x.shape[1]
+    width = max(min(_FEWEST_COLUMNS_AT_ONCE, len(a)), ceil_div(count, 4 * lax.axis_size(axes)))
+    if count <= width:
+        return product(a, x)
+    strips = pad_to(x, (len(x), round_up(count, width))).reshape(len(x), -1, width).swapaxes(0, 1)
+    # A backward pass gathers the strips again; kept, they would add up to the whole of X.
+    again = jax.checkpoint(product, prevent_cse=False)
+    products = lax.map(lambda strip: again(a, strip), strips)
+    return products.swapaxes(0, 1).reshape(len(x), -1)[:, :count]
+
+
+def past_diagonal(count: int, size: int, axes: Axes) -> jax.Array:
+    """For each entry of a block of ``count`` rows, how far it lies to the right of the diagonal."""
+    return indices(size) - (position(axes) * count + indices(count))[:, None]
+
+
+def without_padding(rows: jax.Array, axes: Axes) -> jax.Array:
+    """A square matrix with its padding rows made zero."""
+    count, size = rows.shape
+    return jnp.where((position(axes) * count + indices(count) < size)[:, None], rows, 0)

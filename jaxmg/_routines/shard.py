@@ -1,0 +1,72 @@
+"""One device's part of a factor, and its tangent.
+
+The tangent of ``packed`` is by convention that of A itself, as a block of rows. A factor is thus
+differentiated as just another way to store A, and no factorisation ever is.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._collectives import gather
+from jaxmg._plan import Plan
+from jaxmg._redistribute import cyclic_indices
+from jaxmg._routines.products import hermitian_part, transposed
+from jaxmg._screen import Survey
+from jaxmg._strips import indices, pad_to
+
+
+class Shard(NamedTuple):
+    packed: jax.Array  # in the cyclic layout
+    status: jax.Array
+    survey: Survey  # of A
+    pivots: Any = ()
+
+    @property
+    def fields(self) -> tuple:
+        """As a `Factor` keeps them."""
+        return self.status, (self.survey, self.pivots), self.packed
+
+
+def factorise(
+    plan: Plan, factorisation: Callable[[jax.Array], Shard], block: jax.Array, hermitian: bool
+) -> Shard:
+    """``factorisation(block)``, for the user's block of A."""
+
+    @jax.custom_jvp
+    def differentiable(block: jax.Array) -> Shard:
+        return plan.opaque(factorisation)(block)
+
+    @functools.partial(differentiable.defjvp, symbolic_zeros=True)
+    def _(primals: tuple, tangents: tuple) -> tuple[Shard, Shard]:
+        shard, da = differentiable(*primals), as_rows(plan, *tangents)
+        da = hermitian_part(da, plan.axes) if hermitian else da
+        return shard, no_tangent(shard)._replace(packed=pad_to(da, shard.packed.shape))
+
+    return differentiable(block.astype(plan.dtype))
+
+
+def rows_of_a(plan: Plan, shard: Shard) -> jax.Array:
+    """An array that has the tangent of this device's rows of A, though not their value."""
+    return shard.packed[: plan.layout.block]
+
+
+def as_rows(plan: Plan, block: jax.Array) -> jax.Array:
+    """From the user's block of a square matrix to its rows, or back."""
+    return transposed(block, plan.layout.size, plan.axes) if plan.matrix.transposed else block
+
+
+def no_tangent(tree: Any) -> Any:
+    return jax.custom_derivatives.zero_from_primal(tree, symbolic_zeros=True)
+
+
+def diagonal(plan: Plan, packed: jax.Array) -> jax.Array:
+    """The diagonal of a matrix in the cyclic layout, on every device."""
+    layout, index = plan.layout, indices(plan.layout.size)
+    if layout.parts == 1:
+        return jnp.diag(packed)
+    own = packed.at[indices(layout.capacity), cyclic_indices(layout, plan.axes)].get(mode="clip")
+    return gather(own, plan.axes)[layout.owner(index), layout.to_local(index)]

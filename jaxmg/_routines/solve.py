@@ -1,0 +1,188 @@
+"""Solves with a factor, for any kind of factor and any form of the right-hand sides."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmg._backends import xla
+from jaxmg._collectives import Axes, broadcast, gather, pmax, position
+from jaxmg._dense import Triangle
+from jaxmg._forms import Form
+from jaxmg._layout import Layout, ceil_div
+from jaxmg._plan import Plan
+from jaxmg._redistribute import transpose
+from jaxmg._routines import verify
+from jaxmg._routines.products import adjoint_times, times, transposed
+from jaxmg._routines.shard import Shard, rows_of_a
+from jaxmg._screen import screen_finite
+from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
+from jaxmg._strips import pad_to, window
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """One device's view of a factor and of ``count`` right-hand sides, which are stored as rows.
+
+    It has either all of them, if they are ``replicated``, or its block.
+    """
+
+    plan: Plan
+    shard: Shard
+    count: int
+    replicated: bool
+
+    def substitute(self, x: jax.Array, *triangles: Triangle) -> jax.Array:
+        """Solves with each of the factor's triangles in turn."""
+        plan, packed = self.plan, self.shard.packed
+        module = xla if plan.backend == "cusolvermg" else plan.module
+        for triangle in triangles:
+            x = module.substitute(packed, x, triangle, self.replicated, plan.layout, plan.axes)
+        return x
+
+    def in_blocks(
+        self, solve: Callable[..., jax.Array], x: jax.Array, *extras: jax.Array
+    ) -> jax.Array:
+        """Calls a solver of cuSolverMg, which takes a block of the vectors on each device."""
+        layout, axes, packed = self.plan.layout, self.plan.axes, self.shard.packed
+        if not self.replicated:
+            return solve(packed, *extras, x, self.count, layout, axes)
+        each = ceil_div(self.count, layout.parts)
+        padded = pad_to(x, (each * layout.parts, layout.size))
+        mine = window(padded, (position(axes) * each, 0), (each, layout.size))
+        solved = solve(packed, *extras, mine, self.count, layout, axes)
+        return gather(solved, axes).reshape(padded.shape)[: self.count]
+
+
+class Operator(NamedTuple):
+    """A matrix M that a factor can solve with; or its adjoint, its conjugate, or both: M^T."""
+
+    invert: Callable[[System, jax.Array, bool], jax.Array]  # x -> M^-1 x, or M^-H x
+    rows: Callable[[Plan, Shard], jax.Array] = rows_of_a  # only their tangent counts
+    hermitian: bool = False
+    surveyed: bool = True  # M is A, and so has checksums
+    adjoint: bool = False
+    conjugate: bool = False
+
+    @property
+    def T(self) -> "Operator":
+        adjoint = not (self.adjoint or self.hermitian)
+        return self._replace(adjoint=adjoint, conjugate=not self.conjugate)
+
+    def conj(self, x: jax.Array) -> jax.Array:
+        return x.conj() if self.conjugate else x
+
+
+def solve(
+    plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: Form, dtype: np.dtype
+) -> tuple[jax.Array, jax.Array]:
+    """x with M x = b, and the status. ``b`` and ``x`` are as ``form`` shows them to a device."""
+    b = b.astype(dtype)
+    if b.size == 0:
+        return b, shard.status
+    if plan.placement.manual and not form.split:
+        agreed = _status_of_whole(lax.stop_gradient(b), plan.placement.axes)
+        shard = shard._replace(status=first_failure(shard.status, agreed))
+    x = _solve(plan, shard._replace(packed=shard.packed.astype(b.dtype)), b, operator, form)
+    given, found = (
+        screen_finite(lax.stop_gradient(v), plan.axes if form.split else ()) for v in (b, x)
+    )
+    return x, first_failure(shard.status, given, flag(found != 0, Status.VERIFICATION_FAILED))
+
+
+def _status_of_whole(b: jax.Array, axes: Axes) -> jax.Array:
+    """A block of columns looks like a whole b, but then the devices would mix their systems."""
+    differs = pmax(jnp.int32((b != broadcast(b, 0, axes)).any()), axes) > 0
+    return first_failure(screen_finite(b, axes), flag(differs, Status.VERIFICATION_FAILED))
+
+
+def solve_rows(plan: Plan, shard: Shard, b: jax.Array, operator: Operator) -> jax.Array:
+    """M^-1 B, both as blocks of rows."""
+    form = Form((plan.layout.size, b.shape[1]), split=True)
+    return _solve(plan, shard, b, operator, form) if b.size else b
+
+
+def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: Form) -> jax.Array:
+    """dx = M^-1 (db - dM x) comes from JAX's rule for a linear solve, to any order."""
+    layout, axes, count = plan.layout, plan.axes, _count(form)
+    replicated = bool(axes) and not form.split
+    constant = lax.stop_gradient(shard)
+
+    def own_part(vectors: jax.Array) -> jax.Array:
+        if not replicated:
+            return vectors
+        padded = pad_to(vectors, (count, layout.block * layout.parts))
+        return window(padded, (0, position(axes) * layout.block), (count, layout.block))
+
+    def whole(part: jax.Array) -> jax.Array:
+        if not replicated:
+            return part
+        return lax.all_gather(part, axes, axis=1, tiled=True)[:, : layout.size]
+
+    def multiply(x: jax.Array) -> jax.Array:
+        across = axes if form.split else ()
+        x = transposed(x, count, across) if form.transposed else x
+        product = adjoint_times if operator.adjoint else times
+        y = operator.conj(product(operator.rows(plan, shard), operator.conj(x), axes))
+        return transposed(y, layout.size, across) if form.transposed else y
+
+    def invert(operator: Operator, _: Callable, b: jax.Array) -> jax.Array:
+        plain = _inversion(plan, operator._replace(conjugate=False), form)
+        return own_part(operator.conj(plain(constant, operator.conj(whole(b)))))
+
+    solvers = (functools.partial(invert, each) for each in (operator, operator.T))
+    return whole(lax.custom_linear_solve(multiply, own_part(b), *solvers))
+
+
+@functools.lru_cache(maxsize=256)
+def _inversion(plan: Plan, operator: Operator, form: Form) -> Callable:
+    """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
+    count, axes = _count(form), plan.axes
+    rows, columns = plan.layout.blocks, Layout(count, count, plan.layout.parts).blocks
+    across = axes if form.split else ()
+
+    def invert(b: jax.Array, shard: Shard) -> tuple[jax.Array, jax.Array]:
+        return _verified(System(plan, shard, count, not form.split), operator, b)
+
+    def solve(shard: Shard, b: jax.Array) -> jax.Array:
+        status = first_failure(shard.status, screen_finite(b, across))
+        x = b if form.transposed else transpose(b, rows, columns, axes)
+        x, verdict = if_ok(status, invert, lambda x, _: (x, jnp.int32(0)), x, shard)
+        x = x if form.transposed else transpose(x, columns, rows, axes)
+        return nan_unless_ok(first_failure(status, verdict), x)
+
+    return jax.jit(plan.opaque(solve))
+
+
+def _verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
+    x = operator.invert(system, b, operator.adjoint)
+    if not operator.surveyed:
+        return x, screen_finite(x, across)
+    how = operator.hermitian, operator.adjoint, across
+    return x, verify.solutions(system.shard.survey, x, checksums, *how)
+
+
+def with_verdict(plan: Plan, shard: Shard, operator: Operator) -> Shard:
+    """Fails a factor that does not solve A x = A p, for a probe p, with a small residual."""
+
+    def try_solve(shard: Shard) -> jax.Array:
+        # Half of the scale goes to each side, so that neither b nor x leaves the range.
+        b = shard.survey.times_probes[:1] / jnp.sqrt(shard.survey.scale)
+        x, verdict = _verified(System(plan, shard, 1, replicated=True), operator, b)
+        # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
+        return jnp.where(jnp.isfinite(x).all(), verdict, 0)
+
+    if plan.layout.size == 0:
+        return shard
+    verdict = if_ok(shard.status, try_solve, lambda _: jnp.int32(0), shard)
+    return shard._replace(status=first_failure(shard.status, verdict))
+
+
+def _count(form: Form) -> int:
+    return (*(form.shape or ()), 1)[1]

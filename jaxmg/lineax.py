@@ -1,0 +1,141 @@
+"""Solvers for ``lineax.linear_solve``. They need the extra ``lineax``."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import lineax as lx
+from jax.sharding import AbstractMesh
+from lineax import internal
+
+import jaxmg
+from jaxmg._placement import AnyMesh
+from jaxmg._resolve import resolve_mesh
+
+__all__ = ["LU", "Cholesky", "Tridiagonal"]
+
+
+class _State(eqx.Module):
+    data: Any
+    structures: Any
+    mesh: AbstractMesh = eqx.field(static=True)  # lineax drops it from the types of the arrays
+    negated: bool = eqx.field(static=True, default=False)
+    transposed: bool = eqx.field(static=True, default=False)
+    conjugated: bool = eqx.field(static=True, default=False)
+
+
+class _Solver(lx.AbstractLinearSolver):
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """x and the status, for the operator or its transpose as ``state`` says."""
+        raise NotImplementedError
+
+    def _structures(self, operator: lx.AbstractLinearOperator) -> Any:
+        if operator.in_size() != operator.out_size():
+            raise ValueError(
+                f"{type(self).__name__} needs a square operator, got one of shape "
+                f"{operator.out_size(), operator.in_size()}."
+            )
+        return internal.pack_structures(operator)
+
+    def compute(self, state: _State, vector: Any, options: dict) -> tuple[Any, Any, dict]:
+        b = internal.ravel_vector(vector, state.structures)
+        with jax.sharding.use_abstract_mesh(state.mesh):
+            x, status = self._solve(state, b.conj() if state.conjugated else b)
+        x = x.conj() if state.conjugated else x
+        failure = lx.RESULTS.where(
+            status == jaxmg.Status.NON_FINITE, lx.RESULTS.nonfinite_input, lx.RESULTS.singular
+        )
+        result = lx.RESULTS.where(status == 0, lx.RESULTS.successful, failure)
+        return internal.unravel_solution(-x if state.negated else x, state.structures), result, {}
+
+    def transpose(self, state: _State, options: dict) -> tuple[_State, dict]:
+        structures = internal.transpose_packed_structures(state.structures)
+        return dataclasses.replace(
+            state, structures=structures, transposed=not state.transposed
+        ), options
+
+    def conj(self, state: _State, options: dict) -> tuple[_State, dict]:
+        return dataclasses.replace(state, conjugated=not state.conjugated), options
+
+    def assume_full_rank(self) -> bool:
+        return True
+
+
+class _Dense(_Solver):
+    mesh: AnyMesh | None = eqx.field(static=True, default=None)
+    T_A: int | None = eqx.field(static=True, default=None)
+    backend: str = eqx.field(static=True, default="auto")
+
+    def _factored(
+        self, factorise: Callable, a: jax.Array, structures: Any, negated: bool
+    ) -> _State:
+        mesh = resolve_mesh(a, self.mesh)
+        factor = factorise(a, self.T_A, self.mesh, backend=self.backend)
+        return _State(factor, structures, mesh.abstract_mesh, negated)
+
+
+class Cholesky(_Dense):
+    """`jaxmg.potrf`, for an operator that is tagged as positive or negative semidefinite.
+
+    Attributes:
+        mesh, T_A, backend: As in `jaxmg.syevd`.
+    """
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
+        structures, negated = self._structures(operator), lx.is_negative_semidefinite(operator)
+        if not (negated or lx.is_positive_semidefinite(operator)):
+            raise ValueError("Cholesky needs an operator that is tagged as semidefinite. Use LU.")
+        a = -operator.as_matrix() if negated else operator.as_matrix()
+        return self._factored(jaxmg.potrf, a, structures, negated)
+
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        x, status = state.data.solve(b.conj() if state.transposed else b, return_status=True)
+        return x.conj() if state.transposed else x, status
+
+
+class LU(_Dense):
+    """`jaxmg.getrf`, for any square operator.
+
+    Attributes:
+        mesh, T_A, backend: As in `jaxmg.syevd`.
+    """
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
+        structures = self._structures(operator)
+        return self._factored(jaxmg.getrf, operator.as_matrix(), structures, False)
+
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return state.data.solve(b, "T" if state.transposed else "N", return_status=True)
+
+
+class Tridiagonal(_Solver):
+    """`jaxmg.tridiagonal_solve`, for a tridiagonal operator.
+
+    Attributes:
+        mesh: As in `jaxmg.syevd`.
+    """
+
+    mesh: AnyMesh | None = eqx.field(static=True, default=None)
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
+        structures = self._structures(operator)
+        if not lx.is_tridiagonal(operator):
+            raise ValueError("Tridiagonal needs an operator that is tagged as tridiagonal. Use LU.")
+        d, lower, upper = lx.tridiagonal(operator)
+        mesh, diagonals = (
+            resolve_mesh(d, self.mesh),
+            (jnp.pad(lower, (1, 0)), d, jnp.pad(upper, (0, 1))),
+        )
+        if not (mesh.empty or mesh.explicit_axes):  # jit must meet the mesh outside lineax's solve
+            rows = jax.NamedSharding(mesh, jax.P(mesh.axis_names))
+            diagonals = jax.lax.with_sharding_constraint(diagonals, rows)
+        return _State(diagonals, structures, mesh.abstract_mesh)
+
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        dl, d, du = state.data
+        if state.transposed:
+            dl, du = jnp.pad(du[:-1], (1, 0)), jnp.pad(dl[1:], (0, 1))
+        return jaxmg.tridiagonal_solve(dl, d, du, b, self.mesh, return_status=True)
