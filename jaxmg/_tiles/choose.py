@@ -1,0 +1,107 @@
+"""Chooses a tile size from a model, without running anything, and warns of a slow one."""
+
+import functools
+import inspect
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxmg._arguments import floating_type
+from jaxmg._backends import require_name
+from jaxmg._backends.cusolvermg.limits import MAX_TILE
+from jaxmg._layout import Layout, ceil_div, require_integer
+from jaxmg._tiles.model import FACTORISATIONS, slowdown
+
+# A panel of a tile's columns is replicated, so a larger one costs memory for little speed.
+_LARGEST_TILE = 1024
+_TOLERATED_SLOWDOWN = 2
+_SMALLEST_ORDER_TO_WARN_OF, _LARGEST_TILE_TO_WARN_OF = 1000, 16
+
+
+class TileSizeWarning(UserWarning):
+    """``T_A`` is so small that the call is expected to take at least twice as long as it need."""
+
+
+def choose_tile_size(
+    N: int,
+    ndev: int,
+    routine: str = "syevd",
+    dtype: DTypeLike = "float64",
+    *,
+    platform: str | None = None,
+    backend: str = "auto",
+) -> int:
+    """A good tile size ``T_A`` for a matrix of order ``N`` on ``ndev`` devices. It runs nothing.
+
+    It weighs the speed of the products and the latency of a step against load balance and
+    padding, and prefers a tile that divides the shard. It is within the limits of the backend.
+    The constants for GPUs are unmeasured; `tune_tile_size` measures.
+
+    Args:
+        N: The order of the matrix.
+        ndev: The number of devices that share it.
+        routine: ``"syevd"``, ``"potrf"``, ``"potrs"``, ``"potri"``, ``"getrf"`` or ``"gesv"``.
+        dtype: The type of the matrix.
+        platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
+        backend: As in `syevd`.
+    """
+    N, ndev = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
+    require_routine(routine)
+    require_name(backend)
+    dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
+    return _best_tile(N, ndev, routine, dtype, platform, backend)
+
+
+def require_routine(routine: str) -> None:
+    if not isinstance(routine, str) or routine not in FACTORISATIONS:
+        raise ValueError(f"routine must be one of {tuple(FACTORISATIONS)}, got {routine!r}.")
+
+
+def resolve_platform(platform: str | None, backend: str) -> str:
+    if platform is None:
+        return "gpu" if backend == "cusolvermg" else jax.default_backend()
+    if platform not in ("cpu", "gpu", "cuda", "rocm", "tpu"):
+        raise ValueError(f"platform must be 'cpu', 'gpu' or 'tpu', got {platform!r}.")
+    return "gpu" if platform in ("cuda", "rocm") else platform
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_tile(
+    size: int, parts: int, routine: str, dtype: np.dtype, platform: str, backend: str
+) -> int:
+    largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
+    if backend in ("auto", "cusolvermg"):
+        largest = int(min(largest, MAX_TILE[FACTORISATIONS[routine]]))
+    return min(
+        range(1, largest + 1),
+        key=lambda tile: slowdown(Layout(size, tile, parts), routine, dtype, platform, backend),
+    )
+
+
+@functools.cache  # each case warns once
+def warn_if_slow(
+    layout: Layout, routine: str, dtype: np.dtype, platform: str, backend: str
+) -> None:
+    if layout.size < _SMALLEST_ORDER_TO_WARN_OF or layout.tile > _LARGEST_TILE_TO_WARN_OF:
+        return
+    case = routine, dtype, platform, backend
+    best = Layout(layout.size, _best_tile(layout.size, layout.parts, *case), layout.parts)
+    if layout.tile < best.tile and slowdown(layout, *case) > _TOLERATED_SLOWDOWN * slowdown(
+        best, *case
+    ):
+        warnings.warn(
+            f"T_A={layout.tile} will be slow for N={layout.size} on {layout.parts} devices. Use "
+            f"T_A={best.tile}, or leave it out.",
+            TileSizeWarning,
+            stacklevel=_depth_of_users_call(),
+        )
+
+
+def _depth_of_users_call() -> int:
+    """The ``stacklevel``, for our caller, of the first frame outside the package."""
+    package = Path(__file__).parents[1]
+    inside = (package in Path(frame.filename).parents for frame in inspect.stack(0))
+    return list(inside).index(False)
