@@ -1,0 +1,78 @@
+"""LAPACK's test ratios: errors in the 1-norm, in units of N eps. A sound result scores about 1."""
+
+import numpy as np
+
+EIGEN_LIMIT = 10
+SOLVE_LIMIT = 5
+
+
+def _norm(a):
+    return np.abs(a).sum(0).max(initial=0)
+
+
+def _wide(a):
+    return np.asarray(a, np.result_type(a.dtype, "float64"))
+
+
+def _in_units(error, size, dtype):
+    return error / (max(size, 1) * np.finfo(dtype).eps)
+
+
+def _largest(a):
+    return np.abs(_wide(a)).max(initial=0) or 1
+
+
+def decomposition(a, w, v):
+    scale = _largest(a)  # or the products could overflow
+    scaled, values, vectors = _wide(a) / scale, _wide(w) / scale, _wide(v)
+    error = _norm(scaled - (vectors * values) @ vectors.conj().T) / (_norm(scaled) or 1e-300)
+    return _in_units(error, len(a), v.dtype)
+
+
+def orthogonality(v):
+    return _in_units(_norm(np.eye(len(v)) - _wide(v).conj().T @ _wide(v)), len(v), v.dtype)
+
+
+def eigenvalues(a, w):
+    scaled = _wide(a) / _largest(a)
+    error = np.abs(np.linalg.eigvalsh(scaled) - _wide(w) / _largest(a)).max(initial=0)
+    return _in_units(error / (_norm(scaled) or 1e-300), len(a), w.dtype)
+
+
+def assert_eigenvalues(a, w):
+    assert (w.shape, w.dtype) == ((len(a),), np.finfo(a.dtype).dtype)
+    assert np.all(np.diff(np.asarray(w)) >= 0)
+    assert eigenvalues(a, w) < EIGEN_LIMIT
+
+
+def assert_eigenpairs(a, w, v):
+    assert_eigenvalues(a, w)
+    assert (v.shape, v.dtype) == (a.shape, a.dtype)
+    assert decomposition(a, w, v) < EIGEN_LIMIT
+    assert orthogonality(v) < EIGEN_LIMIT
+
+
+def cholesky(a, lower):
+    scale = _largest(a)
+    factor = _wide(lower) / np.sqrt(scale)
+    error = _norm(_wide(a) / scale - factor @ factor.conj().T) / (_norm(_wide(a) / scale) or 1)
+    return _in_units(error, len(a), lower.dtype)
+
+
+def solution(a, x, b):
+    """The backward error of the worst column."""
+    scaled, wide = _wide(a) / _largest(a), _wide(x)
+    residuals = np.abs(_wide(b) / _largest(a) - scaled @ wide).sum(0)
+    errors = residuals / np.maximum(_norm(scaled) * np.abs(wide).sum(0), 1e-300)
+    return _in_units(np.max(errors, initial=0), len(a), x.dtype)
+
+
+def inverse(a, x):
+    scaled, wide = _wide(a) / _largest(a), _wide(x) * _largest(a)
+    error = _norm(np.eye(len(a)) - scaled @ wide) / (_norm(scaled) * _norm(wide) or 1)
+    return _in_units(error, len(a), x.dtype)
+
+
+def assert_solution(a, x, b):
+    assert (x.shape, x.dtype) == (b.shape, np.result_type(a, b))
+    assert solution(a, x, b) < SOLVE_LIMIT

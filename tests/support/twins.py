@@ -1,0 +1,89 @@
+"""Each routine as a function of (a, b), beside the same function in jax.numpy.linalg."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+import jaxmg
+from support.matrices import gaussian
+
+
+def hermitian_part(a):
+    return (a + a.conj().mT) / 2
+
+
+def _free_of_phases(w, v):
+    return w, v * v.conj().sum(-2, keepdims=True)
+
+
+def _cholesky_methods(a, b, **options):
+    factor = jaxmg.potrf(a, **options)
+    triangular = [factor.solve_triangular(b, adjoint) for adjoint in (False, True)]
+    return factor.solve(b), factor.logdet(), factor.lower(), triangular
+
+
+def _cholesky_in_jax(a, b):
+    lower = jnp.linalg.cholesky(a)
+    triangular = [solve_triangular(lower, b, trans, lower=True) for trans in "NC"]
+    return *_potrs_in_jax(a, b), lower, triangular
+
+
+def _potrs_in_jax(a, b):
+    return jnp.linalg.solve(hermitian_part(a), b), jnp.linalg.slogdet(hermitian_part(a))[1]
+
+
+def _lu_methods(a, b, **options):
+    factor = jaxmg.getrf(a, **options)
+    return [factor.solve(b, trans) for trans in "TC"], *factor.slogdet()
+
+
+TWINS = {
+    "eigenvalues": (
+        lambda a, b, **options: jaxmg.syevd(a, return_eigenvectors=False, **options),
+        lambda a, b: jnp.linalg.eigvalsh(a),
+    ),
+    "eigenvectors": (
+        lambda a, b, **options: _free_of_phases(*jaxmg.syevd(a, **options)),
+        lambda a, b: _free_of_phases(*jnp.linalg.eigh(a)),
+    ),
+    "potrs": (
+        lambda a, b, **options: jaxmg.potrs(a, b, return_logdet=True, **options),
+        _potrs_in_jax,
+    ),
+    "gesv": (jaxmg.gesv, jnp.linalg.solve),
+    "potri": (
+        lambda a, b, **options: jaxmg.potri(a, **options),
+        lambda a, b: jnp.linalg.inv(hermitian_part(a)),
+    ),
+    "potrf": (_cholesky_methods, _cholesky_in_jax),
+    "getrf": (
+        _lu_methods,
+        lambda a, b: (
+            [jnp.linalg.solve(m, b) for m in (a.mT, a.conj().mT)],
+            *jnp.linalg.slogdet(a),
+        ),
+    ),
+}
+
+
+def assert_close(found, expected):
+    for actual, desired in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert (actual.shape, actual.dtype) == (desired.shape, desired.dtype)
+        tolerance = 1e-11 * max(np.abs(desired).max(), 1)
+        np.testing.assert_allclose(actual, desired, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def derivatives(function, *arguments):
+    """The results, and their derivatives forwards and backwards in fixed random directions."""
+
+    def directions(arrays):
+        return jax.tree.map(lambda x: gaussian(x.shape, x.dtype, seed=5), arrays)
+
+    results, forwards = jax.linearize(function, *arguments)
+    backwards = jax.linear_transpose(forwards, *arguments)
+    return results, forwards(*directions(arguments)), backwards(directions(results))
+
+
+def assert_same_derivatives(ours, theirs, *arguments):
+    assert_close(*(jax.jit(derivatives, static_argnums=0)(f, *arguments) for f in (ours, theirs)))
