@@ -1,0 +1,46 @@
+"""Several real processes under jax.distributed."""
+
+import signal
+
+import pytest
+
+from processes.launch import WORKER, assert_all_agree, launch
+from support.devices import FAST_COMPILER, ROOT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _compile_fast(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("count", [2, 3])
+def test_results_are_right_and_the_same_everywhere(count, devices):
+    assert_all_agree(count, "cpu", devices)
+
+
+def test_when_one_is_killed_the_others_end_with_an_error():
+    *others, (code, _) = launch(3, WORKER, "die", "cpu", 1)
+    assert code == -signal.SIGKILL
+    for code, output in others:
+        assert "solving" in output
+        assert code not in (0, -signal.SIGKILL)
+
+
+def test_the_example():
+    outcomes = launch(2, ROOT / "examples" / "multi_process.py", "--size", 600)
+    assert [code for code, _ in outcomes] == [0, 0], outcomes
+    assert "on 2 devices of 2 processes" in outcomes[0][1]
+
+
+def test_the_commands(tmp_path):
+    for arguments, last in [
+        (("check", "--size", 51), "8 of 8 passed."),
+        (("tune", 300, "--routine", "potrs", "-o", tmp_path / "plot.png"), "The best is T_A="),
+    ]:
+        (code, first), (other_code, other) = launch(2, "-m", "jaxmg", *arguments)
+        assert code == other_code == 0, first + other
+        assert last in first
+        assert last not in other

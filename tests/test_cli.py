@@ -1,0 +1,45 @@
+"""The jaxmg command."""
+
+import dataclasses
+
+import matplotlib.pyplot as plt
+import pytest
+
+from jaxmg._cli import main
+from jaxmg._trial import Trial
+
+CHECK = ["check", "--size", "20", "--backend", "cusolvermg", "--dtype", "complex64"]
+
+
+def test_check_lists_the_machine_and_passes(capsys):
+    assert main(CHECK) == 0
+    output = capsys.readouterr().out
+    assert "8 devices in 1 processes" in output
+    assert output.count(" ok\n") == 4
+
+
+def test_check_fails_for_a_wrong_result_and_says_why_a_backend_is_missing(monkeypatch, capsys):
+    run = Trial.run
+    monkeypatch.setattr(Trial, "run", lambda *a, **k: dataclasses.replace(run(*a, **k), error=1e-3))
+    assert main(["check", "--size", "8", "--backend", "local"]) == 1
+    output = capsys.readouterr().out
+    assert "not available: it needs CUDA devices" in output
+    assert "0 of 4 passed" in output
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["layout", "100", "7", "4"], ["tune", "16", "--routine", "potrs", "--candidates", "2"]],
+)
+def test_plots_are_saved(arguments, tmp_path):
+    assert main([*arguments, "-o", str(tmp_path / "plot.png")]) == 0
+    assert plt.imread(tmp_path / "plot.png").std() > 0
+    plt.close("all")
+
+
+def test_misuse(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["layout", "100", "0", "4"])
+    assert main(["layout", "9", "2", "2", "-o", str(tmp_path / "missing" / "plot.png")]) == 1
+    assert "jaxmg: [Errno 2]" in capsys.readouterr().err
+    plt.close("all")

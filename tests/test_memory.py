@@ -1,0 +1,64 @@
+"""estimate_memory, against what XLA allots to the compiled program."""
+
+import jax
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from jaxmg._backends import cusolvermg
+from support.devices import AUTO, each_kernel_form, line
+
+
+def allotted(routine, size, devices, dtype, nrhs=1, **options):
+    rows = jax.NamedSharding(line(devices, AUTO), P("x"))
+    arguments = [jax.ShapeDtypeStruct((size, size), dtype, sharding=rows)]
+    if routine in ("potrs", "gesv"):
+        arguments.append(jax.ShapeDtypeStruct((size, nrhs), dtype, sharding=rows))
+    call = jax.jit(lambda *arrays: getattr(jaxmg, routine)(*arrays, **options))
+    memory = call.lower(*arguments).compile().memory_analysis()
+    return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+
+
+CASES = [
+    (("syevd", 16392, 8, "float64"), {"T_A": 128}),
+    (("syevd", 9000, 2, "complex64"), {}),
+    (("syevd", 16384, 8, "float32"), {"return_eigenvectors": False}),
+    (("potrs", 30000, 3, "complex128"), {}),
+    (("gesv", 16392, 8, "float64"), {"T_A": 500}),
+    (("gesv", 8192, 4, "float64"), {"nrhs": 8192}),
+    (("getrf", 40000, 2, "float32"), {}),
+    (("potri", 16384, 8, "float64"), {}),
+]
+
+
+def assert_close_above(problem, options, backend):
+    estimate = jaxmg.estimate_memory(
+        problem[1], problem[2], problem[0], problem[3], **options, platform="cpu", backend=backend
+    )
+    ratio = estimate / allotted(*problem, **options, backend=backend)
+    assert 1 <= ratio < 1.4
+
+
+@each_kernel_form
+@pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
+def test_xla(kernels, problem, options):
+    assert_close_above(problem, options, "xla")
+
+
+@pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
+def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
+    monkeypatch.setattr(cusolvermg, "workspace_entries", lambda *_: 0)
+    assert_close_above(problem, options, "cusolvermg")
+
+
+@pytest.mark.parametrize("routine", ["syevd", "potrs", "gesv", "potri"])
+def test_one_device(routine, monkeypatch):
+    monkeypatch.setattr("jaxmg._memory._LOCAL_EIGENSOLVER_WORKSPACE", 0)
+    assert_close_above((routine, 4000, 1, "float64"), {}, "auto")
+
+
+def test_the_workspace_of_cusolvermg_covers_the_reported_totals():
+    for devices, reported in [(1, 8.0e9), (2, 4.9e9), (4, 4.0e9)]:
+        estimate = jaxmg.estimate_memory(15444, devices, T_A=256, backend="cusolvermg")
+        ours = 4 * 8 * 15444**2 / devices
+        assert reported < estimate < 1.3 * reported + ours

@@ -1,0 +1,104 @@
+"""linear_recurrence."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from support.devices import (
+    AUTO,
+    EXPLICIT,
+    assert_sharded,
+    each_kernel_form,
+    largest_buffer,
+    line,
+    place,
+)
+from support.matrices import TYPES, gaussian
+from support.twins import assert_close, assert_same_derivatives
+
+
+def by_scan(a, b, x0, reverse=False):
+    start = jnp.broadcast_to(x0, np.broadcast_shapes(a.shape[1:], b.shape[1:], np.shape(x0)))
+    return jax.lax.scan(
+        lambda x, ab: (ab[0] * x + ab[1],) * 2, start.astype(b.dtype), (a, b), reverse=reverse
+    )[1]
+
+
+@each_kernel_form
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "size", "devices"), list(zip(TYPES, (1, 39, 5, 1000), (1, 4, 8, 3), strict=True))
+)
+def test_any_length_and_broadcasting(kernels, reverse, dtype, size, devices):
+    a, b, x0 = (
+        gaussian((size, 3), dtype) / 2,
+        gaussian((size, 3, 1), dtype, 1),
+        gaussian((3,), dtype),
+    )
+    a[size // 2, 0] = 0
+    x = jaxmg.linear_recurrence(a, b, x0, line(devices), reverse=reverse)
+    expected = by_scan(a, b, x0, reverse)
+    np.testing.assert_allclose(
+        x, expected, rtol=0, atol=10 * np.finfo(dtype).eps * abs(expected).max(), strict=True
+    )
+
+
+@each_kernel_form
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_zero_or_tiny_value_survives_a_shard_whose_product_overflows(kernels, dtype):
+    limits = np.finfo(dtype)
+    step = 2.0 ** (limits.maxexp // 8)
+    a = np.repeat([1, -step, 1 / step, 1], 12).astype(dtype)
+    for start in (0, limits.tiny * 4):
+        b = np.pad([start], (0, 47)).astype(dtype)
+        np.testing.assert_array_equal(
+            jaxmg.linear_recurrence(a, b, None, line(4)), by_scan(a, b, 0)
+        )
+    huge = np.full(48, limits.max, dtype)
+    assert not np.asarray(jaxmg.linear_recurrence(huge, np.zeros_like(huge), None, line(4))).any()
+
+
+@each_kernel_form
+@pytest.mark.parametrize("reverse", [False, True])
+def test_derivatives_and_vmap(kernels, reverse):
+    def ours(a, b, x0):
+        return jaxmg.linear_recurrence(a, b, x0, line(3, AUTO), reverse=reverse)
+
+    arrays = [gaussian(shape, "complex128", len(shape)) for shape in [(2, 14), (2, 14, 2), (2,)]]
+    assert_same_derivatives(jax.vmap(ours), jax.vmap(lambda *x: by_scan(*x, reverse)), *arrays)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
+@pytest.mark.parametrize("spec", [P("x"), P(None, "x")], ids=str)
+def test_the_result_is_split_like_the_input(axis_type, spec):
+    mesh, (a, b) = line(4, axis_type), gaussian((2, 16, 4))
+    x = jaxmg.linear_recurrence(a[:, 0], place(b, mesh, spec), 2.0)
+    assert_close(x, by_scan(a[:, 0], b, 2.0))
+    assert_sharded(x, mesh, spec)
+
+
+@each_kernel_form
+def test_a_gradient_gathers_nothing_and_its_program_does_not_grow(kernels):
+    def compiled(size):
+        a = jax.ShapeDtypeStruct(
+            (size,), "float64", sharding=jax.NamedSharding(line(4, AUTO), P("x"))
+        )
+        return (
+            jax.jit(jax.grad(lambda a: jaxmg.linear_recurrence(a, a, 1.0).sum())).lower(a).compile()
+        )
+
+    short, long = compiled(2**10), compiled(2**24)
+    assert largest_buffer(long) < 1.1 * 2**22
+    assert long.as_text().count("\n") < 1.2 * short.as_text().count("\n")
+
+
+def test_no_mesh_no_steps_and_misuse():
+    assert jaxmg.linear_recurrence(np.array([2, 2]), np.array([1, 1]), 1).tolist() == [3, 7]
+    assert jaxmg.linear_recurrence(np.ones(0), np.ones((0, 2))).shape == (0, 2)
+    for shape in [(4,), (3, 2), ()]:
+        with pytest.raises(ValueError, match="a and b must have shapes"):
+            jaxmg.linear_recurrence(np.ones(shape), np.ones((3, 3)))

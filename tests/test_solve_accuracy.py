@@ -1,0 +1,192 @@
+"""The accuracy of the solves on every backend. `make gpu-test` runs this file on real hardware."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmg
+from jaxmg import Status
+from support import ratios
+from support.devices import assert_replicated, each_backend, each_distributed_backend, line
+from support.matrices import (
+    TYPES,
+    gaussian,
+    general,
+    general_systems,
+    positive_definite,
+    positive_definite_systems,
+)
+
+pytestmark = pytest.mark.usefixtures("kernels")
+SIZE, TILE, DEVICES = 100, 7, 3
+NARROW, WIDE = 3, 70
+each_shape = pytest.mark.parametrize(
+    ("size", "tile", "devices", "dtype", "counts"),
+    [
+        (0, 4, 2, "float64", [2]),
+        (1, 1, 1, "complex64", [1]),
+        (1, 4, 4, "float64", [WIDE]),
+        (2, 1, 2, "complex128", [0, 1]),
+        (3, 2, 8, "float32", [WIDE]),  # fewer rows than devices
+        pytest.param(39, 4, 8, "complex128", [NARROW, 78], marks=pytest.mark.quick),
+        (39, 1, 2, "float32", [NARROW]),
+        (39, 16, 1, "float64", [WIDE]),
+        (100, 2000, 4, "complex64", [NARROW]),  # a tile above N, and above cuSolverMg's limit
+        (610, 48, 2, "float64", [1, 300]),  # several blocks in every kernel
+    ],
+    ids=str,
+)
+
+
+def right_hand_sides(a, count):
+    """In the range of ``a``, so that the solution neither overflows nor underflows."""
+    return a @ gaussian((len(a), count), a.dtype, seed=3)
+
+
+def assert_logarithm(computed, a):
+    """Its error is that of a's entries, times the condition number."""
+    wide = a.astype(np.result_type(a, "float64"))
+    expected = np.linalg.slogdet(wide).logabsdet
+    condition = np.linalg.cond(wide) if a.size else 0
+    assert abs(computed - expected) <= 4 * np.finfo(a.dtype).eps * (
+        len(a) * condition + abs(expected)
+    )
+
+
+def assert_cholesky(a, tile, devices, backend, counts):
+    factor = jaxmg.potrf(a, tile, line(devices), backend=backend)
+    assert factor.status == 0
+    lower, inverse = np.asarray(factor.lower()), np.asarray(factor.inverse())
+    assert not np.triu(lower, 1).any()
+    assert ratios.cholesky(a, lower) < ratios.SOLVE_LIMIT
+    np.testing.assert_array_equal(inverse, inverse.conj().T)
+    assert ratios.inverse(a, inverse) < ratios.SOLVE_LIMIT
+    assert_logarithm(factor.logdet(), a)
+    for count in counts:
+        b = right_hand_sides(a, count)
+        ratios.assert_solution(a, factor.solve(b), b)
+
+
+def assert_lu(a, tile, devices, backend, counts):
+    factor = jaxmg.getrf(a, tile, line(devices), backend=backend)
+    assert factor.status == 0
+    assert_logarithm(factor.slogdet()[1], a)
+    for count in counts:
+        b = right_hand_sides(a, count)
+        ratios.assert_solution(a, factor.solve(b), b)
+        b = right_hand_sides(a.conj().T, count)
+        ratios.assert_solution(a.conj().T, factor.solve(b, "C"), b)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@each_backend
+def test_cholesky_families(backend, dtype, subtests):
+    for name, a in positive_definite_systems(SIZE, dtype).items():
+        with subtests.test(name):
+            assert_cholesky(a, TILE, DEVICES, backend, [NARROW, WIDE])
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@each_backend
+def test_lu_families(backend, dtype, subtests):
+    for name, a in general_systems(SIZE, dtype).items():
+        with subtests.test(name):
+            assert_lu(a, TILE, DEVICES, backend, [NARROW, WIDE])
+
+
+@each_shape
+@each_distributed_backend
+def test_shapes(backend, size, tile, devices, dtype, counts):
+    assert_cholesky(positive_definite(size, dtype), tile, devices, backend, counts)
+    assert_lu(general(size, dtype), tile, devices, backend, counts)
+
+
+@pytest.mark.parametrize("count", [NARROW, WIDE])
+@each_backend
+def test_triangular_and_transposed_solves(backend, count):
+    a, b = positive_definite(SIZE, "complex128"), gaussian((SIZE, count), "complex128")
+    factor, lower = jaxmg.potrf(a, TILE, line(DEVICES), backend=backend), np.linalg.cholesky(a)
+    ratios.assert_solution(lower, factor.solve_triangular(b), b)
+    ratios.assert_solution(lower.conj().T, factor.solve_triangular(b, adjoint=True), b)
+    a = general(SIZE, "complex128")
+    ratios.assert_solution(
+        a.T, jaxmg.getrf(a, TILE, line(DEVICES), backend=backend).solve(b, "T"), b
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@each_backend
+def test_the_sign_of_the_determinant(backend, dtype):
+    for seed in range(6):
+        a = gaussian((SIZE, SIZE), dtype, seed)
+        sign, _ = jaxmg.getrf(a, TILE, line(DEVICES), backend=backend).slogdet()
+        assert_replicated(sign, line(DEVICES))
+        np.testing.assert_allclose(sign, np.linalg.slogdet(a).sign, rtol=1e-11, strict=True)
+
+
+@each_backend
+def test_a_determinant_that_underflows_and_a_known_float32_answer(backend):
+    options = {"T_A": 64, "mesh": line(4), "backend": backend}
+    identity, ones = np.eye(1000, dtype="float32"), np.ones(1000, "float32")
+    x, logdet = jaxmg.potrs(1e-3 * identity, ones, return_logdet=True, **options)
+    np.testing.assert_allclose(logdet, -6907.755, rtol=1e-6)
+    np.testing.assert_allclose(x, 1000, rtol=1e-6)
+    # TF32 would leave errors of 1e-3, which the ratios' factor of N hides.
+    for solve, make in ((jaxmg.potrs, positive_definite), (jaxmg.gesv, general)):
+        a = make(1000, "float32", 2)
+        assert np.linalg.norm(solve(a, a @ ones, **options) - ones) < 2e-5 * np.linalg.norm(ones)
+
+
+def failure(routine, a, backend, b=None):
+    """The status of a solve whose results must all be NaN."""
+    b = np.ones((SIZE, NARROW), a.dtype) if b is None else b
+    extra = {"return_logdet": True} if routine is jaxmg.potrs else {}
+    mesh = line(DEVICES)
+    *results, status = routine(a, b, TILE, mesh, return_status=True, backend=backend, **extra)
+    assert_replicated(status, mesh)
+    assert all(np.isnan(result).all() for result in jax.device_get(results))
+    return int(status)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_backend
+def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
+    for k in (0, SIZE // 2, SIZE - 1):
+        for routine, make in ((jaxmg.potrs, positive_definite), (jaxmg.gesv, general)):
+            a = make(SIZE, dtype)
+            a[k] = a[:, k] = 0
+            assert failure(routine, a, backend) == k + 1
+        a = np.eye(SIZE, dtype=dtype)
+        a[k, k] = -1
+        assert failure(jaxmg.potrs, a, backend) == k + 1
+        a = general(SIZE, dtype)
+        a[k] = 0
+        assert failure(jaxmg.gesv, a, backend) == SIZE
+
+
+@each_backend
+def test_bad_input(backend):
+    a = positive_definite(SIZE)
+    assert failure(jaxmg.potrs, np.tril(a), backend) == Status.NOT_HERMITIAN
+    assert failure(jaxmg.gesv, 1e308 * np.eye(SIZE), backend) == Status.VERIFICATION_FAILED
+    for routine in (jaxmg.potrs, jaxmg.gesv):
+        for value, entry in ((np.nan, (0, -1)), (np.inf, (-1, 0)), (-np.inf, (50, 50))):
+            bad = a.copy()
+            bad[entry] = value
+            assert failure(routine, bad, backend) == Status.NON_FINITE
+        for count in (NARROW, WIDE):
+            b = np.ones((SIZE, count))
+            assert failure(routine, 1e-300 * a, backend, 1e300 * b) == Status.VERIFICATION_FAILED
+            b[-1, -1] = np.nan
+            assert failure(routine, a, backend, b) == Status.NON_FINITE
+
+
+@each_backend
+def test_every_method_of_a_failed_factor_gives_nan(backend):
+    a, b = -positive_definite(SIZE), np.ones((SIZE, NARROW))
+    chol = jaxmg.potrf(a, TILE, line(DEVICES), backend=backend)
+    lu = jaxmg.getrf(0 * a, TILE, line(DEVICES), backend=backend)
+    inverse, status = chol.inverse(return_status=True)
+    assert status == chol.status == lu.status == 1
+    results = inverse, chol.lower(), chol.solve_triangular(b), lu.solve(b, "C"), *lu.slogdet()
+    assert all(np.isnan(result).all() for result in results)

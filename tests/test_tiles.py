@@ -1,0 +1,109 @@
+import itertools
+
+import jax
+import matplotlib.pyplot as plt
+import pytest
+
+import jaxmg
+from jaxmg._trial import Trial
+from support.devices import AUTO, line
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_choice_is_usable_and_pads_little(platform):
+    for size, devices in itertools.product([0, 1, 39, 2187, 4099, 46341, 10**6], [1, 3, 8]):
+        tile = jaxmg.choose_tile_size(size, devices, platform=platform)
+        shard = -(-size // devices)
+        assert 1 <= tile <= 1024
+        assert jaxmg.calculate_padding(shard, tile) <= shard / 10
+
+
+def test_a_tile_that_divides_the_shard_is_preferred():
+    for size, devices, routine in [(32768, 8, "syevd"), (3**9, 3, "syevd"), (6000, 2, "potrs")]:
+        for platform in ("cpu", "gpu"):
+            tile = jaxmg.choose_tile_size(size, devices, routine, platform=platform)
+            assert size // devices % tile == 0
+
+
+def test_the_choice_follows_the_routine_the_type_and_the_limits():
+    def choose(*arguments, **options):
+        return jaxmg.choose_tile_size(2**17, 2, *arguments, **options)
+
+    assert (
+        choose("gesv", backend="cusolvermg") == 512 < choose("gesv", backend="xla", platform="gpu")
+    )
+    assert choose("syevd", platform="cpu") < choose("potrs", platform="cpu")
+    small = [jaxmg.choose_tile_size(5040, 2, "potrs", t, platform="cpu") for t in ("c16", "f4")]
+    assert small[0] < small[1]
+
+
+def test_a_slow_tile_warns_once_and_names_a_better_one():
+    def trace(tile):
+        a = jax.ShapeDtypeStruct((2187, 2187), "float64")
+        jax.eval_shape(lambda a: jaxmg.potrf(a, tile, line(3, AUTO), backend="xla"), a)
+
+    better = jaxmg.choose_tile_size(2187, 3, "potrf", backend="xla")
+    with pytest.warns(jaxmg.TileSizeWarning, match=f"T_A=2 .* Use T_A={better},") as caught:
+        trace(2)
+    assert [warning.filename for warning in caught] == [__file__]
+    for tile in (2, better, 64):  # any further warning is an error
+        trace(tile)
+
+
+@pytest.mark.parametrize("routine", ["syevd", "potri", "getrf"])
+def test_tuning(routine, capsys):
+    tuning = jaxmg.tune_tile_size(41, line(2), routine, "complex64", [8, 2], backend="cusolvermg")
+    assert list(tuning.times) == list(tuning.compile_times) == [2, 8]
+    assert 0 < tuning.times[tuning.best] == min(tuning.times.values())
+    assert "2/2" in capsys.readouterr().err
+    figure, axes = tuning.plot()
+    assert list(axes.lines[0].get_ydata()) == list(tuning.times.values())
+    plt.close(figure)
+
+
+def test_tuning_skips_what_runs_out_of_memory(monkeypatch):
+    run = Trial.run
+
+    def run_if_small(self, routine, tile, *others):
+        if tile > 4:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return run(self, routine, tile, *others)
+
+    monkeypatch.setattr(Trial, "run", run_if_small)
+    tuning = jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[4, 8], progress=False)
+    assert (tuning.best, tuning.skipped) == (4, (8,))
+    with pytest.raises(MemoryError, match="Every tile size"):
+        jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[8], progress=False)
+    with pytest.raises(ValueError, match="candidates"):
+        jaxmg.tune_tile_size(20, line(2), candidates=[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "shard", "padding"),
+    [((100, 7, 4), 25, 3), ((3**9, 3**6, 3), 6561, 0), ((39, 2, 16), 3, 1)],
+)
+def test_the_picture(shape, shard, padding):
+    size, tile, devices = shape
+    figure, (blocks, cyclic) = jaxmg.plot_block_to_cyclic(*shape)
+    assert (
+        blocks.get_title()
+        == f"Column-block sharded (shard_size={shard}, required padding={padding})"
+    )
+    assert cyclic.get_title() == f"1D block-cyclic (tile size = {tile})"
+    labels = [text.get_text() for text in figure.legends[0].texts]
+    assert labels == [f"Device {i}" for i in range(devices)] + ["Padding"] * bool(padding)
+    for axes in (blocks, cyclic):
+        assert (axes.get_xlabel(), axes.get_ylabel()) == ("Columns", "Rows")
+    for device, runs in enumerate(cyclic.collections[1:]):
+        edges = [path.get_extents().intervalx.astype(int) for path in runs.get_paths()]
+        columns = [column for edge in edges for column in range(*edge)]
+        assert columns == [j for j in range(size) if j // tile % devices == device]
+    plt.close(figure)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"N": -1}, {"ndev": 0}, {"routine": "svd"}, {"platform": "fpga"}, {"backend": "mpi"}]
+)
+def test_misuse(wrong):
+    with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be"):
+        jaxmg.choose_tile_size(**{"N": 100, "ndev": 2, **wrong})

@@ -1,0 +1,122 @@
+"""A wrong result becomes NaN and a status, and a right one never does."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from cusolvermg import double
+from jaxmg._routines import verify
+from jaxmg._screen import survey
+from support.devices import AUTO, each_backend, line, per_device
+from support.matrices import gaussian, general, positive_definite
+
+FAILED = jaxmg.Status.VERIFICATION_FAILED
+
+
+def assert_failed(*results):
+    assert results[-1] == FAILED
+    assert all(np.isnan(result).all() for result in results[:-1])
+
+
+def with_logdet(factor):
+    logarithm = factor.logdet() if hasattr(factor, "logdet") else factor.slogdet()[1]
+    return logarithm, factor.status
+
+
+CALLS = {
+    "syevd": lambda a, b, **how: jaxmg.syevd(a, return_status=True, **how),
+    "values": lambda a, b, **how: jaxmg.syevd(
+        a, return_eigenvectors=False, return_status=True, **how
+    ),
+    "potrs": lambda a, b, **how: jaxmg.potrs(a, b, return_status=True, **how),
+    "gesv": lambda a, b, **how: jaxmg.gesv(a, b, return_status=True, **how),
+    "potri": lambda a, b, **how: jaxmg.potri(a, return_status=True, **how),
+    "potrf": lambda a, b, **how: with_logdet(jaxmg.potrf(a, **how)),
+    "getrf": lambda a, b, **how: with_logdet(jaxmg.getrf(a, **how)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(
+    ("call", "corrupted"),
+    [
+        ("syevd", "vectors"),
+        ("syevd", "values"),
+        ("values", "values"),
+        ("potrs", "potrf"),
+        ("potrs", "potrs"),
+        ("gesv", "getrf"),
+        ("gesv", "getrs"),
+        ("potri", "potri"),
+        ("potrf", "potrf"),
+        ("getrf", "getrf"),
+    ],
+)
+def test_a_library_that_reports_success_for_a_wrong_result(call, corrupted, dtype):
+    def run():
+        a, b = positive_definite(39, dtype), gaussian((39, 2), dtype)
+        return jax.device_get(CALLS[call](a, b, T_A=4, mesh=line(3), backend="cusolvermg"))
+
+    with double.corrupting(corrupted):
+        assert_failed(*run())
+    assert run()[-1] == 0
+
+
+@each_backend
+def test_growth_in_wilkinsons_matrix(backend, kernels):
+    a = np.eye(60) - np.tri(60, k=-1)
+    a[:, -1] = 1
+    how = {"T_A": 7, "mesh": line(2), "backend": backend}
+    assert_failed(*CALLS["gesv"](a, gaussian((60,)), **how))
+    assert jaxmg.getrf(a, **how).status == FAILED
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])
+def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
+    size, axes = 16384, ("x",)
+
+    def verdicts(row_index, x, random):
+        index = jnp.arange(size)
+        scattered = ((row_index[:, None] + 1) * (index + 1) % 8191 / 8191 - 0.5).astype("float32")
+        rows = (row_index[:, None] == index) + scattered * (noise / size**0.5)
+        b = verify.Checksums.of(jax.lax.all_gather(rows @ x, axes, tiled=True)[None])
+        surveyed = survey(rows, axes)
+        return jnp.stack(
+            [
+                verify.solutions(surveyed, guess[None], b, hermitian, False, ())
+                for guess in (x, 1.01 * x, x + 0.01 * random, random)
+                for hermitian in (False, True)
+            ]
+        )
+
+    found = per_device(verdicts, 8, (P("x"), P(), P()), P())(
+        np.arange(size, dtype="int32"), *gaussian((2, size), "float32")
+    )
+    assert found.tolist() == [0, 0] + [FAILED] * 6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_no_false_alarm_for_bad_scaling(dtype):
+    size, info = 100, np.finfo(dtype)
+    grades = np.geomspace(info.tiny**0.2, info.max**0.2, size)
+    a, spd = general(size, dtype), positive_definite(size, dtype)
+    sizes = np.array([0, info.tiny, info.tiny**0.5, 1, info.max**0.5])
+    b = (gaussian((size, 5), dtype) * sizes).astype(dtype)
+    how = {"T_A": 16, "mesh": line(2, AUTO), "backend": "xla"}
+    for scaled in (a * grades, grades[:, None] * a, a * info.max**0.9, np.triu(a) + np.eye(size)):
+        for call in ("gesv", "getrf"):
+            assert CALLS[call](scaled.astype(dtype), b, **how)[-1] == 0
+    for scaled in (grades[:, None] * spd * grades, np.ones((size, size)) + np.eye(size)):
+        for call in ("potrs", "potrf"):
+            assert CALLS[call](scaled.astype(dtype), b, **how)[-1] == 0
+        assert CALLS["potri"](scaled.astype(dtype), b, **how)[-1] == 0
+
+
+def test_verification_allows_for_a_slight_asymmetry():
+    a = positive_definite(100, "complex128")
+    a += 2e-4 * gaussian(a.shape, a.dtype)
+    for call in ("values", "potrs", "potri", "potrf"):
+        assert CALLS[call](a, a[0], T_A=7, mesh=line(3), backend="cusolvermg")[-1] == 0

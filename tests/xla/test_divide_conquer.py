@@ -1,0 +1,75 @@
+"""The tridiagonal eigensolver, its merges and its secular equation."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+from jaxmg._backends.xla.eigh.divide_conquer import solve_tridiagonal
+from jaxmg._backends.xla.eigh.merge import Spectra, merge_pairs
+from jaxmg._backends.xla.kernels.secular import secular_roots
+from jaxmg._layout import Layout
+from support.devices import each_kernel_form, per_device
+from support.matrices import glued_wilkinson, tridiagonal, wilkinson
+from support.ratios import assert_eigenpairs
+
+pytestmark = [
+    each_kernel_form,
+    pytest.mark.usefixtures("kernels"),
+    pytest.mark.parametrize("dtype", ["float32", "float64"]),
+]
+
+
+def test_hard_tridiagonal_matrices(dtype):
+    size, parts, axes = 204, 4, ("x",)
+    layout = Layout(size, 1, parts)
+
+    def solve(diagonal, subdiagonal):
+        values, vectors = solve_tridiagonal(diagonal, subdiagonal, layout, axes, True)
+        assert vectors.z.size == 224**2 / parts  # 8 leaves, each padded to 4 x 7 rows
+        return values, vectors.fetch(0, layout.block, layout, axes)
+
+    solve = per_device(solve, parts, P(), (P(), P("x")))
+    rng, k = np.random.default_rng(0), np.arange(1, size)
+    matrices = [
+        wilkinson(size),
+        *(glued_wilkinson(size, 10.0**-power) for power in range(0, 17, 2)),
+        tridiagonal(np.zeros(size), np.sqrt(k * (size - k))),  # Clement's
+        tridiagonal(np.ones(size), 1e-7 * rng.normal(size=size - 1)),
+        tridiagonal(np.ones(size), 1e-15 * rng.normal(size=size - 1)),
+        tridiagonal(rng.integers(2, size=size), rng.integers(-1, 2, size=size - 1)),
+        tridiagonal(10 ** rng.uniform(-20, 0, size), -(10 ** rng.uniform(-20, 0, size - 1))),
+    ]
+    for t in matrices:
+        t = t.astype(dtype)
+        w, z = solve(np.diag(t), np.diag(t, -1))
+        assert_eigenpairs(t, w, np.asarray(z).T)
+
+
+def test_a_merge_deflates_small_weights_and_equal_poles(dtype):
+    d = np.array([[0.1, 0.5, 0.5, 0.7, 1.0], [0.5, 0.7, 0.2, 0.9, 1.0]], dtype)
+    z = np.array([[0.5, -0.5, 0.5, 0.5, 1e-25], [0.6, 0.0, -0.48, 0.64, 0.0]], dtype)
+
+    @jax.jit
+    def merge(coupling):
+        spectra, merge = merge_pairs(Spectra(d, z, z), coupling, 1, ())
+        return spectra.values[0], merge.columns(np.arange(10))[0], merge.is_root
+
+    w, u, is_root = jax.device_get(merge(np.array([0.3], dtype)))
+    assert is_root.sum() == 5  # above 0.1, 0.2, 0.5, 0.7 and 0.9
+    order = np.argsort(w)
+    assert_eigenpairs(np.diag(d.ravel()) + 0.3 * np.outer(z, z), w[order], u[order].T)
+
+
+def test_secular_roots_keep_their_distance_to_the_nearest_pole(dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    steps = np.ceil(eps ** -rng.uniform(0, 0.7, (200, 30)))
+    poles = rng.permuted(steps.cumsum(1) * eps, axis=1).astype(dtype)
+    weights = (eps ** rng.uniform(0.1, 2, poles.shape)).astype(dtype)
+    origin, offset = jax.device_get(jax.jit(secular_roots)(poles, weights, poles, poles > 0))
+
+    wide = poles.astype(np.longdouble)
+    distances = wide[:, None] - origin[..., None] - offset[..., None]
+    terms = weights[:, None] / distances
+    assert np.all(abs(1 + terms.sum(-1)) < 10 * eps * (1 + abs(terms).sum(-1)))
+    np.testing.assert_array_equal(distances < 0, poles[:, None] <= poles[..., None])

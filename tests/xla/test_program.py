@@ -1,0 +1,71 @@
+"""What the compiled routines look like, and what they leave alone."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import pytest
+import threadpoolctl
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from support.devices import each_kernel_form, largest_buffer, line
+from support.matrices import hermitian, positive_definite
+from support.ratios import SOLVE_LIMIT, assert_eigenpairs, assert_solution, inverse
+
+
+def abstract(size, devices, dtype="float64"):
+    return jax.ShapeDtypeStruct(
+        (size, size), dtype, sharding=jax.NamedSharding(line(devices), P("x"))
+    )
+
+
+@jax.jit
+def every_routine(a):
+    options = {"T_A": 64, "backend": "xla"}
+    solves = [f(a, b, **options) for f in (jaxmg.potrs, jaxmg.gesv) for b in (a, a.sum(1))]
+    return jaxmg.syevd(a, **options), jaxmg.potri(a, **options), solves
+
+
+@each_kernel_form
+def test_no_device_holds_much_more_than_a_shard_at_once(kernels):
+    size = 8 * 46341  # a shard has more than 2**31 entries
+    compiled = (
+        jax.jit(lambda a: jaxmg.syevd(a, 128, backend="xla")).lower(abstract(size, 8)).compile()
+    )
+    assert size**2 / 8 <= largest_buffer(compiled) < 1.1 * size**2 / 8
+
+
+@pytest.mark.parametrize("kernels", ["lax"], indirect=True)
+def test_every_routine_on_the_lax_kernels(kernels):
+    a, how = positive_definite(39, "complex128"), {"T_A": 4, "mesh": line(3), "backend": "xla"}
+    assert_eigenpairs(a, *jaxmg.syevd(a, **how))
+    assert_solution(a, jaxmg.gesv(a, a[0], **how), a[0])
+    assert inverse(a, jaxmg.potri(a, **how)) < SOLVE_LIMIT
+
+
+def test_the_program_does_not_grow_with_the_number_of_tiles():
+    few, many = (every_routine.lower(abstract(64 * n, 2)).as_text().count("\n") for n in (8, 512))
+    assert many < 1.1 * few
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_it_lowers_for_cuda_at_full_precision(dtype):
+    text = jax.export.export(every_routine, platforms=["cuda"])(
+        abstract(1024, 4, dtype)
+    ).mlir_module()
+    assert not re.search(r"custom_call @jaxmg", text)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+def test_two_threads_get_their_own_results_and_the_blas_setting_survives():
+    matrices = [hermitian(100, seed=seed) for seed in range(4)]
+    with threadpoolctl.threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda a: jaxmg.syevd(a, 7, line(3), backend="xla"), matrices)
+        results = jax.block_until_ready(list(results))
+        assert {library["num_threads"] for library in threadpoolctl.threadpool_info()} == {2}
+    for a, (w, v) in zip(matrices, results, strict=True):
+        assert_eigenpairs(a, w, v)
