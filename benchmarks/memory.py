@@ -1,0 +1,45 @@
+"""The memory per device that XLA allots to a compiled call, beyond its input. Nothing is run."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+
+import jaxmg
+from jaxmg._dispatch import lax_forms
+from problems import PROBLEMS, by_rows, shards_beyond_input, use_cpu_devices
+
+DEVICES = 8
+CASES = [  # title, N, T_A, routine
+    ("syevd", 4096, None, jaxmg.syevd),
+    ("syevd", 16384, 128, jaxmg.syevd),
+    ("syevd, padded", 16392, 128, jaxmg.syevd),
+    ("syevd, values only", 16384, 128, PROBLEMS["values"].ours),
+    ("potrs, one column", 16384, 128, PROBLEMS["potrs"].ours),
+    ("gesv, one column", 16384, 128, PROBLEMS["gesv"].ours),
+    ("gesv, padded", 16392, 128, PROBLEMS["gesv"].ours),
+    ("potrf, input donated", 16384, 128, jaxmg.potrf),
+    ("potri", 16384, 128, jaxmg.potri),
+]
+
+
+def shards(call: Callable, size: int, donated: bool = False) -> float:
+    a = jax.ShapeDtypeStruct((size, size), "float64", sharding=by_rows())
+    return shards_beyond_input(jax.jit(call, donate_argnums=(0,) * donated).lower(a).compile(), a)
+
+
+def main() -> None:
+    use_cpu_devices(DEVICES)
+    print(f"Shards per device beyond the input; float64, {DEVICES} devices")
+    print(f"{'':24}{'N':>6}{'T_A':>6}{'native':>8}{'lax':>8}")
+    for title, size, tile, routine in CASES:
+        call = functools.partial(routine, T_A=tile, backend="xla")
+        native = shards(call, size, "donated" in title)
+        with lax_forms(True):
+            in_lax = shards(call, size, "donated" in title)
+        print(f"{title:24}{size:6}{tile or '-':>6}{native:8.2f}{in_lax:8.2f}", flush=True)
+    print(f"{'jnp.linalg.eigh':24}{16384:6}{'':6}{shards(PROBLEMS['syevd'].in_jax, 16384):8.2f}")
+
+
+if __name__ == "__main__":
+    main()

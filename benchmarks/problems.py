@@ -1,0 +1,157 @@
+"""What the benchmarks share: dense random problems, checks of their answers, and a timer."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+
+
+def use_cpu_devices(count: int) -> None:
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", count)
+
+
+def by_rows() -> jax.NamedSharding:
+    """Rows over all devices, on Auto axes, which ``jnp.linalg`` needs."""
+    return jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("x",)), P("x"))
+
+
+def general(size: int, dtype: str) -> np.ndarray:
+    real = np.finfo(dtype).dtype
+    entries = np.random.default_rng(0).random(
+        (size, size * np.dtype(dtype).itemsize // real.itemsize), real
+    )
+    entries -= 0.5
+    return entries.view(dtype)
+
+
+def hermitian(size: int, dtype: str) -> np.ndarray:
+    a = general(size, dtype)
+    return a + a.conj().T
+
+
+def positive_definite(size: int, dtype: str) -> np.ndarray:
+    a = hermitian(size, dtype)
+    a[np.diag_indices(size)] += size
+    return a
+
+
+def _assert_small(error: Any, scale: Any, a: np.ndarray) -> None:
+    np.testing.assert_array_less(error, 30 * len(a) ** 0.5 * np.finfo(a.dtype).eps * scale)
+
+
+def verify_values(a: np.ndarray, w: np.ndarray) -> None:
+    """The trace and the Frobenius norm are invariant."""
+    norm = np.linalg.norm(np.linalg.norm(a, axis=1))
+    _assert_small(abs(w.sum() - np.trace(a)), norm, a)
+    _assert_small(abs(np.linalg.norm(w) - norm), norm, a)
+
+
+def verify_eigenpairs(a: np.ndarray, results: tuple[np.ndarray, np.ndarray]) -> None:
+    (w, v), x = results, np.random.default_rng(1).standard_normal(len(a), np.finfo(a.dtype).dtype)
+    coordinates = (x @ v).conj()
+    _assert_small(np.linalg.norm(v @ (w * coordinates) - a @ x), np.linalg.norm(a @ x), a)
+    _assert_small(np.linalg.norm(v @ coordinates - x), np.linalg.norm(x), a)
+
+
+def verify_solution(a: np.ndarray, x: np.ndarray) -> None:
+    norm = np.linalg.norm(np.linalg.norm(a, axis=1))
+    _assert_small(np.linalg.norm(a @ x - 1), norm * np.linalg.norm(x), a)
+
+
+def _for_ones(solve: Callable) -> Callable:
+    return lambda a, **options: solve(a, np.ones(len(a), a.dtype), **options)
+
+
+def _cholesky_solve(linalg: Any, a: Any, b: Any, **options: Any) -> Any:
+    return linalg.cho_solve(linalg.cho_factor(a, lower=True, **options), b, **options)
+
+
+def _lu_solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    factor = scipy.linalg.lu_factor(a.T, check_finite=False)
+    return scipy.linalg.lu_solve(factor, b, trans=1, check_finite=False)
+
+
+class Problem(NamedTuple):
+    matrix: Callable[[int, str], np.ndarray]
+    verify: Callable[[np.ndarray, Any], None]
+    flops: float  # that our algorithm needs for a real matrix, over N^3
+    ours: Callable
+    in_jax: Callable
+    in_lapack: Callable  # of a real matrix, which it gets in its own column-major order
+
+
+PROBLEMS = {
+    "syevd": Problem(
+        hermitian,
+        verify_eigenpairs,
+        20 / 3,
+        jaxmg.syevd,
+        jnp.linalg.eigh,
+        lambda a: scipy.linalg.eigh(a.T, driver="evd", check_finite=False),
+    ),
+    "values": Problem(
+        hermitian,
+        verify_values,
+        4 / 3,
+        functools.partial(jaxmg.syevd, return_eigenvectors=False),
+        jnp.linalg.eigvalsh,
+        lambda a: scipy.linalg.eigvalsh(a.T, driver="evd", check_finite=False),
+    ),
+    "potrs": Problem(
+        positive_definite,
+        verify_solution,
+        1 / 3,
+        _for_ones(jaxmg.potrs),
+        _for_ones(functools.partial(_cholesky_solve, jax.scipy.linalg)),
+        _for_ones(lambda a, b: _cholesky_solve(scipy.linalg, a.T, b, check_finite=False)),
+    ),
+    "gesv": Problem(
+        general,
+        verify_solution,
+        2 / 3,
+        _for_ones(jaxmg.gesv),
+        _for_ones(jnp.linalg.solve),
+        _for_ones(_lu_solve),
+    ),
+}
+
+
+def timed(call: Callable, *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    results = jax.block_until_ready(call(*arguments))
+    return time.perf_counter() - start, results
+
+
+def best_time(
+    problem: Problem, a: np.ndarray, call: Callable, given: Any, repeats: int = 1
+) -> float:
+    """The least time of ``call(given)``, which must solve the problem of ``a`` every time."""
+    times = []
+    for _ in range(repeats):
+        seconds, results = timed(call, given)
+        problem.verify(a, jax.device_get(results))
+        times.append(seconds)
+        del results
+    return min(times)
+
+
+def compiled(function: Callable, a: Any, **options: Any) -> Any:
+    """``function`` ready to run on ``a``, so that no timing includes compilation."""
+    return jax.jit(functools.partial(function, **options)).lower(a).compile()
+
+
+def shards_beyond_input(program: Any, a: Any) -> float:
+    """What XLA allots to a compiled call on each device, in units of its input there."""
+    memory = program.memory_analysis()
+    extra = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return extra / (a.size * a.dtype.itemsize / jax.device_count())
