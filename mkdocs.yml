@@ -1,0 +1,40 @@
+site_name: jaxmg
+theme:
+  name: material
+  font: false
+exclude_docs: requirements.txt
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            inherited_members: false
+            separate_signature: false
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+nav:
+  - Install: index.md
+  - Guide: guide.md
+  - Linear systems: solves.md
+  - Derivatives, batches and shard_map: jax.md
+  - Tile size and memory: tiles.md
+  - Tridiagonal systems and recurrences: chains.md
+  - Many GPUs and many hosts: clusters.md
+  - Accuracy and failure: accuracy.md
+  - Performance: performance.md
+  - Limits: limits.md
+  - Design: design.md
+  - The cusolvermg backend: cusolvermg.md
+  - API reference: api.md
+  - Development: development.md
