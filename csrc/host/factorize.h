@@ -1,6 +1,7 @@
 // Native forms of kernels/cholesky.py and kernels/lu.py.
 #pragma once
 
+#include <span>
 #include <utility>
 
 #include "host/hermitian.h"
@@ -14,10 +15,28 @@ Matrix<T> TileColumns(Matrix<T> a, int64_t first, int64_t start, int64_t tile) {
   return a.Cols(first, first + std::min(tile, a.rows - start));
 }
 
-// `panel` arrives zeroed. Returns the order of the failing minor within the tile, or 0.
+// As sent_panel in panels.py.
 template <typename T>
-int CholeskyPanel(Matrix<T> a, int64_t first, int64_t start, Matrix<T> panel) {
-  const Matrix<T> columns = TileColumns(a, first, start, panel.cols);
+Matrix<T> SentPanel(Matrix<T> panels, int64_t start) {
+  return TileColumns(panels, start % panels.cols, start, panels.cols / 2);
+}
+
+// Some of this device's columns, with their ascending global indices.
+template <typename T>
+struct OwnColumns : Matrix<T> {
+  const int32_t* index;
+
+  // Those whose global index is from `first` up to `stop`.
+  OwnColumns Within(int64_t first, int64_t stop) const {
+    const int32_t* end = std::lower_bound(index, index + this->cols, stop);
+    const int32_t* begin = std::lower_bound(index, end, first);
+    return {this->Cols(begin - index, end - index), begin};
+  }
+};
+
+// Returns the order of the failing minor within the tile, or 0.
+template <typename T>
+int CholeskyPanel(Matrix<T> columns, int64_t start) {
   const int64_t end = start + columns.cols;
   const Matrix<T> corner = columns.Rows(start, end), below = columns.RowsFrom(end);
   if (const int info = Potrf(corner)) return info;
@@ -33,36 +52,35 @@ int CholeskyPanel(Matrix<T> a, int64_t first, int64_t start, Matrix<T> panel) {
     Copy(rows, solved);
     Trsm('R', 'L', 'C', 'N', corner, solved);
     Copy(solved, rows);
-    Copy(solved, panel.RowsFrom(end + top));
   }
   return 0;
 }
 
-// `panel` arrives zeroed. Returns the position of the first zero pivot within the tile, or 0.
 template <typename T>
-int LuPanel(Matrix<T> a, int64_t first, int64_t start, Matrix<T> panel, int32_t* swaps) {
-  const Matrix<T> active = TileColumns(a, first, start, panel.cols).RowsFrom(start);
-  const int info = Getrf(active, swaps);
-  for (int64_t j = 0; j < panel.cols; ++j) swaps[j] = start + (j < active.cols ? swaps[j] - 1 : j);
-  Copy(active, panel.RowsFrom(start));
+void CholeskyUpdate(OwnColumns<T> a, Matrix<T> panel, int64_t start) {
+  SubtractFromTriangle(a, panel, 0, a.index, start + panel.cols);
+}
+
+// Returns the position of the first zero pivot within the tile, or 0.
+template <typename T>
+int LuPanel(Matrix<T> columns, int64_t start, std::span<int32_t> swaps) {
+  const int info = Getrf(columns.RowsFrom(start), swaps.data());
+  for (int64_t j = 0; j < std::ssize(swaps); ++j) {
+    swaps[j] = start + (j < columns.cols ? swaps[j] - 1 : j);
+  }
   return info;
 }
 
 template <typename T>
-void LuUpdate(Matrix<T> a, Matrix<T> panel, const int32_t* swaps, const int32_t* columns,
-              int64_t start) {
-  const int64_t end = std::min(start + panel.cols, a.rows);
-  auto columns_below = [&](int64_t bound) {
-    return std::lower_bound(columns, columns + a.cols, bound) - columns;
-  };
-  const Matrix<T> earlier = a.Cols(0, columns_below(start));
-  const Matrix<T> later = a.Cols(columns_below(end), columns_below(a.rows));
+void LuUpdate(OwnColumns<T> a, Matrix<T> panel, int64_t start, const int32_t* pivots) {
+  const int64_t end = start + panel.cols;
+  const Matrix<T> earlier = a.Within(0, start), later = a.Within(end, a.rows);
   for (const Matrix<T>& side : {earlier, later}) {
     for (int64_t j = 0; j < side.cols; ++j) {
       const T* next = side.Column(std::min(j + 1, side.cols - 1));
       for (int64_t i = start; i < end; ++i) {
-        __builtin_prefetch(next + swaps[i - start]);
-        std::swap(side(i, j), side(swaps[i - start], j));
+        __builtin_prefetch(next + pivots[i]);
+        std::swap(side(i, j), side(pivots[i], j));
       }
     }
   }

@@ -73,20 +73,29 @@ void OnSecularRoots(const Call& call) {
   });
 }
 
+// The columns that a panel kernel factors.
+template <typename T>
+Matrix<T> PanelOf(const Call& call) {
+  return TileColumns(call.InOut<T>(0), call.Index(1), call.Index(2), call.Option("tile"));
+}
+
+// The columns that an update kernel changes.
+template <typename T>
+OwnColumns<T> TargetOf(const Call& call) {
+  return OwnColumns<T>{call.InOut<T>(0), call.Indices(2)}.Within(call.Index(4), call.Index(5));
+}
+
 void OnCholeskyPanel(const Call& call) {
   call.WithType([&]<typename T>() {
-    const Matrix<T> a = call.InOut<T>(0), panel = call.Zeroed<T>(1);
-    int32_t& info = *call.Zeroed<int32_t>(2).data;
-    if (call.Flag(3)) info = CholeskyPanel(a, call.Index(1), call.Index(2), panel);
+    const Matrix<T> columns = PanelOf<T>(call);
+    *call.Out<int32_t>(1).data = call.Flag(3) ? CholeskyPanel(columns, call.Index(2)) : 0;
   });
 }
 
 void OnCholeskyUpdate(const Call& call) {
   call.WithType([&]<typename T>() {
-    const Matrix<T> a = call.InOut<T>(0);
-    const int32_t* columns = call.Indices(2);
-    const int64_t count = std::lower_bound(columns, columns + a.cols, call.Index(4)) - columns;
-    SubtractFromTriangle(a.Cols(0, count), call.In<T>(1), 0, columns, call.Index(3));
+    const int64_t start = call.Index(3);
+    CholeskyUpdate(TargetOf<T>(call), SentPanel(call.In<T>(1), start), start);
   });
 }
 
@@ -98,15 +107,16 @@ void OnAddOuterProduct(const Call& call) {
 
 void OnLuPanel(const Call& call) {
   call.WithType([&]<typename T>() {
-    const Matrix<T> a = call.InOut<T>(0), panel = call.Zeroed<T>(1);
-    int32_t *swaps = call.Zeroed<int32_t>(2).data, &info = *call.Zeroed<int32_t>(3).data;
-    if (call.Flag(3)) info = LuPanel(a, call.Index(1), call.Index(2), panel, swaps);
+    const Matrix<T> columns = PanelOf<T>(call);
+    const std::span swaps(call.Zeroed<int32_t>(2).data, call.Option("tile"));
+    *call.Out<int32_t>(1).data = call.Flag(3) ? LuPanel(columns, call.Index(2), swaps) : 0;
   });
 }
 
 void OnLuUpdate(const Call& call) {
   call.WithType([&]<typename T>() {
-    LuUpdate(call.InOut<T>(0), call.In<T>(1), call.Indices(2), call.Indices(3), call.Index(4));
+    const int64_t start = call.Index(3);
+    LuUpdate(TargetOf<T>(call), SentPanel(call.In<T>(1), start), start, call.Indices(6));
   });
 }
 

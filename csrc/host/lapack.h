@@ -11,9 +11,9 @@
 
 namespace jaxmg::host {
 
-enum Routine { kGemm, kTrmm, kTrsm, kPotrf, kGetrf, kGeqrt, kLarfg, kStedc, kRoutineCount };
+enum Routine { kGemm, kGemv, kTrmm, kTrsm, kPotrf, kGetrf, kGeqrt, kLarfg, kStedc, kRoutineCount };
 inline constexpr std::array<const char*, kRoutineCount> kRoutineNames = {
-    "gemm", "trmm", "trsm", "potrf", "getrf", "geqrt", "larfg", "stedc"};
+    "gemm", "gemv", "trmm", "trsm", "potrf", "getrf", "geqrt", "larfg", "stedc"};
 inline constexpr std::array<char, 4> kTypePrefixes = {'s', 'd', 'c', 'z'};
 
 // Filled once, before any handler is registered.
@@ -61,6 +61,10 @@ template <typename T>
 void Gemm(Real<T> alpha, char op_a, Matrix<T> a, char op_b, Matrix<T> b, Real<T> beta,
           Matrix<T> c) {
   if (c.rows == 0 || c.cols == 0 || (beta == 1 && a.rows * a.cols == 0)) return;
+  if (c.cols == 1 && op_b == 'N' && beta == 1) {  // gemm would first make a packed copy of A
+    return fortran::Call<T>(kGemv, op_a, a.rows, a.cols, T(alpha), a.data, a.stride, b.data, 1,
+                            T(beta), c.data, 1);
+  }
   fortran::Call<T>(kGemm, op_a, op_b, c.rows, c.cols, op_a == 'N' ? a.cols : a.rows, T(alpha),
                    a.data, a.stride, b.data, b.stride, T(beta), c.data, c.stride);
 }

@@ -1,87 +1,94 @@
 """Right-looking Cholesky and LU factorisations, a tile of columns at a time.
 
 The owner of a tile factors it, pivoting over whole columns, and sends it to all. Each device
-then updates its own columns.
+then updates its own columns. The owner of the next tile looks ahead: it puts off its last columns
+until it has sent that tile, so that the others need not wait for it.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxmg._backends.xla.kernels.cholesky import cholesky_panel, cholesky_update
 from jaxmg._backends.xla.kernels.lu import lu_panel, lu_update
+from jaxmg._backends.xla.panels import send_panel
 from jaxmg._collectives import Axes, position, psum
 from jaxmg._layout import Layout, round_up
 from jaxmg._redistribute import cyclic_indices, to_cyclic
 from jaxmg._strips import blank, indices, with_window
 from jaxmg._varying import while_loop
 
+# Factoring a panel takes as long as updating this many times its own entries.
+_CHOLESKY_PANEL_COST = 1.5
+_LU_PANEL_COST = 1.5
+
+
+class _Progress(NamedTuple):
+    start: jax.Array  # the first column of the next tile
+    a: jax.Array
+    panels: jax.Array  # the last two, as `send_panel` keeps them
+    pivots: list[jax.Array]  # one array for LU, none for Cholesky
+    put_off: jax.Array  # the column from which this device has yet to apply the last panel
+    info: jax.Array  # the same on all devices, so they leave the loop together
+
 
 def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array]:
     """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
-    own, size, tile = cyclic_indices(layout, axes), jnp.int32(layout.size), layout.tile
 
-    def step(start: jax.Array, is_owner: jax.Array, state: tuple) -> tuple[tuple, jax.Array]:
-        a, previous = state
-        # A22 <- A22 - L21 L21^H, for the previous tile. The owner of this one looks ahead: it puts
-        # off its last columns, so that the others need not wait for it.
-        first = jnp.where(start == 0, size, start)
-        stop = jnp.where(is_owner, jnp.maximum(_put_off_from(start, layout), first), size)
-        a = cholesky_update(a, previous, own, first, stop)
-        # A11 = L11 L11^H and L21 = A21 L11^-H
-        a, *sent = cholesky_panel(a, layout.to_local(start), start, is_owner, tile=tile)
-        panel, info = psum(sent, axes)
-        a = cholesky_update(a, previous, own, jnp.where(info == 0, stop, size), size)
-        return (a, panel), info
+    def to_put_off(height: jax.Array) -> jax.Array:
+        """A device has m^2 / (2 parts) entries in the last m columns of a triangle."""
+        entries = layout.tile * height.astype(jnp.float32)
+        return jnp.sqrt(_CHOLESKY_PANEL_COST * layout.parts * entries).astype(jnp.int32)
 
-    a = to_cyclic(columns, layout, axes)
-    (a, _), info = _until_failure(step, (a, blank((tile, layout.size), a)), layout, axes)
-    return a, info
-
-
-def _put_off_from(start: jax.Array, layout: Layout) -> jax.Array:
-    """The column from which one device's update takes half as long as the panel at ``start``.
-
-    It has m^2 / (2 parts) entries in the last m columns. A panel costs as much as updating
-    1.5 times its own entries.
-    """
-    height = layout.size - start
-    m = jnp.sqrt(1.5 * layout.parts * layout.tile * height.astype(jnp.float32)).astype(jnp.int32)
-    return start + jnp.maximum(height - m, layout.tile)
+    done = _eliminate(columns, [], layout, axes, cholesky_panel, cholesky_update, to_put_off)
+    return done.a, done.info
 
 
 def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
     """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
-    own = cyclic_indices(layout, axes)
 
-    def step(start: jax.Array, is_owner: jax.Array, state: tuple) -> tuple[tuple, jax.Array]:
-        a, pivots = state
-        # P [A11; A21] = [L11; L21] U11
-        a, *sent = lu_panel(a, layout.to_local(start), start, is_owner, tile=layout.tile)
-        panel, swaps, info = psum(sent, axes)
-        # Swap the rows of all other columns. U12 = L11^-1 A12 and A22 <- A22 - L21 U12.
-        return (lu_update(a, panel, swaps, own, start), with_window(pivots, (start,), swaps)), info
+    def to_put_off(height: jax.Array) -> jax.Array:
+        """A device has m height / parts entries in the last m columns."""
+        return jnp.int32(_LU_PANEL_COST * layout.parts * layout.tile / 2)
 
-    state = to_cyclic(columns, layout, axes), indices(round_up(layout.size, layout.tile))
-    (a, pivots), info = _until_failure(step, state, layout, axes)
-    return a, pivots[: layout.size], info
+    pivots = [indices(round_up(layout.size, layout.tile))]
+    done = _eliminate(columns, pivots, layout, axes, lu_panel, lu_update, to_put_off)
+    return done.a, done.pivots[0][: layout.size], done.info
 
 
-def _until_failure(step: Callable, state: Any, layout: Layout, axes: Axes) -> tuple[Any, jax.Array]:
-    """Folds ``step(start, is_owner, state) -> state, info`` over the tiles.
+def _eliminate(
+    columns: jax.Array,
+    pivots: list[jax.Array],
+    layout: Layout,
+    axes: Axes,
+    factor: Callable,
+    update: Callable,
+    to_put_off: Callable[[jax.Array], jax.Array],
+) -> _Progress:
+    """Factors tile after tile, until the last or one that fails.
 
-    ``info`` counts within the tile. All devices have the same, so they leave the loop together.
+    ``to_put_off(height)`` counts the last columns whose update takes a device half as long as a
+    panel of that height. Then the panel's owner is as far behind afterwards as it was ahead.
     """
+    own, me = cyclic_indices(layout, axes), position(axes)
+    zero, size, tile = jnp.int32(0), jnp.int32(layout.size), layout.tile
 
-    def advance(loop: tuple) -> tuple:
-        start, state, _ = loop
-        state, info = step(start, layout.owner(start) == position(axes), state)
-        return start + layout.tile, state, jnp.where(info > 0, start + info, 0)
+    def advance(state: _Progress) -> _Progress:
+        start, end = state.start, state.start + tile
+        is_owner = layout.owner(start) == me
+        a, *found = factor(state.a, layout.to_local(start), start, is_owner, tile=tile)
+        info, *swaps = psum(found, axes)
+        pivots = [with_window(p, (start,), s) for p, s in zip(state.pivots, swaps, strict=True)]
+        panels = send_panel(a, state.panels, start, layout, axes)
 
-    def unfinished(loop: tuple) -> jax.Array:
-        start, _, info = loop
-        return (start < layout.size) & (info == 0)
+        a = update(a, panels, own, jnp.maximum(start - tile, 0), state.put_off, size, *pivots)
+        spare = jnp.minimum(to_put_off(size - end), size - end - tile)
+        put_off = size - jnp.where((layout.owner(end) == me) & (spare > 0), spare, 0)
+        a = update(a, panels, own, start, zero, put_off, *pivots)
+        return _Progress(end, a, panels, pivots, put_off, jnp.where(info > 0, start + info, 0))
 
-    return while_loop(unfinished, advance, (jnp.int32(0), state, jnp.int32(0)))[1:]
+    a = to_cyclic(columns, layout, axes)
+    first = _Progress(zero, a, blank((2 * tile, layout.size), a), pivots, size, zero)
+    return while_loop(lambda state: (state.start < size) & (state.info == 0), advance, first)
