@@ -13,11 +13,11 @@ from jaxmg._tiles.model import FACTORISATIONS
 
 # Shards that the compiled program holds beyond its input: results, copies and strips.
 _SHARDS = {
-    "xla": {"syevd": 4.2, "values": 1.25, "potrf": 1.1, "getrf": 1.15, "potri": 4.1},
+    "xla": {"syevd": 4.2, "values": 1.25, "potrf": 1.1, "getrf": 1.15, "potri": 3.1},
     "cusolvermg": {"syevd": 3.2, "values": 2.2, "potrf": 2.1, "getrf": 1.15, "potri": 3.2},
     "local": {"syevd": 3.1, "values": 3.1, "potrf": 4.2, "getrf": 3.1, "potri": 5.2},
 }
-_PANELS = 5  # replicated, of a tile's columns each
+_PANELS_ON_CPUS, _PANELS_IN_LAX = 4, 7  # replicated, of a tile's columns each
 _EIGENSOLVER_COLUMNS = 700  # replicated: the band and its panels
 _COPIES_OF_B = 3
 _LOCAL_EIGENSOLVER_WORKSPACE = 2  # whole matrices, as in LAPACK's syevd
@@ -65,15 +65,15 @@ def estimate_memory(
         backends = ["xla", "cusolvermg"] if platform == "gpu" and work != "syevd" else ["xla"]
     if work == "syevd" and not return_eigenvectors:
         work = "values"
-    return math.ceil(dtype.itemsize * max(_entries(name, work, layout, count) for name in backends))
+    entries = max(_entries(name, platform, work, layout, count) for name in backends)
+    return math.ceil(dtype.itemsize * entries)
 
 
-def _entries(backend: str, work: str, layout: Layout, count: int) -> float:
+def _entries(backend: str, platform: str, work: str, layout: Layout, count: int) -> float:
     size = layout.size
     if backend == "local":
-        matrices = _SHARDS[backend][work] + _LOCAL_EIGENSOLVER_WORKSPACE * (
-            work in ("syevd", "values")
-        )
+        workspace = _LOCAL_EIGENSOLVER_WORKSPACE if work in ("syevd", "values") else 0
+        matrices = _SHARDS[backend][work] + workspace
         return (layout.block + matrices * size + _COPIES_OF_B * count) * size
     columns = layout.block + _SHARDS[backend][work] * layout.capacity
     columns += _COPIES_OF_B * (count if count <= MOST_NARROW else ceil_div(count, layout.parts))
@@ -81,4 +81,5 @@ def _entries(backend: str, work: str, layout: Layout, count: int) -> float:
         return columns * size + cusolvermg.workspace_entries(work, layout, count)
     if work in ("syevd", "values"):
         return (columns + _EIGENSOLVER_COLUMNS) * size
-    return (columns + _PANELS * layout.tile) * size
+    panels = _PANELS_ON_CPUS if platform == "cpu" else _PANELS_IN_LAX
+    return (columns + panels * layout.tile) * size

@@ -31,10 +31,12 @@ CASES = [
 ]
 
 
-def assert_close_above(problem, options, backend):
-    estimate = jaxmg.estimate_memory(
-        problem[1], problem[2], problem[0], problem[3], **options, platform="cpu", backend=backend
-    )
+def assert_close_above(problem, options, backend, platform="cpu"):
+    routine, size, devices, dtype = problem
+    case = size, devices, routine, dtype
+    how = {"platform": platform, "backend": backend}
+    options = {"T_A": jaxmg.choose_tile_size(*case, **how), **options}
+    estimate = jaxmg.estimate_memory(*case, **options, **how)
     ratio = estimate / allotted(*problem, **options, backend=backend)
     assert 1 <= ratio < 1.4
 
@@ -42,7 +44,7 @@ def assert_close_above(problem, options, backend):
 @each_kernel_form
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla(kernels, problem, options):
-    assert_close_above(problem, options, "xla")
+    assert_close_above(problem, options, "xla", "gpu" if kernels == "lax" else "cpu")
 
 
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)

@@ -36,7 +36,7 @@ def potrs(
 
 
 def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
-    """``copy`` says that ``block`` is sure to be needed again."""
+    """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
     layout, axes = plan.layout, plan.axes
 
     def factorisation(block: jax.Array) -> Shard:
@@ -140,8 +140,8 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
     def invert(shard: Shard) -> tuple[jax.Array, jax.Array]:
         potri = functools.partial(plan.module.potri, layout=layout, axes=axes)
         lower = if_ok(shard.status, potri, jnp.zeros_like, shard.packed)
-        rows = transpose(lower, layout, layout.blocks, axes)
         columns = to_blocks(lower, layout, axes)[: layout.block]
+        rows = transpose(columns, layout.blocks, layout.blocks, axes)
         past = past_diagonal(layout.block, layout.size, axes)
         rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))
         rows = without_padding(rows, axes)
