@@ -1,7 +1,6 @@
 """Hermitian positive definite systems."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +8,6 @@ import jax
 from jaxmg._arguments import Matrix, require_array
 from jaxmg._factor import Factor, factor_and_solve, without_devices
 from jaxmg._forms import REPLICATED, only_if
-from jaxmg._memo import by_signature
 from jaxmg._placement import AnyMesh
 from jaxmg._plan import Plan, bare_if_single
 from jaxmg._resolve import Specs
@@ -67,13 +65,11 @@ def potrf(
     """
     a = require_array("a", a)
     plan = Plan.make("potrf", a, None, T_A, mesh, in_specs, backend)
-    outputs = REPLICATED, REPLICATED, plan.cyclic
+    inputs, outputs = [(a, plan.matrix)], (REPLICATED, REPLICATED, plan.cyclic)
+    # Under jit, only XLA knows whether the factor may take the place of a.
+    copy = not donate and not isinstance(a, jax.core.Tracer)
     status, extras, packed = plan.run(
-        cholesky.potrf,
-        [(a, plan.matrix)],
-        outputs,
-        only_if(donate, plan.cyclic),
-        copy=_must_copy(a, donate),
+        cholesky.potrf, inputs, outputs, only_if(donate, plan.cyclic), copy=copy
     )
     return CholeskyFactor(status, extras, packed, without_devices(plan))
 
@@ -106,34 +102,9 @@ def potrs(
         ``x`` alone is not in a tuple. On a numerical failure ``x`` and ``logdet`` are NaN, and
         ``status`` is as in `CholeskyFactor`.
     """
-    a, b = require_array("a", a), require_array("b", b)
-    wanted = bool(return_logdet), bool(return_status)
-    call = _prepare_potrs(a, b, T_A, mesh, in_specs, backend, wanted, bool(donate) and b is not a)
-    return bare_if_single(call(a, b))
-
-
-@by_signature
-def _prepare_potrs(
-    a: Matrix,
-    b: Matrix,
-    T_A: Any,
-    mesh: Any,
-    in_specs: Any,
-    backend: str,
-    wanted: tuple,
-    donate: bool,
-) -> Callable[..., Any]:
-    plan = Plan.make("potrf", a, b, T_A, mesh, in_specs, backend)
-    return factor_and_solve(
-        cholesky.potrs,
-        plan,
-        a,
-        b,
-        wanted,
-        donate,
-        with_logdet=wanted[0],
-        copy=_must_copy(a, donate),
-    )
+    how, wanted = (T_A, mesh, in_specs, backend), (return_logdet, return_status)
+    options = {"with_logdet": bool(return_logdet), "copy": not donate}
+    return factor_and_solve("potrf", cholesky.potrs, a, b, how, wanted, donate, **options)
 
 
 def potri(
@@ -155,8 +126,3 @@ def potri(
     """
     factor = potrf(a, T_A, mesh, in_specs, donate=donate, backend=backend)
     return factor.inverse(return_status=return_status)
-
-
-def _must_copy(a: Matrix, donate: bool) -> bool:
-    """Under ``jit``, only XLA knows whether ``a`` is needed again."""
-    return not donate and not isinstance(a, jax.core.Tracer)

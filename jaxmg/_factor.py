@@ -10,6 +10,7 @@ from jax.sharding import AbstractMesh
 
 from jaxmg._arguments import Matrix, require_array, working_type
 from jaxmg._forms import REPLICATED, Form, only_if
+from jaxmg._memo import by_signature
 from jaxmg._placement import mesh_of
 from jaxmg._plan import Plan, bare_if_single
 from jaxmg._right_hand_side import right_hand_side_form
@@ -83,20 +84,40 @@ def _on_shard(per_device: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def factor_and_solve(
+    routine: str,
     per_device: Callable[..., Any],
-    plan: Plan,
-    a: Matrix,
-    b: Matrix,
+    a: Any,
+    b: Any,
+    how: tuple[Any, ...],
+    wanted: tuple[Any, ...],
+    donate: bool,
+    **options: bool,
+) -> Any:
+    """Runs ``per_device(plan, a, b, form) -> x, *extras, factor``, for x and the wanted extras.
+
+    ``how`` is the user's ``T_A``, ``mesh``, ``in_specs`` and ``backend``.
+    """
+    a, b = require_array("a", a), require_array("b", b)
+    static = tuple(map(bool, wanted)), bool(donate) and b is not a, tuple(options.items())
+    return bare_if_single(_prepare(routine, per_device, *static, a, b, *how)(a, b))
+
+
+@by_signature
+def _prepare(
+    routine: str,
+    per_device: Callable[..., Any],
     wanted: tuple[bool, ...],
     donate: bool,
-    **options: Any,
+    options: tuple[tuple[str, bool], ...],
+    a: Matrix,
+    b: Matrix,
+    *how: Any,
 ) -> Callable[..., Any]:
-    """``per_device(plan, a, b, form) -> x, *extras, factor`` as one program, for wanted extras."""
+    plan = Plan.make(routine, a, b, *how)
     form = right_hand_side_form(plan, b, a.shape[:-2])
     inputs, outputs = [(a, plan.matrix), (b, form)], (form, *map(only_if, wanted), None)
-    return plan.prepare(
-        per_device, inputs, outputs, only_if(donate, plan.cyclic), form=form, **options
-    )
+    donate_for = only_if(donate, plan.cyclic)
+    return plan.prepare(per_device, inputs, outputs, donate_for, form=form, **dict(options))
 
 
 def without_devices(plan: Plan) -> Plan:

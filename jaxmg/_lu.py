@@ -1,7 +1,6 @@
 """General square systems."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +8,8 @@ import jax
 from jaxmg._arguments import Matrix, require_array
 from jaxmg._factor import Factor, factor_and_solve, without_devices
 from jaxmg._forms import REPLICATED, only_if
-from jaxmg._memo import by_signature
 from jaxmg._placement import AnyMesh
-from jaxmg._plan import Plan, bare_if_single
+from jaxmg._plan import Plan
 from jaxmg._resolve import Specs
 from jaxmg._routines import lu
 
@@ -84,22 +82,5 @@ def gesv(
         ``x`` with the shape of ``b``, and ``status`` if it was asked for. On a numerical failure
         ``x`` is NaN, and ``status`` is as in `LUFactor`.
     """
-    a, b = require_array("a", a), require_array("b", b)
-    wanted = (bool(return_status),)
-    call = _prepare_gesv(a, b, T_A, mesh, in_specs, backend, wanted, bool(donate) and b is not a)
-    return bare_if_single(call(a, b))
-
-
-@by_signature
-def _prepare_gesv(
-    a: Matrix,
-    b: Matrix,
-    T_A: Any,
-    mesh: Any,
-    in_specs: Any,
-    backend: str,
-    wanted: tuple,
-    donate: bool,
-) -> Callable[..., Any]:
-    plan = Plan.make("getrf", a, b, T_A, mesh, in_specs, backend)
-    return factor_and_solve(lu.gesv, plan, a, b, wanted, donate)
+    how = T_A, mesh, in_specs, backend
+    return factor_and_solve("getrf", lu.gesv, a, b, how, (return_status,), donate)
