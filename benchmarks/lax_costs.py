@@ -8,7 +8,7 @@ takes no steps.
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -137,10 +137,12 @@ def scan(equation: core.JaxprEqn, inputs: list[Any], cost: Any) -> tuple[Sequenc
     return carry + list(map(stand_in, equation.outvars[carried:])), cost
 
 
-def per_device_program(jaxpr: core.Jaxpr) -> core.Jaxpr:
-    [equation] = [e for e in jaxpr.eqns if e.primitive.name in ("jit", "shard_map")]
-    inner = equation.params["jaxpr"]
-    return inner if equation.primitive.name == "shard_map" else per_device_program(inner.jaxpr)
+def per_device_programs(jaxpr: core.Jaxpr) -> Iterator[core.Jaxpr]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "shard_map":
+            yield equation.params["jaxpr"]
+        elif equation.primitive.name == "jit":
+            yield from per_device_programs(equation.params["jaxpr"].jaxpr)
 
 
 def count(name: str, size: int, tile: int) -> np.ndarray:
@@ -148,7 +150,7 @@ def count(name: str, size: int, tile: int) -> np.ndarray:
     a = jax.ShapeDtypeStruct((size, size), "float64", sharding=by_rows())
     with lax_forms(True):
         traced = jax.make_jaxpr(lambda a: PROBLEMS[name].ours(a, T_A=tile, backend="xla"))(a)
-    program = per_device_program(traced.jaxpr)
+    [program] = per_device_programs(traced.jaxpr)
 
     def run() -> jax.Array:
         return walk(program, list(map(stand_in, program.invars)), jnp.zeros(3))[1][None]
