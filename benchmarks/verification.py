@@ -30,34 +30,25 @@ def least(call: Callable, argument: object, repeats: int) -> float:
     return min(timed(call, argument)[0] for _ in range(repeats))
 
 
+def time_on_shards(check: Callable, a: jax.Array) -> float:
+    mesh = by_rows().mesh
+    mapped = jax.shard_map(check, mesh=mesh, in_specs=P("x"), out_specs=P(), check_vma=False)
+    return least(jax.jit(mapped), a, 6)
+
+
 def main() -> None:
     use_cpu_devices(2)
     a = jax.device_put(positive_definite(SIZE, "float64"), by_rows())
-    solve, eigenpairs = (
-        least(
-            jax.jit(
-                jax.shard_map(
-                    f, mesh=a.sharding.mesh, in_specs=P("x"), out_specs=P(), check_vma=False
-                )
-            ),
-            a,
-            6,
-        )
-        for f in (of_a_solve, of_eigenpairs)
-    )
-    b = jax.device_get(a[0])
-    trial = least(jaxmg.potrf(a).solve, b, 6)  # a factor is checked by one solve
+    solve, eigenpairs = time_on_shards(of_a_solve, a), time_on_shards(of_eigenpairs, a)
+    trial = least(jaxmg.potrf(a).solve, jax.device_get(a[0]), 6)  # one solve checks a factor
     potrs, gesv = (least(PROBLEMS[name].ours, a, 2) for name in ("potrs", "gesv"))
+    values = least(compiled(PROBLEMS["values"].ours, a), a, 1)
     rows = [
         ("potrs", solve, potrs),
         ("gesv", solve, gesv),
         ("potrf", solve + trial, potrs),
         ("getrf", solve + trial, gesv),
-        (
-            "syevd, over its values only",
-            eigenpairs,
-            least(compiled(PROBLEMS["values"].ours, a), a, 1),
-        ),
+        ("syevd, over its values only", eigenpairs, values),
     ]
     for name, checks, whole in rows:
         print(f"{name:28}{checks:6.3f} s of {whole:5.2f} s: {checks / whole:.1%}")

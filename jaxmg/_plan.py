@@ -122,9 +122,8 @@ class Plan:
         count = sum(form is not None for form in outputs)
 
         def call(*arrays: Matrix) -> Sequence[Any]:
-            return jitted(*(arrays if in_place else placement.move_all(arrays, specs, batches)))[
-                :count
-            ]
+            placed = arrays if in_place else placement.move_all(arrays, specs, batches)
+            return jitted(*placed)[:count]
 
         return call
 

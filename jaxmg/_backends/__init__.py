@@ -28,7 +28,6 @@ NAMES = ("auto", *MODULES)
 _LARGEST_LOCAL_ORDER_ON_CPUS = {"syevd": 128, "potrf": 128, "getrf": 256}
 _LARGEST_LOCAL_ORDER = 2048
 
-
 # Indices are 32-bit, in LAPACK too, and padding needs some room.
 _LARGEST_ORDER = 2**30
 # LAPACK's syevd counts its workspace of 2 N^2 + 6 N + 1 in a 32-bit integer.
@@ -54,10 +53,8 @@ def select(
         raise ValueError(f"backend='cusolvermg' cannot run: {reason}")
     if layout.size > _LARGEST_ORDER:
         raise ValueError(f"a has order {layout.size}, and 32-bit indices allow {_LARGEST_ORDER}.")
-    beyond_lapack = (routine, placement.platform) == (
-        "syevd",
-        "cpu",
-    ) and layout.size > _LARGEST_ORDER_OF_LAPACKS_SYEVD
+    in_lapacks_syevd = routine == "syevd" and placement.platform == "cpu"
+    beyond_lapack = in_lapacks_syevd and layout.size > _LARGEST_ORDER_OF_LAPACKS_SYEVD
     if backend == "local" and beyond_lapack:
         raise ValueError(
             f"backend='local' cannot run: LAPACK's syevd takes N up to "

@@ -82,14 +82,11 @@ def _on_mesh(
     if start:
         is_first = lax.broadcasted_iota(jnp.int32, shape, 0) == (len(b) - 1 if reverse else 0)
         b = b + jnp.where(is_first, a, 0) * start[0]
-    padded, spec = (
-        (round_up(len(b), placement.parts), *shape[1:]),
-        split.spec_of(placement, shape, 0),
-    )
+    padded = round_up(len(b), placement.parts), *shape[1:]
+    spec = split.spec_of(placement, shape, 0)
     solve = functools.partial(_on_device, axes=placement.axes, reverse=reverse)
-    return (
-        split.per_device(solve, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))[: len(b)],
-    )
+    x = split.per_device(solve, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
+    return (x[: len(b)],)
 
 
 def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Array:

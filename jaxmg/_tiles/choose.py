@@ -89,9 +89,8 @@ def warn_if_slow(
         return
     case = routine, dtype, platform, backend
     best = Layout(layout.size, _best_tile(layout.size, layout.parts, *case), layout.parts)
-    if layout.tile < best.tile and slowdown(layout, *case) > _TOLERATED_SLOWDOWN * slowdown(
-        best, *case
-    ):
+    over_best = slowdown(layout, *case) / slowdown(best, *case)
+    if layout.tile < best.tile and over_best > _TOLERATED_SLOWDOWN:
         warnings.warn(
             f"T_A={layout.tile} will be slow for N={layout.size} on {layout.parts} devices. Use "
             f"T_A={best.tile}, or leave it out.",
