@@ -35,9 +35,9 @@ _EXPLANATIONS: dict[int, str] = {
         "the eigensolver did not converge. Try a 64-bit type or another backend."
     ),
     Status.VERIFICATION_FAILED: (
-        "the result overflowed, or does not fit the input. Try a 64-bit type or another backend, "
-        "and rescale the problem. For LU, the entries may have grown too much: permute the "
-        "columns at random."
+        "the result overflowed, or failed verification against the input. Try a 64-bit type or "
+        "another backend, and rescale the problem. For LU, the entries may have grown too much: "
+        "permute the columns at random."
     ),
 }
 
