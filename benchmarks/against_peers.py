@@ -2,6 +2,7 @@
 
 import argparse
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -11,11 +12,11 @@ from problems import PROBLEMS, best_time, by_rows, timed, use_cpu_devices
 
 DRIVER = Path(__file__).with_name("peers") / "run"
 BLOCKS = (16, 32, 64, 128, 256)
-CASES = {  # the order, the peers' routines, and the number of timed calls
-    "syevd": (6144, ("elpa2", "pdsyevd"), 1),
-    "values": (6144, ("elpa2-values",), 1),
-    "potrs": (8192, ("pdposv",), 3),
-    "gesv": (8192, ("pdgesv",), 2),
+CASES = {  # the order, the peers' routines, and the number of rounds
+    "syevd": (6144, ("elpa2", "pdsyevd"), 2),
+    "values": (6144, ("elpa2-values",), 3),
+    "potrs": (8192, ("pdposv",), 7),
+    "gesv": (8192, ("pdgesv",), 4),
 }
 
 
@@ -25,10 +26,9 @@ def time_peer(routine: str, size: int, block: int) -> float:
     return float(subprocess.check_output([DRIVER, *map(str, arguments)]))
 
 
-def at_best_block(routine: str, size: int, blocks: list[int], repeats: int) -> tuple[float, int]:
-    """The block size that does best at half the order runs at the full order."""
-    block = min(blocks, key=lambda block: time_peer(routine, size // 2, block))
-    return min(time_peer(routine, size, block) for _ in range(repeats)), block
+def best_block(routine: str, size: int, blocks: list[int]) -> int:
+    """The block size that does best at half the order, in two rounds."""
+    return min(blocks * 2, key=lambda block: time_peer(routine, size // 2, block))
 
 
 def product_rate() -> float:
@@ -38,20 +38,21 @@ def product_rate() -> float:
 
 
 def race(name: str, size: int, blocks: list[int]) -> None:
-    problem = PROBLEMS[name]
+    """The contenders take turns, and each one's best time counts."""
+    problem, (_, peers, rounds) = PROBLEMS[name], CASES[name]
     a = problem.matrix(size, "float64")
     sharded = jax.device_put(a, by_rows())
-    ours = problem.ours
-    jax.block_until_ready(ours(sharded))  # compiles
+    jax.block_until_ready(problem.ours(sharded))  # compiles
 
-    repeats = CASES[name][2]  # each contender's best counts
-    seconds, rate = best_time(problem, a, ours, sharded, repeats), product_rate()
-    times = {}
-    for routine in CASES[name][1]:
-        peer_seconds, block = at_best_block(routine, size, blocks, repeats)
-        times[f"{routine}, block {block}"] = peer_seconds
-    times["LAPACK, not distributed"] = best_time(problem, a, problem.in_lapack, a, repeats)
+    contenders = {"jaxmg": partial(best_time, problem, a, problem.ours, sharded)}
+    for routine in peers:
+        block = best_block(routine, size, blocks)
+        contenders[f"{routine}, block {block}"] = partial(time_peer, routine, size, block)
+    contenders["LAPACK, not distributed"] = partial(best_time, problem, a, problem.in_lapack, a)
+    least = np.min([[run() for run in contenders.values()] for _ in range(rounds)], 0)
+    times = dict(zip(contenders, least, strict=True))
 
+    seconds, rate = times.pop("jaxmg"), product_rate()
     share = problem.flops * size**3 / seconds / rate
     print(f"{name}, N = {size}: {seconds:.2f} s, {share:.0%} of {rate / 1e9:.0f} Gflop/s")
     for title, theirs in times.items():
