@@ -4,6 +4,8 @@ One ``all_to_all`` of a whole shard would need two more shards of memory, so eac
 goes strip by strip.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -49,18 +51,24 @@ def take_columns(rows: jax.Array, wanted: jax.Array) -> jax.Array:
     return jnp.moveaxis(rows.take(wanted, axis=1, mode="fill", fill_value=0), 0, -1)
 
 
-def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = False) -> jax.Array:
     """Deals out the rows in tiles, in place.
 
     ``rows`` has ``layout.capacity`` rows, of which the first ``layout.block`` are this part's
-    block. Padding rows are zero, before and after.
+    block. Padding rows are zero, before and after. With ``triangle``, only the entries from the
+    diagonal on are sure to arrive; the others may be left over from the block.
     """
     me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
     sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
     wanted = cyclic_indices(layout, axes)
     sender = wanted // block
     slot = indices(layout.capacity) - layout.count_below(me, sender * block)
-    return _move_rows(rows, sent - me * block, sender, slot, wanted < layout.size, layout, axes)
+
+    def rows_before(end: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jnp.clip(end - me * block, 0, block), layout.count_below(me, end)
+
+    route = sent - me * block, sender, slot, wanted < layout.size
+    return _move_rows(rows, *route, layout, axes, rows_before if triangle else None)
 
 
 def to_blocks(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
@@ -89,33 +97,46 @@ def _move_rows(
     real: jax.Array,
     layout: Layout,
     axes: Axes,
+    needed: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None,
 ) -> jax.Array:
-    """Sends rows ``sent[p]`` to part p. New row i is ``slot[i]`` in what ``sender[i]`` sent."""
+    """Sends rows ``sent[p]`` to part p. New row i is ``slot[i]`` in what ``sender[i]`` sent.
+
+    ``needed(end)`` is how many of the old and the new rows matter in the entries before ``end``.
+    """
     if layout.block in (0, layout.tile) or layout.parts == 1:  # the two layouts are the same
         return rows
     width = strip_width(rows.shape[1], _STRIPS * ceil_div(sent.size, layout.block))
     source = jnp.where(real, sender * sent.shape[1] + slot, sent.size)
 
     def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
-        parcels = exchange(pack_strip(rows, sent, start, width=width), axes)
-        return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32))
+        old, new = needed(start + width) if needed else (jnp.int32(len(rows)),) * 2
+        parcels = exchange(pack_strip(rows, sent, start, old, width=width), axes)
+        return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32), new)
 
     return over_strips(rows.shape[1], width, step, rows)
 
 
 @kernel()
-def pack_strip(rows: jax.Array, wanted: jax.Array, start: jax.Array, *, width: int) -> jax.Array:
-    """``width`` entries from ``start`` of the wanted rows; arbitrary ones for rows that are not."""
+def pack_strip(
+    rows: jax.Array, wanted: jax.Array, start: jax.Array, count: jax.Array, *, width: int
+) -> jax.Array:
+    """``width`` entries from ``start`` of the wanted rows; arbitrary ones outside rows[:count]."""
     return window(rows, (0, start), (len(rows), width)).take(wanted, axis=0, mode="clip")
 
 
 @kernel(in_place=(0,))
 def unpack_strip(
-    rows: jax.Array, parcels: jax.Array, source: jax.Array, start: jax.Array, seen: jax.Array
+    rows: jax.Array,
+    parcels: jax.Array,
+    source: jax.Array,
+    start: jax.Array,
+    seen: jax.Array,
+    count: jax.Array,
 ) -> jax.Array:
     """Writes packed row ``source[i]``, or zeros past the last, to row i from ``start`` on.
 
-    The first ``seen`` entries of the strip stay as they are.
+    The first ``seen`` entries of the strip stay as they are. So may the rows from ``count`` on,
+    unless they are to be zeros.
     """
     width = parcels.shape[-1]
     moved = parcels.reshape(-1, width).take(source, axis=0, mode="fill", fill_value=0)

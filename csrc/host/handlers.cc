@@ -152,7 +152,8 @@ void OnCopied(const Call& call) {
 
 void OnPackStrip(const Call& call) {
   call.WithType([&]<typename T>() {
-    PackStrip(call.In<T>(0).RowsFrom(call.Index(2)), call.Indices(1), call.Out<T>(0));
+    const Matrix<T> strip = call.In<T>(0).RowsFrom(call.Index(2)).Cols(0, call.Index(3));
+    PackStrip(strip, call.Indices(1), call.Out<T>(0));
   });
 }
 
@@ -161,7 +162,7 @@ void OnUnpackStrip(const Call& call) {
     const Matrix<T> packed = call.In<T>(1);
     const int64_t start = call.Index(3), seen = call.Index(4);
     UnpackStrip(call.InOut<T>(0).Rows(start + seen, start + packed.rows), packed.RowsFrom(seen),
-                call.Indices(2));
+                call.Indices(2), call.Index(5));
   });
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "host/matrix.h"
+#include "host/simd.h"
 
 namespace jaxmg::host {
 
@@ -23,22 +23,29 @@ Matrix<T> InHugePages(Matrix<T> out) {
   return out;
 }
 
-// Column j of `out` is column wanted[j] of a, or any other if there is no such column.
+// The columns of a strip are short and far apart, so the processor does not foresee them.
+inline constexpr int64_t kColumnsAhead = 4;
+
+// Column j of `out` is column wanted[j] of a, if there is such a column.
 template <typename T>
 void PackStrip(Matrix<T> a, const int32_t* wanted, Matrix<T> out) {
+  auto exists = [&](int64_t j) { return j < out.cols && wanted[j] >= 0 && wanted[j] < a.cols; };
   for (int64_t j = 0; j < out.cols; ++j) {
-    std::copy_n(a.Column(std::clamp<int64_t>(wanted[j], 0, a.cols - 1)), out.rows, out.Column(j));
+    if (exists(j + kColumnsAhead)) Prefetch(a.Column(wanted[j + kColumnsAhead]), out.rows);
+    if (exists(j)) std::copy_n(a.Column(wanted[j]), out.rows, out.Column(j));
   }
 }
 
-// Column j of a becomes column source[j] of `packed`, or zero if there is no such column.
+// Column j of a becomes column source[j] of `packed`, or zero if there is no such column. From
+// column `count` on, only the zeros are written.
 template <typename T>
-void UnpackStrip(Matrix<T> a, Matrix<T> packed, const int32_t* source) {
+void UnpackStrip(Matrix<T> a, Matrix<T> packed, const int32_t* source, int64_t count) {
   for (int64_t j = 0; j < a.cols; ++j) {
-    if (source[j] < packed.cols) {
-      std::copy_n(packed.Column(source[j]), a.rows, a.Column(j));
-    } else {
+    if (source[j] >= packed.cols) {
       std::fill_n(a.Column(j), a.rows, T(0));
+    } else if (j < count) {
+      if (j + kColumnsAhead < a.cols) Prefetch(a.Column(j + kColumnsAhead), a.rows);
+      std::copy_n(packed.Column(source[j]), a.rows, a.Column(j));
     }
   }
 }

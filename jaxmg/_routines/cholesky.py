@@ -18,7 +18,7 @@ from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_o
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
 from jaxmg._screen import survey
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._strips import copied, pad_to, with_window
+from jaxmg._strips import copied, pad_to
 from jaxmg._varying import vary, varying_axes
 
 
@@ -48,8 +48,10 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
             block = copied(block)
         # A zero fails at the first pivot, and cuSolverMg must see no bad data at all. This also
         # makes XLA finish the survey before it works in place.
-        spoilt = block if plan.backend == "cusolvermg" else block[:1, :1]
-        block = with_window(block, (0, 0), jnp.where(screened == 0, spoilt, 0))
+        if plan.backend == "cusolvermg":
+            block = jnp.where(screened == 0, block, 0)
+        elif block.size:
+            block = block.at[jnp.where(screened == 0, len(block), 0), 0].set(0, mode="drop")
         packed, info = plan.module.potrf(
             pad_to(block, (layout.capacity, layout.size)), layout, axes
         )

@@ -42,7 +42,8 @@ def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, ja
         entries = layout.tile * height.astype(jnp.float32)
         return jnp.sqrt(_CHOLESKY_PANEL_COST * layout.parts * entries).astype(jnp.int32)
 
-    done = _eliminate(columns, [], layout, axes, cholesky_panel, cholesky_update, to_put_off)
+    a = to_cyclic(columns, layout, axes, triangle=True)
+    done = _eliminate(a, [], layout, axes, cholesky_panel, cholesky_update, to_put_off)
     return done.a, done.info
 
 
@@ -53,13 +54,13 @@ def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, ja
         """A device has m height / parts entries in the last m columns."""
         return jnp.int32(_LU_PANEL_COST * layout.parts * layout.tile / 2)
 
-    pivots = [indices(round_up(layout.size, layout.tile))]
-    done = _eliminate(columns, pivots, layout, axes, lu_panel, lu_update, to_put_off)
+    a, pivots = to_cyclic(columns, layout, axes), [indices(round_up(layout.size, layout.tile))]
+    done = _eliminate(a, pivots, layout, axes, lu_panel, lu_update, to_put_off)
     return done.a, done.pivots[0][: layout.size], done.info
 
 
 def _eliminate(
-    columns: jax.Array,
+    a: jax.Array,
     pivots: list[jax.Array],
     layout: Layout,
     axes: Axes,
@@ -89,6 +90,5 @@ def _eliminate(
         a = update(a, panels, own, start, zero, put_off, *pivots)
         return _Progress(end, a, panels, pivots, put_off, jnp.where(info > 0, start + info, 0))
 
-    a = to_cyclic(columns, layout, axes)
     first = _Progress(zero, a, blank((2 * tile, layout.size), a), pivots, size, zero)
     return while_loop(lambda state: (state.start < size) & (state.info == 0), advance, first)
