@@ -23,6 +23,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     hardware = config.getoption("hardware")
+    gc.set_threshold(100_000)  # tracing makes many small objects
     jax.config.update("jax_enable_x64", True)
     if hardware == "gpu":
         jax.devices("cuda")  # raises if there is none

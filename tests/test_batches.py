@@ -28,6 +28,7 @@ STACK = np.stack([positive_definite(SIZE, "complex128", c) for c in (2, 3, 5, 9)
 B = gaussian((4, SIZE, 2), "complex128")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWINS)
 def test_leading_axes_with_derivatives(name):
     ours, theirs = TWINS[name]

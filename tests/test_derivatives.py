@@ -29,7 +29,7 @@ def system(name, dtype, size=11, columns=(2,)):
     ("backend", "dtype", "spec"),
     [
         ("xla", "complex128", P("x")),
-        ("cusolvermg", "complex128", P(None, "x")),
+        pytest.param("cusolvermg", "complex128", P(None, "x"), marks=pytest.mark.slow),
         ("cusolvermg", "float64", P("x")),
         pytest.param("local", "complex128", None, marks=quick),
     ],
@@ -179,6 +179,7 @@ def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
     assert gradient.lower(*arguments).compile().as_text().count(f'"jaxmg_{kernel}"') == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eigenvectors", "potrs", "potrf", "getrf"])
 def test_derivatives_lower_for_cuda_at_full_precision(name):
     gradient, arguments = gradient_of(name, 1024, "complex64")

@@ -47,6 +47,7 @@ def test_xla(kernels, problem, options):
     assert_close_above(problem, options, "xla", "gpu" if kernels == "lax" else "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
     monkeypatch.setattr(cusolvermg, "workspace_entries", lambda *_: 0)

@@ -45,6 +45,7 @@ def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
     assert_close(solves, [np.linalg.solve(A, B)] * 2)
 
 
+@pytest.mark.slow
 @each_checking
 @pytest.mark.parametrize("name", OUT_SPECS)
 def test_derivatives_with_a_replicated_right_hand_side(name, check_vma):
@@ -88,6 +89,7 @@ def test_the_derivative_of_eigenvectors():
     assert_same_derivatives(mapped, theirs, A, B)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [P(), P("x"), P(None, "x")], ids=str)
 @pytest.mark.parametrize("columns", [3, 66])
 def test_sharded_right_hand_sides(spec, columns):

@@ -18,7 +18,7 @@ AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 # Compiling is most of the tests' time. The examples and snippets keep the default compiler.
 FAST_COMPILER = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
-    FAST_COMPILER += " --xla_cpu_use_fusion_emitters=false"
+    FAST_COMPILER += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 _DISTRIBUTED = [
     pytest.param("cusolvermg", None, id="cusolvermg"),
@@ -33,7 +33,9 @@ each_backend = pytest.mark.parametrize(
     [*_DISTRIBUTED, pytest.param("local", None, id="local")],
     indirect=["kernels"],
 )
-each_kernel_form = pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
+each_kernel_form = pytest.mark.parametrize(
+    "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def line(count, axis_type=EXPLICIT):
