@@ -99,7 +99,7 @@ def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Arr
         how = {"reverse": reverse != transposed, "transposed": transposed}
         incoming = jnp.zeros_like(b[0])
         if lax.axis_size(axes) > 1:
-            shards = _Affine(*(gather(x, axes) for x in summarise_steps(constant, b, **how)))
+            shards = _gathered(_Affine(*summarise_steps(constant, b, **how)), axes)
             incoming = _inputs_of(shards, incoming, how["reverse"])[position(axes)]
         return run_steps(constant, b, incoming, **how)
 
@@ -137,6 +137,13 @@ class _Affine(NamedTuple):
 def _split_exponent(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     scale = normalizer(jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)))
     return x * scale, 1 - jnp.frexp(scale)[1]
+
+
+def _gathered(own: _Affine, axes: Axes) -> _Affine:
+    """Every device's map, in one message. An exponent that this rounds is far out of range."""
+    message = jnp.stack([field.astype(own.total.dtype) for field in own])
+    product, exponent, total = gather(message, axes).swapaxes(0, 1)
+    return _Affine(product, exponent.real.astype(jnp.int32), total)
 
 
 def _inputs_of(maps: _Affine, s: jax.Array, reverse: bool) -> jax.Array:
