@@ -28,9 +28,9 @@ struct OwnColumns : Matrix<T> {
 
   // Those whose global index is from `first` up to `stop`.
   OwnColumns Within(int64_t first, int64_t stop) const {
-    const int32_t* end = std::lower_bound(index, index + this->cols, stop);
-    const int32_t* begin = std::lower_bound(index, end, first);
-    return {this->Cols(begin - index, end - index), begin};
+    const std::span<const int32_t> found = IndicesWithin(index, this->cols, first, stop);
+    const int64_t begin = found.data() - index;
+    return {this->Cols(begin, begin + found.size()), found.data()};
   }
 };
 

@@ -7,11 +7,17 @@
 
 namespace jaxmg::host {
 
+// Those of `count` ascending indices that are from `first` up to `stop`.
+inline std::span<const int32_t> IndicesWithin(const int32_t* index, int64_t count, int64_t first,
+                                              int64_t stop) {
+  const int32_t* end = std::lower_bound(index, index + count, stop);
+  return {std::lower_bound(index, end, first), end};
+}
+
 // The global indices of this device's columns of A[start:, start:].
 template <typename T>
 std::span<const int32_t> TrailingColumns(Matrix<T> a, const int32_t* columns, int64_t start) {
-  const int32_t* end = std::lower_bound(columns, columns + a.cols, a.rows);
-  return {std::lower_bound(columns, end, start), end};
+  return IndicesWithin(columns, a.cols, start, a.rows);
 }
 
 // Calls visit(some columns of a, their global indices) for the columns of A[start:, start:].

@@ -21,8 +21,7 @@ from jaxmg._strips import blank, indices, with_window
 from jaxmg._varying import while_loop
 
 # Factoring a panel takes as long as updating this many times its own entries.
-_CHOLESKY_PANEL_COST = 1.5
-_LU_PANEL_COST = 1.5
+_PANEL_COST = 1.5
 
 
 class _Progress(NamedTuple):
@@ -40,7 +39,7 @@ def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, ja
     def to_put_off(height: jax.Array) -> jax.Array:
         """A device has m^2 / (2 parts) entries in the last m columns of a triangle."""
         entries = layout.tile * height.astype(jnp.float32)
-        return jnp.sqrt(_CHOLESKY_PANEL_COST * layout.parts * entries).astype(jnp.int32)
+        return jnp.sqrt(_PANEL_COST * layout.parts * entries).astype(jnp.int32)
 
     a = to_cyclic(columns, layout, axes, triangle=True)
     done = _eliminate(a, [], layout, axes, cholesky_panel, cholesky_update, to_put_off)
@@ -52,7 +51,7 @@ def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, ja
 
     def to_put_off(height: jax.Array) -> jax.Array:
         """A device has m height / parts entries in the last m columns."""
-        return jnp.int32(_LU_PANEL_COST * layout.parts * layout.tile / 2)
+        return jnp.int32(_PANEL_COST * layout.parts * layout.tile / 2)
 
     a, pivots = to_cyclic(columns, layout, axes), [indices(round_up(layout.size, layout.tile))]
     done = _eliminate(a, pivots, layout, axes, lu_panel, lu_update, to_put_off)
