@@ -35,7 +35,8 @@ def assert_close_above(problem, options, backend, platform="cpu"):
     routine, size, devices, dtype = problem
     case = size, devices, routine, dtype
     how = {"platform": platform, "backend": backend}
-    options = {"T_A": jaxmg.choose_tile_size(*case, **how), **options}
+    if platform != "cpu":  # the program is compiled here, where the default tile is a CPU's
+        options = {"T_A": jaxmg.choose_tile_size(*case, **how), **options}
     estimate = jaxmg.estimate_memory(*case, **options, **how)
     ratio = estimate / allotted(*problem, **options, backend=backend)
     assert 1 <= ratio < 1.4
