@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmg import _backends, _program
+from jaxmg import _backends, _compiled
 from jaxmg._arguments import Matrix, working_type
 from jaxmg._collectives import Axes
 from jaxmg._forms import Form
@@ -116,7 +116,7 @@ class Plan:
         made = (*outputs[:-1], donate_for) if donate else tuple(outputs)
         batches = tuple(map(_leading_axes, examples, forms))
         program = Program(self, per_device, forms, batches, made, tuple(options.items()))
-        jitted = placement.bind(_program.jitted(program, donate))
+        jitted = placement.bind(_compiled.jitted(program, donate))
         in_place = not placement.mesh.empty and all(
             mesh_of(x) == placement.mesh for x in jax.tree.leaves(examples)
         )

@@ -175,12 +175,3 @@ def _as_given(array: jax.Array, form: Form) -> jax.Array:
 
 def _constrained(mesh: AnyMesh, array: jax.Array, spec: P) -> jax.Array:
     return lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
-
-
-@functools.lru_cache(maxsize=1024)
-def jitted(program: Program, donate: bool) -> Callable[..., Any]:
-    def routine(*arrays: Any) -> tuple[Any, ...]:
-        return program(*arrays)
-
-    routine.__name__ = f"jaxmg_{program.per_device.__name__}"  # as profiles show it
-    return jax.jit(routine, donate_argnums=(0,) if donate else ())
