@@ -15,7 +15,10 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 @contextlib.contextmanager
 def standard_promotion() -> Iterator[None]:
-    """Lets our code mix types and ranks, even if the user has JAX refuse that in their own."""
+    """Lets our code mix types and ranks, even if the user has JAX refuse that in their own.
+
+    A rule for a derivative or a batch needs it too, since JAX traces that after the call returns.
+    """
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 

@@ -20,6 +20,7 @@ from jaxmg._kernels.choice import kernels_for
 from jaxmg._layout import Layout, require_integer
 from jaxmg._memo import by_signature
 from jaxmg._no_derivative import no_derivative
+from jaxmg._numerics import standard_promotion
 from jaxmg._placement import AnyMesh, Placement, mesh_of
 from jaxmg._program import PerDevice, Program
 from jaxmg._resolve import Specs, order_of, resolve
@@ -134,7 +135,7 @@ class Plan:
         The members of a batch take turns, or every ``cond`` would run both branches. The function
         must close over no array.
         """
-        wrapped = uniformly_varying(function)
+        wrapped = standard_promotion()(uniformly_varying(function))
         if self.backend != "local":
             wrapped = jax.custom_batching.sequential_vmap(self._with_kernels(wrapped))
         return lambda *arrays: wrapped(*no_derivative(arrays))

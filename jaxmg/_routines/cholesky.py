@@ -11,6 +11,7 @@ from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._kernels.moves import copied
 from jaxmg._no_derivative import no_derivative
+from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import to_blocks, transpose
 from jaxmg._routines import verify
@@ -94,6 +95,7 @@ def _logdet(plan: Plan, shard: Shard) -> jax.Array:
 
 
 @_logdet.defjvp
+@standard_promotion()
 def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     """d log det A = tr(A^-1 dA)"""
     value, da = _logdet(plan, *primals), rows_of_a(plan, *tangents)
@@ -121,6 +123,7 @@ def _lower(plan: Plan, by_columns: bool, shard: Shard) -> jax.Array:
 
 
 @_lower.defjvp
+@standard_promotion()
 def _(plan: Plan, by_columns: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     """dL = L Phi(L^-1 dA L^-H), where Phi takes the lower triangle with half its diagonal."""
     [shard], size, axes = primals, plan.layout.size, plan.axes
@@ -155,6 +158,7 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
 
 
 @functools.partial(_inverse.defjvp, symbolic_zeros=True)
+@standard_promotion()
 def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """d(A^-1) = -A^-1 dA A^-1"""
     rows, status = _inverse(plan, *primals)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._collectives import position, psum
+from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import transpose
 from jaxmg._routines import verify
@@ -62,6 +63,7 @@ def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
 
 
 @functools.partial(_syevd.defjvp, symbolic_zeros=True)
+@standard_promotion()
 def _(plan: Plan, vectors: bool, donate: bool, primals: tuple, tangents: tuple) -> tuple:
     """With M = V^H dA V: dw = diag(M), and dV = V X where X_ij = M_ij / (w_j - w_i).
 

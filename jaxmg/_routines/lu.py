@@ -12,6 +12,7 @@ from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._kernels.moves import swaps_to_permutation
 from jaxmg._no_derivative import no_derivative
+from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import transpose
 from jaxmg._routines.products import past_diagonal
@@ -88,6 +89,7 @@ def _slogdet(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
 
 
 @_slogdet.defjvp
+@standard_promotion()
 def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """d log det A = tr(A^-1 dA). Its imaginary part turns the phase."""
     [shard], da = primals, rows_of_a(plan, *tangents)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._collectives import gather
+from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import cyclic_indices
 from jaxmg._routines.products import hermitian_part, transposed
@@ -41,6 +42,7 @@ def factorise(
         return plan.opaque(factorisation)(block)
 
     @functools.partial(differentiable.defjvp, symbolic_zeros=True)
+    @standard_promotion()
     def _(primals: tuple, tangents: tuple) -> tuple[Shard, Shard]:
         shard, da = differentiable(*primals), as_rows(plan, *tangents)
         da = hermitian_part(da, plan.axes) if hermitian else da
