@@ -3,6 +3,7 @@
 #include "cpu/handlers.h"
 #include "cpu/leaves.h"
 #include "cpu/merge.h"
+#include "cpu/panel.h"
 #include "cpu/provider.h"
 #include "cpu/reorder.h"
 #include "cpu/secular.h"
@@ -25,7 +26,7 @@ void OnFactorPanel(Cpu& cpu, Array a, Descriptor descriptor, ArrayResult factor,
     const Matrix<T> panel = InPlace<T>(cpu, a, factor).Window(in), compact = Zeroed<T>(cpu, t);
     if (panel.Empty()) return;
     Require(panel.cols <= std::min(compact.rows, compact.cols), "the panel is wider than T");
-    Geqrt(panel, compact);
+    FactorPanel(cpu, panel, compact);
   });
 }
 

@@ -18,6 +18,8 @@ class Cpu {
   static constexpr char kName[] = "CPU";
   static constexpr StaircaseBlocking kStaircase = {
       .fewest_columns = 64, .tolerated_drop = 0, .run_drop = 256, .run_columns = 256};
+  template <typename T>
+  static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 64 : INT32_MAX;
   static int64_t GramChunk(int64_t rows) { return 1 + static_cast<int64_t>(std::sqrt(rows)); }
 
   // `sharers` devices of this process call BLAS at once.

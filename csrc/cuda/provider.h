@@ -15,6 +15,8 @@ class Libraries : public Queue {
   // A product should have tiles for most of an H100's 132 multiprocessors. Unmeasured.
   static constexpr StaircaseBlocking kStaircase = {
       .fewest_columns = 512, .tolerated_drop = 1024, .run_drop = 4096, .run_columns = 1024};
+  template <typename T>
+  static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : INT32_MAX;
   static int64_t GramChunk(int64_t rows) { return CeilDiv(rows, 16); }
 
   template <typename T>

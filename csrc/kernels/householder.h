@@ -8,6 +8,16 @@
 
 namespace jaxmg {
 
+// C <- V^H X. Nearly constant reflectors give sums whose rounding errors all have one sign, and
+// short partial sums keep those from adding up.
+template <Provider P, typename T>
+void ProjectInShortSums(P& p, Matrix<T> v, Matrix<T> x, Matrix<T> c) {
+  for (int64_t row = 0, chunk = P::GramChunk(v.rows); row < v.rows; row += chunk) {
+    const int64_t end = std::min(row + chunk, v.rows);
+    p.Gemm(1, Op::kAdjoint, v.Rows(row, end), Op::kNone, x.Rows(row, end), row > 0, c);
+  }
+}
+
 // X <- X - V (I + D S)^-1 D V^H X, where D = diag(tau) and S is the strict upper triangle of V^H V.
 template <Provider P, typename T>
 void ApplyReflectors(P& p, Matrix<T> x, Matrix<T> v, const T* tau) {
@@ -16,12 +26,7 @@ void ApplyReflectors(P& p, Matrix<T> x, Matrix<T> v, const T* tau) {
   // Both are kept as their adjoints.
   const Matrix<T> coupling = p.template Scratch<T>(v.cols, v.cols);
   const Matrix<T> weights = p.template Scratch<T>(x.cols, v.cols);
-  // Nearly constant reflectors give sums whose rounding errors all have one sign. Short partial
-  // sums keep those from spoiling orthogonality.
-  for (int64_t row = 0, chunk = P::GramChunk(v.rows); row < v.rows; row += chunk) {
-    const Matrix<T> part = v.Rows(row, std::min(row + chunk, v.rows));
-    p.Gemm(1, Op::kAdjoint, part, Op::kNone, part, row > 0, coupling);
-  }
+  ProjectInShortSums(p, v, v, coupling);
   p.Gemm(1, Op::kAdjoint, x, Op::kNone, v, 0, weights);
   p.ScaleColumns(coupling, tau);
   p.ScaleColumns(weights, tau);
@@ -50,7 +55,7 @@ void DelayReflection(Provider auto& p, Matrix<T> left, Matrix<T> right, Matrix<T
   }
   p.Gemm(1, Op::kNone, pending > 0 ? current : y, Op::kNone, t, 0, w);
   // W = Z - V (T^H V^H Z) / 2
-  p.Gemm(1, Op::kAdjoint, v, Op::kNone, w, 0, inner);
+  ProjectInShortSums(p, v, w, inner);
   p.Gemm(1, Op::kAdjoint, t, Op::kNone, inner, 0, turned);
   p.Gemm(-0.5, Op::kNone, v, Op::kNone, turned, 1, w);
 

@@ -28,6 +28,17 @@ struct Staircase : Matrix<T> {
   int64_t Top(int64_t j) const { return Clamp(tops_on_host[j] - first_row, 0, this->rows); }
 };
 
+// C <- C + op(A) B. A nearly constant matrix or reflector gives sums whose rounding errors all have
+// one sign. Partial sums of a few terms keep those from adding up.
+template <typename T>
+void AddInShortSums(Provider auto& p, Op op, Matrix<T> a, Matrix<T> b, Matrix<T> c, int64_t terms) {
+  for (int64_t begin = 0; begin < b.rows; begin += terms) {
+    const int64_t end = std::min(begin + terms, b.rows);
+    const Matrix<T> part = op == Op::kNone ? a.Cols(begin, end) : a.Rows(begin, end);
+    p.Gemm(1, op, part, Op::kNone, b.Rows(begin, end), 1, c);
+  }
+}
+
 template <typename T>
 void SubtractProduct(Provider auto& p, Matrix<T> c, Matrix<T> left, Matrix<T> right) {
   if (c.Empty()) return;
@@ -74,9 +85,9 @@ void MultiplyStaircase(P& p, Staircase<T> a, Matrix<T> x, Matrix<T> y, Matrix<T>
     const int64_t top = a.Top(begin), last = std::min(begin + spare.cols, a.cols);
     while (end < last && a.Top(end) - top <= spare.rows) ++end;
     const auto multiply = [&](Matrix<T> block, int64_t row) {
-      const int64_t bottom = row + block.rows;
-      p.Gemm(1, Op::kNone, block, Op::kNone, x.Rows(begin, end), 1, down.Rows(row, bottom));
-      p.Gemm(1, Op::kAdjoint, block, Op::kNone, y.Rows(row, bottom), 1, across.Rows(begin, end));
+      const int64_t bottom = row + block.rows, terms = P::template kLongestSum<T>;
+      AddInShortSums(p, Op::kNone, block, x.Rows(begin, end), down.Rows(row, bottom), terms);
+      AddInShortSums(p, Op::kAdjoint, block, y.Rows(row, bottom), across.Rows(begin, end), terms);
     };
 
     // The rows that the steps cross are copied without what lies above them.

@@ -47,7 +47,8 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   p.Zero(factors, n);
   // Uninitialised, and valid until the handler's work is done.
   { p.template Scratch<double>(n, n) } -> std::same_as<Matrix<double>>;
-  // The rows of each partial sum in V^H V.
+  // The rows of each partial sum in a product with reflectors: of a staircase, and of a panel.
+  { P::template kLongestSum<float> } -> std::convertible_to<int64_t>;
   { P::GramChunk(n) } -> std::same_as<int64_t>;
   { P::kStaircase } -> std::convertible_to<StaircaseBlocking>;
 };

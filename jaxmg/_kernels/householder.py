@@ -55,7 +55,8 @@ def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
 
     def factor(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         packed, tau = jnp.linalg.qr(columns.T, mode="raw")
-        return packed, compact_factor(gram(unpack(packed, 0)), tau)
+        v = Window(unpack(packed, 0)).clipped()
+        return packed, compact_factor(project_by_strips(v, v), tau)
 
     def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         return columns, jnp.zeros((width, width), columns.dtype)
@@ -87,7 +88,8 @@ def delay_reflection(
     a_v = subtract_by_strips(y, old_left, pad_to(overlap, (len(y.array), overlap.shape[1])))
 
     reflectors, z = v.read(0, 0, rows, b), matmul(t, y.of(a_v).read(0, 0, rows, b))
-    w = z - matmul(matmul(matmul(z, adjoint(reflectors)), adjoint(t)), reflectors) / 2
+    inner = project_by_strips(Window(z).clipped(), Window(reflectors).clipped())
+    w = z - matmul(matmul(inner, adjoint(t)), reflectors) / 2
     return (
         left.write(0, jnp.maximum(pending, 0), jnp.concatenate([reflectors, w])),
         right.write(0, jnp.maximum(pending, 0), jnp.concatenate([w, reflectors])),
