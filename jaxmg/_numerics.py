@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 
 # The default precision of a GPU or TPU rounds float32 operands to 10 bits or fewer.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -29,6 +30,16 @@ def adjoint(matrix: jax.Array) -> jax.Array:
 
 def abs_squared(x: jax.Array) -> jax.Array:
     return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
+
+
+def largest_part(x: jax.Array) -> jax.Array:
+    """The larger of |Re x| and |Im x|, which cannot overflow as |x| can."""
+    return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)
+
+
+def typical_rounding(size: int, dtype: DTypeLike) -> float:
+    """The relative error of sums of ``size`` terms, and of the few steps around them."""
+    return (16 + size**0.5) * float(jnp.finfo(dtype).eps)
 
 
 def real_type(x: jax.Array) -> jnp.dtype:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxmg._collectives import Axes, exchange, position
+from jaxmg._collectives import Axes, exchange, gather, position
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import blank, pack_strip, take_columns, unpack_strip
 from jaxmg._layout import Layout, ceil_div
-from jaxmg._strips import indices, over_strips, strip_width, with_window
+from jaxmg._strips import indices, over_strips, rarely, strip_width, window, with_window
 
 
 def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:
@@ -21,11 +21,13 @@ def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:
     return layout.to_global(position(axes), indices(layout.capacity))
 
 
-def transpose(rows: jax.Array, source: Layout, target: Layout, axes: Axes) -> jax.Array:
+def transpose(
+    rows: jax.Array, source: Layout, target: Layout, axes: Axes, into: jax.Array | None = None
+) -> jax.Array:
     """From some rows of a matrix, this device's block of its columns, one to a row.
 
     The rows are in the cyclic layout ``source``; use ``Layout.blocks`` for a block of them. The
-    result is padded with zeros to ``target.capacity`` rows.
+    result is padded with zeros to ``target.capacity`` rows, and may take the memory of ``into``.
     """
     parts, shape = source.parts, (target.capacity, source.size)
     if parts == 1 and target.capacity == target.size:  # with padding, GPUs would copy twice
@@ -40,7 +42,25 @@ def transpose(rows: jax.Array, source: Layout, target: Layout, axes: Axes) -> ja
         strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
         return with_window(out, (start, 0), strip)
 
-    return over_strips(target.capacity, height, step, blank(shape, rows))
+    return over_strips(target.capacity, height, step, blank(shape, rows) if into is None else into)
+
+
+def permute_rows(
+    rows: jax.Array, order: jax.Array, wanted: jax.Array, layout: Layout, axes: Axes
+) -> jax.Array:
+    """This device's padded block of A[order], in place, if that is ``wanted``; else of A."""
+    local, width = indices(len(rows)), strip_width(layout.block)
+    own = position(axes) * layout.block + local
+    sender, slot = jnp.divmod(order.take(own, mode="clip"), layout.block)
+    is_real = (local < layout.block) & (own < layout.size)
+
+    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
+        strip = window(rows, (0, start), (len(rows), width))
+        moved = jnp.where(is_real[:, None] & fresh, gather(strip, axes)[sender, slot], strip)
+        return with_window(rows, (0, start), moved)
+
+    with rarely():
+        return over_strips(layout.size, width, step, rows, end=wanted * layout.size)
 
 
 def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = False) -> jax.Array:

@@ -13,13 +13,16 @@ from jax import lax
 from jaxmg._collectives import Axes, pmin, position, psum
 from jaxmg._kernels.survey import survey_rows
 from jaxmg._layout import round_up
-from jaxmg._numerics import abs_squared
+from jaxmg._numerics import abs_squared, typical_rounding
+from jaxmg._probes import PROBES, probed_norm, probes
+from jaxmg._scaling import exponent
 from jaxmg._status import Status, first_failure, flag
-from jaxmg._strips import indices, window, with_window
+from jaxmg._strips import indices, over_strips, rarely, strip_width, window, with_window
 
 # ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
 _MAX_ASYMMETRY = 1e-2
-PROBES = 4
+# The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
+_LOPSIDED = 0.6
 
 
 class Survey(NamedTuple):
@@ -27,56 +30,78 @@ class Survey(NamedTuple):
 
     scale: jax.Array
     norm: jax.Array  # Frobenius
+    mean_sum: jax.Array  # of the magnitudes in a row or column: no 1-norm or infinity norm is less
     times_probes: jax.Array  # M p, a row for each probe p
     probes_times: jax.Array  # p^T M
 
     @property
+    def largest_exponent(self) -> jax.Array:
+        """Of the entries of A."""
+        return -exponent(self.scale)
+
+    @property
     def asymmetry(self) -> jax.Array:
         """An estimate of ||M - M^H||."""
-        return probed_norm(self.times_probes - self.probes_times.conj())
+        return probed_norm((self.times_probes - self.probes_times.conj())[:PROBES])
 
-    def status(self, hermitian: bool) -> jax.Array:
-        return first_failure(
-            flag(~jnp.isfinite(self.norm), Status.NON_FINITE),
-            flag(hermitian and self.asymmetry > _MAX_ASYMMETRY * self.norm, Status.NOT_HERMITIAN),
-        )
+    @property
+    def finite_status(self) -> jax.Array:
+        return flag(~jnp.isfinite(self.norm), Status.NON_FINITE)
 
 
-def probes(size: int) -> jax.Array:
-    """Fixed real vectors, one to a row, whose entries are scattered with a variance of 1.
+def survey(rows: jax.Array, axes: Axes, transposed: bool = False, count: int = PROBES) -> Survey:
+    """From this device's block of the rows of A, or of its columns if ``transposed``.
 
-    No entry is near zero, so each entry of a matrix shows in every product. A hash compiles much
-    faster than ``jax.random``.
+    It uses ``count`` probes.
     """
-    bits = (
-        indices(size).astype(jnp.uint32) * PROBES + indices(PROBES)[:, None].astype(jnp.uint32) + 1
-    )
-    for multiplier in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
-        bits *= jnp.uint32(multiplier)
-        bits ^= bits >> 15
-    uniform = bits.astype(jnp.float32) / 2.0**31 - 1
-    return (uniform + jnp.where(uniform < 0, -0.5, 0.5)) * (12 / 13) ** 0.5
-
-
-def probed_norm(products: jax.Array) -> jax.Array:
-    """Estimates the Frobenius norm of E from the rows E p."""
-    return jnp.sqrt(abs_squared(products).sum() / PROBES)
-
-
-def survey(rows: jax.Array, axes: Axes, transposed: bool = False) -> Survey:
-    """From this device's block of the rows of A, or of its columns if ``transposed``."""
-    count, size = rows.shape
-    first, total = position(axes) * count, count * lax.axis_size(axes)
-    p = probes(total + 3).astype(rows.dtype)  # the native form reads four at a time
-    own = window(p, (0, first), (PROBES, round_up(count, 4)))
-    own_scale, squares, right, left = survey_rows(rows, p[:, : round_up(size, 4)], own)
-    right, left = right[:, :count], left[:, :size]
+    height, size = rows.shape
+    first, total = position(axes) * height, height * lax.axis_size(axes)
+    p = probes(total + 3, count).astype(rows.dtype)  # the native form reads four at a time
+    own = window(p, (0, first), (count, round_up(height, 4)))
+    own_scale, squares, parts, right, left = survey_rows(rows, p[:, : round_up(size, 4)], own)
+    right, left = right[:, :height], left[:, :size]
     scale = pmin(own_scale, axes)
     if axes:
         ratio = scale / own_scale
-        right = with_window(jnp.zeros((PROBES, total), rows.dtype), (0, first), right)[:, :size]
-        squares, right, left = psum((squares * ratio**2, right * ratio, left * ratio), axes)
-    return Survey(scale, jnp.sqrt(squares), *((left, right) if transposed else (right, left)))
+        right = with_window(jnp.zeros((count, total), rows.dtype), (0, first), right)[:, :size]
+        sums = squares * ratio**2, parts * ratio, right * ratio, left * ratio
+        squares, parts, right, left = psum(sums, axes)
+    # |z| >= (|Re z| + |Im z|) / sqrt(2)
+    mean_sum = parts / (max(size, 1) * (2**0.5 if jnp.iscomplexobj(rows) else 1))
+    products = (left, right) if transposed else (right, left)
+    return Survey(scale, jnp.sqrt(squares), mean_sum, *products)
+
+
+def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array:
+    """The status of a matrix that is to be Hermitian, from this device's block and its survey.
+
+    A nearly diagonal product, such as V^H (A V), has noise in proportion to its diagonal, which a
+    norm cannot tell from a missing triangle. But noise fills both triangles. If one has far more
+    zeros than the other, the diagonal excuses no asymmetry beyond the type's own rounding.
+    """
+    asymmetry, norm = surveyed.asymmetry, surveyed.norm
+    is_gross = asymmetry > _MAX_ASYMMETRY * norm
+    unexplained = asymmetry - typical_rounding(rows.shape[1], rows.dtype) * norm
+    below, above, squares = _off_diagonal(rows, surveyed.scale, (unexplained > 0) & ~is_gross, axes)
+    is_lopsided = jnp.minimum(below, above) < _LOPSIDED * jnp.maximum(below, above)
+    is_hidden = is_lopsided & (unexplained > _MAX_ASYMMETRY * jnp.sqrt(squares))
+    return first_failure(surveyed.finite_status, flag(is_gross | is_hidden, Status.NOT_HERMITIAN))
+
+
+def _off_diagonal(rows: jax.Array, scale: jax.Array, wanted: jax.Array, axes: Axes) -> jax.Array:
+    """The non-zero entries below and above the diagonal, and their scaled squares, if wanted."""
+    count, size = rows.shape
+    height = strip_width(count)
+
+    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
+        past = indices(size) - (position(axes) * count + start + indices(height))[:, None]
+        strip = jnp.where(fresh[:, None] & (past != 0), window(rows, (start, 0), past.shape), 0)
+        terms = (strip != 0) & (past < 0), (strip != 0) & (past > 0), abs_squared(strip * scale)
+        return sums + jnp.stack(terms).sum((1, 2))
+
+    with rarely():
+        sums = over_strips(count, height, add, jnp.zeros(3, scale.dtype), end=wanted * count)
+    return psum(sums, axes)
 
 
 def screen_finite(rows: jax.Array, axes: Axes) -> jax.Array:

@@ -1,6 +1,7 @@
 """Passes over a shard in strips, so that temporaries stay a small fraction of it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -62,6 +63,16 @@ def over_blocks(
 def count_up(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
     """``lax.fori_loop`` with an int32 counter, whether or not 64-bit types are enabled."""
     return fori_loop(jnp.int32(0), jnp.int32(count), step, state)
+
+
+def rarely() -> AbstractContextManager:
+    """Names loops that take no trip on ordinary input, for profiles and for counts of launches."""
+    return jax.named_scope("rarely")
+
+
+def usually_once() -> AbstractContextManager:
+    """As `rarely`, for a loop that takes one trip."""
+    return jax.named_scope("usually_once")
 
 
 def indices(count: int) -> jax.Array:

@@ -168,7 +168,6 @@ def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
 def test_bad_input(backend):
     a = positive_definite(SIZE)
     assert failure(jaxmg.potrs, np.tril(a), backend) == Status.NOT_HERMITIAN
-    assert failure(jaxmg.gesv, 1e308 * np.eye(SIZE), backend) == Status.VERIFICATION_FAILED
     for routine in (jaxmg.potrs, jaxmg.gesv):
         for value, entry in ((np.nan, (0, -1)), (np.inf, (-1, 0)), (-np.inf, (50, 50))):
             bad = a.copy()
@@ -188,5 +187,16 @@ def test_every_method_of_a_failed_factor_gives_nan(backend):
     lu = jaxmg.getrf(0 * a, TILE, line(DEVICES), backend=backend)
     inverse, status = chol.inverse(return_status=True)
     assert status == chol.status == lu.status == 1
-    results = inverse, chol.lower(), chol.solve_triangular(b), lu.solve(b, "C"), *lu.slogdet()
+    results = inverse, chol.lower(), chol.solve_triangular(b), lu.solve(b, "C")
     assert all(np.isnan(result).all() for result in results)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_backend
+def test_the_determinant_of_a_singular_matrix_is_zero(backend, dtype):
+    a = np.eye(SIZE, dtype=dtype)
+    a[:2, :2] = [[1, 2], [2, 4]]
+    factor = jaxmg.getrf(a, TILE, line(DEVICES), backend=backend)
+    assert (factor.status, *factor.slogdet()) == (2, 0, -np.inf)
+    a[-1, -1] = np.nan
+    assert np.isnan(jaxmg.getrf(a, TILE, line(DEVICES), backend=backend).slogdet()).all()

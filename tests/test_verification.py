@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
+import false_alarms
 import jaxmg
 from cusolvermg import double
 from jaxmg._routines import verify
 from jaxmg._screen import survey
+from support import ratios
+from support.adverse import nearly_constant
 from support.devices import AUTO, each_backend, line, per_device
 from support.matrices import gaussian, general, positive_definite
 
@@ -66,19 +69,31 @@ def test_a_library_that_reports_success_for_a_wrong_result(call, corrupted, dtyp
 
 
 @each_backend
-def test_growth_in_wilkinsons_matrix(backend, kernels):
-    a = np.eye(60) - np.tri(60, k=-1)
-    a[:, -1] = 1
-    how = {"T_A": 7, "mesh": line(2), "backend": backend}
-    assert_failed(*CALLS["gesv"](a, gaussian((60,)), **how))
-    assert jaxmg.getrf(a, **how).status == FAILED
+def test_no_false_alarm_where_rounding_adds_up(backend, kernels, subtests):
+    how = {"T_A": 32, "mesh": line(2), "backend": backend}
+    ones = np.ones(257, "float32")
+    for name, a in nearly_constant(257, "float32").items():
+        with subtests.test(name):
+            ratios.assert_eigenpairs(a, *jax.device_get(jaxmg.syevd(a, **how)))
+            ratios.assert_solution(a, np.asarray(jaxmg.potrs(a, ones, **how)), ones)
+
+
+@pytest.mark.parametrize("name", false_alarms.CHECKS)
+def test_right_results_clear_the_limits_and_wrong_ones_do_not(name):
+    check, found = false_alarms.CHECKS[name], false_alarms.Findings()
+    for family, a in (check.families(100, "float32") | nearly_constant(100, "float32")).items():
+        found.add(check, a, family, plant=True, T_A=7, mesh=line(3), backend="xla")
+    assert found.false_alarms == 0
+    assert found.worst[0] < 1 / false_alarms.MARGIN
+    assert found.worst_admitted < check.ratio_limit
+    assert min(found.smallest_caught) < 300
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])
 def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
     size, axes = 16384, ("x",)
 
-    def verdicts(row_index, x, random):
+    def excesses(row_index, x, random):
         index = jnp.arange(size)
         scattered = ((row_index[:, None] + 1) * (index + 1) % 8191 / 8191 - 0.5).astype("float32")
         rows = (row_index[:, None] == index) + scattered * (noise / size**0.5)
@@ -92,10 +107,10 @@ def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
             ]
         )
 
-    found = per_device(verdicts, 8, (P("x"), P(), P()), P())(
+    found = per_device(excesses, 8, (P("x"), P(), P()), P())(
         np.arange(size, dtype="int32"), *gaussian((2, size), "float32")
     )
-    assert found.tolist() == [0, 0] + [FAILED] * 6
+    assert (found > 1).tolist() == [False] * 2 + [True] * 6
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

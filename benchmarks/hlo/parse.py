@@ -55,6 +55,12 @@ class Instruction:
         return int(found[1] or 0) if found else None
 
     @property
+    def usual_trips(self) -> int | None:
+        """The trips on ordinary input, of a loop that `jaxmg._strips` has named."""
+        scope = self.attribute("op_name").removesuffix("/while").rpartition("/")[2]
+        return {"rarely": 0, "usually_once": 1}.get(scope)
+
+    @property
     def label(self) -> str:
         """Its name, and the innermost jitted function that it comes from."""
         functions = re.findall(r"jit\((\w+)\)", self.attribute("op_name"))

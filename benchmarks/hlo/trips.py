@@ -2,6 +2,7 @@
 
 It follows the index arithmetic, and knows no data. Where the data choose a branch it takes the
 costlier one, and where they may end a loop early it goes on to the loop's other limit.
+Loops for extreme input are the exception: their names say how often they usually run.
 """
 
 import collections
@@ -74,7 +75,8 @@ class _Walk:
         state = {variable: _value(term, outer) for variable, term in loop.first.items()}
         state[DEVICE] = outer[DEVICE]
         known = loop.instruction.known_trips
-        trips = _counted_trips(loop, state) if known is None else known
+        trips = loop.instruction.usual_trips if known is None else known
+        trips = _counted_trips(loop, state) if trips is None else trips
         if trips is not None and loop.body.variables.isdisjoint(loop.following):
             if trips:  # they are all alike
                 self.block(loop.body, state, repeats * trips)

@@ -8,12 +8,20 @@ namespace jaxmg::cpu {
 namespace {
 
 void OnSurveyRows(Cpu& cpu, Array rows, Array p, Array q, ArrayResult scale,
-                  ArrayResult squared_norm, ArrayResult times_p, ArrayResult q_times) {
+                  ArrayResult squared_norm, ArrayResult sum_of_parts, ArrayResult times_p,
+                  ArrayResult q_times) {
   WithType(rows, [&]<typename T>() {
     Survey<T> survey(As<T>(q), As<T>(p), Zeroed<T>(cpu, q_times), Zeroed<T>(cpu, times_p));
     survey.Pass(As<T>(rows));
     *As<Real<T>>(scale).data = survey.scale();
     *As<Real<T>>(squared_norm).data = survey.squared_norm();
+    *As<Real<T>>(sum_of_parts).data = survey.sum_of_parts();
+  });
+}
+
+void OnLargestInHeads(Cpu&, Array rows, Indices lengths, ArrayResult largest) {
+  WithType(rows, [&]<typename T>() {
+    *As<Real<T>>(largest).data = LargestInHeads(As<T>(rows), Entries(lengths, As<T>(rows).cols));
   });
 }
 
@@ -62,6 +70,7 @@ void OnSwapsToPermutation(Cpu&, Indices swaps, IndexResult permutation) {
 HandlerTable PassHandlers() {
   return {
       {"survey_rows", Handler<OnSurveyRows>},
+      {"largest_in_heads", Handler<OnLargestInHeads>},
       {"filled", Handler<OnFilled>},
       {"copied", Handler<OnCopied>},
       {"pack_strip", Handler<OnPackStrip>},

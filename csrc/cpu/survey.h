@@ -1,4 +1,4 @@
-// The CPU form of survey_rows: one pass over memory, a small block at a time.
+// The CPU forms of _kernels/survey.py: each is one pass over memory.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,29 @@
 
 namespace jaxmg::cpu {
 
-// A P and A^T Q for the probes P and Q, and the squared norm of A, all of A times a scale.
+// The largest real or imaginary part of the entries. A NaN does not count.
+template <typename T>
+Real<T> LargestPart(const T* entries, int64_t count) {
+  const Real<T>* x = reinterpret_cast<const Real<T>*>(entries);
+  const int64_t parts = count * (sizeof(T) / sizeof(Real<T>));
+  Real<T> largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < parts; ++i) largest = std::abs(x[i]) > largest ? std::abs(x[i]) : largest;
+  return largest;
+}
+
+template <typename T>
+Real<T> LargestInHeads(Matrix<T> a, const int32_t* lengths) {
+  Real<T> largest = 0;
+  Vectorized<32>([&]<int>() {
+    for (int64_t j = 0; j < a.cols; ++j) {
+      largest = std::max(largest, LargestPart(a.Column(j), Clamp(lengths[j], 0, a.rows)));
+    }
+  });
+  return largest;
+}
+
+// A P and A^T Q for the probes P and Q, and two sums over A, all of A times a scale.
 // The scale follows the largest entry seen so far.
 template <typename T>
 class Survey {
@@ -22,6 +44,7 @@ class Survey {
 
   R scale() const { return scale_; }
   R squared_norm() const { return squared_norm_; }
+  R sum_of_parts() const { return sum_of_parts_; }
 
   void Pass(Matrix<T> a) {
     Vectorized<32>([&]<int>() {
@@ -43,18 +66,20 @@ class Survey {
     const int64_t rows = (block.rows + 3) / 4 * 4;
     if (rows > block.rows || block.cols < kStripWidth)
       std::fill_n(scaled_.data, kStripWidth * kHeight, T(0));
-    R squares = 0;
+    R squares = 0, parts = 0;
     for (int64_t j = 0; j < block.cols; ++j) {
       const R *from = reinterpret_cast<const R*>(block.Column(j)), scale = scale_;
       R* to = reinterpret_cast<R*>(scaled_.Column(j));
       Prefetch(block.Column(j) + kHeight, kHeight);
-#pragma omp simd reduction(+ : squares)
+#pragma omp simd reduction(+ : squares, parts)
       for (int64_t i = 0; i < kReals * block.rows; ++i) {
         to[i] = from[i] * scale;
         squares += to[i] * to[i];
+        parts += std::abs(to[i]);
       }
     }
     squared_norm_ += squares;
+    sum_of_parts_ += parts;
 
     const Strip<T> strip{scaled_.Rows(0, rows)};
     for (int64_t k = 0; k < p_.cols; ++k) {
@@ -68,17 +93,14 @@ class Survey {
   void FitScaleTo(Matrix<T> block) {
     R largest = 0;
     for (int64_t j = 0; j < block.cols; ++j) {
-      const R* x = reinterpret_cast<const R*>(block.Column(j));
-#pragma omp simd reduction(max : largest)
-      for (int64_t i = 0; i < kReals * block.rows; ++i) {
-        largest = std::abs(x[i]) > largest ? std::abs(x[i]) : largest;
-      }
+      largest = std::max(largest, LargestPart(block.Column(j), block.rows));
     }
     if (largest * scale_ < 2) return;
     const R ratio = Normalizer(largest) / scale_;
     if (ratio == 1) return;
     scale_ = Normalizer(largest);
     squared_norm_ = squared_norm_ * ratio * ratio;
+    sum_of_parts_ *= ratio;
     for (const Matrix<T>& sums : {a_p_, at_q_}) {
       for (int64_t i = 0; i < sums.rows * sums.cols; ++i) sums.data[i] *= ratio;
     }
@@ -87,7 +109,7 @@ class Survey {
   Matrix<T> p_, q_, a_p_, at_q_;  // padded to a multiple of four rows; the probes are real
   Scratch<T> scaled_{kHeight, kStripWidth};
   R scale_ = Normalizer(R(0));
-  double squared_norm_ = 0;
+  double squared_norm_ = 0, sum_of_parts_ = 0;
 };
 
 }  // namespace jaxmg::cpu

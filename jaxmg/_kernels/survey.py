@@ -1,18 +1,27 @@
-"""The pass over the input that screening and verification rest on."""
+"""The passes over the input and over a factor that screening and verification rest on."""
 
 import jax
 import jax.numpy as jnp
 
 from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._numerics import abs_squared, matmul, normalizer, real_type
-from jaxmg._strips import over_strips, pad_to, strip_width, window, with_window
+from jaxmg._numerics import abs_squared, largest_part, matmul, normalizer, real_type
+from jaxmg._strips import (
+    BLOCKS_PER_SIDE,
+    indices,
+    over_strips,
+    pad_to,
+    strip_width,
+    window,
+    with_window,
+)
 
 
-@kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 2, like(q), like(p)])
+@kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])
 def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array, ...]:
-    """A scale and, of M = scale * rows, the squared norm and the rows M p and q^T M.
+    """A scale and, of M = scale * rows, two sums over the entries and the rows M p and q^T M.
 
-    The probes, and the products, may be longer than M needs.
+    The sums are of |m|^2 and of |Re m| + |Im m|. The probes, and the products, may be longer
+    than M needs.
     """
     count, size = rows.shape
     height = strip_width(count)
@@ -21,17 +30,36 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
         return window(rows, (start, 0), (height, size))
 
     def find_largest(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
-        strip = strip_at(start)
-        return jnp.maximum(largest, jnp.maximum(jnp.abs(strip.real), jnp.abs(strip.imag)).max())
+        return jnp.maximum(largest, largest_part(strip_at(start)).max())
 
     zero = jnp.zeros((), real_type(rows))
     scale = normalizer(over_strips(count, height, find_largest, zero))
 
     def add(start: jax.Array, fresh: jax.Array, sums: tuple) -> tuple:
-        squares, right, left = sums
+        squares, parts, right, left = sums
         strip, here = jnp.where(fresh[:, None], strip_at(start) * scale, 0), (0, start)
         product = window(right, here, (len(p), height)) + matmul(p[:, :size], strip.T)
         left += pad_to(matmul(window(q, here, (len(p), height)), strip), p.shape)
-        return squares + abs_squared(strip).sum(), with_window(right, here, product), left
+        squares += abs_squared(strip).sum()
+        parts += (jnp.abs(strip.real) + jnp.abs(strip.imag)).sum()
+        return squares, parts, with_window(right, here, product), left
 
-    return scale, *over_strips(count, height, add, (zero, jnp.zeros_like(q), jnp.zeros_like(p)))
+    zeros = zero, zero, jnp.zeros_like(q), jnp.zeros_like(p)
+    return scale, *over_strips(count, height, add, zeros)
+
+
+@kernel(results=lambda rows, lengths: [Spec((), real_type(rows))])
+def largest_in_heads(rows: jax.Array, lengths: jax.Array) -> jax.Array:
+    """The largest real or imaginary part in the first ``lengths[i]`` entries of each row i.
+
+    A NaN does not count.
+    """
+    count, size = rows.shape
+    height = strip_width(count, BLOCKS_PER_SIDE)
+
+    def include(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
+        parts = largest_part(window(rows, (start, 0), (height, size)))
+        counts = (indices(size) < window(lengths, (start,), (height,))[:, None]) & (parts > 0)
+        return jnp.maximum(largest, jnp.where(counts, parts, 0).max())
+
+    return over_strips(count, height, include, jnp.zeros((), real_type(rows)))

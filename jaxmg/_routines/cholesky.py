@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._backends import cusolvermg
-from jaxmg._collectives import psum
+from jaxmg._collectives import pmin, psum
 from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._kernels.moves import copied
@@ -16,9 +16,10 @@ from jaxmg._plan import Plan
 from jaxmg._redistribute import to_blocks, transpose
 from jaxmg._routines import verify
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
-from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
+from jaxmg._routines.shard import Shard, block_diagonal, diagonal, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
-from jaxmg._screen import survey
+from jaxmg._scaling import Scaling, exponent, ldexp, power_for, rescaled, roomy_exponent
+from jaxmg._screen import screen_hermitian, survey
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._strips import pad_to
 from jaxmg._varying import vary, varying_axes
@@ -43,7 +44,10 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
 
     def factorisation(block: jax.Array) -> Shard:
         surveyed = survey(block, axes, plan.matrix.transposed)
-        screened = surveyed.status(hermitian=True)
+        screened, largest = screen_hermitian(block, surveyed, axes), surveyed.largest_exponent
+        # The inverse has an entry above 1 / a_ii for each i, so a huge diagonal makes it tiny.
+        least = pmin(block_diagonal(block, axes, jnp.inf).min(initial=jnp.inf), axes)
+        power = power_for(largest, exponent(least) - roomy_exponent(plan.dtype), plan.dtype)
         if jnp.iscomplexobj(block) and not plan.matrix.transposed:
             block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
         elif copy and axes and len(block) == layout.capacity:
@@ -54,12 +58,14 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
             block = jnp.where(screened == 0, block, 0)
         elif block.size:
             block = block.at[jnp.where(screened == 0, len(block), 0), 0].set(0, mode="drop")
-        packed, info = plan.module.potrf(
-            pad_to(block, (layout.capacity, layout.size)), layout, axes
-        )
-        overflowed = ~jnp.isfinite(diagonal(plan, packed)).all()
+        block = rescaled(pad_to(block, (layout.capacity, layout.size)), power)
+        packed, info = plan.module.potrf(block, layout, axes)
+
+        roots = diagonal(plan, packed).real
+        overflowed = ~jnp.isfinite(roots).all()
         status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
-        shard = Shard(packed, status, surveyed)
+        scaling = Scaling(power, largest + power, 2 * exponent(roots.min(initial=jnp.inf)))
+        shard = Shard(packed, status, surveyed, scaling)
         return with_verdict(plan, shard, A) if verified else shard
 
     return factorise(plan, factorisation, block, hermitian=True)
@@ -80,7 +86,7 @@ def _rows_of_l(plan: Plan, shard: Shard) -> jax.Array:
 
 
 A = Operator(_invert_a, hermitian=True)
-L = Operator(_invert_l, _rows_of_l, surveyed=False)
+L = Operator(_invert_l, _rows_of_l, is_root=True)
 
 
 def logdet(plan: Plan, shard: Shard) -> tuple[jax.Array]:
@@ -89,9 +95,8 @@ def logdet(plan: Plan, shard: Shard) -> tuple[jax.Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _logdet(plan: Plan, shard: Shard) -> jax.Array:
-    return nan_unless_ok(
-        shard.status, 2 * jnp.log(diagonal(plan, no_derivative(shard.packed)).real).sum()
-    )
+    roots = ldexp(diagonal(plan, no_derivative(shard.packed)).real, -shard.scaling.of_root.power)
+    return nan_unless_ok(shard.status, 2 * jnp.log(roots).sum())
 
 
 @_logdet.defjvp
@@ -111,15 +116,15 @@ def lower(plan: Plan, shard: Shard) -> tuple[jax.Array]:
 def _lower(plan: Plan, by_columns: bool, shard: Shard) -> jax.Array:
     layout, axes = plan.layout, plan.axes
 
-    def unpack(packed: jax.Array, status: jax.Array) -> jax.Array:
+    def unpack(packed: jax.Array, status: jax.Array, power: jax.Array) -> jax.Array:
         past = past_diagonal(layout.block, layout.size, axes)
         if by_columns:
             block = jnp.where(past >= 0, to_blocks(packed, layout, axes)[: layout.block], 0)
         else:
             block = jnp.where(past <= 0, transpose(packed, layout, layout.blocks, axes), 0)
-        return nan_unless_ok(status, block)
+        return nan_unless_ok(status, ldexp(block, -power))
 
-    return plan.opaque(unpack)(shard.packed, shard.status)
+    return plan.opaque(unpack)(shard.packed, shard.status, shard.scaling.of_root.power)
 
 
 @_lower.defjvp
@@ -150,8 +155,9 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
         rows = transpose(columns, layout.blocks, layout.blocks, axes)
         past = past_diagonal(layout.block, layout.size, axes)
         rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))
-        rows = without_padding(rows, axes)
-        status = first_failure(shard.status, verify.inverse(shard.survey, rows, axes))
+        rows = rescaled(without_padding(rows, axes), shard.scaling.power)
+        verdict = verify.verdict(verify.inverse(shard.survey, rows, axes))
+        status = first_failure(shard.status, verdict)
         return nan_unless_ok(status, rows), status
 
     return plan.opaque(invert)(shard)

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jaxmg._collectives import position, psum
 from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
+from jaxmg._probes import PROBES
 from jaxmg._redistribute import transpose
 from jaxmg._routines import verify
 from jaxmg._routines.products import adjoint_times, hermitian_part, times, without_padding
-from jaxmg._routines.shard import as_rows, no_tangent
-from jaxmg._screen import Survey, survey
+from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
+from jaxmg._scaling import ldexp
+from jaxmg._screen import Survey, screen_hermitian, survey
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._strips import indices
 from jaxmg._varying import vary, varying_axes
@@ -32,29 +34,28 @@ def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
     rows = layout.block if vectors or donate else 0
 
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
-        own = position(axes) * len(block) + indices(len(block))
-        diagonal = block.at[indices(len(block)), own].get(mode="fill", fill_value=0)
-        trace = psum((diagonal.real * surveyed.scale).sum(), axes)
-        w, v, status = plan.module.syevd(block * surveyed.scale, layout, axes, vectors)
-        verdict = (
+        trace = psum((block_diagonal(block, axes, 0) * surveyed.scale).sum(), axes)
+        scaled = ldexp(block, -surveyed.largest_exponent)
+        w, v, status = plan.module.syevd(scaled, layout, axes, vectors)
+        excess = (
             verify.eigenpairs(surveyed, w, v, axes)
             if vectors
             else verify.eigenvalues(surveyed, trace, w)
         )
-        return w, v[:rows], first_failure(status, verdict)
+        return w, v[:rows], first_failure(status, verify.verdict(excess))
 
     def skip(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         w = jnp.zeros(layout.size, surveyed.scale.dtype)
         return w, jnp.zeros_like(block[:rows]), jnp.int32(0)
 
     def diagonalise(block: jax.Array) -> tuple[jax.Array, ...]:
-        surveyed = survey(block, axes)
-        screened = surveyed.status(hermitian=True)
+        surveyed = survey(block, axes, count=verify.EIGENPAIR_PROBES if vectors else PROBES)
+        screened = screen_hermitian(block, surveyed, axes)
         w, v, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
         # Rows of A are columns of its conjugate, and gave the conjugates of the columns of V.
         if vectors and not plan.matrix.transposed:
             v = transpose(v, layout.blocks, layout.blocks, axes).conj()
-        w = w / surveyed.scale
+        w = ldexp(w, surveyed.largest_exponent)
         overflowed = flag(jnp.isinf(w).any(), Status.VERIFICATION_FAILED)
         status = first_failure(screened, status, overflowed)
         return nan_unless_ok(status, w), status, nan_unless_ok(status, v)

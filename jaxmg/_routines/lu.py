@@ -1,7 +1,6 @@
 """The LU factor, and all that follows from it."""
 
 import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,25 +9,19 @@ from jaxmg._backends import cusolvermg
 from jaxmg._collectives import psum
 from jaxmg._dense import Triangle
 from jaxmg._forms import Form
-from jaxmg._kernels.moves import swaps_to_permutation
 from jaxmg._no_derivative import no_derivative
-from jaxmg._numerics import standard_promotion
+from jaxmg._numerics import largest_part, standard_promotion
 from jaxmg._plan import Plan
-from jaxmg._redistribute import transpose
+from jaxmg._routines.pivoting import MOST_GROWTH, eliminate
 from jaxmg._routines.products import past_diagonal
 from jaxmg._routines.shard import Shard, diagonal, factorise, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
+from jaxmg._scaling import Scaling, exponent, ldexp, power_for
 from jaxmg._screen import survey
-from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._strips import indices, pad_to
+from jaxmg._status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._varying import vary, varying_axes
 
 _L, _U = Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)
-
-
-class Pivots(NamedTuple):
-    swaps: jax.Array  # row i was swapped with row swaps[i], in turn
-    permutation: jax.Array  # what those swaps come to: P A = A[permutation]
 
 
 def getrf(plan: Plan, block: jax.Array) -> tuple:
@@ -41,39 +34,36 @@ def gesv(plan: Plan, block: jax.Array, b: jax.Array, form: Form) -> tuple:
 
 
 def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
-    layout, axes = plan.layout, plan.axes
-    shape = layout.capacity, layout.size
-
-    def eliminate(block: jax.Array) -> tuple[jax.Array, ...]:
-        if plan.matrix.transposed:
-            return plan.module.getrf(pad_to(block, shape), layout, axes)
-        # Factoring A^T would spare this exchange, but would pivot on columns.
-        return plan.module.getrf(transpose(block, layout.blocks, layout, axes), layout, axes)
-
-    def skip(_: jax.Array) -> tuple[jax.Array, ...]:
-        return jnp.zeros(shape, plan.dtype), indices(layout.size), jnp.int32(0)
-
     def factorisation(block: jax.Array) -> Shard:
-        surveyed = survey(block, axes, plan.matrix.transposed)
-        screened = surveyed.status(hermitian=False)
-        packed, swaps, info = if_ok(screened, eliminate, skip, block)
-        # The reciprocal of a pivot near overflow is subnormal, and XLA flushes that to zero.
-        in_range = jnp.abs(diagonal(plan, packed)) < 0.5 / jnp.finfo(plan.dtype).tiny
-        status = first_failure(screened, info, flag(~in_range.all(), Status.VERIFICATION_FAILED))
-        shard = Shard(packed, status, surveyed, Pivots(swaps, swaps_to_permutation(swaps)))
+        surveyed = survey(block, plan.axes, plan.matrix.transposed)
+        screened, largest = surveyed.finite_status, surveyed.largest_exponent
+        # Even after growth, the reciprocal of a pivot must not be subnormal. Nor must the smaller
+        # part of a complex one, unless it is below the rounding of the other.
+        limits = jnp.finfo(plan.dtype)
+        highest = -limits.minexp - limits.nmant * jnp.iscomplexobj(block)
+        excess = largest + exponent(4 * MOST_GROWTH * surveyed.norm) - highest
+        power = power_for(largest, excess, plan.dtype)
+        norm = ldexp(jnp.maximum(surveyed.norm, 1), largest + power)  # it misses subnormals
+        packed, rows, columns, info = eliminate(plan, block, power, norm, screened == 0)
+
+        pivots = largest_part(diagonal(plan, packed))
+        overflowed = ~(pivots < 0.5 / limits.tiny).all()
+        status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
+        scaling = Scaling(power, largest + power, exponent(pivots.min(initial=jnp.inf)))
+        shard = Shard(packed, status, surveyed, scaling, (rows, columns))
         return with_verdict(plan, shard, A) if verified else shard
 
     return factorise(plan, factorisation, block, hermitian=False)
 
 
 def _invert(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
-    swaps, permutation = system.shard.pivots
-    if adjoint:  # A^H = U^H L^H P
-        x = system.substitute(x, _U._replace(adjoint=True), _L._replace(adjoint=True))
-        return x[:, jnp.argsort(permutation)]
+    rows, columns = system.shard.pivots
+    if adjoint:  # A^H = Q U^H L^H P
+        triangles = _U._replace(adjoint=True), _L._replace(adjoint=True)
+        return system.substitute(x[:, columns.permutation], *triangles)[:, rows.inverse]
     if system.plan.backend == "cusolvermg":
-        return system.in_blocks(cusolvermg.getrs, x, swaps)
-    return system.substitute(x[:, permutation], _L, _U)
+        return system.in_blocks(cusolvermg.getrs, x, rows.swaps)[:, columns.inverse]
+    return system.substitute(x[:, rows.permutation], _L, _U)[:, columns.inverse]
 
 
 A = Operator(_invert)
@@ -81,11 +71,15 @@ A = Operator(_invert)
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _slogdet(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
-    u = diagonal(plan, no_derivative(shard.packed))
-    phase = jnp.sign(jnp.where(shard.pivots.swaps == indices(len(u)), u, -u)).prod()
+    u, (rows, columns) = diagonal(plan, no_derivative(shard.packed)), shard.pivots
     # The second sign removes the rounding that N factors leave in the magnitude.
-    sign, logarithm = jnp.sign(phase), jnp.log(jnp.abs(u)).sum()
-    return nan_unless_ok(shard.status, sign), nan_unless_ok(shard.status, logarithm)
+    sign = jnp.sign((jnp.sign(u) * (rows.signs * columns.signs)).prod())
+    logarithm = (jnp.log(jnp.abs(u)) - shard.scaling.logarithm(plan.dtype)).sum()
+    is_singular = shard.status > 0
+    return (
+        jnp.where(is_singular, 0, nan_unless_ok(shard.status, sign)),
+        jnp.where(is_singular, -jnp.inf, nan_unless_ok(shard.status, logarithm)),
+    )
 
 
 @_slogdet.defjvp

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._collectives import gather
+from jaxmg._collectives import Axes, gather, position
 from jaxmg._numerics import standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import cyclic_indices
 from jaxmg._routines.products import hermitian_part, transposed
+from jaxmg._scaling import Scaling
 from jaxmg._screen import Survey
 from jaxmg._strips import indices, pad_to
 
@@ -24,12 +25,13 @@ class Shard(NamedTuple):
     packed: jax.Array  # in the cyclic layout
     status: jax.Array
     survey: Survey  # of A
+    scaling: Scaling
     pivots: Any = ()
 
     @property
     def fields(self) -> tuple:
         """As a `Factor` keeps them."""
-        return self.status, (self.survey, self.pivots), self.packed
+        return self.status, (self.survey, self.scaling, self.pivots), self.packed
 
 
 def factorise(
@@ -72,3 +74,10 @@ def diagonal(plan: Plan, packed: jax.Array) -> jax.Array:
         return jnp.diag(packed)
     own = packed.at[indices(layout.capacity), cyclic_indices(layout, plan.axes)].get(mode="clip")
     return gather(own, plan.axes)[layout.owner(index), layout.to_local(index)]
+
+
+def block_diagonal(block: jax.Array, axes: Axes, padding: float) -> jax.Array:
+    """The real part of the diagonal entries in the user's block, and ``padding`` past the end."""
+    local = indices(len(block))
+    own = position(axes) * len(block) + local
+    return block.at[local, own].get(mode="fill", fill_value=padding).real

@@ -20,6 +20,7 @@ from jaxmg._redistribute import transpose
 from jaxmg._routines import verify
 from jaxmg._routines.products import adjoint_times, times, transposed
 from jaxmg._routines.shard import Shard, rows_of_a
+from jaxmg._scaling import exponent, rescaled
 from jaxmg._screen import screen_finite
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._strips import pad_to, window
@@ -65,7 +66,7 @@ class Operator(NamedTuple):
     invert: Callable[[System, jax.Array, bool], jax.Array]  # x -> M^-1 x, or M^-H x
     rows: Callable[[Plan, Shard], jax.Array] = rows_of_a  # only their tangent counts
     hermitian: bool = False
-    surveyed: bool = True  # M is A, and so has checksums
+    is_root: bool = False  # M is the L of A = L L^H, and so has no checksums
     adjoint: bool = False
     conjugate: bool = False
 
@@ -161,11 +162,14 @@ def _inversion(plan: Plan, operator: Operator, form: Form) -> Callable:
 
 def _verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
-    x = operator.invert(system, b, operator.adjoint)
-    if not operator.surveyed:
+    scaling = system.shard.scaling.of_root if operator.is_root else system.shard.scaling
+    power = scaling.power_for_vectors(-exponent(checksums.scale), b.dtype)
+    x = operator.invert(system, rescaled(b, power), operator.adjoint)
+    x = rescaled(x, scaling.power - power)
+    if operator.is_root:
         return x, screen_finite(x, across)
     how = operator.hermitian, operator.adjoint, across
-    return x, verify.solutions(system.shard.survey, x, checksums, *how)
+    return x, verify.verdict(verify.solutions(system.shard.survey, x, checksums, *how))
 
 
 def with_verdict(plan: Plan, shard: Shard, operator: Operator) -> Shard:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmg._kernels import moves
-from jaxmg._kernels.survey import survey_rows
+from jaxmg._kernels.survey import largest_in_heads, survey_rows
 from support.kernels import (
     assert_close,
     assert_same_bits,
@@ -80,10 +80,21 @@ def test_survey_rows(shape, dtype):
     limits = np.finfo(dtype)
     for magnitude in (1, float(limits.max) / 16, float(limits.tiny / limits.eps**2)):
         rows = (growing * magnitude).astype(dtype)
-        scale, squares, times_p, q_times = call(survey_rows, rows, p, q)
+        scale, squares, parts, times_p, q_times = call(survey_rows, rows, p, q)
         m = precise(rows) * scale
         assert np.frexp(scale)[0] == 0.5
         assert 1 <= max(abs(m.real).max(), abs(m.imag).max()) < 2
         assert_close(squares, (abs(m) ** 2).sum(), dtype)
+        assert_close(parts, (abs(m.real) + abs(m.imag)).sum(), dtype)
         assert_close(times_p[:, :count], p[:, :size] @ m.T, dtype)
         assert_close(q_times[:, :size], q[:, :count] @ m, dtype)
+
+
+@each_type
+def test_largest_in_heads(dtype):
+    rows = gaussian((19, 37), dtype) * np.arange(1, 38).astype(dtype)
+    rows[3, 0] = np.nan
+    parts = np.nan_to_num(np.maximum(abs(rows.real), abs(rows.imag)))
+    for lengths in (np.arange(19), np.zeros(19), np.arange(19) * 5 - 9):
+        expected = (parts * (np.arange(37) < lengths[:, None])).max()
+        assert call(largest_in_heads, rows, np.int32(lengths)) == expected

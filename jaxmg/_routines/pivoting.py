@@ -1,0 +1,99 @@
+"""Elimination with partial pivoting, repeated in another order of the columns if entries grow.
+
+On a few matrices, such as Wilkinson's and some from boundary-value problems, partial pivoting
+doubles the entries at each step. That needs the columns in just their order, so a shuffle ends it.
+Unlike iterative refinement, this mends the factor itself, and later solves have no need of A.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._collectives import pmax
+from jaxmg._kernels.moves import blank, swaps_to_permutation, take_columns
+from jaxmg._kernels.survey import largest_in_heads
+from jaxmg._plan import Plan
+from jaxmg._probes import scrambled
+from jaxmg._redistribute import cyclic_indices, permute_rows, transpose
+from jaxmg._scaling import rescaled
+from jaxmg._strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
+from jaxmg._varying import while_loop
+
+# An entry of U over ||A|| in the Frobenius norm. A residual is about eps times that entry, so this
+# is a quarter of what verification allows at the least. Random orthogonal matrices reach 1.4.
+MOST_GROWTH = 4
+_MOST_ATTEMPTS = 3
+
+
+class Pivots(NamedTuple):
+    swaps: jax.Array  # i was swapped with swaps[i], in turn
+    permutation: jax.Array  # what those swaps come to
+
+    @classmethod
+    def of(cls, swaps: jax.Array) -> "Pivots":
+        return cls(swaps, swaps_to_permutation(swaps))
+
+    @property
+    def inverse(self) -> jax.Array:
+        index = indices(len(self.swaps))
+        return index.at[self.permutation].set(index, unique_indices=True)
+
+    @property
+    def signs(self) -> jax.Array:
+        """Their product is the permutation's determinant."""
+        return jnp.where(self.swaps == indices(len(self.swaps)), 1, -1)
+
+
+class Elimination(NamedTuple):
+    """A[rows.permutation][:, columns.permutation] = L U"""
+
+    packed: jax.Array
+    rows: Pivots
+    columns: Pivots
+    info: jax.Array  # the position of the first zero pivot, or 0
+
+
+def eliminate(
+    plan: Plan, block: jax.Array, power: jax.Array, norm: jax.Array, wanted: jax.Array
+) -> Elimination:
+    """Factors 2^power A, which has that ``norm``. Unless it is ``wanted``, this gives scratch."""
+    layout, axes = plan.layout, plan.axes
+    shape, index = (layout.capacity, layout.size), indices(layout.size)
+    as_given = block.T if plan.matrix.transposed else block  # outside the loop, this is no copy
+
+    def attempt(state: tuple) -> tuple:
+        done, _, last = state
+        if plan.matrix.transposed:
+            columns = _own_columns(as_given, into=last.packed)
+        else:  # Factoring A^T would spare this exchange, but would pivot on columns.
+            columns = transpose(as_given, layout.blocks, layout, axes, into=last.packed)
+        # The swaps of Fisher and Yates.
+        reach = jnp.where(done > 0, layout.size - index, 1).astype(jnp.uint32)
+        ahead = scrambled(index * _MOST_ATTEMPTS + done) % reach
+        order = Pivots.of(index + ahead.astype(jnp.int32))
+        columns = permute_rows(rescaled(columns, power), order.permutation, done > 0, layout, axes)
+
+        packed, swaps, info = plan.module.getrf(columns, layout, axes)
+        own = cyclic_indices(layout, axes)
+        largest = pmax(largest_in_heads(packed, jnp.where(own < layout.size, own + 1, 0)), axes)
+        has_grown = (info == 0) & (largest > MOST_GROWTH * norm)
+        return done + 1, has_grown, Elimination(packed, Pivots.of(swaps), order, info)
+
+    start = blank(shape, norm.astype(block.dtype)) if layout.size else pad_to(block, shape)
+    none = Elimination(start, Pivots(index, index), Pivots(index, index), jnp.int32(0))
+    if layout.size == 0:
+        return none
+    with usually_once():
+        state = jnp.int32(0), wanted, none
+        return while_loop(lambda state: (state[0] < _MOST_ATTEMPTS) & state[1], attempt, state)[2]
+
+
+def _own_columns(array: jax.Array, into: jax.Array) -> jax.Array:
+    """``array.T``, padded, in the memory of ``into``. XLA's own would be one more copy to keep."""
+    height = strip_width(len(into))
+
+    def step(start: jax.Array, _: jax.Array, into: jax.Array) -> jax.Array:
+        return with_window(into, (start, 0), take_columns(array, start + indices(height)))
+
+    return over_strips(len(into), height, step, into)
