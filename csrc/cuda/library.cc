@@ -13,7 +13,7 @@ void CheckCode(const char* function, Status status, bool lacks_memory, const std
   if (status == Status::kSuccess) return;
   Fail(function, " failed with status ", static_cast<int>(status), " (", text, ")",
        lacks_memory ? ". Leave more GPU memory outside XLA's pool, by lowering "
-                      "XLA_PYTHON_CLIENT_MEM_FRACTION"
+                      "XLA_CLIENT_MEM_FRACTION"
                     : "");
 }
 

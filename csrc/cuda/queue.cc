@@ -76,7 +76,7 @@ void* Queue::Allocate(size_t bytes) {
   const std::optional<void*> memory = scratch_.Allocate(bytes + kNeeded, kPromised);
   if (!memory) {
     Fail("XLA has no room for ", bytes,
-         " bytes of scratch memory. Free other arrays, or raise XLA_PYTHON_CLIENT_MEM_FRACTION");
+         " bytes of scratch memory. Free other arrays, or raise XLA_CLIENT_MEM_FRACTION");
   }
   return reinterpret_cast<void*>((Address(*memory) + kNeeded - 1) / kNeeded * kNeeded);
 }

@@ -110,7 +110,7 @@ void* AllocateScratch(ffi::ScratchAllocator& scratch, int device, size_t bytes) 
   const std::optional<void*> memory = scratch.Allocate(bytes, kLargestAlignment);
   if (!memory) {
     Fail("XLA has no room for ", bytes, " bytes of workspace on CUDA device ", device,
-         ". Free other arrays, or raise XLA_PYTHON_CLIENT_MEM_FRACTION");
+         ". Free other arrays, or raise XLA_CLIENT_MEM_FRACTION");
   }
   return *memory;
 }

@@ -32,7 +32,7 @@ const char* Explain(SolverStatus status) {
 }
 
 constexpr char kFreeMemory[] =
-    "Leave more GPU memory outside XLA's pool, by lowering XLA_PYTHON_CLIENT_MEM_FRACTION";
+    "Leave more GPU memory outside XLA's pool, by lowering XLA_CLIENT_MEM_FRACTION";
 constexpr char kCheckGpus[] = "Check the GPUs with nvidia-smi, and restart Python if this recurs";
 constexpr char kCheckLinks[] = "Check the links between the GPUs with `nvidia-smi topo -m`";
 
