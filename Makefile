@@ -1,4 +1,4 @@
-# Each target makes its own virtual environment, from Python 3.11 or later and a C++20 compiler.
+# Needs Python 3.11 or later and a C++20 compiler. Most targets share the virtual environment VENV.
 PYTHON ?= python3
 VENV ?= .venv
 

@@ -15,13 +15,50 @@ SUPPORTED_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def require_array(name: str, value: Any) -> Matrix:
-    if not isinstance(value, Matrix):
-        raise TypeError(f"{name} must be a JAX or NumPy array, got {type(value).__name__}.")
     if isinstance(value, np.ndarray):
-        return np.asarray(
-            value, value.dtype if value.dtype.isnative else value.dtype.newbyteorder()
+        refuse_mask(name, value)
+        return _for_jax(np.asarray(value))
+    if not isinstance(value, jax.Array):
+        raise TypeError(
+            f"{name} must be a JAX or NumPy array, got {type(value).__name__}."
+            + (_use_of_factor(value) if is_factor(value) else "")
         )
+    if not isinstance(value.dtype, np.dtype):
+        raise TypeError(f"{name} must be an array of numbers, got dtype {value.dtype}.")
     return value
+
+
+def refuse_mask(name: str, value: Any) -> None:
+    """Not every masked subclass of ``ndarray`` derives from NumPy's own."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError(
+            f"{name} is a masked array, and JAX has no masks. Give the masked entries a value "
+            f"with {name}.filled(value)."
+        )
+
+
+def is_factor(value: Any) -> bool:
+    """By its attributes, since the factors' classes import this module."""
+    return hasattr(value, "solve") and hasattr(value, "status")
+
+
+def _use_of_factor(factor: Any) -> str:
+    inverse = "factor.inverse()" if hasattr(factor, "inverse") else "factor.solve(identity)"
+    return (
+        " Unlike LAPACK's, these routines take the matrix itself. With a factor, use "
+        f"factor.solve(b) to solve, and {inverse} to invert."
+    )
+
+
+def _for_jax(array: np.ndarray) -> np.ndarray:
+    """The same numbers, in a type that JAX neither refuses nor wraps around."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and not jax.enable_x64.value:
+        narrow = np.iinfo(f"{array.dtype.kind}4")
+        if array.min(initial=0) < narrow.min or array.max(initial=0) > narrow.max:
+            return array.astype("float32")
+    return array
 
 
 def require_square(name: str, value: Any) -> Matrix:

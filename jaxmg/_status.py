@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxmg._arguments import is_factor, refuse_mask
 from jaxmg._varying import cond
 
 
@@ -29,7 +30,8 @@ _EXPLANATIONS: dict[int, str] = {
         "made them."
     ),
     Status.NOT_HERMITIAN: (
-        "the matrix is not Hermitian. Fill in both triangles, or pass (a + a.conj().T) / 2."
+        "the matrix is not Hermitian. Fill in both triangles, or pass (a + a.conj().T) / 2. "
+        "Unlike LAPACK's, potrs and potri take the matrix itself, and not its factor."
     ),
     Status.NO_CONVERGENCE: (
         "the eigensolver did not converge. Try a 64-bit type or another backend."
@@ -51,19 +53,33 @@ def check(status: ArrayLike) -> None:
     Raises:
         numpy.linalg.LinAlgError: if a status is not 0.
     """
+    codes = _codes(status)
+    if codes.any():
+        code = int(codes[codes != 0][0])
+        raise np.linalg.LinAlgError(f"Status {code}: {_explain(code)}")
+
+
+def _codes(status: Any) -> np.ndarray:
+    """The entries of a status, or of a list of them, in one vector."""
+    if isinstance(status, tuple | list) and status:
+        return np.concatenate([_codes(each) for each in status])
+    if is_factor(status):
+        raise TypeError(
+            f"status must be an integer, got {type(status).__name__}. Use check(factor.status)."
+        )
     if isinstance(status, jax.core.Tracer):
         raise TypeError(
             "status is a traced value, which check cannot read. Return it from the jitted "
             "function and check it outside."
         )
-    codes = np.asarray(status)
-    if not np.issubdtype(codes.dtype, np.integer):
+    refuse_mask("status", status)
+    dtype = status.dtype if isinstance(status, jax.Array) else np.asarray(status).dtype
+    if not jnp.issubdtype(dtype, jnp.integer):
         raise TypeError(
-            f"status must be the integer that return_status=True adds, got dtype {codes.dtype}."
+            "status must be the integer that return_status=True adds as the last result, got "
+            f"dtype {dtype}."
         )
-    if codes.any():
-        code = int(codes[codes != 0][0])
-        raise np.linalg.LinAlgError(f"Status {code}: {_explain(code)}")
+    return np.asarray(status).ravel()
 
 
 def _explain(code: int) -> str:

@@ -44,11 +44,72 @@ def test_without_64_bit_types(backend):
     assert_eigenpairs(a.astype("float32"), *results)
 
 
-def test_under_strict_promotion():
-    a = hermitian(20, "complex64")
-    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-        results = jaxmg.syevd(a, 3, line(2), backend="xla")
-    assert_eigenpairs(a, *results)
+@pytest.mark.parametrize(
+    ("dtype", "entry"), [("int64", 2**40), ("int64", -(2**31) - 1), (">u8", 2**32), ("int64", 3)]
+)
+def test_without_64_bit_types_large_integers_do_not_wrap_around(dtype, entry):
+    a = np.diag([entry, entry]).astype(dtype)
+    with jax.enable_x64(False):
+        results = jax.device_get(jaxmg.syevd(a, backend="local"))
+    assert_eigenpairs(a.astype("float32"), *results)
+
+
+def test_the_tests_run_without_implicit_promotion():
+    with pytest.raises(ValueError, match="strict"):
+        jnp.ones(2, "float32") + jnp.ones(2, "float64")
+    with pytest.raises(ValueError, match="rank_promotion"):
+        jnp.ones(2) + jnp.ones((2, 2))
+
+
+class OtherMaskedArray(np.ndarray):
+    mask = False
+
+
+@pytest.mark.parametrize("kind", [np.ma.MaskedArray, OtherMaskedArray])
+@pytest.mark.parametrize(
+    ("routine", "names"),
+    [
+        *((f, ["a"]) for f in (jaxmg.syevd, jaxmg.potrf, jaxmg.potri, jaxmg.getrf)),
+        *((f, ["a", "b"]) for f in (jaxmg.potrs, jaxmg.gesv)),
+        (jaxmg.tridiagonal_solve, ["dl", "d", "du", "b"]),
+        (jaxmg.linear_recurrence, ["a", "b", "x0"]),
+        (lambda a: jaxmg.block_to_cyclic(a, 1), ["a"]),
+        (lambda c: jaxmg.cyclic_to_block(c, 1), ["c"]),
+        (lambda b: jaxmg.potrf(A, backend="local").solve(b), ["b"]),
+        (lambda b: jaxmg.potrf(A, backend="local").solve_triangular(b), ["b"]),
+        (lambda b: jaxmg.getrf(A, backend="local").solve(b), ["b"]),
+    ],
+)
+def test_a_masked_array_is_refused(routine, names, kind):
+    for name in names:
+        with pytest.raises(TypeError, match=rf"^{name} is a masked array.*{name}\.filled"):
+            routine(**dict.fromkeys(names, A) | {name: A.view(kind)})
+
+
+def test_other_subclasses_count_as_plain_arrays(tmp_path):
+    np.save(tmp_path / "a.npy", A)
+    for a in (A.view(np.matrix), np.load(tmp_path / "a.npy", mmap_mode="r")):
+        assert_eigenpairs(A, *jaxmg.syevd(a, backend="local"))
+
+
+@pytest.mark.parametrize(
+    ("factorise", "inverse"), [(jaxmg.potrf, r"inverse\(\)"), (jaxmg.getrf, r"solve\(identity\)")]
+)
+def test_a_factor_in_place_of_its_matrix_is_told_its_methods(factorise, inverse):
+    factor = factorise(A, backend="local")
+    for solve in (jaxmg.potrs, jaxmg.gesv, jax.jit(jaxmg.potrs)):
+        with pytest.raises(TypeError, match=r"use factor\.solve\(b\)"):
+            solve(factor, A)
+    with pytest.raises(TypeError, match=rf"factor\.{inverse} to invert"):
+        jaxmg.potri(factor)
+    for check in (jaxmg.check, jax.jit(jaxmg.check)):
+        with pytest.raises(TypeError, match=r"Use check\(factor\.status\)"):
+            check(factor)
+
+
+def test_random_keys_are_refused():
+    with pytest.raises(TypeError, match="a must be an array of numbers"):
+        jaxmg.syevd(jax.random.split(jax.random.key(0), (2, 2)))
 
 
 @pytest.mark.parametrize(

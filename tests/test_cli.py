@@ -6,7 +6,9 @@ import matplotlib.pyplot as plt
 import pytest
 
 from jaxmg._cli import main
+from jaxmg._cli.check import check_machine
 from jaxmg._trial import Trial
+from support.devices import line
 
 CHECK = ["check", "--size", "20", "--backend", "cusolvermg", "--dtype", "complex64"]
 
@@ -16,6 +18,12 @@ def test_check_lists_the_machine_and_passes(capsys):
     output = capsys.readouterr().out
     assert "8 devices in 1 processes" in output
     assert output.count(" ok\n") == 4
+    assert "Nothing distributed" not in output
+
+
+def test_check_on_one_device_says_that_nothing_distributed_was_tested(capsys):
+    assert check_machine(line(1), 4, "float32", "cusolvermg")
+    assert "Nothing distributed was tested, since JAX sees one" in capsys.readouterr().out
 
 
 def test_check_fails_for_a_wrong_result_and_says_why_a_backend_is_missing(monkeypatch, capsys):
@@ -25,6 +33,17 @@ def test_check_fails_for_a_wrong_result_and_says_why_a_backend_is_missing(monkey
     output = capsys.readouterr().out
     assert "not available: it needs CUDA devices" in output
     assert "0 of 4 passed" in output
+    assert "Nothing distributed was tested" in output
+
+
+@pytest.mark.parametrize(("backend", "tile_matters"), [("auto", False), ("cusolvermg", True)])
+def test_tune_names_a_best_tile_only_where_it_matters(backend, tile_matters, tmp_path, capsys):
+    arguments = ["tune", "16", "--routine", "potrs", "--candidates", "1", "2", "--backend", backend]
+    assert main([*arguments, "-o", str(tmp_path / "plot.png")]) == 0
+    output = capsys.readouterr().out
+    assert ("The best is T_A=" in output) is tile_matters
+    assert ("The tile has no effect" in output) is not tile_matters
+    plt.close("all")
 
 
 @pytest.mark.parametrize(

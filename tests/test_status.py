@@ -18,6 +18,7 @@ def test_success_passes():
         (Status.NO_CONVERGENCE, "did not converge.*Try"),
         (Status.VERIFICATION_FAILED, "failed verification.*Try"),
         (np.array([0, -2, -1]), "Status -2"),
+        ([0, np.array([0, -1]), -2], "Status -1"),
         (7, "order 7 is not positive definite.*identity.*singular"),
         (-99, "Status -99"),
     ],
@@ -32,3 +33,9 @@ def test_misuse():
         jax.jit(jaxmg.check)(0)
     with pytest.raises(TypeError, match="return_status=True"):
         jaxmg.check(np.zeros(3))
+    with pytest.raises(TypeError, match="last result"):
+        jaxmg.check((np.zeros(3), 0))
+    masked = np.ma.array([0, -1], mask=[False, True])
+    for status in (masked, [masked]):
+        with pytest.raises(TypeError, match="status is a masked array"):
+            jaxmg.check(status)

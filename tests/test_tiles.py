@@ -68,9 +68,25 @@ def test_tuning(routine, capsys):
     tuning = jaxmg.tune_tile_size(41, line(2), routine, "complex64", [8, 2], backend="cusolvermg")
     assert list(tuning.times) == list(tuning.compile_times) == [2, 8]
     assert 0 < tuning.times[tuning.best] == min(tuning.times.values())
+    assert tuning.tile_matters
     assert "2/2" in capsys.readouterr().err
     figure, axes = tuning.plot()
     assert list(axes.lines[0].get_ydata()) == list(tuning.times.values())
+    plt.close(figure)
+
+
+@pytest.mark.parametrize(
+    ("size", "devices", "backend"), [(20, 2, "auto"), (300, 1, "auto"), (300, 2, "local")]
+)
+def test_tuning_says_where_the_tile_has_no_effect(size, devices, backend, caplog):
+    tuning = jaxmg.tune_tile_size(size, line(devices), "potrs", "f4", [2, 8, 4], backend=backend)
+    assert "The tile has no effect here" in caplog.text
+    assert not tuning.tile_matters
+    assert tuning.times == dict.fromkeys([2, 4, 8], tuning.times[2])
+    assert tuning.best == 8
+    figure, axes = tuning.plot()
+    [label] = axes.get_legend().texts
+    assert "no effect" in label.get_text()
     plt.close(figure)
 
 
@@ -83,10 +99,11 @@ def test_tuning_skips_what_runs_out_of_memory(monkeypatch):
         return run(self, routine, tile, *others)
 
     monkeypatch.setattr(Trial, "run", run_if_small)
-    tuning = jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[4, 8], progress=False)
+    how = {"backend": "cusolvermg", "progress": False}
+    tuning = jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[4, 8], **how)
     assert (tuning.best, tuning.skipped) == (4, (8,))
     with pytest.raises(MemoryError, match="Every tile size"):
-        jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[8], progress=False)
+        jaxmg.tune_tile_size(20, line(2), "potrs", candidates=[8], **how)
     with pytest.raises(ValueError, match="candidates"):
         jaxmg.tune_tile_size(20, line(2), candidates=[0])
 

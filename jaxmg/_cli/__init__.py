@@ -13,7 +13,7 @@ from jaxmg._backends import NAMES
 from jaxmg._cli.check import check_machine
 from jaxmg._tiles.model import FACTORISATIONS
 from jaxmg._tiles.plot import plot_block_to_cyclic
-from jaxmg._tiles.tune import tune_tile_size
+from jaxmg._tiles.tune import Tuning, tune_tile_size
 
 _PROCESS_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
@@ -35,15 +35,24 @@ def _tune(options: argparse.Namespace) -> int:
     problem = options.N, _mesh(options), options.routine, options.dtype
     tuning = tune_tile_size(*problem, options.candidates, backend=options.backend)
     if jax.process_index() == 0:
-        print(f"{tuning.title}\n{'T_A':>6}{'seconds':>10}{'compile':>10}")
-        for tile, seconds in tuning.times.items():
-            print(f"{tile:6}{seconds:10.4f}{tuning.compile_times[tile]:10.1f}")
-        for tile in tuning.skipped:
-            print(f"{tile:6}  out of memory")
-        print(f"The best is T_A={tuning.best}.")
+        _print_times(tuning)
         tuning.plot()[0].savefig(options.output)
         print(f"Saved {options.output}")
     return 0
+
+
+def _print_times(tuning: Tuning) -> None:
+    print(tuning.title)
+    if not tuning.tile_matters:
+        seconds = tuning.times[tuning.best]
+        print(f"A call takes {seconds:.4f} seconds. The tile has no effect on the local backend.")
+        return
+    print(f"{'T_A':>6}{'seconds':>10}{'compile':>10}")
+    for tile, seconds in tuning.times.items():
+        print(f"{tile:6}{seconds:10.4f}{tuning.compile_times[tile]:10.1f}")
+    for tile in tuning.skipped:
+        print(f"{tile:6}  out of memory")
+    print(f"The best is T_A={tuning.best}.")
 
 
 def _layout(options: argparse.Namespace) -> int:

@@ -32,6 +32,13 @@ def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
     results = [_passes(trial, name, routine, unit) for name in names for routine in _ROUTINES]
     passed = bool(results) and all(results)
     _say(f"\n{sum(results)} of {len(results)} passed." + ("" if passed else " The check FAILED."))
+    if mesh.size == 1:
+        _say(
+            "Nothing distributed was tested, since JAX sees one device. Run this on all the "
+            "devices of your job, or try --cpu-devices 4."
+        )
+    elif names == ["local"]:
+        _say("Nothing distributed was tested, since the local backend does not split the matrix.")
     return passed
 
 

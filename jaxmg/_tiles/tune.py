@@ -1,6 +1,7 @@
 """Finds the best tile size by timing."""
 
 import dataclasses
+import logging
 import math
 import warnings
 from collections.abc import Iterable
@@ -13,9 +14,11 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxmg._arguments import floating_type
-from jaxmg._backends import require_name
-from jaxmg._layout import ceil_div, require_integer
+from jaxmg._backends import require_name, select
+from jaxmg._layout import Layout, ceil_div, require_integer
+from jaxmg._placement import Placement
 from jaxmg._tiles.choose import TileSizeWarning, choose_tile_size
+from jaxmg._tiles.model import FACTORISATIONS
 from jaxmg._trial import Trial
 
 if TYPE_CHECKING:
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _USUAL_TILES = (32, 64, 128, 256, 512)
+_NO_EFFECT = (
+    "The tile has no effect here, since the local backend runs. To tune it, use the order and "
+    "the devices of a call that is distributed."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,17 +41,20 @@ class Tuning:
         compile_times: The seconds spent tracing and compiling, by tile size.
         skipped: The tile sizes that ran out of memory.
         title: What was timed.
+        tile_matters: False where the local backend runs, which has no tiles. One measurement
+            then stands for every tile size.
     """
 
     times: dict[int, float]
     compile_times: dict[int, float]
     skipped: tuple[int, ...]
     title: str
+    tile_matters: bool = True
 
     @property
     def best(self) -> int:
-        """The fastest tile size."""
-        return min(self.times, key=self.times.__getitem__)
+        """The fastest tile size. If the tile does not matter, it is merely the largest."""
+        return min(self.times, key=lambda tile: (self.times[tile], -tile))
 
     def plot(self, ax: "Axes | None" = None) -> tuple["Figure", "Axes"]:
         """Draws time against tile size, on ``ax`` or a new figure, and returns figure and axes."""
@@ -53,8 +63,12 @@ class Tuning:
         if ax is None:
             ax = plt.subplots(figsize=(6, 4), layout="constrained")[1]
         tiles, best = sorted(self.times), self.best
-        ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
-        ax.plot(best, self.times[best], "*", color="#D55E00", ms=16, label=f"best: T_A = {best}")
+        [curve] = ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
+        if self.tile_matters:
+            label = f"best: T_A = {best}"
+            ax.plot(best, self.times[best], "*", color="#D55E00", ms=16, label=label)
+        else:
+            curve.set_label("the tile has no effect on the local backend")
         ax.set(
             xscale="log", xlabel="Tile size T_A", ylabel="Seconds per warm call", title=self.title
         )
@@ -79,7 +93,8 @@ def tune_tile_size(
 ) -> Tuning:
     """Times a routine with several tile sizes, on a dense matrix split by rows over ``mesh``.
 
-    Over several processes, all must call it, and all get the same result.
+    Over several processes, all must call it, and all get the same result. Where the local backend
+    runs, as on one device, it logs a warning that the tile has no effect, and times one call.
 
     Args:
         N: The order of the matrix.
@@ -112,15 +127,23 @@ def tune_tile_size(
 
     title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
     trial = Trial(size, mesh, dtype)
-    bar = tqdm(tiles, title, unit="tile size", disable=not progress or jax.process_index() > 0)
-    seconds = np.array([_measure(trial, routine, tile, backend, repeats) for tile in bar])
+    placement, layout = Placement(mesh, mesh.axis_names, ()), Layout.fitted(size, chosen, mesh.size)
+    tile_matters = select(backend, FACTORISATIONS[routine], placement, layout, dtype) != "local"
+    speaks = jax.process_index() == 0
+    if speaks and not tile_matters:
+        logging.getLogger("jaxmg").warning(_NO_EFFECT)
+    timed = tiles if tile_matters else tiles[:1]
+    bar = tqdm(timed, title, unit="tile size", disable=not (progress and speaks))
+    measured = [_measure(trial, routine, tile, backend, repeats) for tile in bar]
+    seconds = np.full((len(tiles), 2), measured)
     if mesh.is_multi_process:
         seconds = multihost_utils.broadcast_one_to_all(seconds)
     ran = {t: row for t, row in zip(tiles, seconds.tolist(), strict=True) if math.isfinite(row[0])}
     if not ran:
         raise MemoryError(f"Every tile size ran out of memory for {title}. See estimate_memory.")
     times, compile_times = ({tile: row[k] for tile, row in ran.items()} for k in (0, 1))
-    return Tuning(times, compile_times, tuple(tile for tile in tiles if tile not in ran), title)
+    skipped = tuple(tile for tile in tiles if tile not in ran)
+    return Tuning(times, compile_times, skipped, title, tile_matters)
 
 
 def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) -> list[float]:

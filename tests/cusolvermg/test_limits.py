@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AbstractMesh, Mesh
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
@@ -20,10 +20,14 @@ INSUFFICIENT_DRIVER = 35
 each_routine = pytest.mark.parametrize("routine", ["syevd", "potrf", "getrf"])
 
 
-def problem(platform="gpu", parts=4, single_process=True, size=20_000, tile=256):
-    mesh = AbstractMesh((parts,), ("x",))
+def problem(platform="cuda", parts=4, single_process=True, size=20_000, tile=256):
+    kind = SimpleNamespace(platform=platform)
     placement = SimpleNamespace(
-        mesh=mesh, axes=("x",), parts=parts, platform=platform, single_process=single_process
+        mesh=SimpleNamespace(abstract_mesh=SimpleNamespace(abstract_device=kind)),
+        axes=("x",),
+        parts=parts,
+        platform="gpu" if platform in ("cuda", "rocm") else platform,
+        single_process=single_process,
     )
     return placement, Layout(size, tile, parts)
 
@@ -57,6 +61,7 @@ def test_no_obstacle(change, routine):
     ("change", "reason"),
     [
         ({"platform": "tpu"}, "needs CUDA devices, got a mesh on tpu"),
+        ({"platform": "rocm"}, "needs CUDA devices, got a mesh on rocm"),
         ({"single_process": False}, "within one process"),
         ({"parts": 33}, "at most 32 devices, got 33"),
         ({"size": 2**31}, "N up to 2147483647, got 2147483648"),
@@ -111,7 +116,8 @@ def test_auto_wants_a_multiple_of_32_and_a_named_backend_does_not(memory, routin
 
 def test_a_cpu_mesh_needs_a_gpu_to_stage_on():
     mesh = Mesh(jax.devices()[:2], ("x",))
-    with double.settings(devices=0), pytest.raises(ValueError, match=r"finds no GPU.*nvidia-smi"):
+    message = r"cannot run: the mesh has no GPU.*finds no GPU.*nvidia-smi"
+    with double.settings(devices=0), pytest.raises(ValueError, match=message):
         jaxmg.syevd(np.eye(4), 1, mesh, backend="cusolvermg")
 
 
@@ -198,6 +204,8 @@ def test_a_library_that_does_not_load_is_an_obstacle(memory, monkeypatch, routin
 
     monkeypatch.setattr(library, "load", refuse)
     assert cusolvermg.obstacle(*problem(), routine) == "it is missing"
+    on_cpus = cusolvermg.obstacle(*problem("cpu"), routine)
+    assert re.fullmatch("the mesh has no GPU.*: it is missing", on_cpus)
     assert not cusolvermg.suits(*problem(), np.float64, routine)
 
 

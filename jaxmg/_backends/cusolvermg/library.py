@@ -45,7 +45,7 @@ def device_count() -> int:
     try:
         return extension().mg.device_count()
     except RuntimeError as error:
-        raise LibraryError(f"CUDA finds no GPU: {error}. backend='xla' needs none.") from error
+        raise LibraryError(f"CUDA finds no GPU: {error}.") from error
 
 
 def are_peers(gpus: Iterable[int]) -> bool:

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxmg._backends.cusolvermg import library
 from jaxmg._layout import Layout
 from jaxmg._placement import Placement
+from jaxmg._platform import platform_of
 
 MAX_DEVICES = 32
 MAX_ORDER = 2**31 - 1
@@ -19,17 +20,23 @@ MAX_TILE = {"syevd": 1024, "potrf": math.inf, "getrf": 512}
 # Tiles of other sizes are reported to fail.
 TILE_MULTIPLE = 32
 
+_NO_GPU = (
+    "the mesh has no GPU, only CPUs. Use backend='xla', or a mesh of CUDA devices. Nor can the "
+    "work be staged on a GPU"
+)
+
 
 def obstacle(placement: Placement, layout: Layout, routine: str) -> str | None:
     """Why this backend cannot run ``routine`` here, with a remedy, or None if it can."""
     if reason := _exceeded_limit(placement, layout, routine):
         return reason
+    staged = placement.platform == "cpu"
     try:
         library.load()
-        if placement.platform == "cpu" and library.device_count() == 0:
-            return "a CPU mesh needs a GPU to work on, and CUDA finds none. Use backend='xla'."
+        if staged and library.device_count() == 0:
+            return f"{_NO_GPU}: CUDA finds none."
     except (ImportError, library.LibraryError) as error:
-        return str(error)
+        return f"{_NO_GPU}: {error}" if staged else str(error)
     return None
 
 
@@ -70,8 +77,7 @@ def _cuda_ordinal(device: Any) -> int:
 
 
 def _exceeded_limit(placement: Placement, layout: Layout, routine: str) -> str | None:
-    if placement.platform not in ("cpu", "gpu") or _is_rocm(placement):
-        platform = "rocm" if placement.platform == "gpu" else placement.platform
+    if (platform := platform_of(placement.mesh)) not in ("cpu", "cuda"):
         return f"it needs CUDA devices, got a mesh on {platform}. Use backend='xla'."
     if not placement.single_process:
         return "it works within one process, and the mesh spans several. Use backend='xla'."
@@ -82,10 +88,6 @@ def _exceeded_limit(placement: Placement, layout: Layout, routine: str) -> str |
     if layout.tile > (most := MAX_TILE[routine]):
         return f"its {routine} takes T_A up to {most}, got {layout.tile}. Try T_A=256 or T_A=512."
     return None
-
-
-def _is_rocm(placement: Placement) -> bool:
-    return getattr(placement.mesh.abstract_mesh.abstract_device, "platform", None) == "rocm"
 
 
 def _syevd_bytes(layout: Layout, dtype: DTypeLike) -> float:
