@@ -17,7 +17,8 @@ TRUE = {"amplitude": 1.5, "length": 0.3, "noise": 0.2}
 
 def covariance(logarithms: jax.Array, t: jax.Array, mesh: Mesh) -> jax.Array:
     amplitude, length, noise = jnp.exp(logarithms)
-    k = amplitude**2 * jnp.exp(-0.5 * ((t[:, None] - t) / length) ** 2) + noise**2 * jnp.eye(len(t))
+    lag = t[:, None] - t[None]
+    k = amplitude**2 * jnp.exp(-0.5 * (lag / length) ** 2) + noise**2 * jnp.eye(len(t))
     return jax.lax.with_sharding_constraint(k, jax.NamedSharding(mesh, P("x")))
 
 

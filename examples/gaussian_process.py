@@ -24,7 +24,7 @@ NOISE_VARIANCE = 0.15  # ppm^2
 
 def kernel(xp: ModuleType, s: ArrayLike, t: ArrayLike) -> ArrayLike:
     """A trend over decades, a yearly cycle that drifts, and swings of about a year; in ppm^2."""
-    lag = xp.asarray(s)[:, None] - t
+    lag = xp.asarray(s)[:, None] - xp.asarray(t)[None]
     trend = 50**2 * xp.exp(-0.5 * (lag / 50) ** 2)
     cycle = 2.5**2 * xp.exp(-0.5 * (lag / 100) ** 2 - xp.sin(xp.pi * lag) ** 2)
     return trend + cycle + 0.5**2 * xp.exp(-0.5 * lag**2)

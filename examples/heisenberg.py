@@ -62,7 +62,7 @@ def main() -> None:
     )
     jaxmg.check(status)
 
-    residual = jnp.linalg.norm(h @ states - states * energies) / jnp.linalg.norm(h)
+    residual = jnp.linalg.norm(h @ states - states * energies[None]) / jnp.linalg.norm(h)
     print(f"residual         {residual:.1e}  (|HV - VE| / |H|)")
     print(f"ground state     {energies[0]:.10f}")
     if known := KNOWN_GROUND_STATES.get(options.sites):

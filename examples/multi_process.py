@@ -19,8 +19,8 @@ import jaxmg
 def solve(size: int, mesh: Mesh) -> tuple[jax.Array, ...]:
     """By the midpoint rule. Each device builds only its own rows."""
     step = 2 / size
-    s = -1 + step * (jnp.arange(size) + 0.5)
-    a = jnp.eye(size) - step / jnp.pi / (1 + (s[:, None] - s) ** 2)
+    s = -1 + step * jnp.arange(0.5, size)
+    a = jnp.eye(size) - step / jnp.pi / (1 + (s[:, None] - s[None]) ** 2)
     a = jax.lax.with_sharding_constraint(a, jax.NamedSharding(mesh, P("x")))
     f, status = jaxmg.gesv(a, jnp.ones(size), mesh=mesh, return_status=True)
     return f.mean(), jnp.abs(a @ f - 1).max(), status

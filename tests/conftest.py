@@ -3,7 +3,6 @@ import gc
 import itertools
 import os
 import tempfile
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,7 +12,8 @@ import jaxmg
 from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from support.devices import FAST_COMPILER, line
+from jaxmg._numerics import standard_promotion
+from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
 
 def pytest_addoption(parser):
@@ -29,6 +29,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     hardware = config.getoption("hardware")
     _keep_built_kernels_apart(config)
+    _forbid_implicit_promotion(config)
     gc.set_threshold(100_000)  # tracing makes many small objects
     jax.config.update("jax_enable_x64", True)
     if hardware == "gpu":
@@ -51,6 +52,31 @@ def _keep_built_kernels_apart(config):
     config.add_cleanup(patch.undo)
 
 
+def _forbid_implicit_promotion(config):
+    """As in JAX's own tests, and also in the processes that tests start."""
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    for name, value in STRICT_PROMOTION.items():
+        jax.config.update(name, value)
+        patch.setenv(name.upper(), value)
+
+
+@pytest.fixture
+def implicit_promotion(monkeypatch):
+    """JAX's defaults, for a test whose own code mixes types or ranks, and for its processes."""
+    for name in STRICT_PROMOTION:
+        monkeypatch.delenv(name.upper())
+    with standard_promotion():
+        yield
+
+
+@pytest.fixture
+def inside_a_routine():
+    """For a test that calls private stages, which the routines trace with standard promotion."""
+    with standard_promotion():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _doubles_saw_no_violation(request):
     yield
@@ -65,14 +91,9 @@ _finished_tests = itertools.count(1)
 
 @pytest.fixture(autouse=True)
 def _release_programs():
-    """Compiled programs take memory mappings, and XLA crashes when Linux's 65530 run out."""
     yield
-    if (
-        next(_finished_tests) % 10 == 0
-        and Path("/proc/self/maps").read_bytes().count(b"\n") > 30000
-    ):
-        jax.clear_caches()
-        gc.collect()
+    if next(_finished_tests) % 10 == 0:
+        release_programs_if_many()
 
 
 @pytest.fixture
@@ -105,7 +126,7 @@ def imaginary_gpus():
 
 
 @pytest.fixture
-def bare_kernels(kernels):
+def bare_kernels(kernels, inside_a_routine):
     """As `kernels`, for tests that call stages or kernels themselves, and not a routine."""
     with contextlib.ExitStack() as contexts:
         for dtype in ("complex64", "complex128"):  # each brings its real type

@@ -90,6 +90,19 @@ def test_an_eager_gradient_on_a_grid(axis_type, spec):
     assert_close(found, jax.grad(reference, (0, 1))(a, b))
 
 
+@quick
+@pytest.mark.parametrize("name", ["potrf", "getrf"])
+def test_mixed_types_need_no_implicit_promotion_in_a_batch_of_gradients(name):
+    def loss(a, b):
+        results = TWINS[name][0](a, b, **options("xla"))
+        return sum(abs(part).sum().astype(float) for part in jax.tree.leaves(results))
+
+    a, b = np.ones((2, 6, 6), "float32"), np.ones((2, 6, 1), "complex128")
+    gradients = jax.eval_shape(jax.vmap(jax.grad(loss, (0, 1))), a, b)
+    assert [(x.shape, x.dtype) for x in gradients] == [(x.shape, x.dtype) for x in (a, b)]
+
+
+@pytest.mark.usefixtures("implicit_promotion")
 def test_a_real_factor_with_a_complex_right_hand_side_through_scan_and_cond():
     a, b = positive_definite(6), gaussian((6,), "complex128")
 
@@ -133,7 +146,9 @@ def test_repeated_eigenvalues_at_any_scale(backend):
 @pytest.mark.parametrize("method", ["logdet", "lower", "inverse"])
 def test_a_second_derivative_through_scan_is_right_or_refused(method):
     def loss(t, over):
-        factors = jaxmg.potrf(np.eye(3) + t * np.stack([positive_definite(3)] * 2), backend="local")
+        factors = jaxmg.potrf(
+            jnp.stack([np.eye(3) + t * positive_definite(3)] * 2), backend="local"
+        )
         return over(lambda factor: jnp.sin(getattr(factor, method)()).sum(), factors).sum()
 
     expected = jax.jit(jax.hessian(lambda t: loss(t, lambda f, x: jax.vmap(f)(x))))(0.3)

@@ -26,12 +26,14 @@ def test_fitting_finds_the_hyperparameters_that_made_the_data():
     assert all(0.6 < float(fitted) / float(true) < 1.6 for true, fitted in rows)
 
 
+@pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_snippets(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert run_python("-c", "\n".join([*snippets, "print('ran')"]), cwd=tmp_path).endswith("ran\n")
 
 
+@pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebooks(path):
     import nbformat

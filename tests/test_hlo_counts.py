@@ -57,16 +57,17 @@ def negative_quotients(x, device):
 
 
 def owned_columns(x, device):
-    columns = (DEVICES * jnp.arange(5)[:, None] + device) * 5 + jnp.arange(5)
+    steps = jnp.arange(5, dtype="int32")
+    columns = (DEVICES * steps[:, None] + device) * 5 + steps[None]
     columns = jnp.pad(columns.T.ravel()[::-1], (2, 3), constant_values=40)
     return lax.fori_loop(
-        0, 9, lambda i, x: repeat(columns[i] // 16, (columns < 17 * i).sum(), x), x
+        0, 9, lambda i, x: repeat(columns[i] // 16, (columns < 17 * i).sum(dtype="int32"), x), x
     )
 
 
 def square_roots(x, device):
     return lax.fori_loop(
-        0, 9, lambda i, x: repeat(0, jnp.sqrt(jnp.float32(i * device + 0.5)).astype(int), x), x
+        0, 9, lambda i, x: repeat(0, jnp.sqrt(jnp.float32(i * device) + 0.5).astype(int), x), x
     )
 
 

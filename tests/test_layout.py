@@ -62,7 +62,7 @@ def test_arithmetic_at_random_orders_up_to_the_limit():
 
 @each_portable_form
 @pytest.mark.parametrize("shape", RANDOM_SHAPES, ids=str)
-def test_redistribution_of_random_shapes(shape, kernels):
+def test_redistribution_of_random_shapes(shape, kernels, inside_a_routine):
     layout = Layout.fitted(*shape)
     a = numbered(layout.block * layout.parts, layout.size).astype("float32")
     a[layout.size :] = 0
@@ -131,7 +131,7 @@ def test_cyclic_to_block_refuses_a_matrix_of_another_layout():
 
 @pytest.mark.parametrize("shape", SHAPES[::2], ids=str)
 @each_portable_form
-def test_transpose_from_the_cyclic_layout(shape, kernels):
+def test_transpose_from_the_cyclic_layout(shape, kernels, inside_a_routine):
     source = Layout(*shape)
     target, a = Layout(21, 2, source.parts), numbered(source.size, 21) / 2
     padded = [np.pad(a[own], ((0, source.capacity - len(own)), (0, 0))) for own in dealt(source)]

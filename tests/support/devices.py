@@ -1,5 +1,6 @@
 """Meshes, backends and processes for tests to run on."""
 
+import gc
 import math
 import re
 import subprocess
@@ -14,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 ROOT = Path(__file__).parents[2]
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
+STRICT_PROMOTION = {"jax_numpy_rank_promotion": "raise", "jax_numpy_dtype_promotion": "strict"}
 
 # Compiling is most of the tests' time. The examples and snippets keep the default compiler.
 FAST_COMPILER = "--xla_backend_optimization_level=0"
@@ -81,6 +83,13 @@ def largest_buffer(compiled):
     """The number of entries in the largest array that one device's program mentions."""
     shapes = re.findall(r"\b[fc]\d+\[([\d,]+)\]", compiled.as_text())
     return max(math.prod(map(int, shape.split(","))) for shape in shapes)
+
+
+def release_programs_if_many():
+    """Compiled programs take memory mappings, and XLA crashes when Linux's 65530 run out."""
+    if Path("/proc/self/maps").read_bytes().count(b"\n") > 30000:
+        jax.clear_caches()
+        gc.collect()
 
 
 def run_python(*arguments, cwd=None):
