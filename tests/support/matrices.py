@@ -21,8 +21,8 @@ def unitary(size, dtype, seed=0):
     return np.linalg.qr(gaussian((size, size), np.result_type(dtype, "float64"), seed))[0]
 
 
-def rotated(spectrum, dtype):
-    q = unitary(len(spectrum), dtype)
+def rotated(spectrum, dtype, seed=0):
+    q = unitary(len(spectrum), dtype, seed)
     a = (q * spectrum) @ q.conj().T
     return (a + a.conj().T) / 2
 
@@ -80,13 +80,14 @@ def eigenproblems(size, dtype):
     return {name: a.astype(dtype) for name, a in families.items()}
 
 
-def positive_definite(size, dtype="float64", condition=10):
-    return rotated(np.geomspace(1, 1 / condition, size), dtype).astype(dtype)
+def positive_definite(size, dtype="float64", condition=10, seed=0):
+    return rotated(np.geomspace(1, 1 / condition, size), dtype, seed).astype(dtype)
 
 
-def general(size, dtype="float64", condition=10):
+def general(size, dtype="float64", condition=10, seed=0):
     values = np.geomspace(1, 1 / condition, size)
-    return ((unitary(size, dtype, 1) * values) @ unitary(size, dtype, 2)).astype(dtype)
+    left, right = unitary(size, dtype, seed + 1), unitary(size, dtype, seed + 2)
+    return ((left * values) @ right).astype(dtype)
 
 
 def _conditioned_and_scaled(make, size, dtype):
