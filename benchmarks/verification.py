@@ -9,21 +9,39 @@ import jax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._kernels.choice import kernels_for
+from jaxmg._kernels.survey import largest_in_heads
+from jaxmg._probes import PROBES
 from jaxmg._routines import verify
-from jaxmg._screen import survey
+from jaxmg._screen import Survey, screen_hermitian, survey
+from jaxmg._strips import indices
 from problems import PROBLEMS, by_rows, compiled, positive_definite, timed, use_cpu_devices
 
-SIZE, AXES = 8192, ("x",)
+SOLVE_SIZE, EIGEN_SIZE, AXES = 8192, 6144, ("x",)
+
+
+def _screened(rows: jax.Array, count: int = PROBES) -> Survey:
+    """The survey, made to depend on the screen so that XLA keeps both."""
+    surveyed = survey(rows, AXES, count=count)
+    return surveyed._replace(norm=surveyed.norm + screen_hermitian(rows, surveyed, AXES))
 
 
 def of_a_solve(rows: jax.Array) -> jax.Array:
-    return verify.solutions(
-        survey(rows, AXES), rows[:1], verify.Checksums.of(rows[1:2]), True, False, ()
-    )
+    b = verify.Checksums.of(rows[1:2])
+    return verify.solutions(_screened(rows), rows[:1], b, True, False, ())
+
+
+def of_growth(rows: jax.Array) -> jax.Array:
+    """Each device looks at half of its entries, as in the cyclic layout."""
+    return largest_in_heads(rows, 2 * indices(len(rows)) + 1)
+
+
+def of_eigenvalues(rows: jax.Array) -> jax.Array:
+    return verify.eigenvalues(_screened(rows), rows[0, 0], rows[0])
 
 
 def of_eigenpairs(rows: jax.Array) -> jax.Array:
-    return verify.eigenpairs(survey(rows, AXES), rows[0], rows, AXES)
+    return verify.eigenpairs(_screened(rows, verify.EIGENPAIR_PROBES), rows[0], rows, AXES)
 
 
 def least(call: Callable, argument: object, repeats: int) -> float:
@@ -33,22 +51,25 @@ def least(call: Callable, argument: object, repeats: int) -> float:
 def time_on_shards(check: Callable, a: jax.Array) -> float:
     mesh = by_rows().mesh
     mapped = jax.shard_map(check, mesh=mesh, in_specs=P("x"), out_specs=P(), check_vma=False)
-    return least(jax.jit(mapped), a, 6)
+    with kernels_for(mesh, a.dtype):
+        return least(jax.jit(mapped), a, 6)
 
 
 def main() -> None:
     use_cpu_devices(2)
-    a = jax.device_put(positive_definite(SIZE, "float64"), by_rows())
-    solve, eigenpairs = time_on_shards(of_a_solve, a), time_on_shards(of_eigenpairs, a)
+    a = jax.device_put(positive_definite(SOLVE_SIZE, "float64"), by_rows())
+    solve, growth = time_on_shards(of_a_solve, a), time_on_shards(of_growth, a)
     trial = least(jaxmg.potrf(a).solve, jax.device_get(a[0]), 6)  # one solve checks a factor
-    potrs, gesv = (least(PROBLEMS[name].ours, a, 2) for name in ("potrs", "gesv"))
-    values = least(compiled(PROBLEMS["values"].ours, a), a, 1)
+    potrs, gesv = (least(PROBLEMS[name].ours, a, 3) for name in ("potrs", "gesv"))
+    a = jax.device_put(positive_definite(EIGEN_SIZE, "float64"), by_rows())
+    syevd, values = (least(compiled(PROBLEMS[name].ours, a), a, 1) for name in ("syevd", "values"))
     rows = [
         ("potrs", solve, potrs),
-        ("gesv", solve, gesv),
+        ("gesv", solve + growth, gesv),
         ("potrf", solve + trial, potrs),
-        ("getrf", solve + trial, gesv),
-        ("syevd, over its values only", eigenpairs, values),
+        ("getrf", solve + growth + trial, gesv),
+        ("syevd", time_on_shards(of_eigenpairs, a), syevd),
+        ("syevd, values only", time_on_shards(of_eigenvalues, a), values),
     ]
     for name, checks, whole in rows:
         print(f"{name:28}{checks:6.3f} s of {whole:5.2f} s: {checks / whole:.1%}")

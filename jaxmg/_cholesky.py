@@ -61,7 +61,8 @@ def potrf(
 ) -> CholeskyFactor:
     """Factors a Hermitian positive definite matrix, A = L L^H, for any number of later solves.
 
-    ``a`` must have both triangles filled in. The arguments are those of `syevd`.
+    ``a`` must have both triangles filled in. ``T_A``, ``mesh``, ``in_specs``, ``donate`` and
+    ``backend`` are as in `syevd`. The status is the factor's ``.status``.
     """
     a = require_array("a", a)
     plan = Plan.make("potrf", a, None, T_A, mesh, in_specs, backend)
@@ -117,7 +118,9 @@ def potri(
     donate: bool = False,
     backend: str = "auto",
 ) -> Any:
-    """Inverts a Hermitian positive definite matrix. The arguments are those of `syevd`.
+    """Inverts a Hermitian positive definite matrix.
+
+    The arguments are those of `potrf`, and ``return_status``.
 
     Returns:
         The inverse, with both triangles and sharded as ``in_specs`` says, and ``status`` if it

@@ -23,6 +23,10 @@ def syevd(
 ) -> Any:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
+    The eigenvectors of a repeated eigenvalue have no derivative, and their rotation into each
+    other counts as zero. If a loss depends on that rotation, its gradient is finite but wrong:
+    for an entry of V f(w) V^H at A = I, it can be 0 in place of f'(1) / 2.
+
     Args:
         a: The matrix, of shape (..., N, N), with both triangles filled in. It may be a NumPy
             array, or a JAX array with any sharding. Inside ``shard_map`` it is this device's

@@ -23,7 +23,7 @@ class LUFactor(Factor):
 
     Attributes:
         status: A replicated int32. It is 0, or k > 0 if pivot k is the first that is zero, or a
-            negative `Status`. Unless it is 0, every method returns NaN.
+            negative `Status`. Unless it is 0, every method returns NaN, but see `slogdet`.
     """
 
     def solve(self, b: Matrix, trans: str = "N", *, return_status: bool = False) -> Any:
@@ -36,7 +36,10 @@ class LUFactor(Factor):
         return self._solve(_OPERATORS[trans], b, return_status)
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
-        """The sign, or phase, of det A and the logarithm of its magnitude, both replicated."""
+        """The sign, or phase, of det A and the logarithm of its magnitude, both replicated.
+
+        They are 0 and -inf for a singular matrix, whose status is positive.
+        """
         sign, logarithm = self._run(lu.slogdet, REPLICATED, REPLICATED)
         return sign, logarithm
 
@@ -52,7 +55,8 @@ def getrf(
 ) -> LUFactor:
     """Factors a square matrix with partial pivoting, P A = L U, for any number of later solves.
 
-    The arguments are those of `syevd`.
+    ``T_A``, ``mesh``, ``in_specs``, ``donate`` and ``backend`` are as in `syevd`. The status is
+    the factor's ``.status``. If the entries grow too much, it starts again with shuffled columns.
     """
     a = require_array("a", a)
     plan = Plan.make("getrf", a, None, T_A, mesh, in_specs, backend)
@@ -76,7 +80,7 @@ def gesv(
 ) -> Any:
     """Solves A x = b for a square A. To solve again, use `getrf`.
 
-    The arguments are those of `potrs`.
+    The arguments are those of `potrs`, without ``return_logdet``.
 
     Returns:
         ``x`` with the shape of ``b``, and ``status`` if it was asked for. On a numerical failure

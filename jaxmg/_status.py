@@ -38,8 +38,7 @@ _EXPLANATIONS: dict[int, str] = {
     ),
     Status.VERIFICATION_FAILED: (
         "the result overflowed, or failed verification against the input. Try a 64-bit type or "
-        "another backend, and rescale the problem. For LU, the entries may have grown too much: "
-        "permute the columns at random."
+        "another backend, and rescale the problem."
     ),
 }
 
