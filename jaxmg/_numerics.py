@@ -37,6 +37,16 @@ def largest_part(x: jax.Array) -> jax.Array:
     return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)
 
 
+def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The least and the greatest entry of a real vector, in one reduction. NaN counts as infinite.
+
+    On CPUs, XLA's minimum of a long vector may pass over a NaN.
+    """
+    x = jnp.where(jnp.isnan(x), jnp.inf, x)
+    least, negated = jnp.stack([x, -x]).min(1, initial=jnp.inf)
+    return least, -negated
+
+
 def typical_rounding(size: int, dtype: DTypeLike) -> float:
     """The relative error of sums of ``size`` terms, and of the few steps around them."""
     return (16 + size**0.5) * float(jnp.finfo(dtype).eps)

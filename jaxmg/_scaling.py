@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxmg._strips import count_up, rarely
+from jaxmg._strips import rarely
+from jaxmg._varying import while_loop
 
 
 def exponent(x: jax.Array) -> jax.Array:
@@ -48,9 +49,13 @@ def ldexp(x: jax.Array, power: jax.Array) -> jax.Array:
 
 
 def rescaled(x: jax.Array, power: jax.Array) -> jax.Array:
-    """`ldexp` in place, which costs nothing if ``power`` is 0."""
+    """`ldexp` of a shard, in place, which costs nothing if ``power`` is 0."""
+
+    def apply(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return ldexp(*state), jnp.int32(0)
+
     with rarely():
-        return count_up(jnp.any(power != 0), lambda _, x: ldexp(x, power), x)
+        return while_loop(lambda state: state[1] != 0, apply, (x, power))[0]
 
 
 def roomy_exponent(dtype: DTypeLike) -> int:

@@ -11,7 +11,7 @@ from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._kernels.moves import copied
 from jaxmg._no_derivative import no_derivative
-from jaxmg._numerics import standard_promotion
+from jaxmg._numerics import extremes, standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._redistribute import to_blocks, transpose
 from jaxmg._routines import verify
@@ -61,10 +61,10 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
         block = rescaled(pad_to(block, (layout.capacity, layout.size)), power)
         packed, info = plan.module.potrf(block, layout, axes)
 
-        roots = diagonal(plan, packed).real
-        overflowed = ~jnp.isfinite(roots).all()
+        least_root, greatest_root = extremes(diagonal(plan, packed).real)
+        overflowed = ~(greatest_root < jnp.inf)
         status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
-        scaling = Scaling(power, largest + power, 2 * exponent(roots.min(initial=jnp.inf)))
+        scaling = Scaling(power, largest + power, 2 * exponent(least_root))
         shard = Shard(packed, status, surveyed, scaling)
         return with_verdict(plan, shard, A) if verified else shard
 

@@ -10,7 +10,7 @@ from jaxmg._collectives import psum
 from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._no_derivative import no_derivative
-from jaxmg._numerics import largest_part, standard_promotion
+from jaxmg._numerics import extremes, largest_part, standard_promotion
 from jaxmg._plan import Plan
 from jaxmg._routines.pivoting import MOST_GROWTH, eliminate
 from jaxmg._routines.products import past_diagonal
@@ -46,10 +46,10 @@ def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
         norm = ldexp(jnp.maximum(surveyed.norm, 1), largest + power)  # it misses subnormals
         packed, rows, columns, info = eliminate(plan, block, power, norm, screened == 0)
 
-        pivots = largest_part(diagonal(plan, packed))
-        overflowed = ~(pivots < 0.5 / limits.tiny).all()
+        least_pivot, greatest_pivot = extremes(largest_part(diagonal(plan, packed)))
+        overflowed = ~(greatest_pivot < 0.5 / limits.tiny)
         status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
-        scaling = Scaling(power, largest + power, exponent(pivots.min(initial=jnp.inf)))
+        scaling = Scaling(power, largest + power, exponent(least_pivot))
         shard = Shard(packed, status, surveyed, scaling, (rows, columns))
         return with_verdict(plan, shard, A) if verified else shard
 

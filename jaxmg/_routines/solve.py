@@ -20,7 +20,7 @@ from jaxmg._redistribute import transpose
 from jaxmg._routines import verify
 from jaxmg._routines.products import adjoint_times, times, transposed
 from jaxmg._routines.shard import Shard, rows_of_a
-from jaxmg._scaling import exponent, rescaled
+from jaxmg._scaling import exponent, ldexp
 from jaxmg._screen import screen_finite
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._strips import pad_to, window
@@ -164,8 +164,8 @@ def _verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Arr
     across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
     scaling = system.shard.scaling.of_root if operator.is_root else system.shard.scaling
     power = scaling.power_for_vectors(-exponent(checksums.scale), b.dtype)
-    x = operator.invert(system, rescaled(b, power), operator.adjoint)
-    x = rescaled(x, scaling.power - power)
+    x = operator.invert(system, ldexp(b, power), operator.adjoint)
+    x = ldexp(x, scaling.power - power)
     if operator.is_root:
         return x, screen_finite(x, across)
     how = operator.hermitian, operator.adjoint, across
