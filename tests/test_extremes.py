@@ -36,6 +36,7 @@ def assert_scaled(found, power, expected):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.usefixtures("inside_a_routine")
 def test_ldexp_reads_and_writes_subnormal_numbers(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     bits = np.frombuffer(rng.bytes(80_000), f"uint{info.bits}").copy()

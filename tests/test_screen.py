@@ -14,6 +14,7 @@ from support.matrices import TYPES, gaussian, hermitian, positive_definite, trid
 
 @each_portable_form
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.usefixtures("inside_a_routine")
 def test_the_survey_follows_a_growing_scale(kernels, dtype):
     size, info = 303, np.finfo(dtype)
     grades = np.geomspace(info.tiny**0.4, info.max**0.4, size)

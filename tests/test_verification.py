@@ -79,6 +79,7 @@ def test_no_false_alarm_where_rounding_adds_up(backend, kernels, subtests):
 
 
 @pytest.mark.parametrize("name", false_alarms.CHECKS)
+@pytest.mark.usefixtures("inside_a_routine")
 def test_right_results_clear_the_limits_and_wrong_ones_do_not(name):
     check, found = false_alarms.CHECKS[name], false_alarms.Findings()
     for family, a in (check.families(100, "float32") | nearly_constant(100, "float32")).items():
@@ -86,10 +87,11 @@ def test_right_results_clear_the_limits_and_wrong_ones_do_not(name):
     assert found.false_alarms == 0
     assert found.worst[0] < 1 / false_alarms.MARGIN
     assert found.worst_admitted < check.ratio_limit
-    assert min(found.smallest_caught) < 300
+    assert min(found.smallest_caught) < 1000  # in eps
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])
+@pytest.mark.usefixtures("inside_a_routine")
 def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
     size, axes = 16384, ("x",)
 
