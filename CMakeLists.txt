@@ -35,6 +35,8 @@ target_compile_options(_native PRIVATE -Wall -Wextra -fopenmp-simd -ffp-contract
 # Nothing reads errno or traps, and allowing for them keeps square roots and choices scalar.
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*_handlers.cc)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+# The chains rely on rounding as written, so they fuse a product with a sum only where they say so.
+set_property(SOURCE csrc/cpu/chain_handlers.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # Sizes pass 2^31 in the cuSolverMg backend, so none may narrow unseen.
 file(GLOB mg_sources CONFIGURE_DEPENDS csrc/mg/*.cc)
 set_source_files_properties(${mg_sources} PROPERTIES COMPILE_OPTIONS "-Wconversion;-Wno-sign-conversion")

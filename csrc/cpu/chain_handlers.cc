@@ -1,8 +1,9 @@
+#include "cpu/gtsv.h"
 #include "cpu/handlers.h"
 #include "cpu/provider.h"
 #include "cpu/recurrence.h"
 #include "cpu/reorder.h"
-#include "cpu/tridiagonal.h"
+#include "cpu/segments.h"
 
 namespace jaxmg::cpu {
 namespace {
@@ -24,23 +25,49 @@ void OnRunSteps(Cpu&, Array a, Array b, Array incoming, ArrayResult x, Option<"r
   });
 }
 
-void OnSolveWhole(Cpu&, Array b, Array dl, Array d, Array du, ArrayResult x) {
+template <typename T>
+Systems<T> SystemsOf(Array b, Array dl, Array d, Array du, Array links) {
+  return {As<T>(b), As<T>(dl), As<T>(d), As<T>(du), As<T>(links)};
+}
+
+void OnSolveWhole(Cpu&, Array b, Array dl, Array d, Array du, Array links, ArrayResult x,
+                  IndexResult status) {
   WithType(b, [&]<typename T>() {
-    SolveWhole<T>({As<T>(b), As<T>(dl), As<T>(d), As<T>(du)}, InHugePages(As<T>(x)));
+    SolveWhole(SystemsOf<T>(b, dl, d, du, links), InHugePages(As<T>(x)), status->typed_data());
   });
 }
 
-void OnEliminateInner(Cpu&, Array b, Array dl, Array d, Array du, Array links, ArrayResult y,
-                      ArrayResult factor, ArrayResult outlines) {
-  WithType(b, [&]<typename T>() {
-    EliminateInner<T>({As<T>(b), As<T>(dl), As<T>(d), As<T>(du)}, As<T>(links),
-                      InHugePages(As<T>(y)), InHugePages(As<T>(factor)), As<T>(outlines));
+void OnEliminateRows(Cpu& cpu, Array entering, Array b, Array dl, Array d, Array du, Array links,
+                     ArrayResult leaving, ArrayResult upper, ArrayResult y) {
+  WithType(entering, [&]<typename T>() {
+    EliminateRows(SystemsOf<T>(b, dl, d, du, links), InPlace<T>(cpu, entering, leaving),
+                  InHugePages(As<T>(upper)), InHugePages(As<T>(y)));
   });
 }
 
-void OnSubstituteInner(Cpu& cpu, Array y, Array factor, Array ends, ArrayResult x) {
-  WithType(y, [&]<typename T>() {
-    SubstituteInner(InPlace<T>(cpu, y, x), As<T>(factor), As<T>(ends), Dimension(y, 1));
+void OnSubstituteRows(Cpu& cpu, Array entering, Array y, Array upper, ArrayResult leaving,
+                      ArrayResult x) {
+  WithType(entering, [&]<typename T>() {
+    SubstituteRows(InPlace<T>(cpu, y, x), As<T>(upper), InPlace<T>(cpu, entering, leaving));
+  });
+}
+
+void OnOutlineSegments(Cpu&, Array x, Array ends, Array b, Array dl, Array d, Array du, Array links,
+                       ArrayResult new_b, ArrayResult new_dl, ArrayResult new_d, ArrayResult new_du,
+                       Option<"length"> length) {
+  WithType(x, [&]<typename T>() {
+    OutlineSegments<T>({SystemsOf<T>(b, dl, d, du, links), As<T>(x), As<T>(ends), length},
+                       SystemsOf<T>(*new_b, *new_dl, *new_d, *new_du, links));
+  });
+}
+
+void OnCorrectSegments(Cpu& cpu, Array x, Array ends, Array steps, Array b, Array dl, Array d,
+                       Array du, Array links, ArrayResult corrected, ArrayResult progress,
+                       Option<"length"> length) {
+  WithType(x, [&]<typename T>() {
+    CorrectSegments<T>(
+        {SystemsOf<T>(b, dl, d, du, links), InPlace<T>(cpu, x, corrected), As<T>(ends), length},
+        As<T>(steps), As<Real<T>>(progress));
   });
 }
 
@@ -51,8 +78,10 @@ HandlerTable ChainHandlers() {
       {"summarise_steps", Handler<OnSummariseSteps>},
       {"run_steps", Handler<OnRunSteps>},
       {"solve_whole", Handler<OnSolveWhole>},
-      {"eliminate_inner", Handler<OnEliminateInner>},
-      {"substitute_inner", Handler<OnSubstituteInner>},
+      {"eliminate_rows", Handler<OnEliminateRows>},
+      {"substitute_rows", Handler<OnSubstituteRows>},
+      {"outline_segments", Handler<OnOutlineSegments>},
+      {"correct_segments", Handler<OnCorrectSegments>},
   };
 }
 

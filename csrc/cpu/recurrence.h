@@ -8,13 +8,23 @@
 
 namespace jaxmg::cpu {
 
+// a s + b, fused as in the loop that XLA compiles.
+template <typename T>
+T TimesPlus(T a, T s, T b) {
+  if constexpr (kIsComplex<T>) {
+    return Times(a, s) + b;
+  } else {
+    return std::fma(a, s, b);
+  }
+}
+
 struct Steps {
   bool reverse, transposed;
 
   // Returns x, and advances the state s.
   template <typename T>
   T Take(T a, T b, T& s) const {
-    const T x = (transposed ? s : Times(a, s)) + b;
+    const T x = transposed ? s + b : TimesPlus(a, s, b);
     s = transposed ? Times(a, x) : x;
     return x;
   }

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,22 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._arguments import Matrix, require_array, working_type
 from jaxmg._chains import split
-from jaxmg._collectives import Axes, gather, position
-from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._layout import ceil_div, round_up
-from jaxmg._numerics import normalizer
+from jaxmg._chains.steps import run_shared
+from jaxmg._collectives import Axes, position
+from jaxmg._layout import round_up
 from jaxmg._placement import AnyMesh, Placement
 from jaxmg._strips import pad_to
-
-_LARGEST_EXPONENT = 2**29
+from jaxmg._varying import uniformly_varying
 
 
 def linear_recurrence(
-    a: Matrix, b: Matrix, x0: Any = None, mesh: AnyMesh | None = None, *, reverse: bool = False
+    a: Matrix,
+    b: Matrix,
+    x0: Any = None,
+    mesh: AnyMesh | None = None,
+    in_specs: P | None = None,
+    *,
+    reverse: bool = False,
 ) -> jax.Array:
     """x[t] = a[t] * x[t - 1] + b[t] along axis 0, which the devices may split.
 
@@ -34,6 +38,9 @@ def linear_recurrence(
         x0: The value before the first step. The default is zero.
         mesh: The devices to use, as in `syevd`. The work is split as ``b`` or ``a`` visibly is,
             and otherwise along axis 0.
+        in_specs: The spec of ``x``, to choose the split. Inside ``shard_map``, pass this device's
+            steps and the whole chain's ``x0``, and name the axis that splits the steps, as in
+            ``P("x")``. Without that, each device has chains of its own.
         reverse: Whether to run backwards: x[t] = a[t] * x[t + 1] + b[t].
 
     Returns:
@@ -46,7 +53,8 @@ def linear_recurrence(
     shape = _shape_of_x(a.shape, b.shape, np.shape(x0))
     dtype = working_type(**arrays)
     whole = [x for x in (b, a) if x.ndim == len(shape)]
-    placement = split.place(whole or [b, a], mesh, len(shape) if whole else 1, 0, lambda _: 0)
+    rank = len(shape) if whole or in_specs is not None else 1
+    placement = split.place(whole or [b, a], mesh, in_specs, rank, 0, lambda _: 0)
     spec = split.spec_of(placement, shape, 0)
     specs = [placement.even(spec if x.shape == shape else P(spec[0]), x.shape) for x in (b, a)]
     moved = placement.move_all([b, a, *start], [*specs, *[P()] * len(start)], [()] * len(arrays))
@@ -81,11 +89,13 @@ def _on_mesh(
     b, a = stretched(b), stretched(a)
     if start:
         is_first = lax.broadcasted_iota(jnp.int32, shape, 0) == (len(b) - 1 if reverse else 0)
-        b = b + jnp.where(is_first, a, 0) * start[0]
-    padded = round_up(len(b), placement.parts), *shape[1:]
+        if placement.manual:
+            is_first &= position(placement.axes) == (placement.parts - 1 if reverse else 0)
+        b = b + jnp.where(is_first, a, 0) * jnp.where(is_first, start[0], 0)
+    padded = round_up(len(b), split.parts_to_make(placement)), *shape[1:]
     spec = split.spec_of(placement, shape, 0)
-    solve = functools.partial(_on_device, axes=placement.axes, reverse=reverse)
-    x = split.per_device(solve, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
+    solve = functools.partial(_on_device, reverse=reverse)
+    x = split.per_device(solve, placement, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
     return (x[: len(b)],)
 
 
@@ -97,100 +107,10 @@ def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Arr
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
         how = {"reverse": reverse != transposed, "transposed": transposed}
-        incoming = jnp.zeros_like(b[0])
-        if lax.axis_size(axes) > 1:
-            shards = _gathered(_Affine(*summarise_steps(constant, b, **how)), axes)
-            incoming = _inputs_of(shards, incoming, how["reverse"])[position(axes)]
-        return run_steps(constant, b, incoming, **how)
+        return uniformly_varying(functools.partial(run_shared, axes=axes, **how))(constant, b)
 
     def multiply(x: jax.Array) -> jax.Array:
         return x - a * split.neighbours(x, 0, 1 if reverse else -1, axes)
 
     solvers = (functools.partial(solve, transposed) for transposed in (False, True))
     return lax.custom_linear_solve(multiply, b, *solvers).reshape(shape)
-
-
-class _Affine(NamedTuple):
-    """The map s -> product 2^exponent s + total of some steps. The product cannot overflow."""
-
-    product: jax.Array
-    exponent: jax.Array
-    total: jax.Array
-
-    def __call__(self, s: jax.Array) -> jax.Array:
-        mantissa, exponent = _split_exponent(s)
-        scaled, real = self.product * mantissa, jnp.finfo(s.dtype)
-        exponent = jnp.clip(exponent + self.exponent, 2 * real.minexp, 2 * real.maxexp - 2)
-        for half in (exponent // 2, exponent - exponent // 2):
-            bits = (half - real.minexp + 1).astype(f"int{real.bits}") << real.nmant
-            scaled *= lax.bitcast_convert_type(bits, real.dtype)  # exactly 2^half
-        return scaled + self.total
-
-    def then(self, later: "_Affine") -> "_Affine":
-        product, exponent = _split_exponent(self.product * later.product)
-        exponent = (exponent + self.exponent + later.exponent).clip(
-            -_LARGEST_EXPONENT, _LARGEST_EXPONENT
-        )
-        return _Affine(product, exponent, later(self.total))
-
-
-def _split_exponent(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    scale = normalizer(jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)))
-    return x * scale, 1 - jnp.frexp(scale)[1]
-
-
-def _gathered(own: _Affine, axes: Axes) -> _Affine:
-    """Every device's map, in one message. An exponent that this rounds is far out of range."""
-    message = jnp.stack([field.astype(own.total.dtype) for field in own])
-    product, exponent, total = gather(message, axes).swapaxes(0, 1)
-    return _Affine(product, exponent.real.astype(jnp.int32), total)
-
-
-def _inputs_of(maps: _Affine, s: jax.Array, reverse: bool) -> jax.Array:
-    """What enters each of the maps, if they are applied in turn to ``s``."""
-    return lax.scan(lambda s, step: (step(s), s), s, maps, reverse=reverse)[1]
-
-
-def _composed(maps: _Affine, reverse: bool) -> _Affine:
-    product, exponent, total = (jnp.zeros_like(x[0]) for x in maps)
-    identity = _Affine(product + 1, exponent, total)
-    return lax.scan(lambda done, step: (done.then(step), None), identity, maps, reverse=reverse)[0]
-
-
-def _in_chunks(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """[step, chunk, column], for about sqrt(T) chunks, which a GPU works on side by side."""
-    length = math.isqrt(len(b))
-    padding = (0, ceil_div(len(b), length) * length - len(b)), (0, 0)
-    padded = jnp.pad(a, padding, constant_values=1), jnp.pad(b, padding)
-    a, b = (x.reshape(-1, length, x.shape[1]).swapaxes(0, 1) for x in padded)
-    return a, b
-
-
-def _chunk_maps(a: jax.Array, b: jax.Array, reverse: bool, transposed: bool) -> _Affine:
-    return _composed(_Affine(*_split_exponent(a), a * b if transposed else b), reverse)
-
-
-def _fields_of_summary(a: jax.Array, b: jax.Array, **_: bool) -> list[Spec]:
-    return [Spec(a.shape[1:], a.dtype), Spec(a.shape[1:], jnp.int32), Spec(b.shape[1:], b.dtype)]
-
-
-@kernel(results=_fields_of_summary, attributes=("reverse", "transposed"))
-def summarise_steps(a: jax.Array, b: jax.Array, *, reverse: bool, transposed: bool) -> tuple:
-    """The fields of the `_Affine` map that `run_steps` applies to its state."""
-    return tuple(_composed(_chunk_maps(*_in_chunks(a, b), reverse, transposed), reverse))
-
-
-@kernel(results=lambda a, b, s, **_: [like(b)], attributes=("reverse", "transposed"))
-def run_steps(
-    a: jax.Array, b: jax.Array, s: jax.Array, *, reverse: bool, transposed: bool
-) -> jax.Array:
-    """Each step gives x = a s + b and sets s = x; or, transposed, x = s + b and s = a x."""
-
-    def step(s: jax.Array, terms: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        x = (s if transposed else terms[0] * s) + terms[1]
-        return terms[0] * x if transposed else x, x
-
-    chunks = _in_chunks(a, b)
-    starts = _inputs_of(_chunk_maps(*chunks, reverse, transposed), s, reverse)
-    x = lax.scan(step, starts, chunks, reverse=reverse)[1]
-    return x.swapaxes(0, 1).reshape(-1, b.shape[1])[: len(b)]

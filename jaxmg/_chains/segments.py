@@ -1,170 +1,167 @@
-"""Solves a tridiagonal system in segments, by plane rotations.
+"""The kernels that correct a solution of tridiagonal systems, in all their segments at once.
 
-The L rows of a segment hold L + 2 unknowns, of which the L - 2 inner ones appear nowhere else.
-Rotating those away leaves an *outline*: two rows in the unknowns -1, 0, L - 1 and L. That never
-inverts the segment's own diagonal block, which may be singular, and nothing can grow. Two
-outlines merge into one in the same way, first within a device and then between devices.
+The inner unknowns of a segment appear nowhere else. Eliminating them leaves its *outline*: its
+first and last row, in the first and last unknowns of the segments. Together the outlines are a
+tridiagonal system again. There is no pivoting, so scaling rows or columns changes nothing.
 
-A row is stored with its right-hand sides appended, along the last axis.
+Both kernels work on the residual of x, which is [system, column, row]. If x has one column more
+than b, that is the *probe*: its right-hand side is the diagonal times noise. ``ends`` and ``steps``
+hold the outer unknowns of x and of its correction, between those of the two neighbouring devices.
+A segment has ``length`` rows, but a system's last takes the remainder too.
 """
 
-import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._collectives import Axes, gather, position
-from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._numerics import abs_squared
-from jaxmg._strips import indices, pad_to
-
-# Rows are scaled to a largest entry of 1. A pivot below this many eps then counts as zero.
-_SMALLEST_PIVOT = 4
-_CPU_LANES, _SHORTEST_SEGMENT = 8, 256
+from jaxmg._chains.pivoted import Rows, sum_of_parts
+from jaxmg._kernels.dispatch import Spec, kernel
+from jaxmg._numerics import real_type
 
 
-def count_segments(systems: int, length: int, platform: str) -> int:
-    """How many segments of each system a device should work on side by side."""
-    most = max(1, length // _SHORTEST_SEGMENT)
-    return min(
-        most, max(1, _CPU_LANES // max(systems, 1)) if platform == "cpu" else math.isqrt(length)
-    )
+class Progress(NamedTuple):
+    """The largest of each, over the rows, for a step s that corrects x with the residual r."""
+
+    change: jax.Array  # (|r| + |A| |s|) / (|b| + |A| |x + s|); Inf if out of the safe range
+    step: jax.Array  # |s|
+    size: jax.Array  # |x + s|
 
 
-def solve_in_segments(
-    dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, count: int, axes: Axes
-) -> jax.Array:
-    """For this device's rows of the systems, [system, row], in ``count`` equal segments.
+def _results_of_outline(x: jax.Array, *_: Any, length: int) -> list[Spec]:
+    systems, columns, size = x.shape
+    shape = systems, size // length * 2
+    return [Spec((*shape, columns), x.dtype), *[Spec(shape, x.dtype)] * 3]
 
-    A singular system gets some entries that are not finite.
+
+@kernel(results=_results_of_outline, attributes=("length",))
+def outline_segments(
+    x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
+) -> tuple[jax.Array, ...]:
+    """The right-hand sides and the three diagonals of the outlines."""
+
+    def outline(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array) -> tuple:
+        # The first row is corner x[0] + reach x[i]; row i is spike x[0] + pivot x[i] + du x[i + 1].
+        def eliminate(carried: tuple, following: tuple) -> tuple[tuple, None]:
+            (corner, reach, first, spike, pivot, last), (du, dl, d, r) = carried, following
+            up, down = reach / pivot, dl / pivot
+            top = corner - up * spike, -up * du, first - up * last
+            return (*top, -down * spike, d - down * du, r - down * last), None
+
+        start, following = (d[0], du[0], r[0], dl[1], d[1], r[1]), (du[1:-1], dl[2:], d[2:], r[2:])
+        corner, reach, first, spike, pivot, last = lax.scan(eliminate, start, following)[0]
+        pairs = (first, last), (dl[0], spike), (corner, pivot), (reach, du[-1])
+        return tuple(map(jnp.stack, pairs))
+
+    diagonals, b = _along_rows(x, b, rows)
+    r, *diagonals = _by_segment(outline, length, (*diagonals, _residual(b, diagonals, x, ends)))
+    return r.mT, *(diagonal[:, 0] for diagonal in diagonals)
+
+
+@kernel(
+    updates=1,
+    results=lambda x, *_, length: [Spec((*x.shape[:2], 3), real_type(x))],
+    attributes=("length",),
+)
+def correct_segments(
+    x: jax.Array, ends: jax.Array, steps: jax.Array, b: jax.Array, rows: Rows, *, length: int
+) -> tuple[jax.Array, jax.Array]:
+    """The corrected x, and the fields of each column's `Progress`."""
+
+    def thomas(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array, outer: jax.Array) -> tuple:
+        def forward(above: tuple, row: tuple) -> tuple[tuple, tuple]:
+            dl, d, du, r = row
+            pivot = d - dl * above[0]
+            return ((du / pivot, (r - dl * above[1]) / pivot),) * 2
+
+        inner = dl[1:-1], d[1:-1], du[1:-1], r[1:-1]
+        _, upper = lax.scan(forward, (jnp.zeros_like(d[0]), outer[0]), inner)
+        _, step = lax.scan(lambda s, u: (u[1] - u[0] * s,) * 2, outer[1], upper, reverse=True)
+        return (jnp.concatenate([outer[:1], step, outer[1:]]),)
+
+    diagonals, b = _along_rows(x, b, rows)
+    r = _residual(b, diagonals, x, ends)
+    (step,) = _by_segment(thomas, length, (*diagonals, r), steps[..., 1:-1])
+    x, ends = x + step, ends + steps
+
+    def bound(first: jax.Array, v: jax.Array, ends: jax.Array) -> jax.Array:
+        pairs = zip(diagonals, _shifted(v, ends), strict=True)
+        return sum((sum_of_parts(a) * sum_of_parts(v) for a, v in pairs), sum_of_parts(first))
+
+    limits, row = jnp.finfo(x.dtype), sum(map(sum_of_parts, diagonals))
+    moved, terms, least = bound(r, step, steps), bound(b, x, ends), least_safe(x)
+    in_range = (row > least) & (row < 1 / least) & (moved + terms < jnp.inf)
+    change = jnp.where(in_range, moved / (terms + limits.tiny / limits.eps * (1 + row)), jnp.inf)
+    return x, jnp.stack([v.max(-1) for v in (change, sum_of_parts(step), sum_of_parts(x))], -1)
+
+
+def least_safe(x: jax.Array) -> float:
+    """If rows and solution are above this, what underflows is below the solution's last digit."""
+    return float(jnp.finfo(x.dtype).tiny) ** (1 / 3)
+
+
+def _along_rows(x: jax.Array, b: jax.Array, rows: Rows) -> tuple[list[jax.Array], jax.Array]:
+    """The diagonals and all the right-hand sides, with the axes of x."""
+    diagonals, b = [diagonal[:, None] for diagonal in rows.diagonals()], b.mT
+    if b.shape != x.shape:
+        b = jnp.concatenate([b, diagonals[1] * _noise(x.shape[-1]).astype(x.dtype)], 1)
+    return diagonals, b
+
+
+def _noise(count: int) -> jax.Array:
+    """A hash of each row's number, in [-1, 1]."""
+    bits = jnp.arange(1, count + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
+    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
+    return lax.bitcast_convert_type(bits, jnp.int32).astype(jnp.float32) * 2.0**-31
+
+
+def _shifted(x: jax.Array, ends: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """x[i - 1], x[i] and x[i + 1]."""
+    longer = jnp.concatenate([ends[..., :1], x, ends[..., -1:]], -1)
+    return longer[..., :-2], x, longer[..., 2:]
+
+
+def _residual(b: jax.Array, diagonals: list[jax.Array], x: jax.Array, ends: jax.Array) -> jax.Array:
+    """b - A x, as if in twice the precision."""
+    pairs = list(zip(diagonals, _shifted(x, ends), strict=True))
+    if not jnp.iscomplexobj(b):
+        return _less_products(b, pairs)
+    real = [pair for a, v in pairs for pair in ((a.real, v.real), (-a.imag, v.imag))]
+    imag = [pair for a, v in pairs for pair in ((a.real, v.imag), (a.imag, v.real))]
+    return lax.complex(_less_products(b.real, real), _less_products(b.imag, imag))
+
+
+def _less_products(total: jax.Array, pairs: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
+    """Products of halves are exact, fused or not, and Knuth's two-sum keeps what a sum loses."""
+    limits, error = jnp.finfo(total.dtype), jnp.zeros_like(total)
+    for pair in pairs:
+        a, x = (lax.reduce_precision(v, limits.nexp, (limits.nmant - 1) // 2) for v in pair)
+        a_low, x_low = pair[0] - a, pair[1] - x
+        for term in (a * x, a * x_low, a_low * x):
+            rest = total - term
+            taken = total - rest
+            total, error = rest, error + ((total - (rest + taken)) + (taken - term))
+        error -= a_low * x_low
+    return total + error
+
+
+def _by_segment(
+    function: Callable[..., tuple], length: int, arrays: tuple, *outer: jax.Array
+) -> list[jax.Array]:
+    """Applies it to arrays [row, ..., segment], and joins the segments of its results.
+
+    The ``outer`` arrays have two entries to a segment.
     """
-    systems, _, columns = b.shape
-    dl, d, du = (x.reshape(systems * count, -1) for x in (dl, d, du))
-    place = position(axes) * count + indices(len(d)) % count
-    is_end = jnp.stack([place == 0, place == lax.axis_size(axes) * count - 1], 1)
-    links = jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1))
-    y, factor, outlines = eliminate_inner(b.reshape(*d.shape, columns), dl, d, du, links)
+    count = arrays[0].shape[-1] // length - 1  # of those before the last
+    cut = [jnp.split(x, [count * length], -1) for x in arrays]
+    cut += [jnp.split(x, [count * 2], -1) for x in outer]
 
-    outline, own_merges = _merge_all(outlines.reshape(systems, count, 2, -1).swapaxes(0, 1))
-    outline, merges = _merge_all(gather(outline, axes))
-    # The unknowns beyond the ends are zero.
-    last_rows, _ = _eliminate_two([outline[:, i, jnp.r_[1, 2, 4 : 4 + columns]] for i in (0, 1)])
-    ends = jnp.pad(_substitute_two(last_rows, b[:, :0]), ((0, 0), (1, 1), (0, 0)))
-    ends = _ends_of_each(_ends_of_each(ends, merges)[position(axes)], own_merges)
-    return substitute_inner(y, factor, ends.swapaxes(0, 1).reshape(-1, 4, columns)).reshape(b.shape)
+    def apply(parts: tuple, count: int) -> list[jax.Array]:
+        found = function(*(jnp.moveaxis(x.reshape(*x.shape[:-1], count, -1), -1, 0) for x in parts))
+        return [lax.collapse(jnp.moveaxis(x, 0, -1), -2) for x in found]
 
-
-def _rotated(rows: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
-    """Clears the first column: the pivot row over its pivot, and the others; all without it."""
-    top, *others = rows
-    limits = jnp.finfo(top.dtype)
-    for i, row in enumerate(others):
-        squares = abs_squared(top[..., :1]) + abs_squared(row[..., :1])
-        # Even a rotation by no angle rounds, and over a long segment that would add up.
-        negligible = abs_squared(row[..., :1]) < limits.tiny
-        inverse = lax.rsqrt(jnp.maximum(squares, limits.tiny))
-        c, s = (
-            jnp.where(negligible, 1, top[..., :1] * inverse),
-            jnp.where(negligible, 0, row[..., :1] * inverse),
-        )
-        top, others[i] = c.conj() * top + s.conj() * row, (c * row - s * top)[..., 1:]
-    pivot = jnp.where(jnp.abs(top[..., :1]) > _SMALLEST_PIVOT * limits.eps, top[..., :1], jnp.nan)
-    return top[..., 1:] / pivot, others
-
-
-def _eliminate_two(rows: list[jax.Array]) -> tuple[tuple[jax.Array, jax.Array], list[jax.Array]]:
-    """The pivot rows of the first two unknowns, and the rows without them."""
-
-    def step(rows: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        pivot_row, others = _rotated(list(rows))
-        return pad_to(jnp.stack(others), rows.shape), pivot_row
-
-    # A rotation may be made from rounding noise. Only in a loop is that noise stored: XLA would
-    # compute it anew for each use, and not always alike.
-    rest, (first, second) = lax.scan(step, jnp.stack(rows), length=2)
-    return (first, second[..., :-1]), list(rest[:-2, :, :-2])
-
-
-def _substitute_two(pivot_rows: tuple[jax.Array, jax.Array], known: jax.Array) -> jax.Array:
-    """Those two unknowns, [system, unknown, column], from the later ones."""
-    for row in reversed(pivot_rows):
-        count = known.shape[1]
-        found = row[:, count:] - (row[:, :count, None] * known).sum(1)
-        known = jnp.concatenate([found[:, None], known], 1)
-    return known[:, :2]
-
-
-def _merge_all(outlines: jax.Array) -> tuple[jax.Array, tuple]:
-    """One outline for consecutive ones, and the rows that give the unknowns at each joint."""
-
-    def merge(left: jax.Array, right: jax.Array) -> tuple[jax.Array, tuple]:
-        zeros = jnp.zeros_like(left[..., :2])
-        left = jnp.concatenate([left[..., 2:4], left[..., :2], zeros, left[..., 4:]], -1)
-        right = jnp.concatenate([right[..., :2], zeros, right[..., 2:]], -1)
-        joint, rest = _eliminate_two([*jnp.unstack(left, axis=1), *jnp.unstack(right, axis=1)])
-        return jnp.stack(rest, 1), joint
-
-    return lax.scan(merge, outlines[0], outlines[1:])
-
-
-def _ends_of_each(ends: jax.Array, joints: tuple) -> jax.Array:
-    """From the four outer unknowns of a merged outline, those of each of its parts."""
-
-    def part(ends: jax.Array, joint: tuple) -> tuple[jax.Array, jax.Array]:
-        middle = _substitute_two(joint, ends)
-        return jnp.concatenate([ends[:, :2], middle], 1), jnp.concatenate([middle, ends[:, 2:]], 1)
-
-    first, later = lax.scan(part, ends, joints, reverse=True)
-    return jnp.concatenate([first[None], later])
-
-
-def _results_of_elimination(b: jax.Array, *_: jax.Array) -> list[Spec]:
-    systems, length, count = b.shape
-    return [like(b), Spec((systems, length, 4), b.dtype), Spec((systems, 2, 4 + count), b.dtype)]
-
-
-@kernel(results=_results_of_elimination)
-def eliminate_inner(
-    b: jax.Array, dl: jax.Array, d: jax.Array, du: jax.Array, links: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns y, the factor and the outlines. ``links`` stands in for dl[0] and du[-1].
-
-    Inner unknown j is y[j] less the factor's row j times the unknowns j + 1, j + 2, -1 and 0.
-    """
-    dl, du = dl.at[:, 0].set(links[:, 0]), du.at[:, -1].set(links[:, 1])
-    rows = jnp.stack([dl, d, du, jnp.zeros_like(d), jnp.zeros_like(d)], -1)
-    largest = jnp.maximum(jnp.abs(rows.real), jnp.abs(rows.imag)).max(-1, keepdims=True)
-    rows = jnp.concatenate([rows, b], -1).swapaxes(0, 1) / jnp.maximum(
-        largest, jnp.finfo(b.dtype).tiny
-    ).swapaxes(0, 1)
-    columns = rows.shape[-1]
-
-    def step(carried: tuple, row: jax.Array) -> tuple[tuple, jax.Array]:
-        pivot_row, others = _rotated([*carried, row])
-        return tuple(jnp.insert(other, 2, 0, -1) for other in others), pivot_row
-
-    carried = (
-        rows[0][:, jnp.r_[2, 3, 4, 0, 1, 5:columns]],
-        rows[1][:, jnp.r_[1, 2, 3, 4, 0, 5:columns]],
-    )
-    carried, pivot_rows = lax.scan(step, carried, rows[2:])
-    pivot_rows = jnp.pad(pivot_rows.swapaxes(0, 1), ((0, 0), (1, 1), (0, 0)))
-    return (
-        pivot_rows[..., 4:],
-        pivot_rows[..., :4],
-        jnp.stack(carried, 1)[..., jnp.r_[3, 4, 0, 1, 5:columns]],
-    )
-
-
-@kernel(updates=1)
-def substitute_inner(y: jax.Array, factor: jax.Array, ends: jax.Array) -> jax.Array:
-    """All the unknowns of each segment, from its four outer ones."""
-
-    def step(later: jax.Array, row: tuple) -> tuple[jax.Array, jax.Array]:
-        x = row[0] - (row[1][..., None] * jnp.concatenate([later, ends[:, :2]], 1)).sum(1)
-        return jnp.stack([x, later[:, 0]], 1), x
-
-    rows = y.swapaxes(0, 1)[1:-1], factor.swapaxes(0, 1)[1:-1]
-    inner = lax.scan(step, ends[:, 2:], rows, reverse=True)[1]
-    return jnp.concatenate([ends[:, 1:2], inner.swapaxes(0, 1), ends[:, 2:3]], 1)
+    groups = zip(zip(*cut, strict=True), (count, 1), strict=True)
+    results = [apply(parts, count) for parts, count in groups if count]
+    return [jnp.concatenate(parts, -1) for parts in zip(*results, strict=True)]

@@ -12,16 +12,21 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._arguments import Matrix, require_array, working_type
 from jaxmg._chains import split
-from jaxmg._chains.segments import count_segments, solve_in_segments
+from jaxmg._chains.pivoted import Rows, solve_by_pivoting
+from jaxmg._chains.refined import solve_by_refinement
+from jaxmg._chains.turns import unless
 from jaxmg._collectives import Axes, pmin, position
-from jaxmg._kernels.dispatch import kernel, like
-from jaxmg._layout import ceil_div, round_up
+from jaxmg._kernels.dispatch import Spec, kernel, like
+from jaxmg._layout import round_up
 from jaxmg._placement import AnyMesh, Placement
 from jaxmg._plan import bare_if_single
-from jaxmg._status import Status, flag, nan_unless_ok
+from jaxmg._status import Status, nan_unless_ok
 from jaxmg._strips import indices
+from jaxmg._varying import uniformly_varying
 
-_SINGULAR = 1
+# With fewer rows on a device, taking turns is as fast as working in parallel.
+_FEWEST_ROWS, _FEWEST_ROWS_ON_CPUS = 256, 8192
+_LONGEST_SEGMENT_ON_CPUS = 500  # eight of them stay in the cache
 
 
 def tridiagonal_solve(
@@ -30,6 +35,7 @@ def tridiagonal_solve(
     du: Matrix,
     b: Matrix,
     mesh: AnyMesh | None = None,
+    in_specs: P | None = None,
     *,
     return_status: bool = False,
 ) -> Any:
@@ -42,12 +48,16 @@ def tridiagonal_solve(
         b: The right-hand sides, of shape (..., N, K) or (..., N).
         mesh: The devices to use, as in `syevd`. The work is split as ``d`` or ``b`` visibly is.
             Otherwise it is split along the first batch axis that the devices divide, or along N.
+        in_specs: The spec of ``d``, to choose the split. Inside ``shard_map``, pass this device's
+            rows and name the axis that splits them, as in ``P("x")``. Without that, each device
+            has systems of its own.
         return_status: Whether to return ``status``.
 
     Returns:
         ``x`` with the shape of ``b``, split like the work, and ``status`` if it was asked for.
-        That has the shape of the batch. It is 1 for a singular system and `Status.NON_FINITE` for
-        NaN or Inf in the input, and that system's ``x`` is then NaN.
+        That has the shape of the batch. It is 1 for a singular system, `Status.NON_FINITE` for NaN
+        or Inf in the input and `Status.VERIFICATION_FAILED` for overflow, and that system's ``x``
+        is then NaN.
     """
     arrays = {
         name: require_array(name, x) for name, x in {"d": d, "b": b, "dl": dl, "du": du}.items()
@@ -63,7 +73,7 @@ def tridiagonal_solve(
     def default_axis(parts: int) -> int:
         return next((i for i, size in enumerate(d.shape[:-1]) if size % parts == 0), along)
 
-    placement = split.place([d, b, dl, du], mesh, d.ndim, along, default_axis)
+    placement = split.place([d, b, dl, du], mesh, in_specs, d.ndim, along, default_axis)
     spec = placement.even(split.spec_of(placement, d.shape, along), d.shape)
     moved = placement.move_all([dl, d, du, b], [spec] * 4, [()] * 4)
     out_specs = (spec, P(*spec[:along]))[: 1 + bool(return_status)]
@@ -76,11 +86,10 @@ def _on_mesh(
     placement: Placement, mesh: AnyMesh, *arrays: jax.Array, dtype: np.dtype, count: int
 ) -> tuple[jax.Array, ...]:
     dl, d, du, b = (x.astype(dtype) for x in arrays)
-    (*batch, size), parts = d.shape, placement.parts
+    *batch, size = d.shape
     if b.size == 0:
         return (b, jnp.zeros(batch, jnp.int32))[:count]
-    segments = count_segments(math.prod(batch), ceil_div(size, parts), placement.platform)
-    if extra := round_up(max(size, 2 * parts), parts * segments) - size:  # rows of the identity
+    if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of the identity
 
         def padded(x: jax.Array, value: int = 0) -> jax.Array:
             widths = [(0, extra * (axis == len(batch))) for axis in range(x.ndim)]
@@ -89,48 +98,60 @@ def _on_mesh(
         dl, d, b = padded(dl), padded(d, 1), padded(b)
         du = padded(jnp.where(indices(size) < size - 1, du, 0))
     spec = split.spec_of(placement, d.shape, len(batch))
-    solve = functools.partial(_on_device, segments=segments, axes=placement.axes)
-    x, status = split.per_device(solve, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
+    solve = functools.partial(_on_device, on_cpus=placement.platform == "cpu")
+    x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
 
 
-def _on_device(*arrays: jax.Array, segments: int, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def _on_device(*arrays: jax.Array, on_cpus: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
     """Each derivative is one more solve."""
     (*batch, length), shape = arrays[1].shape, arrays[3].shape
     dl, d, du = (x.reshape(-1, length) for x in arrays[:3])
     b, constants = arrays[3].reshape(*d.shape, -1), lax.stop_gradient((dl, d, du))
     parts = lax.axis_size(axes)
 
-    def all_finite(*arrays: jax.Array) -> jax.Array:
-        finite = [jnp.isfinite(x).all(tuple(range(1, x.ndim))) for x in arrays]
-        return pmin(jnp.stack(finite).all(0).astype(jnp.int32), axes) > 0
+    @uniformly_varying
+    def solve(b: jax.Array, *diagonals: jax.Array) -> tuple[jax.Array, jax.Array]:
+        rows = _linked(*diagonals, axes=axes)
+        x, status = solve_whole(b, rows) if parts == 1 else _solve_shared(b, rows, on_cpus, axes)
+        return nan_unless_ok(status[:, None, None], x), status
 
-    def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
+    def solve_transposed(_: Any, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         dl, d, du = constants
-        if transposed:
-            dl, du = split.neighbours(du, 1, -1, axes), split.neighbours(dl, 1, 1, axes)
-        if parts == 1:
-            x = solve_whole(b, dl, d, du, segments=segments)
-        else:
-            x = solve_in_segments(dl, d, du, b, segments, axes)
-        return nan_unless_ok(~all_finite(x)[:, None, None], x)
+        return solve(b, split.neighbours(du, 1, -1, axes), d, split.neighbours(dl, 1, 1, axes))
 
     def multiply(x: jax.Array) -> jax.Array:
         before, after = (split.neighbours(x, 1, step, axes) for step in (-1, 1))
         return dl[..., None] * before + d[..., None] * x + du[..., None] * after
 
-    solvers = (functools.partial(solve, transposed) for transposed in (False, True))
-    x = lax.custom_linear_solve(multiply, b, *solvers)
+    x, status = lax.custom_linear_solve(
+        multiply, b, lambda _, b: solve(b, *constants), solve_transposed, has_aux=True
+    )
+    read = *_linked(*constants, axes=axes).diagonals(), lax.stop_gradient(b)
+    finite = jnp.stack([jnp.isfinite(v).all(range(1, v.ndim)) for v in read]).all(0)
+    everywhere = pmin(jnp.stack([finite.astype(jnp.int32), status]), axes)
+    status = jnp.where(everywhere[0], everywhere[1], jnp.int32(Status.NON_FINITE))
+    return x.reshape(shape), status.reshape(batch)
 
-    row = position(axes) * length + indices(length)
-    read = jnp.where(row > 0, dl, 0), d, jnp.where(row < parts * length - 1, du, 0), b
-    cause = jnp.where(all_finite(*lax.stop_gradient(read)), _SINGULAR, Status.NON_FINITE)
-    return x.reshape(shape), flag(jnp.isnan(x[:, 0, 0]), cause).reshape(batch)
+
+def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, axes: Axes) -> Rows:
+    """The rows, without the two entries that lie outside the matrix."""
+    is_end = jnp.stack([position(axes) == 0, position(axes) == lax.axis_size(axes) - 1])
+    return Rows(dl, d, du, jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1)))
 
 
-@kernel(results=lambda b, *_, segments: [like(b)])
-def solve_whole(
-    b: jax.Array, dl: jax.Array, d: jax.Array, du: jax.Array, *, segments: int
-) -> jax.Array:
-    """Systems that one device holds whole. The native form eliminates with partial pivoting."""
-    return solve_in_segments(dl, d, du, b, segments, ())
+def _solve_shared(b: jax.Array, rows: Rows, on_cpus: bool, axes: Axes) -> tuple[jax.Array, ...]:
+    """In parallel where that is beyond doubt, and else as gtsv does."""
+    pivoted = functools.partial(solve_by_pivoting, b, rows, axes)
+    systems, size = rows.d.shape
+    if size < (_FEWEST_ROWS_ON_CPUS if on_cpus else _FEWEST_ROWS):
+        return pivoted()
+    length = min(math.isqrt(size), _LONGEST_SEGMENT_ON_CPUS if on_cpus else size)
+    x, converged = solve_by_refinement(b, rows, length, axes)
+    return unless(converged, pivoted, (x, jnp.zeros(systems, jnp.int32)))
+
+
+@kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])
+def solve_whole(b: jax.Array, rows: Rows) -> tuple[jax.Array, ...]:
+    """x and the status, of systems that one device holds whole. The native form is gtsv."""
+    return _solve_shared(b, rows, False, ())

@@ -1,0 +1,87 @@
+"""Solves tridiagonal systems in parallel, by refinement, and says whether to trust the result.
+
+Each round solves for the residual, which is found in twice the precision. If the rounds converge
+fast, x is right to about its last digit, which no elimination in this precision can beat.
+
+A singular system may converge too, if b is in its range. So a probe with a random right-hand side
+is solved beside b. If that is huge or converges slowly, pivoted elimination may meet a zero.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._chains.pivoted import Rows, solve_by_pivoting
+from jaxmg._chains.segments import Progress, correct_segments, least_safe, outline_segments
+from jaxmg._collectives import Axes, gather, position
+from jaxmg._numerics import real_type
+from jaxmg._varying import while_loop
+
+_MOST_ROUNDS = 8
+_SLOWEST_RATE = 1 / 16  # of the probe's steps; for a singular system the second is half its size
+_LARGEST_PROBE = 1 / 64  # over eps. Rounding alone makes that of a singular system about 1 / eps.
+
+
+class _Iterate(NamedTuple):
+    x: jax.Array
+    ends: jax.Array
+    change: jax.Array  # of the last round
+    rounds: jax.Array
+    converged: jax.Array
+    hopeless: jax.Array
+
+
+def solve_by_refinement(
+    b: jax.Array, rows: Rows, length: int, axes: Axes
+) -> tuple[jax.Array, jax.Array]:
+    """x like b, [system, row, column], from segments of ``length``; and whether all converged."""
+    systems, size, columns = b.shape
+
+    def correct(now: _Iterate) -> _Iterate:
+        r, *outlines = outline_segments(now.x, now.ends, b, rows, length=length)
+        steps = _solve_outlines(r, Rows(*outlines, rows.links), axes)
+        x, progress = correct_segments(now.x, now.ends, steps, b, rows, length=length)
+        change, converged, hopeless = _judged(gather(progress, axes).max(0), now)
+        return _Iterate(x, now.ends + steps, change, now.rounds + 1, converged, hopeless)
+
+    start = _Iterate(
+        x=jnp.zeros((systems, columns + 1, size), b.dtype),
+        ends=jnp.zeros((systems, columns + 1, size // length * 2 + 2), b.dtype),
+        change=jnp.ones((systems, columns), real_type(b)),
+        rounds=jnp.int32(0),
+        converged=jnp.bool(False),
+        hopeless=jnp.bool(False),
+    )
+    last = while_loop(lambda now: ~(now.converged | now.hopeless), correct, start)
+    return last.x[:, :-1].mT, last.converged
+
+
+def _solve_outlines(r: jax.Array, rows: Rows, axes: Axes) -> jax.Array:
+    """A device's outlines are one segment, whose own outline goes to all the devices."""
+    systems, length, columns = r.shape
+    x, ends = (jnp.zeros((systems, columns, size), r.dtype) for size in (length, 4))
+    last_r, *last_rows = outline_segments(x, ends, r, rows, length=length)
+    message = jnp.concatenate([jnp.stack(last_rows, -1), last_r], -1)
+    joined = gather(message, axes).swapaxes(0, 1).reshape(systems, -1, 3 + columns)
+    whole = Rows(*jnp.unstack(joined[..., :3], axis=-1), jnp.zeros_like(rows.links))
+    found = jnp.pad(solve_by_pivoting(joined[..., 3:], whole, ())[0].mT, ((0, 0), (0, 0), (1, 1)))
+    steps = lax.dynamic_slice_in_dim(found, 2 * position(axes), 4, axis=2)
+    x, _ = correct_segments(x, ends, steps, r, rows, length=length)
+    return jnp.concatenate([steps[..., :1], x, steps[..., -1:]], -1)
+
+
+def _judged(fields: jax.Array, before: _Iterate) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The change of b's columns, whether all have converged, and whether to give up."""
+    own, probe = (Progress(*jnp.unstack(x, axis=-1)) for x in (fields[:, :-1], fields[:, -1:]))
+    eps, probe_rate = jnp.finfo(fields.dtype).eps, probe.step / probe.size
+    # What is left after a step is about that step times the rate of convergence.
+    left = own.change * jnp.maximum(own.change / before.change, probe_rate)
+    settled = (left <= eps) | (own.change <= 4 * eps)
+    in_range = jnp.isfinite(own.change + probe.change)
+    in_range &= (own.size > least_safe(fields)) | (own.change == 0)
+    regular = (probe_rate <= _SLOWEST_RATE) | (before.rounds == 0)
+    sound = (in_range & regular & (probe.size <= _LARGEST_PROBE / eps)).all()
+    converged = sound & settled.all() & (before.rounds > 0)
+    return own.change.clip(max=1), converged, ~sound | (before.rounds + 1 == _MOST_ROUNDS)

@@ -1,0 +1,36 @@
+"""Sequential work along a chain that devices share.
+
+It may run on some groups of a mesh's devices and not on others. So it sends by ``all_gather``,
+which involves one group, and not by ``ppermute``, for which XLA's CPU devices all meet.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._collectives import Axes, gather, position
+from jaxmg._varying import cond, fori_loop, while_loop
+
+
+def in_turn(
+    step: Callable[..., tuple], state: jax.Array, own: tuple, axes: Axes, reverse: bool = False
+) -> tuple[jax.Array, ...]:
+    """``state, *own = step(state, *own)`` on one device after another. All get the last state."""
+    parts = lax.axis_size(axes)
+    if parts == 1:
+        return step(state, *own)
+
+    def take(turn: jax.Array, arrays: tuple) -> tuple:
+        owner = parts - 1 - turn if reverse else turn
+        state, *own = cond(position(axes) == owner, step, lambda *same: same, *arrays)
+        return gather(state, axes)[owner], *own
+
+    return fori_loop(jnp.int32(0), jnp.int32(parts), take, (state, *own))
+
+
+def unless(accepted: jax.Array, redo: Callable[[], Any], result: Any) -> Any:
+    """``result`` if it is accepted, else ``redo()``. Under ``vmap``, a ``cond`` would always redo."""
+    return while_loop(lambda x: ~x[0], lambda _: (jnp.bool(True), redo()), (accepted, result))[1]
