@@ -61,6 +61,14 @@ void OnOutlineSegments(Cpu&, Array x, Array ends, Array b, Array dl, Array d, Ar
   });
 }
 
+void OnFillSegments(Cpu&, Array ends, Array b, Array dl, Array d, Array du, Array links,
+                    ArrayResult x, ArrayResult measures, Option<"length"> length) {
+  WithType(ends, [&]<typename T>() {
+    FillSegments<T>({SystemsOf<T>(b, dl, d, du, links), InHugePages(As<T>(x)), {}, length},
+                    As<T>(ends), As<Real<T>>(measures));
+  });
+}
+
 void OnCorrectSegments(Cpu& cpu, Array x, Array ends, Array steps, Array b, Array dl, Array d,
                        Array du, Array links, ArrayResult corrected, ArrayResult progress,
                        Option<"length"> length) {
@@ -81,6 +89,7 @@ HandlerTable ChainHandlers() {
       {"eliminate_rows", Handler<OnEliminateRows>},
       {"substitute_rows", Handler<OnSubstituteRows>},
       {"outline_segments", Handler<OnOutlineSegments>},
+      {"fill_segments", Handler<OnFillSegments>},
       {"correct_segments", Handler<OnCorrectSegments>},
   };
 }

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "cpu/reorder.h"
-#include "cpu/simd.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -74,6 +73,13 @@ T Over(T a, T b) {
   }
 }
 
+// As `InLanes`, but without FMA instructions, which GCC uses for complex products even if told not to.
+void InFours(int64_t count, auto body) {
+  int64_t first = 0;
+  for (; first + 4 <= count; first += 4) body.template operator()<4>(first);
+  for (; first < count; ++first) body.template operator()<1>(first);
+}
+
 // For the systems from `first` on, with which the other arguments start. A column of `carried` is
 // the row that waits for its pivot: two entries and the right-hand sides.
 template <int kLanes, typename T>
@@ -81,7 +87,7 @@ void EliminateRows(Systems<T> in, int64_t first, Matrix<T> carried, Matrix<T> up
   const int64_t n = in.d.rows;
   T pivot[kLanes], beside[kLanes];
   for (int l = 0; l < kLanes; ++l) pivot[l] = carried(0, l), beside[l] = carried(1, l);
-  for (int64_t i = 0; i < n; ++i) {
+  auto eliminate = [&](int64_t i, auto columns) {
     for (int l = 0; l < kLanes; ++l) {
       const int64_t s = first + l;
       const T dl = in.Below(i, s), d = in.d(i, s), du = in.Above(i, s);
@@ -91,17 +97,20 @@ void EliminateRows(Systems<T> in, int64_t first, Matrix<T> carried, Matrix<T> up
         const T multiplier = Over(pivot[l], dl);
         u[0] = dl, u[1] = d, u[2] = du;
         pivot[l] = beside[l] - Times(multiplier, d), beside[l] = -Times(multiplier, du);
-        for (int64_t k = 0; k < y.rows; ++k) done[k] = b[k], waiting[k] -= Times(multiplier, b[k]);
+        for (int64_t k = 0; k < columns; ++k) done[k] = b[k], waiting[k] -= Times(multiplier, b[k]);
       } else {
         const T multiplier = Over(dl, pivot[l]);
         u[0] = pivot[l], u[1] = beside[l], u[2] = 0;
         pivot[l] = d - Times(multiplier, beside[l]), beside[l] = du;
-        for (int64_t k = 0; k < y.rows; ++k) {
+        for (int64_t k = 0; k < columns; ++k) {
           const T top = waiting[k];
           done[k] = top, waiting[k] = b[k] - Times(multiplier, top);
         }
       }
     }
+  };
+  for (int64_t i = 0; i < n; ++i) {
+    y.rows == 1 ? eliminate(i, std::integral_constant<int, 1>()) : eliminate(i, y.rows);
   }
   for (int l = 0; l < kLanes; ++l) carried(0, l) = pivot[l], carried(1, l) = beside[l];
 }
@@ -133,7 +142,7 @@ template <typename T>
 void EliminateRows(Systems<T> in, Matrix<T> carried, Matrix<T> upper, Matrix<T> y) {
   const GradualUnderflow mode;
   const int64_t n = in.d.rows;
-  InLanes<4>(in.d.cols, [=]<int kLanes>(int64_t first) {
+  InFours(in.d.cols, [=]<int kLanes>(int64_t first) {
     const int64_t end = first + kLanes;
     EliminateRows<kLanes>(in, first, carried.Cols(first, end), upper.Cols(first * n, end * n),
                           y.Cols(first * n, end * n));
@@ -144,7 +153,7 @@ template <typename T>
 void SubstituteRows(Matrix<T> x, Matrix<T> upper, Matrix<T> pair) {
   const GradualUnderflow mode;
   const int64_t systems = pair.cols / 2, n = x.cols / systems;
-  InLanes<4>(systems, [=]<int kLanes>(int64_t first) {
+  InFours(systems, [=]<int kLanes>(int64_t first) {
     const int64_t end = first + kLanes;
     SubstituteRows<kLanes>(x.Cols(first * n, end * n), upper.Cols(first * n, end * n),
                            pair.Cols(2 * first, 2 * end), n);
@@ -160,7 +169,7 @@ void SolveWhole(Systems<T> in, Matrix<T> x, int32_t* status) {
   const auto storage = std::make_unique_for_overwrite<T[]>(3 * most * n);
   const Matrix<T> upper = InHugePages(Matrix<T>{storage.get(), 3, most * n, 3});
   const Scratch<T> carried(2 + x.rows, most), pair(x.rows, 2 * most);
-  InLanes<4>(in.d.cols, [&]<int kLanes>(int64_t first) {
+  InFours(in.d.cols, [&]<int kLanes>(int64_t first) {
     const Matrix<T> y = x.Cols(first * n, (first + kLanes) * n);
     for (int l = 0; l < kLanes; ++l) {
       for (int64_t k = 0; k < carried.rows; ++k) carried(k, l) = k == 0;

@@ -40,8 +40,9 @@ void Vectorized(Body body) {
 }
 
 // Calls body.operator()<lanes>(first) for groups of `count` independent problems.
-template <int kLanes = 8, typename Body>
+template <typename Body>
 void InLanes(int64_t count, Body body) {
+  constexpr int kLanes = 8;
   Vectorized<32>([&]<int>() {
     int64_t first = 0;
     for (; first + kLanes <= count; first += kLanes) body.template operator()<kLanes>(first);

@@ -1,13 +1,13 @@
-"""The kernels that correct a solution of tridiagonal systems, in all their segments at once.
+"""The kernels that solve tridiagonal systems in all their segments at once.
 
 The inner unknowns of a segment appear nowhere else. Eliminating them leaves its *outline*: its
 first and last row, in the first and last unknowns of the segments. Together the outlines are a
 tridiagonal system again. There is no pivoting, so scaling rows or columns changes nothing.
 
-Both kernels work on the residual of x, which is [system, column, row]. If x has one column more
-than b, that is the *probe*: its right-hand side is the diagonal times noise. ``ends`` and ``steps``
-hold the outer unknowns of x and of its correction, between those of the two neighbouring devices.
-A segment has ``length`` rows, but a system's last takes the remainder too.
+A segment has ``length`` rows, but a system's last takes the remainder too. x is [system, column,
+row]. If it has one column more than b, that is the *probe*, whose right-hand side is the diagonal
+times noise. ``ends`` and ``steps`` hold the segments' outer unknowns, of x and of a correction,
+between those of the two neighbouring devices.
 """
 
 from collections.abc import Callable
@@ -18,29 +18,36 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._chains.pivoted import Rows, sum_of_parts
+from jaxmg._chains.residual import residual, shifted
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._numerics import real_type
+from jaxmg._strips import indices
 
 
 class Progress(NamedTuple):
-    """The largest of each, over the rows, for a step s that corrects x with the residual r."""
+    """The largest of each, over the rows, for a step s that corrects x with the residual r.
 
-    change: jax.Array  # (|r| + |A| |s|) / (|b| + |A| |x + s|); Inf if out of the safe range
+    NaN counts as Inf, and so does the change of a row that is out of the safe range.
+    """
+
+    change: jax.Array  # (|r| + |A| |s|) / (|b| + |A| |x + s|); 0 for the probe
     step: jax.Array  # |s|
     size: jax.Array  # |x + s|
 
 
-def _results_of_outline(x: jax.Array, *_: Any, length: int) -> list[Spec]:
-    systems, columns, size = x.shape
-    shape = systems, size // length * 2
-    return [Spec((*shape, columns), x.dtype), *[Spec(shape, x.dtype)] * 3]
+def _results_of_outline(x: jax.Array, _: Any, b: jax.Array, __: Any, length: int) -> list[Spec]:
+    shape = len(b), b.shape[1] // length * 2
+    return [Spec((*shape, x.shape[1]), x.dtype), *[Spec(shape, x.dtype)] * 3]
 
 
 @kernel(results=_results_of_outline, attributes=("length",))
 def outline_segments(
     x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
 ) -> tuple[jax.Array, ...]:
-    """The right-hand sides and the three diagonals of the outlines."""
+    """The outlines' right-hand sides and three diagonals, for the residual of x.
+
+    If x and ``ends`` have no rows, x counts as zero.
+    """
 
     def outline(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array) -> tuple:
         # The first row is corner x[0] + reach x[i]; row i is spike x[0] + pivot x[i] + du x[i + 1].
@@ -56,8 +63,32 @@ def outline_segments(
         return tuple(map(jnp.stack, pairs))
 
     diagonals, b = _along_rows(x, b, rows)
-    r, *diagonals = _by_segment(outline, length, (*diagonals, _residual(b, diagonals, x, ends)))
+    r = residual(b, diagonals, x, ends) if x.size else b
+    r, *diagonals = _by_segment(outline, length, (*diagonals, r))
     return r.mT, *(diagonal[:, 0] for diagonal in diagonals)
+
+
+def _results_of_filling(_: jax.Array, b: jax.Array, __: Any, length: int) -> list[Spec]:
+    systems, size, columns = b.shape
+    return [Spec((systems, columns, size), b.dtype), Spec((systems, 1 + columns), real_type(b))]
+
+
+@kernel(results=_results_of_filling, attributes=("length",))
+def fill_segments(
+    ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
+) -> tuple[jax.Array, jax.Array]:
+    """x; and for each system, its contraction and then the largest |x| of each column.
+
+    The contraction bounds the norm of J^2, where J is |A| without its diagonal, over its diagonal.
+    It is Inf unless every row is diagonally dominant and in the safe range.
+    """
+    (dl, d, du), b = _along_rows(ends, b, rows)
+    (x,) = _by_segment(_thomas, length, (dl, d, du, b), ends[..., 1:-1])
+    dl, d, du = sum_of_parts(dl), jnp.maximum(jnp.abs(d.real), jnp.abs(d.imag)), sum_of_parts(du)
+    coupling = jnp.where((dl + du <= d) & _is_safe(d), (dl + du) / d, jnp.nan)
+    before, _, after = shifted(coupling, jnp.ones_like(coupling[..., :1]))
+    contraction = _largest((dl * before + du * after) / d + 0 * coupling)
+    return x, jnp.concatenate([contraction, _largest(sum_of_parts(x))], 1)
 
 
 @kernel(
@@ -69,32 +100,43 @@ def correct_segments(
     x: jax.Array, ends: jax.Array, steps: jax.Array, b: jax.Array, rows: Rows, *, length: int
 ) -> tuple[jax.Array, jax.Array]:
     """The corrected x, and the fields of each column's `Progress`."""
-
-    def thomas(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array, outer: jax.Array) -> tuple:
-        def forward(above: tuple, row: tuple) -> tuple[tuple, tuple]:
-            dl, d, du, r = row
-            pivot = d - dl * above[0]
-            return ((du / pivot, (r - dl * above[1]) / pivot),) * 2
-
-        inner = dl[1:-1], d[1:-1], du[1:-1], r[1:-1]
-        _, upper = lax.scan(forward, (jnp.zeros_like(d[0]), outer[0]), inner)
-        _, step = lax.scan(lambda s, u: (u[1] - u[0] * s,) * 2, outer[1], upper, reverse=True)
-        return (jnp.concatenate([outer[:1], step, outer[1:]]),)
-
+    is_probe = (indices(x.shape[1]) == b.shape[2])[:, None]
     diagonals, b = _along_rows(x, b, rows)
-    r = _residual(b, diagonals, x, ends)
-    (step,) = _by_segment(thomas, length, (*diagonals, r), steps[..., 1:-1])
+    r = residual(b, diagonals, x, ends)
+    (step,) = _by_segment(_thomas, length, (*diagonals, r), steps[..., 1:-1])
     x, ends = x + step, ends + steps
 
     def bound(first: jax.Array, v: jax.Array, ends: jax.Array) -> jax.Array:
-        pairs = zip(diagonals, _shifted(v, ends), strict=True)
+        pairs = zip(diagonals, shifted(v, ends), strict=True)
         return sum((sum_of_parts(a) * sum_of_parts(v) for a, v in pairs), sum_of_parts(first))
 
-    limits, row = jnp.finfo(x.dtype), sum(map(sum_of_parts, diagonals))
-    moved, terms, least = bound(r, step, steps), bound(b, x, ends), least_safe(x)
-    in_range = (row > least) & (row < 1 / least) & (moved + terms < jnp.inf)
-    change = jnp.where(in_range, moved / (terms + limits.tiny / limits.eps * (1 + row)), jnp.inf)
-    return x, jnp.stack([v.max(-1) for v in (change, sum_of_parts(step), sum_of_parts(x))], -1)
+    limits, row = jnp.finfo(x.dtype), sum(map(sum_of_parts, diagonals), jnp.zeros((), real_type(x)))
+    terms = bound(b, x, ends) + limits.tiny / limits.eps * (1 + row)
+    change = bound(r, step, steps) / jnp.where(_is_safe(row) & (terms < jnp.inf), terms, jnp.nan)
+    fields = jnp.where(is_probe, 0, change), sum_of_parts(step), sum_of_parts(x)
+    return x, jnp.stack([*map(_largest, fields)], -1)
+
+
+def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, outer: jax.Array) -> tuple:
+    """A segment's unknowns from its two outer ones."""
+
+    def forward(above: tuple, row: tuple) -> tuple[tuple, tuple]:
+        dl, d, du, b = row
+        pivot = d - dl * above[0]
+        return ((du / pivot, (b - dl * above[1]) / pivot),) * 2
+
+    inner = dl[1:-1], d[1:-1], du[1:-1], b[1:-1]
+    _, upper = lax.scan(forward, (jnp.zeros_like(d[0]), outer[0]), inner)
+    _, x = lax.scan(lambda later, u: (u[1] - u[0] * later,) * 2, outer[1], upper, reverse=True)
+    return (jnp.concatenate([outer[:1], x, outer[1:]]),)
+
+
+def _largest(values: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isnan(values), jnp.inf, values).max(-1)
+
+
+def _is_safe(size: jax.Array) -> jax.Array:
+    return (size > least_safe(size)) & (size < 1 / least_safe(size))
 
 
 def least_safe(x: jax.Array) -> float:
@@ -105,8 +147,8 @@ def least_safe(x: jax.Array) -> float:
 def _along_rows(x: jax.Array, b: jax.Array, rows: Rows) -> tuple[list[jax.Array], jax.Array]:
     """The diagonals and all the right-hand sides, with the axes of x."""
     diagonals, b = [diagonal[:, None] for diagonal in rows.diagonals()], b.mT
-    if b.shape != x.shape:
-        b = jnp.concatenate([b, diagonals[1] * _noise(x.shape[-1]).astype(x.dtype)], 1)
+    if b.shape[1] < x.shape[1]:
+        b = jnp.concatenate([b, diagonals[1] * _noise(b.shape[-1]).astype(x.dtype)], 1)
     return diagonals, b
 
 
@@ -115,36 +157,6 @@ def _noise(count: int) -> jax.Array:
     bits = jnp.arange(1, count + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
     bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
     return lax.bitcast_convert_type(bits, jnp.int32).astype(jnp.float32) * 2.0**-31
-
-
-def _shifted(x: jax.Array, ends: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """x[i - 1], x[i] and x[i + 1]."""
-    longer = jnp.concatenate([ends[..., :1], x, ends[..., -1:]], -1)
-    return longer[..., :-2], x, longer[..., 2:]
-
-
-def _residual(b: jax.Array, diagonals: list[jax.Array], x: jax.Array, ends: jax.Array) -> jax.Array:
-    """b - A x, as if in twice the precision."""
-    pairs = list(zip(diagonals, _shifted(x, ends), strict=True))
-    if not jnp.iscomplexobj(b):
-        return _less_products(b, pairs)
-    real = [pair for a, v in pairs for pair in ((a.real, v.real), (-a.imag, v.imag))]
-    imag = [pair for a, v in pairs for pair in ((a.real, v.imag), (a.imag, v.real))]
-    return lax.complex(_less_products(b.real, real), _less_products(b.imag, imag))
-
-
-def _less_products(total: jax.Array, pairs: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
-    """Products of halves are exact, fused or not, and Knuth's two-sum keeps what a sum loses."""
-    limits, error = jnp.finfo(total.dtype), jnp.zeros_like(total)
-    for pair in pairs:
-        a, x = (lax.reduce_precision(v, limits.nexp, (limits.nmant - 1) // 2) for v in pair)
-        a_low, x_low = pair[0] - a, pair[1] - x
-        for term in (a * x, a * x_low, a_low * x):
-            rest = total - term
-            taken = total - rest
-            total, error = rest, error + ((total - (rest + taken)) + (taken - term))
-        error -= a_low * x_low
-    return total + error
 
 
 def _by_segment(

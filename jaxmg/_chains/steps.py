@@ -36,15 +36,15 @@ def run_shared(a: jax.Array, b: jax.Array, axes: Axes, **how: bool) -> jax.Array
         x = run_steps(a, b, s, **how)
         return _leaving(a, x, **how), x
 
-    def sequential() -> jax.Array:
-        return in_turn(run, zero, (jnp.zeros_like(x),), axes, how["reverse"])[1]
+    def sequential(x: jax.Array) -> tuple:
+        return in_turn(run, zero, (x,), axes, how["reverse"])[1:]
 
-    def rechecked() -> jax.Array:
+    def rechecked(x: jax.Array) -> tuple:
         sizes = gather(_sizes(a, x), axes).swapaxes(0, 1)
         return unless(_is_rounding(gaps, sizes, len(b), how["reverse"]), sequential, x)
 
     gaps = _gaps(entering, gather(_leaving(a, x, **how), axes), how["reverse"])
-    return unless((gaps == 0).all(), rechecked, x)
+    return unless((gaps == 0).all(), rechecked, x)[0]
 
 
 def _leaving(a: jax.Array, x: jax.Array, reverse: bool, transposed: bool) -> jax.Array:
@@ -155,4 +155,4 @@ def run_steps(
     leaving, x = lax.scan(step, entering, chunks, reverse=reverse)
     accepted = _is_rounding(_gaps(entering, leaving, reverse), _sizes(chunks[0], x), len(x), reverse)
     x = x.swapaxes(0, 1).reshape(-1, b.shape[1])[: len(b)]
-    return unless(accepted, lambda: lax.scan(step, s, (a, b), reverse=reverse)[1], x)
+    return unless(accepted, lambda _: lax.scan(step, s, (a, b), reverse=reverse)[1:], x)[0]

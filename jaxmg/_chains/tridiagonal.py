@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._arguments import Matrix, require_array, working_type
 from jaxmg._chains import split
 from jaxmg._chains.pivoted import Rows, solve_by_pivoting
-from jaxmg._chains.refined import solve_by_refinement
+from jaxmg._chains.refined import refine, solve_once
 from jaxmg._chains.turns import unless
 from jaxmg._collectives import Axes, pmin, position
 from jaxmg._kernels.dispatch import Spec, kernel, like
@@ -24,8 +24,8 @@ from jaxmg._status import Status, nan_unless_ok
 from jaxmg._strips import indices
 from jaxmg._varying import uniformly_varying
 
-# With fewer rows on a device, taking turns is as fast as working in parallel.
-_FEWEST_ROWS, _FEWEST_ROWS_ON_CPUS = 256, 8192
+# With fewer rows on a device, they are one segment, and taking turns is as fast as refinement.
+_FEWEST_ROWS, _FEWEST_ROWS_ON_CPUS = 256, 1024
 _LONGEST_SEGMENT_ON_CPUS = 500  # eight of them stay in the cache
 
 
@@ -144,11 +144,18 @@ def _solve_shared(b: jax.Array, rows: Rows, on_cpus: bool, axes: Axes) -> tuple[
     """In parallel where that is beyond doubt, and else as gtsv does."""
     pivoted = functools.partial(solve_by_pivoting, b, rows, axes)
     systems, size = rows.d.shape
-    if size < (_FEWEST_ROWS_ON_CPUS if on_cpus else _FEWEST_ROWS):
+    is_short = size < (_FEWEST_ROWS_ON_CPUS if on_cpus else _FEWEST_ROWS)
+    if size == 1 or (is_short and lax.axis_size(axes) == 1):
         return pivoted()
-    length = min(math.isqrt(size), _LONGEST_SEGMENT_ON_CPUS if on_cpus else size)
-    x, converged = solve_by_refinement(b, rows, length, axes)
-    return unless(converged, pivoted, (x, jnp.zeros(systems, jnp.int32)))
+    longest = _LONGEST_SEGMENT_ON_CPUS if on_cpus else size
+    length, success = size if is_short else min(math.isqrt(size), longest), jnp.zeros(systems, "i4")
+    x, ends, done = solve_once(b, rows, length, axes)
+
+    def refined(x: jax.Array, _: jax.Array) -> tuple[jax.Array, ...]:
+        x, converged = refine(x.mT, ends, b, rows, length, axes)
+        return unless(converged, lambda *_: pivoted(), x.mT, success)
+
+    return unless(done, (lambda *_: pivoted()) if is_short else refined, x.mT, success)
 
 
 @kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])

@@ -5,7 +5,6 @@ which involves one group, and not by ``ppermute``, for which XLA's CPU devices a
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +30,13 @@ def in_turn(
     return fori_loop(jnp.int32(0), jnp.int32(parts), take, (state, *own))
 
 
-def unless(accepted: jax.Array, redo: Callable[[], Any], result: Any) -> Any:
-    """``result`` if it is accepted, else ``redo()``. Under ``vmap``, a ``cond`` would always redo."""
-    return while_loop(lambda x: ~x[0], lambda _: (jnp.bool(True), redo()), (accepted, result))[1]
+def unless(accepted: jax.Array, redo: Callable[..., tuple], *results: jax.Array) -> tuple:
+    """The results if they are accepted, else ``redo(*results)``.
+
+    Under ``vmap`` a ``cond`` would always redo them, but this loop only if some member must.
+    """
+
+    def step(state: tuple) -> tuple:
+        return jnp.bool(True), *redo(*state[1:])
+
+    return while_loop(lambda state: ~state[0], step, (accepted, *results))[1:]
