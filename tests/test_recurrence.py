@@ -22,9 +22,52 @@ from support.twins import assert_close, assert_same_derivatives
 
 def by_scan(a, b, x0, reverse=False):
     start = jnp.broadcast_to(x0, np.broadcast_shapes(a.shape[1:], b.shape[1:], np.shape(x0)))
-    return jax.lax.scan(
-        lambda x, ab: (ab[0] * x + ab[1],) * 2, start.astype(b.dtype), (a, b), reverse=reverse
-    )[1]
+
+    def step(x, terms):
+        a, b = (jnp.broadcast_to(v, x.shape) for v in terms)
+        return (a * x + b,) * 2
+
+    return jax.lax.scan(step, start.astype(b.dtype), (a, b), reverse=reverse)[1]
+
+
+@each_portable_form
+@pytest.mark.parametrize(
+    ("dtype", "devices", "reverse"), [("float32", 4, False), ("complex128", 1, True)]
+)
+def test_a_chain_that_grows_and_cancels(kernels, dtype, devices, reverse):
+    """x = a x + 1 - a stays at 1, though the composed maps round or overflow."""
+    for factor in (2, -3, 1.5, 2.0**20):
+        a = np.full((128, 2), [factor, 0.5], dtype)
+        x = jaxmg.linear_recurrence(a, 1 - a, 1, line(devices), reverse=reverse)
+        np.testing.assert_array_equal(x, np.ones_like(a))
+
+
+def test_the_gradient_of_a_chain_that_grows_and_cancels():
+    a, weights = np.full(128, 2, "float32"), np.append(np.full(127, -1), 1).astype("float32")
+    _, pull = jax.vjp(lambda b: jaxmg.linear_recurrence(a, b, None, line(4, AUTO)), a)
+    np.testing.assert_array_equal(pull(weights)[0], np.ones(128))
+
+
+@pytest.mark.parametrize(
+    "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
+)
+@pytest.mark.parametrize(("split", "reverse"), [(True, False), (True, True), (False, False)])
+def test_inside_shard_map(kernels, split, reverse):
+    spec = P("x") if split else P(None, "x")
+
+    @jax.shard_map(mesh=line(3, AUTO), in_specs=(spec, spec, P()), out_specs=spec)
+    def ours(a, b, x0):
+        return jaxmg.linear_recurrence(a, b, x0, in_specs=spec if split else None, reverse=reverse)
+
+    arrays = *gaussian((2, 12, 3)), np.array(0.5)
+    assert_same_derivatives(ours, lambda *x: by_scan(*x, reverse), *arrays)
+
+
+@pytest.mark.parametrize("shape", [(0,), (4, 0)])
+def test_the_derivative_of_an_empty_chain(shape):
+    a = jnp.ones(shape)
+    x, tangent = jax.jvp(lambda a: jaxmg.linear_recurrence(a, a, 1.0, line(2, AUTO)), (a,), (a,))
+    assert x.shape == tangent.shape == shape
 
 
 @each_portable_form

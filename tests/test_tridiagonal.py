@@ -7,8 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
+from scipy.linalg import get_lapack_funcs
 
 import jaxmg
+from jaxmg._chains.pivoted import Rows
+from jaxmg._chains.refined import refine, solve_once
 from support.devices import (
     AUTO,
     EXPLICIT,
@@ -81,6 +84,110 @@ def test_any_length(kernels, size, devices):
     assert np.abs(residual).max(initial=0) <= 1e-14 * np.abs(x).max(initial=0)
 
 
+def gtsv(dl, d, du, b):
+    return get_lapack_funcs("gtsv", (d,))(dl[1:], d, du[:-1], b)[3:]
+
+
+def hard_systems(size, random):
+    ones, signs = np.ones(size), random.choice([-1, 1], size)
+    conductances, gaps = random.integers(1, 99, size + 1), 10 ** random.uniform(-4, 4, size + 1)
+    conductances[[0, -1]] = 0
+    left, right = conductances[:-1], conductances[1:]
+    return {
+        "insulated": [-left, left + right, -right],
+        "dominant": [-ones, 4 * ones, -ones],
+        "convection": [-11 * ones, 12 * ones, -ones],
+        "Poisson": [-ones, 2 * ones, -ones],
+        "Helmholtz": [-ones, 1.7 * ones, -ones],
+        "growing": [-(1 + 20 / size) * ones, ones, 0 * ones],
+        "spline": [gaps[:-1], 2 * (gaps[:-1] + gaps[1:]), gaps[1:]],
+        "zero diagonal": [signs, 0 * ones, ones],
+        "random": random.normal(size=(3, size)),
+    }
+
+
+@each_portable_form
+@pytest.mark.parametrize(
+    ("dtype", "size", "devices"),
+    [
+        ("float32", 4100, 4),
+        pytest.param("float32", 1000, 1, marks=pytest.mark.slow),
+        pytest.param("complex64", 1001, 8, marks=pytest.mark.slow),
+    ],
+)
+def test_the_accuracy_and_the_verdict_of_gtsv(kernels, dtype, size, devices, subtests):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    wild = 2.0 ** random.integers(-10, 11, (2, size))
+    scalings = {"none": (1, 1), "rows": (wild[0], 1), "columns": (1, wild[1]), "both": wild}
+    scalings |= {"tiny": (2.0**-100, 1), "huge": (2.0**100, 1)}
+    for name, (dl, d, du) in hard_systems(size, random).items():
+        for scaling, (rows, columns) in scalings.items():
+            columns = columns * np.ones(size)
+            scaled = dl * np.roll(columns, 1), d * columns, du * np.roll(columns, -1), np.ones(size)
+            arrays = (rows * np.array(scaled)).astype(dtype)
+            (x, status), (peer, info) = solve(arrays[:3], arrays[3], devices), gtsv(*arrays)
+            with subtests.test(name, scaling=scaling):
+                assert status == (1 if info else 0 if np.isfinite(peer).all() else -4)
+                if status == 0:
+                    exact = gtsv(*arrays.astype(np.result_type(dtype, "float64")))[0]
+                    ours, theirs = (abs((v - exact) * columns).max() for v in (x, peer))
+                    assert ours <= max(2 * theirs, 2 * limits.eps * abs(exact * columns).max())
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_tiny_column_is_not_singular(devices):
+    dl, d, du, b = np.array([[0, -1], [4, 4e-7], [-1e-7, 0], [1, 1]], "float32")
+    np.testing.assert_allclose(solve((dl, d, du), b, devices)[0], [1 / 3, 1e7 / 3], rtol=3e-7)
+
+
+def test_everyday_systems_need_no_sequential_pass():
+    @jax.jit
+    def verdicts(dl, d, du):
+        b, rows = jnp.ones((*d.shape, 1)), Rows(dl, d, du, jnp.zeros((1, 2)))
+        x, ends, done = solve_once(b, rows, 300, ())
+        return done, refine(x, ends, b, rows, 300, ())[1]
+
+    systems = hard_systems(10**5, np.random.default_rng(0))
+    for name in ("dominant", "spline", "convection", "Poisson", "Helmholtz", "insulated"):
+        done, converged = verdicts(*np.array(systems[name], "float64")[:, None])
+        assert (done, converged) == (name in ("dominant", "spline"), name != "insulated"), name
+
+
+@pytest.mark.parametrize(
+    ("kernels", "check_vma"),
+    [("native", True), pytest.param("lax", True, marks=pytest.mark.slow), ("native", False)],
+    indirect=["kernels"],
+)
+@pytest.mark.parametrize("split", [True, False])
+def test_inside_shard_map(kernels, check_vma, split):
+    mesh, spec = line(2, AUTO), P(None, "x") if split else P("x")
+
+    @jax.shard_map(mesh=mesh, in_specs=spec, out_specs=(spec, P(spec[0])), check_vma=check_vma)
+    def ours(*arrays):
+        return jaxmg.tridiagonal_solve(
+            *arrays, in_specs=spec if split else None, return_status=True
+        )
+
+    arrays = *gaussian((3, 2, 12)), gaussian((2, 12, 2))
+    assert_same_derivatives(lambda *x: ours(*x)[0], jax.vmap(in_jax), *arrays)
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 5), (2, 0)])
+def test_empty_systems(shape):
+    def ours(d):
+        return jaxmg.tridiagonal_solve(d, d, d, d, line(2, AUTO), return_status=True)
+
+    x, tangent, status = jax.jvp(ours, (jnp.ones(shape),), (jnp.ones(shape),), has_aux=True)
+    assert x.shape == tangent.shape == shape
+    np.testing.assert_array_equal(status, np.zeros(shape[:-1], "int32"), strict=True)
+
+
+def test_a_batch_on_auto_axes_stays_split():
+    d = place(np.ones((8, 50)), line(4, AUTO), P("x"))
+    text = jax.jit(jaxmg.tridiagonal_solve).lower(d, d, d, d).compile().as_text()
+    assert not re.findall(r" (?:all-\w+(?:-all)?|collective-permute)\(", text)
+
+
 def test_rounding_does_not_add_up_along_a_dominant_system():
     dl, d, du, b = np.random.default_rng(0).uniform(-1, 1, (4, 10**6)).astype("float32")
     split, whole = (solve((dl, d + 3, du), b, devices)[0] for devices in (2, 1))
@@ -127,14 +234,14 @@ def test_what_is_exchanged():
     short, long = (compiled((size,), P("x")) for size in (2**14, 2**24))
     shapes = re.findall(collectives, long.as_text())
     assert 0 < max(np.prod([int(n) for n in shape.split(",") if n]) for shape in shapes) <= 40
-    assert (
-        largest_buffer(long) <= 2**24
-    )  # the factor has four numbers for each of a quarter of the rows
+    assert largest_buffer(long) <= 3 * 2**22  # the upper factor, of a quarter of the rows
     assert long.as_text().count("\n") < 1.2 * short.as_text().count("\n")
 
 
 def test_misuse():
     with pytest.raises(ValueError, match=r"one shape.*\(3,\), \(4,\), \(3,\) and \(4, 1\)"):
         jaxmg.tridiagonal_solve(np.ones(3), np.ones(4), np.ones(3), np.ones((4, 1)))
+    with pytest.raises(ValueError, match="an entry for each axis"):
+        jaxmg.tridiagonal_solve(*np.ones((4, 2, 2)), line(2), P("x"))
     with pytest.raises(TypeError, match="float16"):
         jaxmg.tridiagonal_solve(*np.ones((4, 3), "float16"))

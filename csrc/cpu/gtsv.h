@@ -73,7 +73,8 @@ T Over(T a, T b) {
   }
 }
 
-// As `InLanes`, but without FMA instructions, which GCC uses for complex products even if told not to.
+// As `InLanes`, but without FMA instructions, which GCC uses for complex products even if told not
+// to.
 void InFours(int64_t count, auto body) {
   int64_t first = 0;
   for (; first + 4 <= count; first += 4) body.template operator()<4>(first);

@@ -39,7 +39,8 @@ void TransposeSquare(auto from, auto to) {
   for (int j = 0; j < kSide; ++j) *reinterpret_cast<Row*>(to(j)) = rows[j];
 }
 
-// Calls square(i, l) for the squares that cover most of n rows of lanes, and entry(i, l) for the rest.
+// Calls square(i, l) for the squares that cover most of n rows of lanes, and entry(i, l) for the
+// rest.
 template <typename T, int kLanes>
 void InSquares(int64_t n, bool contiguous, auto square, auto entry) {
   constexpr int kSide = 32 / sizeof(T);

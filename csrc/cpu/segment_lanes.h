@@ -65,7 +65,7 @@ template <typename T>
 struct Iterate {
   Systems<T> in;
   Matrix<T> x, ends;  // without ends, x counts as zero
-  int64_t length;  // of each segment but a system's last, which takes the remainder too
+  int64_t length;     // of each segment but a system's last, which takes the remainder too
 
   int64_t Count() const { return in.d.rows / length; }
   int64_t Columns() const { return x.cols / in.d.cols; }
@@ -98,7 +98,8 @@ struct Segments {
   // Sets b, x and the residual r to those of column k.
   void LoadColumn(int64_t k) {
     if (const Matrix<T> given = at.in.b; k < given.rows) {
-      Interleave([&](int l) { return &given(k, system[l] * at.in.d.rows + Start(l)); }, n, given.rows, b);
+      Interleave([&](int l) { return &given(k, system[l] * at.in.d.rows + Start(l)); }, n,
+                 given.rows, b);
     } else {
       uint32_t starts[kLanes];
       for (int l = 0; l < kLanes; ++l) starts[l] = Start(l);

@@ -8,7 +8,8 @@ namespace jaxmg::cpu {
 template <typename T>
 void OutlineSegments(Iterate<T> at, Systems<T> out) {
   ForSegments(at, [&]<int kLanes>(Segments<T, kLanes>& s) {
-    // The first row is corner x[0] + reach x[i], and row i is spike x[0] + pivot x[i] + du x[i + 1].
+    // The first row is corner x[0] + reach x[i], and row i is spike x[0] + pivot x[i] + du x[i +
+    // 1].
     auto corner = s.d[0], reach = s.du[0], spike = s.dl[1], pivot = s.d[1];
     auto *down = s.inverse, *up = s.step;  // the multiples of row i for the next row and the first
     for (int64_t i = 1; i + 1 < s.n; ++i) {

@@ -15,7 +15,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._chains.pivoted import Rows, solve_by_pivoting
-from jaxmg._chains.segments import Progress, correct_segments, fill_segments, least_safe, outline_segments
+from jaxmg._chains.segments import (
+    Progress,
+    correct_segments,
+    fill_segments,
+    least_safe,
+    outline_segments,
+)
 from jaxmg._collectives import Axes, gather, position
 from jaxmg._numerics import real_type
 from jaxmg._varying import while_loop
@@ -58,7 +64,8 @@ def refine(
         return _Iterate(x, now.ends + steps, change, now.rounds + 1, converged, hopeless)
 
     start = _Iterate(
-        *(jnp.pad(v, ((0, 0), (0, 1), (0, 0))) for v in (x, ends)),
+        x=jnp.pad(x, ((0, 0), (0, 1), (0, 0))),
+        ends=jnp.pad(ends, ((0, 0), (0, 1), (0, 0))),
         change=jnp.ones(x.shape[:2], real_type(b)),
         rounds=jnp.int32(0),
         converged=jnp.bool(False),

@@ -153,6 +153,8 @@ def run_steps(
     chunks = _in_chunks(a, b)
     entering = _inputs_of(_chunk_maps(*chunks, reverse, transposed), s, reverse)
     leaving, x = lax.scan(step, entering, chunks, reverse=reverse)
-    accepted = _is_rounding(_gaps(entering, leaving, reverse), _sizes(chunks[0], x), len(x), reverse)
+    accepted = _is_rounding(
+        _gaps(entering, leaving, reverse), _sizes(chunks[0], x), len(x), reverse
+    )
     x = x.swapaxes(0, 1).reshape(-1, b.shape[1])[: len(b)]
     return unless(accepted, lambda _: lax.scan(step, s, (a, b), reverse=reverse)[1:], x)[0]

@@ -15,9 +15,11 @@ from jaxmg._chains import split
 from jaxmg._chains.pivoted import Rows, solve_by_pivoting
 from jaxmg._chains.refined import refine, solve_once
 from jaxmg._chains.turns import unless
-from jaxmg._collectives import Axes, pmin, position
+from jaxmg._collectives import Axes, pmax, pmin, position
 from jaxmg._kernels.dispatch import Spec, kernel, like
+from jaxmg._kernels.forms import switch
 from jaxmg._layout import round_up
+from jaxmg._numerics import normalizer
 from jaxmg._placement import AnyMesh, Placement
 from jaxmg._plan import bare_if_single
 from jaxmg._status import Status, nan_unless_ok
@@ -89,21 +91,24 @@ def _on_mesh(
     *batch, size = d.shape
     if b.size == 0:
         return (b, jnp.zeros(batch, jnp.int32))[:count]
-    if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of the identity
+    if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
 
-        def padded(x: jax.Array, value: int = 0) -> jax.Array:
+        def padded(x: jax.Array) -> jax.Array:
             widths = [(0, extra * (axis == len(batch))) for axis in range(x.ndim)]
-            return jnp.pad(x, widths, constant_values=value)
+            return jnp.pad(x, widths)
 
-        dl, d, b = padded(dl), padded(d, 1), padded(b)
+        last = lax.stop_gradient(d[..., -1:])  # so that they have the system's scale
+        d = jnp.where(indices(size + extra) < size, padded(d), jnp.where(last == 0, 1, last))
+        dl, b = padded(dl), padded(b)
         du = padded(jnp.where(indices(size) < size - 1, du, 0))
     spec = split.spec_of(placement, d.shape, len(batch))
-    solve = functools.partial(_on_device, on_cpus=placement.platform == "cpu")
+    native = placement.platform == "cpu" and switch.value != "lax"
+    solve = functools.partial(_on_device, native=native)
     x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
 
 
-def _on_device(*arrays: jax.Array, on_cpus: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def _on_device(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
     """Each derivative is one more solve."""
     (*batch, length), shape = arrays[1].shape, arrays[3].shape
     dl, d, du = (x.reshape(-1, length) for x in arrays[:3])
@@ -113,7 +118,7 @@ def _on_device(*arrays: jax.Array, on_cpus: bool, axes: Axes) -> tuple[jax.Array
     @uniformly_varying
     def solve(b: jax.Array, *diagonals: jax.Array) -> tuple[jax.Array, jax.Array]:
         rows = _linked(*diagonals, axes=axes)
-        x, status = solve_whole(b, rows) if parts == 1 else _solve_shared(b, rows, on_cpus, axes)
+        x, status = solve_whole(b, rows) if parts == 1 else _solve_shared(b, rows, native, axes)
         return nan_unless_ok(status[:, None, None], x), status
 
     def solve_transposed(_: Any, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -140,22 +145,33 @@ def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, axes: Axes) -> Rows:
     return Rows(dl, d, du, jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1)))
 
 
-def _solve_shared(b: jax.Array, rows: Rows, on_cpus: bool, axes: Axes) -> tuple[jax.Array, ...]:
+def _solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[jax.Array, ...]:
     """In parallel where that is beyond doubt, and else as gtsv does."""
-    pivoted = functools.partial(solve_by_pivoting, b, rows, axes)
+
+    def pivoted(*_: jax.Array) -> tuple[jax.Array, ...]:
+        return solve_by_pivoting(*((b, rows) if native else _scaled_up(b, rows, axes)), axes)
+
     systems, size = rows.d.shape
-    is_short = size < (_FEWEST_ROWS_ON_CPUS if on_cpus else _FEWEST_ROWS)
+    is_short = size < (_FEWEST_ROWS_ON_CPUS if native else _FEWEST_ROWS)
     if size == 1 or (is_short and lax.axis_size(axes) == 1):
         return pivoted()
-    longest = _LONGEST_SEGMENT_ON_CPUS if on_cpus else size
-    length, success = size if is_short else min(math.isqrt(size), longest), jnp.zeros(systems, "i4")
+    longest = _LONGEST_SEGMENT_ON_CPUS if native else size
+    length = size if is_short else min(math.isqrt(size), longest)
+    success = jnp.zeros(systems, jnp.int32)
     x, ends, done = solve_once(b, rows, length, axes)
 
     def refined(x: jax.Array, _: jax.Array) -> tuple[jax.Array, ...]:
         x, converged = refine(x.mT, ends, b, rows, length, axes)
-        return unless(converged, lambda *_: pivoted(), x.mT, success)
+        return unless(converged, pivoted, x.mT, success)
 
-    return unless(done, (lambda *_: pivoted()) if is_short else refined, x.mT, success)
+    return unless(done, pivoted if is_short else refined, x.mT, success)
+
+
+def _scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, Rows]:
+    """Tiny systems times a power of two, since the lax forms flush subnormal numbers to zero."""
+    largest = pmax(jnp.stack([jnp.abs(x).max(1) for x in rows.diagonals()]).max(0), axes)
+    scale = jnp.maximum(normalizer(largest) / 8, 1)[:, None]
+    return b * scale[..., None], Rows(*(x * scale for x in rows))
 
 
 @kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxmg._chains.recurrence import run_steps, summarise_steps
-from jaxmg._chains.segments import eliminate_inner, substitute_inner
+from jaxmg._chains.pivoted import Rows, eliminate_rows, substitute_rows
+from jaxmg._chains.segments import correct_segments, fill_segments, outline_segments
+from jaxmg._chains.steps import run_steps, summarise_steps
 from jaxmg._chains.tridiagonal import solve_whole
 from support.kernels import assert_close, call, each_form_but_cuda, precise, slow, types
 from support.matrices import TYPES, gaussian
@@ -46,42 +47,86 @@ def test_summarise_steps(dtype, reverse, transposed):
     assert_close(product * 2.0**exponent * first + total, last, dtype)
 
 
-def segments(dtype, count=3, length=12):
-    """Right-hand sides and diagonals, and the unknowns from -1 to ``length`` that solve them."""
-    dl, d, du = gaussian((3, count, length), dtype) / 4
-    d[:, 4:6], du[:, 4], dl[:, 5] = 0, 2, 2  # which needs a pivot
-    d[:, :4] += 2
-    d[:, 6:] += 2
-    x = precise(gaussian((count, length + 2, 2), dtype, 1))
+LENGTH, OUTER = 9, [0, 1, 9, 10, 18, 19, 29, 30]  # the ends of 29 rows, counted from -1
+
+
+def systems(dtype, pivots=False):
+    """Nine of 29 rows with their b, and the unknowns from -1 to 29 that solve them."""
+    dl, d, du = gaussian((3, 9, 29), dtype) / 8
+    d += 2
+    if pivots:
+        d[:, 4:6], du[:, 4], dl[:, 5] = 0, 2, 2
+    x = precise(gaussian((9, 31, 2), dtype, 1))
     b = dl[..., None] * x[:, :-2] + d[..., None] * x[:, 1:-1] + du[..., None] * x[:, 2:]
-    return b.astype(dtype), dl, d, du, x
+    links = np.stack([dl[:, 0], du[:, -1]], 1)
+    dl[:, 0] = du[:, -1] = np.nan
+    return b.astype(dtype), Rows(dl, d, du, links), x
 
 
 @types("complex128")
 def test_solve_whole(dtype):
-    b, dl, d, du, _ = segments(dtype)
-    for k, x in enumerate(call(solve_whole, b, dl, d, du, segments=2)):
+    b, (dl, d, du, links), _ = systems(dtype, pivots=True)
+    dl[8, 7] = d[8, 7] = du[8, 7] = 0
+    found, status = call(solve_whole, b, Rows(dl, d, du, 0 * links))
+    assert status.tolist() == [0] * 8 + [1]
+    for k, x in enumerate(found[:8]):
         a = np.diag(dl[k, 1:], -1) + np.diag(d[k]) + np.diag(du[k, :-1], 1)
         assert_close(x, np.linalg.solve(precise(a), b[k]), dtype)
 
 
-@types("float64", "complex128")
-def test_eliminate_inner(dtype):
-    b, dl, d, du, x = segments(dtype)
-    links = np.stack([dl[:, 0], du[:, -1]], 1)
-    dl[:, 0] = du[:, -1] = np.nan
-    y, factor, outlines = call(eliminate_inner, b, dl, d, du, links)
-    for j in range(1, d.shape[1] - 1):
-        known = x[:, [j + 2, j + 3, 0, 1]]
-        assert_close(y[:, j] - (factor[:, j, :, None] * known).sum(1), x[:, j + 1], dtype)
-    assert_close(outlines[..., :4] @ x[:, [0, 1, -2, -1]], outlines[..., 4:], dtype)
-    assert (np.linalg.svdvals(outlines[..., :4]) > 0.1).all()
+@types("float64")
+def test_eliminate_rows(dtype):
+    b, rows, x = systems(dtype, pivots=True)
+    waiting = np.concatenate([np.tile([1, 0], (9, 1)), x[:, 0]], 1).astype(dtype)
+    last, upper, y = call(eliminate_rows, waiting, b, rows)
+    longer = np.pad(x, ((0, 0), (0, 1), (0, 0)))
+    assert_close(sum(upper[..., [k]] * longer[:, k : k + 29] for k in range(3)), y, dtype)
+    assert_close((last[:, :2, None] * x[:, -2:]).sum(1), last[:, 2:], dtype)
+    assert (abs(upper[..., 0]) > 0.5).all()
 
 
-@types("float64", "complex128")
-def test_substitute_inner(dtype):
-    x, factor = gaussian((3, 14, 2), dtype), gaussian((3, 12, 4), dtype, 1) / 4
-    y = np.full((3, 12, 2), np.nan, dtype)
-    for j in range(1, 11):
-        y[:, j] = x[:, j + 1] + (factor[:, j, :, None] * x[:, [j + 2, j + 3, 0, 1]]).sum(1)
-    assert_close(call(substitute_inner, y, factor, x[:, [0, 1, -2, -1]]), x[:, 1:-1], dtype)
+@types("complex128")
+def test_substitute_rows(dtype):
+    x, upper = gaussian((5, 14, 2), dtype), gaussian((5, 12, 3), dtype, 1) / 4
+    upper[..., 0] += 2
+    y = sum(upper[..., [k]] * x[:, k : k + 12] for k in range(3))
+    pair, found = call(substitute_rows, x[:, -2:], y, upper)
+    assert_close(pair, x[:, :2], dtype)
+    assert_close(found, x[:, 1:-1], dtype)
+
+
+@types("complex128")
+def test_outline_segments(dtype):
+    b, rows, x = systems(dtype)
+    guess = gaussian((9, 2, 31), dtype, 2)
+    r, *outlines = call(
+        outline_segments, guess[..., 1:-1], guess[..., OUTER], b, rows, length=LENGTH
+    )
+    steps = (x - guess.mT)[:, OUTER]
+    assert_close(sum(a[..., None] * steps[:, k : k + 6] for k, a in enumerate(outlines)), r, dtype)
+    assert (abs(outlines[1]) > 1).all()
+
+
+@types("float32", "complex128")
+def test_fill_segments(dtype):
+    b, rows, x = systems(dtype)
+    found, measures = call(fill_segments, x[:, OUTER].mT.astype(dtype), b, rows, length=LENGTH)
+    assert_close(found.mT, x[:, 1:-1], dtype)
+    assert_close(measures[:, 1:], (abs(found.real) + abs(found.imag)).max(-1), dtype)
+    assert ((measures[:, 0] > 0) & (measures[:, 0] < 0.25)).all()
+    rows.d[3, 20] = 1e-3
+    _, measures = call(fill_segments, x[:, OUTER].mT.astype(dtype), b, rows, length=LENGTH)
+    assert np.isinf(measures[:, 0]).tolist() == [k == 3 for k in range(9)]
+
+
+@types("float64")
+def test_correct_segments(dtype):
+    b, rows, x = systems(dtype)
+    step = gaussian((9, 2, 31), dtype, 2) / 1000
+    guess = (x.mT - step).astype(dtype)
+    arrays = guess[..., 1:-1], guess[..., OUTER], step[..., OUTER]
+    found, progress = call(correct_segments, *arrays, b, rows, length=LENGTH)
+    assert_close(found.mT, x[:, 1:-1], dtype)
+    for field, v in [(1, step[..., 1:-1]), (2, found)]:
+        assert_close(progress[..., field], (abs(v.real) + abs(v.imag)).max(-1), dtype, scale=1)
+    assert ((progress[..., 0] > 1e-4) & (progress[..., 0] < 0.5)).all()
