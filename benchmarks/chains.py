@@ -1,6 +1,7 @@
 """Tridiagonal solves and recurrences beside JAX's and lineax's, on the same sharded input.
 
-In float64 on 2 CPU devices, with every array split along its first axis.
+In float64 on 2 CPU devices, with every array split along its first axis. To compare two
+checkouts, run this file with each on PYTHONPATH.
 """
 
 import time

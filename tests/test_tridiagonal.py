@@ -73,7 +73,10 @@ def test_families(kernels, dtype, devices, subtests):
 
 
 @each_portable_form
-@pytest.mark.parametrize(("size", "devices"), [(0, 2), (1, 1), (1, 3), (5, 8), (39, 4), (4111, 2)])
+@pytest.mark.parametrize(
+    ("size", "devices"),
+    [(0, 2), (1, 1), (1, 3), (5, 8), (39, 4), pytest.param(4111, 2, marks=pytest.mark.slow)],
+)
 def test_any_length(kernels, size, devices):
     (dl, d, du), b = gaussian((3, size)), gaussian((size,), seed=1)
     x, status = solve((dl, d, du), b, devices)

@@ -41,7 +41,7 @@ def solve_by_pivoting(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, 
     last_upper = jnp.pad(last[:, None, :1], ((0, 0), (0, 0), (0, 2)))
     beyond = jnp.zeros((len(b), 2, b.shape[2]), b.dtype)
     pair, _ = substitute_rows(beyond, last[:, None, 2:], last_upper)
-    pair, x = in_turn(lambda *given: substitute_rows(*given, upper), pair, (y,), axes, reverse=True)
+    pair, x = in_turn(lambda s, y: substitute_rows(s, y, upper), pair, (y,), axes, reverse=True)
 
     # What is not finite spreads to the first unknowns.
     failed = ~jnp.isfinite(pair).all((1, 2))

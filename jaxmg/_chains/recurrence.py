@@ -107,7 +107,7 @@ def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Arr
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
         how = {"reverse": reverse != transposed, "transposed": transposed}
-        return uniformly_varying(functools.partial(run_shared, axes=axes, **how))(constant, b)
+        return uniformly_varying(lambda a, b: run_shared(a, b, axes, **how))(constant, b)
 
     def multiply(x: jax.Array) -> jax.Array:
         return x - a * split.neighbours(x, 0, 1 if reverse else -1, axes)

@@ -57,8 +57,8 @@ def refine(
     """A better x, and whether all the systems have converged."""
 
     def correct(now: _Iterate) -> _Iterate:
-        r, *outlines = outline_segments(now.x, now.ends, b, rows, length=length)
-        steps = _solve_outlines(r, Rows(*outlines, rows.links), axes)
+        r, dl, d, du = outline_segments(now.x, now.ends, b, rows, length=length)
+        steps = _solve_outlines(r, Rows(dl, d, du, rows.links), axes)
         x, progress = correct_segments(now.x, now.ends, steps, b, rows, length=length)
         change, converged, hopeless = _judged(gather(progress, axes).max(0), now)
         return _Iterate(x, now.ends + steps, change, now.rounds + 1, converged, hopeless)
@@ -77,8 +77,8 @@ def refine(
 
 def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> tuple[jax.Array, ...]:
     nothing = b[:, :0].mT
-    r, *outlines = outline_segments(nothing, nothing, b, rows, length=length)
-    ends = _solve_outlines(r, Rows(*outlines, rows.links), axes)
+    r, dl, d, du = outline_segments(nothing, nothing, b, rows, length=length)
+    ends = _solve_outlines(r, Rows(dl, d, du, rows.links), axes)
     x, measures = fill_segments(ends, b, rows, length=length)
     return x, ends, measures
 
@@ -91,7 +91,7 @@ def _solve_outlines(r: jax.Array, rows: Rows, axes: Axes) -> jax.Array:
         return jnp.concatenate([ends[..., :1], x, ends[..., -1:]], -1)
     message = jnp.concatenate([jnp.stack(rows[:3], -1), r], -1)
     joined = gather(message, axes).swapaxes(0, 1).reshape(systems, -1, 3 + columns)
-    whole = Rows(*jnp.unstack(joined[..., :3], axis=-1), jnp.zeros_like(rows.links))
+    whole = Rows(joined[..., 0], joined[..., 1], joined[..., 2], jnp.zeros_like(rows.links))
     found = jnp.pad(solve_by_pivoting(joined[..., 3:], whole, ())[0].mT, ((0, 0), (0, 0), (1, 1)))
     return lax.dynamic_slice_in_dim(found, 2 * position(axes), 4, axis=2)
 

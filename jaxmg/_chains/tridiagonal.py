@@ -28,6 +28,7 @@ from jaxmg._varying import uniformly_varying
 
 # With fewer rows on a device, they are one segment, and taking turns is as fast as refinement.
 _FEWEST_ROWS, _FEWEST_ROWS_ON_CPUS = 256, 1024
+_TINY_SYSTEM = 64  # rows in all; not worth compiling a parallel pass for
 _LONGEST_SEGMENT_ON_CPUS = 500  # eight of them stay in the cache
 
 
@@ -139,7 +140,7 @@ def _on_device(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array,
     return x.reshape(shape), status.reshape(batch)
 
 
-def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, axes: Axes) -> Rows:
+def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, *, axes: Axes) -> Rows:
     """The rows, without the two entries that lie outside the matrix."""
     is_end = jnp.stack([position(axes) == 0, position(axes) == lax.axis_size(axes) - 1])
     return Rows(dl, d, du, jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1)))
@@ -153,7 +154,8 @@ def _solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[j
 
     systems, size = rows.d.shape
     is_short = size < (_FEWEST_ROWS_ON_CPUS if native else _FEWEST_ROWS)
-    if size == 1 or (is_short and lax.axis_size(axes) == 1):
+    parts = lax.axis_size(axes)
+    if size == 1 or size * parts <= _TINY_SYSTEM or (is_short and parts == 1):
         return pivoted()
     longest = _LONGEST_SEGMENT_ON_CPUS if native else size
     length = size if is_short else min(math.isqrt(size), longest)
