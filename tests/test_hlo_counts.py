@@ -133,6 +133,16 @@ def test_a_loop_that_the_data_may_end_is_counted_to_its_own_limit():
     assert (calls[0], audit.worst.handler_calls, audit.assumed) == (3, 160, [])
 
 
+@pytest.mark.parametrize(("scope", "trips"), [(rarely, 0), (usually_once, 1)])
+def test_a_loop_for_extreme_input_is_counted_as_it_usually_runs(scope, trips):
+    def program(x, device):
+        with scope():
+            return lax.while_loop(lambda x: x[0, 0] < 3, lambda x: repeat(0, 2, x), x)
+
+    audit, _ = audit_and_run(program)
+    assert (audit.worst.handler_calls, audit.assumed) == (2 * trips, [])
+
+
 @pytest.mark.parametrize(
     "program",
     [

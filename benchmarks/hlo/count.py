@@ -93,7 +93,7 @@ class Audit:
         return [
             Copy(instruction, size, self._most_runs(site.computation))
             for site in self._sites
-            if site.in_loop
+            if site.in_loop and self._most_runs(site.computation)
             for instruction in site.computation.inlined()
             if (size := _bytes_copied(instruction)) >= smallest
         ]
