@@ -1,11 +1,13 @@
 """Factorisations and solves of a matrix that one device holds whole."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._lapack import in_one_thread
 from jaxmg._strips import indices
 from jaxmg._varying import while_loop
 
@@ -19,20 +21,24 @@ class Triangle(NamedTuple):
 
     def solve(self, columns: jax.Array, vectors: jax.Array) -> jax.Array:
         """Both the factor's columns and the vectors are stored as rows."""
-        return lax.linalg.triangular_solve(
-            columns.T,
-            vectors.T,
+        substitute = functools.partial(
+            lax.linalg.triangular_solve,
             left_side=True,
             lower=self.lower,
             transpose_a=self.adjoint,
             conjugate_a=self.adjoint,
             unit_diagonal=self.unit_diagonal,
-        ).T
+        )
+        return in_one_thread(substitute, columns.size * len(vectors), columns.T, vectors.T).T
 
 
 def cholesky(a: jax.Array) -> tuple[jax.Array, jax.Array]:
     """L from the lower triangle, and the order of the first minor that is not positive, or 0."""
     size = len(a)
+
+    def factor(a: jax.Array) -> jax.Array:
+        potrf = functools.partial(lax.linalg.cholesky, symmetrize_input=False)
+        return in_one_thread(potrf, size**3 // 3, a)
 
     def fails(lower: jax.Array) -> jax.Array:
         return ~(jnp.diag(lower).real > 0).all()
@@ -42,10 +48,10 @@ def cholesky(a: jax.Array) -> tuple[jax.Array, jax.Array]:
         good, bad = bounds
         order = (good + bad) // 2
         minor = jnp.where((indices(size) < order)[:, None], a, jnp.eye(size, dtype=a.dtype))
-        failed = fails(lax.linalg.cholesky(minor, symmetrize_input=False))
+        failed = fails(factor(minor))
         return jnp.where(failed, good, order), jnp.where(failed, order, bad)
 
-    lower = lax.linalg.cholesky(a, symmetrize_input=False)
+    lower = factor(a)
     bounds = jnp.int32(0), jnp.int32(jnp.where(fails(lower), size, 0))
     return lower, while_loop(lambda bounds: bounds[1] - bounds[0] > 1, halve, bounds)[1]
 

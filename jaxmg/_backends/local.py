@@ -6,6 +6,7 @@ from jax import lax
 
 from jaxmg._collectives import Axes
 from jaxmg._dense import Triangle, cholesky, first_zero
+from jaxmg._lapack import in_one_thread
 from jaxmg._layout import Layout
 from jaxmg._numerics import adjoint, matmul
 from jaxmg._status import Status, flag
@@ -14,7 +15,7 @@ from jaxmg._status import Status, flag
 def syevd(
     columns: jax.Array, layout: Layout, axes: Axes, vectors: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    v, w = lax.linalg.eigh(columns.T)
+    v, w = in_one_thread(lax.linalg.eigh, 5 * layout.size**3, columns.T)
     return w, v.T, flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
 
 
@@ -24,7 +25,7 @@ def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, ja
 
 
 def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
-    packed, pivots, _ = lax.linalg.lu(columns.T)
+    packed, pivots = in_one_thread(lambda a: lax.linalg.lu(a)[:2], layout.size**3, columns.T)
     return packed.T, pivots, first_zero(jnp.diag(packed))
 
 
