@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 
 import jax
+import numpy as np
 
 import jaxmg
 from problems import PROBLEMS, by_rows, shards_beyond_input, use_cpu_devices
 
 DEVICES = 8
+MEMBERS, MEMBER_SIZE = 16, 8192
 CASES = [  # title, N, T_A, routine
     ("syevd", 4096, None, jaxmg.syevd),
     ("syevd", 16384, 128, jaxmg.syevd),
@@ -27,6 +29,28 @@ def shards(call: Callable, size: int, donated: bool = False) -> float:
     return shards_beyond_input(jax.jit(call, donate_argnums=(0,) * donated).lower(a).compile(), a)
 
 
+def temporaries_of_a_batch(call: Callable) -> float:
+    """In shards of one matrix."""
+    rows = jax.NamedSharding(by_rows().mesh, jax.P(None, "x"))
+    a = jax.ShapeDtypeStruct((MEMBERS, MEMBER_SIZE, MEMBER_SIZE), "float64", sharding=rows)
+    memory = jax.jit(call).lower(a).compile().memory_analysis()
+    return memory.temp_size_in_bytes / (8 * MEMBER_SIZE**2 / DEVICES)
+
+
+def print_batches() -> None:
+    print(f"\nTemporary shards for {MEMBERS} matrices of N = {MEMBER_SIZE}, each split by rows")
+    print(f"{'':24}{'stack':>8}{'vmap':>8}{'lax.map':>8}")
+    b = np.ones(MEMBER_SIZE)
+    for title, call in {
+        "potrs": functools.partial(jaxmg.potrs, b=b),
+        "gesv": functools.partial(jaxmg.gesv, b=b),
+        "potri": jaxmg.potri,
+        "syevd": jaxmg.syevd,
+    }.items():
+        ways = call, jax.vmap(call), functools.partial(jax.lax.map, call)
+        print(f"{title:24}", *(f"{temporaries_of_a_batch(way):8.2f}" for way in ways), sep="")
+
+
 def main() -> None:
     use_cpu_devices(DEVICES)
     print(f"Shards per device beyond the input; float64, {DEVICES} devices")
@@ -38,6 +62,7 @@ def main() -> None:
             in_lax = shards(call, size, "donated" in title)
         print(f"{title:24}{size:6}{tile or '-':>6}{native:8.2f}{in_lax:8.2f}", flush=True)
     print(f"{'jnp.linalg.eigh':24}{16384:6}{'':6}{shards(PROBLEMS['syevd'].in_jax, 16384):8.2f}")
+    print_batches()
 
 
 if __name__ == "__main__":

@@ -18,10 +18,11 @@ from jaxmg._collectives import Axes
 from jaxmg._forms import Form
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._layout import Layout, require_integer
+from jaxmg._members import as_member, split_batch
 from jaxmg._memo import by_signature
 from jaxmg._no_derivative import no_derivative
 from jaxmg._numerics import standard_promotion
-from jaxmg._placement import AnyMesh, Placement, mesh_of
+from jaxmg._placement import AnyMesh, Placement, entry_axes, mesh_of, named_sharding
 from jaxmg._program import PerDevice, Program
 from jaxmg._resolve import Specs, order_of, resolve
 from jaxmg._tiles.choose import choose_tile_size, warn_if_slow
@@ -40,6 +41,8 @@ class Plan:
     layout: Layout
     backend: str
     dtype: np.dtype
+    # Not compared, so that the type of a factor does not depend on how its spec was found.
+    has_default_spec: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
     @by_signature
@@ -53,6 +56,7 @@ class Plan:
         in_specs: Specs | None,
         backend: str,
     ) -> "Plan":
+        _refuse_array_as_tile(routine, T_A, "second" if b is None else "third")
         dtype = working_type(a=a) if b is None else working_type(a=a, b=b)
         placement = resolve(a, mesh, in_specs)
         size = order_of(a, placement)
@@ -63,7 +67,7 @@ class Plan:
         layout = Layout.fitted(size, require_integer("T_A", T_A, 1), placement.parts)
         backend = _backends.select(backend, routine, placement, layout, dtype)
         if backend == "local" or size == 0:
-            return cls(placement, Layout(size, max(size, 1), 1), "local", dtype)
+            return cls(placement, Layout(size, max(size, 1), 1), "local", dtype, in_specs is None)
         warn_if_slow(layout, routine, dtype, placement.platform, backend)
         return cls(placement, layout, backend, dtype)
 
@@ -75,6 +79,12 @@ class Plan:
     def axes(self) -> Axes:
         """The axes that the work is split over."""
         return () if self.backend == "local" else self.placement.axes
+
+    def free_axes(self) -> Axes:
+        """Those of our mesh that no ``shard_map`` has taken at this point of a trace."""
+        if self.placement.mesh.empty or not self.layout.size:
+            return ()
+        return jax.sharding.get_abstract_mesh().auto_axes
 
     @functools.cached_property
     def matrix(self) -> Form:
@@ -116,7 +126,8 @@ class Plan:
         donate = donate_for is not None and self._fits(examples[0], donate_for)
         made = (*outputs[:-1], donate_for) if donate else tuple(outputs)
         batches = tuple(map(_leading_axes, examples, forms))
-        program = Program(self, per_device, forms, batches, made, tuple(options.items()))
+        shares = self._shares_batch(examples, batches)
+        program = Program(self, per_device, forms, batches, made, tuple(options.items()), shares)
         jitted = placement.bind(_compiled.jitted(program, donate))
         in_place = not placement.mesh.empty and all(
             mesh_of(x) == placement.mesh for x in jax.tree.leaves(examples)
@@ -138,7 +149,30 @@ class Plan:
         wrapped = standard_promotion()(uniformly_varying(function))
         if self.backend != "local":
             wrapped = jax.custom_batching.sequential_vmap(self._with_kernels(wrapped))
-        return lambda *arrays: wrapped(*no_derivative(arrays))
+
+        def call(*arrays: Any) -> Any:
+            axes = self.free_axes()
+            may_share = axes or (self.placement.mesh.empty and self.layout.size)
+            member = as_member(wrapped, axes, in_turns=False) if may_share else wrapped
+            return member(*no_derivative(arrays))
+
+        return call
+
+    def _shares_batch(self, examples: Sequence[Any], batches: Sequence[tuple[int, ...]]) -> bool:
+        """Whether to split a batch of whole matrices among the devices, though no spec says so.
+
+        A tracer hides its Auto axes. If they split the batch already, nothing has to move.
+        """
+        placement, mesh = self.placement, self.placement.mesh
+        if not (self.has_default_spec and mesh.auto_axes) or placement.manual:
+            return False
+        if placement.batch_axes or not any(map(_may_hide_a_split, examples, batches)):
+            return False
+        batch = np.broadcast_shapes(*batches)
+        used = sum(map(entry_axes, split_batch(batch, placement.free_axes, mesh)), ())
+        if not placement.single_process:  # hosts that repeat a member might differ in its bits
+            return placement.count(used) == mesh.size > 1
+        return bool(used) or not batch  # a vmap may bring one
 
     def _with_kernels(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The form is chosen at each trace, since ``vmap`` makes one after the call has returned.
@@ -167,6 +201,30 @@ class Plan:
             return self.placement.even(self.matrix.spec, shape) == self.matrix.spec
         shard = NamedSharding(mesh, self.placement.even(result.spec, shape)).shard_shape(shape)
         return math.prod(shard) == math.prod(array.sharding.shard_shape(shape))
+
+
+def _refuse_array_as_tile(routine: str, T_A: Any, place: str) -> None:
+    shape = getattr(T_A, "shape", ())
+    if not shape:
+        return
+    advice = {
+        ("syevd", "second"): " syevd does not solve the generalised problem A v = w B v.",
+        ("potrf", "second"): " To solve A x = b, use potrs(a, b).",
+        ("getrf", "second"): " To solve A x = b, use gesv(a, b).",
+    }
+    raise TypeError(
+        f"The {place} argument is the tile size T_A, which must be an integer or None, but got an "
+        f"array of shape {shape}.{advice.get((routine, place), '')}"
+    )
+
+
+def _may_hide_a_split(value: Any, batch: tuple[int, ...]) -> bool:
+    """Of a concrete array too: the plan of a factor that jit made knows no split of its batch."""
+    array = jax.tree.leaves(value)[0]
+    if isinstance(array, jax.core.Tracer):
+        return True
+    sharding = named_sharding(array)
+    return sharding is not None and any(sharding.spec[: len(batch)])
 
 
 def _leading_axes(value: Any, form: Form) -> tuple[int, ...]:

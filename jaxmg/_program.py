@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,8 +15,10 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._collectives import broadcast, position
 from jaxmg._forms import Form
 from jaxmg._layout import round_up
+from jaxmg._members import as_member
 from jaxmg._numerics import standard_promotion
 from jaxmg._placement import AnyMesh, entry_axes
+from jaxmg._resolve import usable_axes
 from jaxmg._strips import pad_to
 from jaxmg._varying import vary, varying_axes
 
@@ -35,6 +37,7 @@ class Program:
     batches: tuple[Shape, ...]  # the leading axes of each input
     outputs: tuple[Form | None, ...]
     options: tuple[tuple[str, Any], ...]
+    shares_batch: bool  # the mesh splits any batch, and not the matrix
 
     @standard_promotion()
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
@@ -52,7 +55,11 @@ class Program:
     def _batched(self, mesh: AnyMesh, *arrays: Any) -> tuple[Any, ...]:
         """Maps over the leading axes, which broadcast."""
         batch = jnp.broadcast_shapes(*self.batches)
+        if 0 in batch:
+            return self._of_no_member(mesh, batch, arrays)
         function: Callable = functools.partial(self._member, mesh)
+        if self.shares_batch:
+            function = functools.partial(self._shared_member, mesh)
         for axis, entry in enumerate(reversed(self.plan.placement.batch_spec(batch)), 1):
             mapped = [0 if _has_axis(own, batch, -axis) else None for own in self.batches]
             function = jax.vmap(function, mapped, spmd_axis_name=entry_axes(entry) or None)
@@ -61,24 +68,54 @@ class Program:
             stretched = [i for i in range(len(own)) if not _has_axis(own, batch, i - len(own))]
             return jax.tree.map(lambda array: lax.squeeze(array, stretched), tree)
 
-        return function(*map(squeezed, self.batches, arrays))
+        results = function(*map(squeezed, self.batches, arrays))
+        if self.shares_batch and not self.plan.placement.single_process:
+            # Every process must be able to read a status.
+            pairs = zip(results, self._wanted, strict=True)
+            return tuple(x if form.split else _constrained(mesh, x, P()) for x, form in pairs)
+        return results
+
+    def _of_no_member(self, mesh: AnyMesh, batch: Shape, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """XLA fails on a ``shard_map`` of empty operands, so we make up a member and drop it."""
+        batches = tuple(tuple(max(size, 1) for size in own) for own in self.batches)
+
+        def made_up(own: Shape, array: jax.Array) -> jax.Array:
+            shape = own + array.shape[len(own) :]
+            return _zeros_for(array, shape) if mesh.manual_axes else pad_to(array, shape)
+
+        def padded(own: Shape, tree: Any) -> Any:
+            return jax.tree.map(functools.partial(made_up, own), tree)
+
+        program = dataclasses.replace(self, batches=batches)
+        results = program._batched(mesh, *map(padded, batches, arrays))
+        return jax.tree.map(lambda array: array[tuple(map(slice, batch))], results)
+
+    def _shared_member(self, mesh: AnyMesh, *arrays: Any) -> tuple[Any, ...]:
+        """A whole matrix on a device. The mesh splits a batch, even that of a later ``vmap``."""
+
+        def whole(*arrays: Any) -> tuple[Any, ...]:
+            arrays = tuple(map(_without_padding, arrays, self.inputs))
+            results = self._results(*map(_as_stored, arrays, self.inputs))
+            return tuple(map(_as_given, results, self._wanted))
+
+        # This moves nothing, but tells jit of the devices.
+        first = _constrained(mesh, arrays[0], P(P.UNCONSTRAINED, P.UNCONSTRAINED))
+        alone = functools.partial(self._member, mesh)
+        return as_member(whole, self.plan.free_axes(), False, alone)(first, *arrays[1:])
 
     def _member(self, mesh: AnyMesh, *arrays: Any) -> tuple[Any, ...]:
         """Runs on a mesh without Explicit axes, or on the empty mesh."""
-        placement, function = self.plan.placement, self._on_device
-        if placement.free_axes:
-            split = P() if placement.manual else self.plan.cyclic.spec
-            in_specs, out_specs = (
-                tuple(split if form.split else P() for form in forms)
-                for forms in (self.inputs, self._wanted)
-            )
+        placement = self.plan.placement
+        function: Callable = self._in_turns if self.plan.axes else self._on_device
+        # XLA fails on a shard_map whose operands are all empty.
+        if self.plan.layout.size and self._has_axes_to_map:
             function = jax.shard_map(
                 function,
                 mesh=mesh,
                 # By default it takes all axes but one that a vmap has.
                 axis_names=set(placement.free_axes) if mesh.manual_axes else set(),
-                in_specs=in_specs,
-                out_specs=out_specs,
+                in_specs=tuple(map(self._device_spec, self.inputs)),
+                out_specs=tuple(map(self._device_spec, self._wanted)),
                 check_vma=bool(varying_axes(arrays)),
             )
         if placement.manual:
@@ -86,30 +123,61 @@ class Program:
         results = function(*map(functools.partial(self._for_devices, mesh), arrays, self.inputs))
         return tuple(map(functools.partial(self._for_user, mesh), results, self._wanted))
 
+    @property
+    def _has_axes_to_map(self) -> bool:
+        placement = self.plan.placement
+        return bool(placement.free_axes and (placement.axes or usable_axes(placement.mesh)))
+
+    def _in_turns(self, *arrays: Any) -> tuple[Any, ...]:
+        """So that a device holds the factor and the workspace of one member at a time."""
+        return as_member(self._on_device, self.plan.free_axes(), in_turns=True)(*arrays)
+
     def _on_device(self, *arrays: Any) -> tuple[Any, ...]:
         plan, placement = self.plan, self.plan.placement
-        if placement.manual:
-            arrays = tuple(map(self._from_shard, arrays, self.inputs))
+        arrays = tuple(map(self._from_shard, arrays, self.inputs))
         axes = placement.axes if placement.manual else plan.axes
         arrays = vary(arrays, varying_axes(arrays).union(axes))
-        results = self.per_device(plan, *arrays, **dict(self.options))
-        agreed = map(self._agreed, itertools.compress(results, self.outputs), self._wanted)
-        return tuple(map(self._to_shard, agreed, self._wanted) if placement.manual else agreed)
+        agreed = map(self._agreed, self._results(*arrays), self._wanted)
+        return tuple(map(self._to_shard, agreed, self._wanted))
+
+    def _results(self, *arrays: Any) -> Iterator[Any]:
+        results = self.per_device(self.plan, *arrays, **dict(self.options))
+        return itertools.compress(results, self.outputs)
 
     def _agreed(self, result: Any, form: Form) -> Any:
         """Takes a replicated result from one device: for its type, or as hosts may differ."""
         placement = self.plan.placement
-        may_differ = varying_axes(result) & set(placement.axes) or not placement.single_process
-        if (form.split and self.plan.axes) or not may_differ:
+        hosts_may_differ = self.plan.layout.size and not placement.single_process
+        may_differ = hosts_may_differ or varying_axes(result) & set(placement.axes)
+        if self._is_split(form) or not may_differ:
             return result
         return broadcast(result, 0, placement.axes)
 
-    # Inside the user's shard_map.
+    def _is_split(self, form: Form) -> bool:
+        return form.split and bool(self.plan.axes)
+
+    # On a device. What is done here is done for one member of a batch at a time.
+
+    def _device_spec(self, form: Form) -> P:
+        """Of an array as the user has it, in our ``shard_map``."""
+        if self.plan.placement.manual or not self._is_split(form):
+            return P()
+        if self._is_own_grid(form):
+            return form.spec
+        return P(None, self.plan.axes) if form.transposed else P(self.plan.axes, None)
+
+    def _is_own_grid(self, form: Form) -> bool:
+        """One exchange within each row of such a grid leaves each device its block of rows."""
+        return self._is_grid(form) and sum(map(entry_axes, form.spec), ()) == self.plan.axes
 
     def _from_shard(self, array: Any, form: Form) -> Any:
         if form.shape is None:
             return array
-        if not (form.split and self.plan.axes):
+        if self.plan.placement.manual and 0 in form.shape and not self._is_split(form):
+            array = _zeros_for(array, form.shape)  # there is nothing to gather
+        elif self._is_own_grid(form):
+            array = lax.all_to_all(array, form.spec[1], 0, 1, tiled=True)[:, : form.shape[1]]
+        elif self.plan.placement.manual and not self._is_split(form):
             for dimension, entry in enumerate(form.spec):
                 if entry:
                     array = lax.all_gather(array, entry, axis=dimension, tiled=True)
@@ -119,7 +187,10 @@ class Program:
         if form.shape is None:
             return array
         array = _as_given(array, form)
-        if not (form.split and self.plan.axes):
+        if self._is_own_grid(form):
+            array = pad_to(array, (len(array), round_up(form.shape[1], self.plan.layout.parts)))
+            array = lax.all_to_all(array, form.spec[1], 1, 0, tiled=True)
+        elif self.plan.placement.manual and not self._is_split(form):
             for dimension, entry in enumerate(form.spec):
                 if entry:
                     size = array.shape[dimension] // lax.axis_size(entry)
@@ -130,29 +201,28 @@ class Program:
     # On global arrays.
 
     def _for_devices(self, mesh: AnyMesh, array: Any, form: Form) -> Any:
-        if form.shape is None:
+        array = _without_padding(array, form)
+        if form.shape is None or not self._is_split(form):
             return array
-        array = array[tuple(map(slice, form.shape))]
+        spec, parts = self._device_spec(form), self.plan.layout.parts
+        shape = tuple(round_up(n, parts) if e else n for n, e in zip(form.shape, spec, strict=True))
         if self._is_grid(form):
             array = _constrained(mesh, self._in_equal_shards(array), form.spec)
-        array = _as_stored(array, form)
-        if not (form.split and self.plan.axes):
-            return array
-        rows, columns = form.shape[::-1] if form.transposed else form.shape
-        array = pad_to(array, (round_up(rows, self.plan.layout.parts), array.shape[1]))
-        return _constrained(mesh, array, self.plan.cyclic.spec)[:, :columns]
+        else:
+            array = pad_to(array, shape)
+        return _constrained(mesh, array, spec)[tuple(map(slice, shape))]
 
     def _for_user(self, mesh: AnyMesh, array: Any, form: Form) -> Any:
         if form.shape is None:
             return array
         if self._is_grid(form):
-            array = _constrained(mesh, self._in_equal_shards(array), self.plan.cyclic.spec)
+            array = _constrained(mesh, self._in_equal_shards(array), self._device_spec(form))
             array = _constrained(mesh, array, form.spec)
-        array = _as_given(array, form)[tuple(map(slice, form.shape))]
+        array = _without_padding(array, form)
         return _constrained(mesh, array, form.spec) if self.plan.placement.free_axes else array
 
     def _is_grid(self, form: Form) -> bool:
-        return form.split and bool(self.plan.axes) and len(form.spec) == 2 and all(form.spec)
+        return self._is_split(form) and len(form.spec) == 2 and all(form.spec)
 
     def _in_equal_shards(self, array: jax.Array) -> jax.Array:
         """Between a grid and rows of unequal shards, XLA goes by way of a whole copy."""
@@ -161,6 +231,15 @@ class Program:
 
 def _has_axis(own: Shape, batch: Shape, axis: int) -> bool:
     return -axis <= len(own) and own[axis] == batch[axis]
+
+
+def _zeros_for(array: jax.Array, shape: Shape) -> jax.Array:
+    """They leave ``array`` unused, which spares the user's ``shard_map`` an empty operand."""
+    return vary(jnp.zeros(shape, array.dtype), varying_axes(array))
+
+
+def _without_padding(array: Any, form: Form) -> Any:
+    return array if form.shape is None else array[tuple(map(slice, form.shape))]
 
 
 def _as_stored(array: jax.Array, form: Form) -> jax.Array:

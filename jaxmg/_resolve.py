@@ -1,5 +1,6 @@
 """Checks the ``mesh`` and ``in_specs`` arguments, and fills in their defaults."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -77,7 +78,29 @@ def _default_spec(a: Matrix, mesh: AnyMesh) -> P:
     """Inside ``shard_map``, a square matrix is a problem of its own, and any other a block."""
     if mesh.manual_axes and a.ndim >= 2 and a.shape[-2] != a.shape[-1]:
         return P(tuple(mesh.manual_axes))
-    return own_spec(a, mesh) or P(tuple(x for x in mesh.axis_names if x not in mesh.manual_axes))
+    is_traced = isinstance(a, jax.core.Tracer)
+    return own_spec(a, mesh) or P(usable_axes(mesh) if is_traced else _not_manual(mesh))
+
+
+def _not_manual(mesh: AnyMesh) -> Axes:
+    return tuple(x for x in mesh.axis_names if x not in mesh.manual_axes)
+
+
+def usable_axes(mesh: AnyMesh) -> Axes:
+    """All but the Manual ones, and the Explicit ones that split the batch of a ``vmap``."""
+    if mesh.manual_axes or not mesh.explicit_axes:
+        return _not_manual(mesh)
+    # JAX tells of those only by leaving them out of a shard_map, or refusing one of no axes.
+    taken: list[str] = []
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), contextlib.suppress(ValueError):
+        jax.make_jaxpr(
+            jax.shard_map(
+                lambda: taken.extend(jax.sharding.get_abstract_mesh().manual_axes),
+                in_specs=(),
+                out_specs=None,
+            )
+        )()
+    return tuple(x for x in mesh.axis_names if x in taken)
 
 
 def resolve_mesh(a: Matrix, mesh: Any) -> AnyMesh:

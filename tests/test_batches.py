@@ -1,5 +1,8 @@
 """Leading batch axes, vmap and loops."""
 
+import math
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +20,7 @@ from support.devices import (
     largest_buffer,
     line,
     place,
+    run_python,
 )
 from support.matrices import gaussian, positive_definite
 from support.twins import TWINS, assert_close, assert_same_derivatives
@@ -98,6 +102,109 @@ def test_vmap_over_a_sharded_axis(axis_type):
     assert_sharded(inverse, mesh, P("y", "x"))
 
 
+def lapack_batches(compiled):
+    """The name of each of jaxlib's LAPACK calls, and how many matrices it is given."""
+    calls = re.findall(r'= \(?\w+\[([\d,]+)\].*"lapack_.(\w+)_ffi"', compiled.as_text())
+    return [(name, math.prod(map(int, shape.split(",")[:-2]))) for shape, name in calls]
+
+
+def assert_stays_in_place(function, twin, *arguments, **options):
+    """No device sends anything, or has an array for all of the 12 members."""
+    compiled = jax.jit(function, **options).lower(*arguments).compile()
+    assert not re.search(r"all-gather|all-to-all|collective-permute|\[12,", compiled.as_text())
+    assert_close(compiled(*arguments), jax.jit(twin)(*jax.device_get(arguments)))
+
+
+def gradient(function):
+    def loss(a, b):
+        return sum(abs(x).sum() for x in jax.tree.leaves(function(a, b)))
+
+    return jax.grad(loss)
+
+
+DOZEN = np.stack([positive_definite(SIZE, "float64", c) for c in range(2, 14)])
+DOZEN_B = gaussian((12, SIZE, 2))
+
+
+@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize(
+    "transform",
+    [pytest.param(lambda f: f, id="plain"), pytest.param(gradient, marks=pytest.mark.slow)],
+)
+def test_a_batch_that_jit_hides_stays_in_place(name, transform):
+    a, b = place((DOZEN, DOZEN_B), line(4, AUTO), P("x"))
+    assert_stays_in_place(*map(transform, TWINS[name]), a, b)
+
+
+@quick
+@pytest.mark.parametrize("how", ["mesh", "context", "in_shardings", "vmap", "Explicit", "grid"])
+def test_however_the_mesh_and_the_batch_are_given(how):
+    mesh, spec = line(4, EXPLICIT if how == "Explicit" else AUTO), P("x")
+    if how == "grid":
+        mesh, spec = grid((2, 2), (AUTO,) * 2), P(("x", "y"))
+    ours, theirs = TWINS["eigenvectors"]
+    arguments, options = place((DOZEN, DOZEN_B), mesh, spec), {}
+    if how == "in_shardings":
+        arguments, options = (DOZEN, DOZEN_B), {"in_shardings": jax.NamedSharding(mesh, spec)}
+
+    def function(a, b):
+        return ours(a, b, mesh=mesh if how == "mesh" else None)
+
+    function = jax.vmap(function) if how in ("vmap", "Explicit") else function
+    with jax.set_mesh(mesh if how == "context" else None):
+        assert_stays_in_place(function, theirs, *arguments, **options)
+
+
+def test_a_batch_of_factors_from_jit_stays_split():
+    mesh = line(4, AUTO)
+    inverse = jax.jit(jaxmg.potrf)(place(DOZEN, mesh, P("x"))).inverse()
+    assert_close(inverse, np.linalg.inv(DOZEN))
+    assert_sharded(inverse, mesh, P("x"))
+
+
+@quick
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="this jaxlib does not use the pool")
+@pytest.mark.parametrize(
+    ("size", "batch"), [(64, (2, 6)), pytest.param(6, (50, 101), marks=pytest.mark.slow)]
+)
+def test_no_batch_is_so_large_that_jaxlib_would_wait_for_its_pool(size, batch):
+    def everything(a):
+        return jaxmg.syevd(a), jaxmg.potri(a), jax.grad(lambda a: jaxmg.gesv(a, a).sum())(a)
+
+    a = gaussian((*batch, size, size))
+    a = jax.device_put(a @ a.mT + size * np.eye(size), jax.devices("cpu")[0])
+    compiled = jax.jit(everything).lower(a).compile()
+    calls = lapack_batches(compiled)
+    flops = {"syevd": 5 * size**3, "potrf": size**3 // 3, "getrf": size**3, "trsm": size**2}
+    assert {name for name, _ in calls} == set(flops)
+    assert all(count == 1 or count * flops[name] <= 200_000 for name, count in calls)
+    assert size > 6 or min(count for _, count in calls) > 100  # tiny ones still go in bulk
+    (w, _), inverse, _ = compiled(a)
+    assert_close((w, inverse), (np.linalg.eigvalsh(a), np.linalg.inv(a)))
+
+
+@pytest.mark.slow
+def test_a_sharded_stack_on_as_many_devices_as_cores():
+    script = """
+import os
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import jax, jaxmg, numpy as np
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+a = np.random.default_rng(0).standard_normal((16, 512, 512), np.float32)
+a = jax.device_put(a + a.mT, jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x")))
+print(jaxmg.syevd(a, return_status=True)[2].tolist())
+"""
+    assert run_python("-c", script).strip() == str([0] * 16)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("xla", marks=pytest.mark.slow), "local"])
+def test_a_batched_solve_can_be_transposed(backend):
+    a = place(STACK, line(2, AUTO), P(None, "x"))
+    transposed = jax.linear_transpose(lambda b: jaxmg.gesv(a, b, backend=backend), B)
+    assert_close(transposed(B), np.linalg.solve(STACK.mT, B))
+
+
 @quick
 @pytest.mark.parametrize("factorise", [jaxmg.potrf, jaxmg.getrf])
 def test_a_batch_of_factors_is_one_however_it_was_made(factorise):
@@ -126,7 +233,7 @@ def test_a_jacobian():
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 def test_a_while_loop_that_stops_on_a_status(backend):
     def attempt(a, shift):
-        shifted = a + shift * jnp.eye(SIZE)
+        shifted = a + jnp.eye(SIZE, dtype=a.dtype) * shift.astype(a.dtype)
         return jaxmg.potrs(shifted, B[0], 2, line(2, AUTO), backend=backend, return_status=True)
 
     @jax.jit

@@ -1,12 +1,14 @@
 """estimate_memory, against what XLA allots to the compiled program."""
 
+import functools
+
 import jax
 import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._backends import cusolvermg
-from support.devices import AUTO, each_kernel_form, line
+from support.devices import AUTO, EXPLICIT, each_kernel_form, grid, line
 
 
 def allotted(routine, size, devices, dtype, nrhs=1, **options):
@@ -61,6 +63,38 @@ def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, m
 def test_one_device(routine, monkeypatch):
     monkeypatch.setattr("jaxmg._memory._LOCAL_EIGENSOLVER_WORKSPACE", 0)
     assert_close_above((routine, 4000, 1, "float64"), {}, "auto")
+
+
+def temporary_shards(function, mesh, *shapes_and_specs):
+    """In units of one device's part of one matrix."""
+    arguments = [
+        jax.ShapeDtypeStruct(shape, "float64", sharding=jax.NamedSharding(mesh, spec))
+        for shape, spec in shapes_and_specs
+    ]
+    memory = jax.jit(function).lower(*arguments).compile().memory_analysis()
+    return memory.temp_size_in_bytes / (8 * N * N / mesh.size)
+
+
+N = 8192
+ROWS, VECTORS = ((16, N, N), P(None, "x")), ((16, N, 1), P())
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("solve", "a", "b"),
+    [
+        pytest.param(jaxmg.potrs, ROWS, VECTORS, id="potrs"),
+        pytest.param(jaxmg.gesv, ROWS, VECTORS, id="gesv"),
+        slow(jax.vmap(jaxmg.potrs), ROWS, VECTORS, id="vmap"),
+        slow(jaxmg.potrs, ((4, 4, N, N), P(None, None, "x")), ((4, N, 1), P()), id="two axes"),
+        slow(jaxmg.potrs, ROWS, ((3, 1, N, 1), P()), id="broadcast"),
+        slow(jaxmg.potrs, ((16, N, N), P(None, None, "x")), VECTORS, id="columns"),
+        slow(jaxmg.potrs, ((16, N, N), P(None, "x", "y")), VECTORS, id="grid"),
+    ],
+)
+def test_a_batch_holds_one_factor_at_a_time(solve, a, b):
+    mesh = grid((4, 2), (EXPLICIT,) * 2) if "y" in a[1] else line(8)
+    assert temporary_shards(solve, mesh, a, b) <= 2.5
 
 
 def test_the_workspace_of_cusolvermg_covers_the_reported_totals():
