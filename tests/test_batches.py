@@ -191,7 +191,8 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 import jax, jaxmg, numpy as np
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
-a = np.random.default_rng(0).standard_normal((16, 512, 512), np.float32)
+jax.config.update("jax_enable_x64", True)
+a = np.random.default_rng(0).standard_normal((16, 512, 512))
 a = jax.device_put(a + a.mT, jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x")))
 print(jaxmg.syevd(a, return_status=True)[2].tolist())
 """
