@@ -5,6 +5,7 @@ from jaxmg._chains.tridiagonal import tridiagonal_solve
 from jaxmg._cholesky import CholeskyFactor, potrf, potri, potrs
 from jaxmg._cyclic import block_to_cyclic, cyclic_to_block
 from jaxmg._eigh import syevd
+from jaxmg._kernels import targets as _targets
 from jaxmg._kernels.forms import kernel_form
 from jaxmg._layout import calculate_padding
 from jaxmg._lu import LUFactor, gesv, getrf
@@ -38,3 +39,5 @@ __all__ = [
     "tridiagonal_solve",
     "tune_tile_size",
 ]
+
+_targets.prepare_cpus()

@@ -1,4 +1,4 @@
-"""Loads the compiled extension on first use."""
+"""Loads the compiled extension."""
 
 import functools
 import importlib

@@ -28,7 +28,7 @@ def kernels_for(
         return chosen(Choice(platforms.CPU, "cpu"))
     wanted = may_use_cuda and switch.value != "lax"
     if wanted and _cuda_forms_work(mesh, platform, dtype):
-        return chosen(Choice(platforms.CUDA, "cuda", platform, exports_lax=switch.value == "auto"))
+        return chosen(Choice(platforms.CUDA, "cuda", platform))
     return chosen(Choice(platforms.LAX, "lax"))
 
 

@@ -49,7 +49,7 @@ def kernel(
             traced = vary([leaf for leaf in leaves if not isinstance(leaf, int)])
             arrays = arrays_of(arguments)
             shapes = [*map(like, arrays[:updates]), *results(*arguments, **options)]
-            choice = chosen.value
+            choice = chosen.value._replace(exports_lax=switch.value == "auto")
             if switch.value == "lax" or arrays[0].dtype.name not in types:
                 choice = choice._replace(form="lax")
             call = _Call(

@@ -1,9 +1,12 @@
 """The names under which XLA knows the native kernels. Registering them needs no GPU."""
 
+import contextlib
 import functools
 from typing import Any
 
 import jax
+import jaxlib.lapack
+import numpy as np
 
 from jaxmg._extension import extension
 
@@ -12,6 +15,17 @@ def find(form: str, kernel: str) -> str | None:
     """The registered target of a kernel, or None if it has no such native form."""
     target = _target(form, kernel)
     return target if form != "lax" and target in _registered(form) else None
+
+
+def prepare_cpus() -> None:
+    """Lets an executable that another process compiled run here. It starts no backend.
+
+    Whatever keeps the extension from loading is raised by the first call that needs it.
+    """
+    with contextlib.suppress(ImportError, RuntimeError):
+        _registered("cpu")
+        # The local backend calls jaxlib's LAPACK, which JAX links only once it lowers such a call.
+        jaxlib.lapack.prepare_lapack_call("potrf_ffi", np.float32)
 
 
 def handlers(form: str) -> dict[str, Any]:
