@@ -63,7 +63,8 @@ class Factor:
     ) -> Any:
         """``per_device(plan, shard, *inputs, **options)``."""
         plan = self._plan
-        own = (self._packed, plan.cyclic), ((self.status, *self._extras), REPLICATED)
+        # In tuples, so that they are not compared between processes as a user's arrays are.
+        own = ((self._packed,), plan.cyclic), ((self.status, *self._extras), REPLICATED)
         return plan.run(_on_shard(per_device), (*own, *inputs), outputs, **options)
 
     def _solve(self, operator: Operator, b: Any, return_status: bool) -> Any:
@@ -77,8 +78,8 @@ class Factor:
 @functools.cache
 def _on_shard(per_device: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(per_device)
-    def call(plan: Plan, packed: jax.Array, rest: tuple, *inputs: Any, **options: Any) -> Any:
-        return per_device(plan, Shard(packed, *rest), *inputs, **options)
+    def call(plan: Plan, packed: tuple, rest: tuple, *inputs: Any, **options: Any) -> Any:
+        return per_device(plan, Shard(*packed, *rest), *inputs, **options)
 
     return call
 

@@ -13,14 +13,15 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmg import _address_space, _agreement
 from jaxmg._arguments import Matrix
 from jaxmg._collectives import Axes
+from jaxmg._compiled import kept
 from jaxmg._platform import platform_of
+from jaxmg._turns import in_turn, is_tracing
 
 AnyMesh = Mesh | AbstractMesh
-
-# Before JAX 0.12, XLA's CPU client deadlocks when many calls with collectives are queued.
-_QUEUED_COLLECTIVES_HANG = jax.__version_info__ < (0, 12)
+Padding = tuple[tuple[int, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +92,10 @@ class Placement:
         if self.mesh.empty:
             first, *others = trees
             return [first, *jax.tree.map(functools.partial(_beside, first), others)]
+        if isinstance(self.mesh, Mesh) and self.mesh.is_multi_process:
+            is_settled = _agreement.require_equal(self, trees)
+            if not is_settled:
+                return list(trees)  # `bind` has yet to see them
         return [
             jax.tree.map(functools.partial(self._move, spec=spec, batch=batch), tree)
             for tree, spec, batch in zip(trees, specs, batches, strict=True)
@@ -104,32 +109,48 @@ class Placement:
             return array
         sharding = NamedSharding(self.mesh, P(*self.batch_spec(batch), *spec))
         shape = array.shape[len(batch) :]
+        # The mesh that it comes from must divide the new shape too, or would replicate it.
+        step = 1
+        if self.even(spec, shape) != spec:
+            step = math.lcm(self.mesh.size, (mesh_of(array) or self.mesh).size)
+        padding = ((0, 0),) * len(batch) + tuple((0, -size % step) for size in shape)
+        move = functools.partial(_padded_and_put, padding=padding, sharding=sharding)
         with _outside_context_mesh():
-            if self.even(spec, shape) != spec:
-                # The mesh that it comes from must divide the new shape too, or would replicate it.
-                step = math.lcm(self.mesh.size, (mesh_of(array) or self.mesh).size)
-                padding = [(0, 0)] * len(batch) + [(0, -size % step) for size in shape]
-                array = (np if isinstance(array, np.ndarray) else jnp).pad(array, padding)
-            # Between processes, device_put would gather all their copies in order to compare them.
-            if self.mesh.is_multi_process and getattr(array, "is_fully_addressable", True):
-                return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
-            return jax.device_put(array, sharding)
+            if isinstance(array, np.ndarray) or next(iter(array.devices())).platform != "cpu":
+                return move(array)
+            # NumPy sees the same memory, and slices it without a program for each shape.
+            if array.is_fully_addressable and len(array.devices()) == 1:
+                return move(np.asarray(array))
+            return in_turn(move, array)
 
     def bind(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
-        """Makes a jitted routine run on this mesh, whatever the present context mesh is."""
-        needs_context = isinstance(self.mesh, AbstractMesh) and not self.mesh.empty
+        """Makes a jitted routine run on this mesh. Its arrays must have been through `move_all`.
+
+        Those that are not inside a tuple count as the user's, which all processes must agree on.
+        """
+        launch = self.launcher(jitted)
+        if self.single_process or self.mesh.manual_axes:
+            return launch
+        return lambda *arrays: (
+            _agreement.guarded(self, jitted, *arrays) if is_tracing() else launch(*arrays)
+        )
+
+    def launcher(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
+        """Calls a jitted function safely, whatever the present context mesh is."""
+        mesh, launch = self.mesh, jitted
+        if mesh.size > 1 and self.platform == "cpu" and not mesh.manual_axes:
+            launch = functools.partial(in_turn, functools.partial(_if_room, jitted, mesh))
+        needs_context = isinstance(mesh, AbstractMesh) and not mesh.empty
         if concrete_context_mesh() and not needs_context:
-            jitted = _outside_context_mesh()(jitted)
-        if not (_QUEUED_COLLECTIVES_HANG and self.mesh.size > 1 and self.platform == "cpu"):
-            return jitted
+            return _outside_context_mesh()(launch)
+        return launch
 
-        def wait_for(*arguments: Any) -> Any:
-            results = jitted(*arguments)
-            if not isinstance(results[0], jax.core.Tracer):
-                results[0].block_until_ready()
-            return results
-
-        return wait_for
+    @contextlib.contextmanager
+    def typed_here(self, array: Any) -> Iterator[Any]:
+        """A context for operations on this mesh, and the arrays with a type that fits it."""
+        array = jax.tree.map(lambda leaf: _off_other_meshes(leaf, self.mesh), array)
+        with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            yield array
 
     def on_auto_axes(
         self, function: Callable[..., Any], arrays: Sequence[jax.Array], out_specs: Sequence[P]
@@ -140,8 +161,7 @@ class Placement:
         The results get ``out_specs`` on the axes that were Explicit.
         """
         mesh, auto = self.mesh, _with_auto_axes(self.mesh)
-        arrays = jax.tree.map(lambda array: _off_other_meshes(array, mesh), arrays)
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        with self.typed_here(arrays) as arrays:
             if not mesh.explicit_axes:
                 return function(auto, *arrays)
             typed_specs = tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)
@@ -150,6 +170,27 @@ class Placement:
                 axes=mesh.explicit_axes,
                 out_sharding=typed_specs,
             )(*arrays)
+
+
+def _if_room(jitted: Callable[..., Any], mesh: AnyMesh, *arrays: Any) -> Any:
+    if _address_space.is_limited() and not is_tracing():
+        devices = len(mesh.local_devices) if isinstance(mesh, Mesh) else mesh.size
+        _address_space.require_room(jitted, arrays, devices)
+    return jitted(*arrays)
+
+
+def _padded_and_put(array: Matrix, padding: Padding, sharding: NamedSharding) -> jax.Array:
+    if any(after for _, after in padding):
+        array = np.pad(array, padding) if isinstance(array, np.ndarray) else _pad(padding)(array)
+    # Between processes, device_put would gather all their copies in order to compare them.
+    if not sharding.is_fully_addressable and _agreement.is_own(array):
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+    return jax.device_put(array, sharding)
+
+
+@kept
+def _pad(padding: Padding) -> Callable[..., jax.Array]:
+    return jax.jit(functools.partial(jnp.pad, pad_width=padding))
 
 
 def _with_auto_axes(mesh: AnyMesh) -> AnyMesh:

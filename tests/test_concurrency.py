@@ -1,5 +1,6 @@
 """Calls that overlap: in threads, in one program, and in a queue."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -9,14 +10,17 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg import _turns
 from support.devices import AUTO, line, place
 from support.matrices import gaussian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution
 
-pytestmark = [pytest.mark.quick, pytest.mark.parametrize("backend", ["cusolvermg", "xla"])]
+pytestmark = pytest.mark.quick
+each_backend = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 A, B = positive_definite(24), gaussian((24,))
 
 
+@each_backend
 @pytest.mark.parametrize(
     "devices",
     [((0, 1, 2), (0, 1, 2)), ((0, 1), (2, 3)), ((0, 1, 2), (1, 2, 3)), ((0, 1, 2), (2, 1, 0))],
@@ -33,6 +37,7 @@ def test_two_threads(backend, devices):
         assert list(pool.map(work, devices, (jaxmg.potrs, jaxmg.gesv))) == [None, None]
 
 
+@each_backend
 def test_independent_solves_in_one_program(backend):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
 
@@ -49,8 +54,71 @@ def test_independent_solves_in_one_program(backend):
         assert_eigenvalues(A, w)
 
 
+@each_backend
 def test_a_loop_that_never_waits(backend):
     a = place(A, line(4), P("x"))
     solutions = [jaxmg.potrs(a, B * k, 3, backend=backend) for k in range(500)]
     for k, x in enumerate(solutions):
         assert_solution(A, x, B * k)
+
+
+def in_many_threads(work):
+    """All at once, and twice as many as XLA admits programs to a CPU device."""
+    together = threading.Barrier(64)
+
+    def twice(k):
+        for _ in range(2):
+            together.wait(timeout=300)
+            result = jax.device_get(work(k))
+        return result
+
+    work(0)
+    with ThreadPoolExecutor(together.parties) as pool:
+        return enumerate(pool.map(twice, range(together.parties)))
+
+
+@each_backend
+def test_many_threads(backend):
+    big, b = positive_definite(256), gaussian((256,))
+    a = place(big, line(2), P("x"))
+    for k, x in in_many_threads(lambda k: jaxmg.potrs(a, b * k, backend=backend)):
+        assert_solution(big, x, b * k)
+
+
+def test_many_threads_with_other_routines_on_overlapping_meshes():
+    first, second = (Mesh(jax.devices()[i : i + 2] or jax.devices(), ("x",)) for i in (0, 1))
+    a, ones = place(A, first, P("x")), np.ones(24)
+    factor = jaxmg.potrf(a, backend="local")
+    calls = [
+        lambda b: A @ np.asarray(factor.solve(b)),
+        lambda b: A @ np.asarray(jaxmg.gesv(a, b, mesh=second)),
+        lambda b: A @ np.asarray(jax.vmap(factor.solve)(b[None]))[0],
+        lambda b: np.diff(jaxmg.linear_recurrence(ones, b, mesh=second), prepend=0),
+    ]
+    for k, b in in_many_threads(lambda k: calls[k % 4](B * k)):
+        np.testing.assert_allclose(b, B * k, rtol=0, atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def backward():
+    """JAX launches this program itself. A is symmetric, so it solves A x = b too."""
+    factor = jaxmg.potrf(A, 1, line(2, AUTO), backend="xla")
+    return jax.vjp(factor.solve, B)[1]
+
+
+def test_backward_passes_in_many_threads(backward):
+    for k, (x,) in in_many_threads(lambda k: backward(B * k)):
+        assert_solution(A, x, B * k)
+
+
+def test_a_loop_of_backward_passes_that_never_waits(backward):
+    for k, (x,) in enumerate([backward(B * k) for k in range(200)]):
+        assert_solution(A, x, B * k)
+
+
+def test_a_backward_pass_that_raises_does_not_keep_its_turn(backward, monkeypatch):
+    monkeypatch.setattr(_turns, "_LAPSE_SECONDS", 0.01)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        backward(B * np.nan)
+    with ThreadPoolExecutor(1) as pool:
+        assert_solution(A, pool.submit(backward, B).result(timeout=300)[0], B)

@@ -51,3 +51,10 @@ def test_the_commands(tmp_path):
         assert code == other_code == 0, first + other
         assert last in first
         assert last not in other
+
+
+@pytest.mark.parametrize("task", [("eager", "explicit"), ("traced", "auto")], ids="-".join)
+def test_different_arrays_fail_in_every_process(task):
+    for code, output in launch(2, WORKER.with_name("different.py"), *task):
+        assert code == 0, output
+        assert "passed" in output
