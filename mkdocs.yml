@@ -31,6 +31,7 @@ nav:
   - Tile size and memory: tiles.md
   - Tridiagonal systems and recurrences: chains.md
   - Many GPUs and many hosts: clusters.md
+  - Threads, many shapes and saved programs: programs.md
   - Accuracy and failure: accuracy.md
   - Performance: performance.md
   - Limits: limits.md
