@@ -48,6 +48,7 @@ bench: $(VENV)/installed
 
 endurance: $(VENV)/installed
 	PYTHONPATH=tests $(VENV)/bin/python tests/endurance/soak.py
+	PYTHONPATH=tests $(VENV)/bin/python tests/endurance/many_sizes.py
 	$(VENV)/bin/python tests/endurance/large_shard.py
 
 # Compiles for H100s, and needs no GPU. For example: make gpu-audit AUDIT='potrs --tree'

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._arguments import Matrix
 from jaxmg._collectives import Axes, position
+from jaxmg._compiled import kept
 from jaxmg._numerics import standard_promotion
 from jaxmg._placement import AnyMesh, Placement, entry_axes, mesh_of
 from jaxmg._resolve import own_spec, resolve_mesh
@@ -90,7 +91,7 @@ def call(
     return placement.bind(jitted)(*arrays)
 
 
-@functools.lru_cache(maxsize=1024)
+@kept
 def _jitted(
     function: Callable, placement: Placement, out_specs: tuple[P, ...], options: tuple
 ) -> Callable:

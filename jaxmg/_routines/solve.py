@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxmg._backends import xla
 from jaxmg._collectives import Axes, broadcast, gather, pmax, position
+from jaxmg._compiled import kept
 from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._layout import Layout, ceil_div
@@ -140,7 +141,7 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: For
     return whole(lax.custom_linear_solve(multiply, own_part(b), *solvers))
 
 
-@functools.lru_cache(maxsize=256)
+@kept
 def _inversion(plan: Plan, operator: Operator, form: Form) -> Callable:
     """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
     count, axes = _count(form), plan.axes

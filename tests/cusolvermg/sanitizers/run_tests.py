@@ -8,13 +8,14 @@ import sys
 
 import pytest
 
-from jaxmg._extension import extension
-
 
 def main(path, *arguments):
     spec = importlib.util.spec_from_file_location("jaxmg._native", path)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+    # Importing jaxmg loads the extension, so that comes second.
+    from jaxmg._extension import extension
+
     if extension().__file__ != path:
         sys.exit(f"jaxmg uses {extension().__file__}, not {path}")
     sys.exit(pytest.main(list(arguments)))
