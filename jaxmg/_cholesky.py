@@ -127,5 +127,9 @@ def potri(
         was asked for. On a numerical failure the inverse is NaN, and ``status`` is as in
         `CholeskyFactor`.
     """
-    factor = potrf(a, T_A, mesh, in_specs, donate=donate, backend=backend)
-    return factor.inverse(return_status=return_status)
+    a = require_array("a", a)
+    plan = Plan.make("potrf", a, None, T_A, mesh, in_specs, backend)
+    inputs, outputs = [(a, plan.matrix)], (only_if(return_status), plan.matrix)
+    copy = not donate and not isinstance(a, jax.core.Tracer)
+    results = plan.run(cholesky.potri, inputs, outputs, only_if(donate, plan.matrix), copy=copy)
+    return bare_if_single(results[::-1])

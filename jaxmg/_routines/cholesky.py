@@ -38,6 +38,11 @@ def potrs(
     return x, value, status, shard.packed
 
 
+def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
+    """In one program, so that a batch holds one factor at a time."""
+    return inverse(plan, _factor(plan, block, copy, verified=True))[::-1]
+
+
 def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
     """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
     layout, axes = plan.layout, plan.axes
