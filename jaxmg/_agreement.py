@@ -193,4 +193,4 @@ def _digest(arrays: Sequence[Matrix]) -> np.ndarray:
                 values[np.isnan(values)] = np.nan
                 values += 0
             digest = zlib.crc32(values.view(np.uint8).data, digest)
-    return np.uint32([digest])
+    return np.array([digest], np.uint32)
