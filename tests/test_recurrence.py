@@ -70,6 +70,16 @@ def test_the_derivative_of_an_empty_chain(shape):
     assert x.shape == tangent.shape == shape
 
 
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("shape", [(8, 0), (0, 2)])
+def test_an_empty_result_on_explicit_axes(shape, jit):
+    def ours(*arrays):
+        return jaxmg.linear_recurrence(*arrays, line(2, EXPLICIT))
+
+    x = (jax.jit(ours) if jit else ours)(np.ones(shape[0]), np.ones(shape), np.ones(shape[1]))
+    assert np.asarray(x).shape == shape
+
+
 @each_portable_form
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(

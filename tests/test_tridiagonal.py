@@ -185,6 +185,17 @@ def test_empty_systems(shape):
     np.testing.assert_array_equal(status, np.zeros(shape[:-1], "int32"), strict=True)
 
 
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("shape", [(8, 0), (4, 8, 0), (4, 0, 1), (0, 8, 1)])
+def test_an_empty_result_on_explicit_axes(shape, jit):
+    def ours(d, b):
+        return jaxmg.tridiagonal_solve(d, d, d, b, line(2, EXPLICIT), return_status=True)
+
+    x, status = (jax.jit(ours) if jit else ours)(np.ones(shape[:-1]), np.ones(shape))
+    assert np.asarray(x).shape == shape
+    np.testing.assert_array_equal(status, np.zeros(shape[:-2], "int32"), strict=True)
+
+
 def test_a_batch_on_auto_axes_stays_split():
     d = place(np.ones((8, 50)), line(4, AUTO), P("x"))
     text = jax.jit(jaxmg.tridiagonal_solve).lower(d, d, d, d).compile().as_text()

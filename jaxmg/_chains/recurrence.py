@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from typing import Any
 
 import jax
@@ -83,10 +82,10 @@ def _on_mesh(
     def stretched(x: jax.Array) -> jax.Array:
         return jnp.broadcast_to(jnp.expand_dims(x, range(1, 1 + len(shape) - x.ndim)), shape)
 
-    if math.prod(shape) == 0:
-        return (jnp.zeros(shape, dtype),)
     b, a, *start = (x.astype(dtype) for x in arrays)
     b, a = stretched(b), stretched(a)
+    if b.size == 0:  # x still goes through the mesh, or jit would forget its devices
+        return split.per_device(lambda *x, axes: x, placement, mesh, P(), P())(a + b)
     if start:
         is_first = lax.broadcasted_iota(jnp.int32, shape, 0) == (len(b) - 1 if reverse else 0)
         if placement.manual:

@@ -74,6 +74,8 @@ def parts_to_make(placement: Placement) -> int:
 
 def spec_of(placement: Placement, shape: Sequence[int], along: int) -> P:
     """A batch axis is split only where the devices divide it."""
+    if 0 in shape:  # XLA replicates an empty result, whatever its type says
+        return P(*[None] * len(placement.batch_axes))
     entries = list(placement.batch_spec(shape[: len(placement.batch_axes)]))
     entries[along] = None if placement.manual else placement.row_axes or None
     return P(*entries)

@@ -77,7 +77,7 @@ def tridiagonal_solve(
         return next((i for i, size in enumerate(d.shape[:-1]) if size % parts == 0), along)
 
     placement = split.place([d, b, dl, du], mesh, in_specs, d.ndim, along, default_axis)
-    spec = placement.even(split.spec_of(placement, d.shape, along), d.shape)
+    spec = placement.even(split.spec_of(placement, b.shape, along), d.shape)
     moved = placement.move_all([dl, d, du, b], [spec] * 4, [()] * 4)
     out_specs = (spec, P(*spec[:along]))[: 1 + bool(return_status)]
     return bare_if_single(
@@ -91,7 +91,8 @@ def _on_mesh(
     dl, d, du, b = (x.astype(dtype) for x in arrays)
     *batch, size = d.shape
     if b.size == 0:
-        return (b, jnp.zeros(batch, jnp.int32))[:count]
+        solve = functools.partial(_solve_nothing, along=len(batch))
+        return split.per_device(solve, placement, mesh, P(), P())(b)[:count]
     if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
 
         def padded(x: jax.Array) -> jax.Array:
@@ -107,6 +108,11 @@ def _on_mesh(
     solve = functools.partial(_on_device, native=native)
     x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
+
+
+def _solve_nothing(b: jax.Array, along: int, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """Both results depend on the empty b, since ``jit`` forgets the devices of unused arrays."""
+    return b, pmax(jnp.isnan(b).any(range(along, b.ndim)).astype(jnp.int32), axes)
 
 
 def _on_device(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
