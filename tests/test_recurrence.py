@@ -16,7 +16,8 @@ from support.devices import (
     line,
     place,
 )
-from support.matrices import TYPES, gaussian
+from support.kernels import slow
+from support.matrices import gaussian
 from support.twins import assert_close, assert_same_derivatives
 
 
@@ -42,6 +43,14 @@ def test_a_chain_that_grows_and_cancels(kernels, dtype, devices, reverse):
         np.testing.assert_array_equal(x, np.ones_like(a))
 
 
+@pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
+def test_a_chain_that_grows_only_on_later_devices(kernels):
+    a = np.random.default_rng(0).uniform(0.5, 1, (128, 2)).astype("float32")
+    a[64:, 0] = 2
+    x = jaxmg.linear_recurrence(a, 1 - a, 1, line(4))
+    np.testing.assert_array_equal(x[:, 0], np.ones(128))
+
+
 def test_the_gradient_of_a_chain_that_grows_and_cancels():
     a, weights = np.full(128, 2, "float32"), np.append(np.full(127, -1), 1).astype("float32")
     _, pull = jax.vjp(lambda b: jaxmg.linear_recurrence(a, b, None, line(4, AUTO)), a)
@@ -51,7 +60,7 @@ def test_the_gradient_of_a_chain_that_grows_and_cancels():
 @pytest.mark.parametrize(
     "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
 )
-@pytest.mark.parametrize(("split", "reverse"), [(True, False), (True, True), (False, False)])
+@pytest.mark.parametrize(("split", "reverse"), [(True, False), slow(True, True), (False, False)])
 def test_inside_shard_map(kernels, split, reverse):
     spec = P("x") if split else P(None, "x")
 
@@ -83,7 +92,8 @@ def test_an_empty_result_on_explicit_axes(shape, jit):
 @each_portable_form
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
-    ("dtype", "size", "devices"), list(zip(TYPES, (1, 39, 5, 1000), (1, 4, 8, 3), strict=True))
+    ("dtype", "size", "devices"),
+    [("float32", 1, 1), ("float64", 39, 4), slow("complex64", 5, 8), slow("complex128", 1000, 3)],
 )
 def test_any_length_and_broadcasting(kernels, reverse, dtype, size, devices):
     a, b, x0 = (
@@ -115,7 +125,7 @@ def test_a_zero_or_tiny_value_survives_a_shard_whose_product_overflows(kernels, 
 
 
 @each_portable_form
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", [slow(False), True])
 def test_derivatives_and_vmap(kernels, reverse):
     def ours(a, b, x0):
         return jaxmg.linear_recurrence(a, b, x0, line(3, AUTO), reverse=reverse)

@@ -143,6 +143,15 @@ def test_a_tiny_column_is_not_singular(devices):
     np.testing.assert_allclose(solve((dl, d, du), b, devices)[0], [1 / 3, 1e7 / 3], rtol=3e-7)
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+def test_overflow_is_not_singularity(devices):
+    x, status = solve(
+        np.array([[0, 0], [1, 1e-10], [0, 0]], "float32"), np.full(2, 1e30, "float32"), devices
+    )
+    assert status == jaxmg.Status.VERIFICATION_FAILED
+    assert np.isnan(x).all()
+
+
 def test_everyday_systems_need_no_sequential_pass():
     @jax.jit
     def verdicts(dl, d, du):

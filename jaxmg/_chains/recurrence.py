@@ -93,12 +93,12 @@ def _on_mesh(
         b = b + jnp.where(is_first, a, 0) * jnp.where(is_first, start[0], 0)
     padded = round_up(len(b), split.parts_to_make(placement)), *shape[1:]
     spec = split.spec_of(placement, shape, 0)
-    solve = functools.partial(_on_device, reverse=reverse)
+    solve = functools.partial(_on_device, native=split.is_native(placement), reverse=reverse)
     x = split.per_device(solve, placement, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
     return (x[: len(b)],)
 
 
-def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Array:
+def _on_device(a: jax.Array, b: jax.Array, axes: Axes, native: bool, reverse: bool) -> jax.Array:
     """It is a bidiagonal solve, so each derivative is one more."""
     shape = b.shape
     a, b = a.reshape(len(b), -1), b.reshape(len(b), -1)
@@ -106,7 +106,7 @@ def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Arr
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
         how = {"reverse": reverse != transposed, "transposed": transposed}
-        return uniformly_varying(lambda a, b: run_shared(a, b, axes, **how))(constant, b)
+        return uniformly_varying(lambda a, b: run_shared(a, b, axes, native, **how))(constant, b)
 
     def multiply(x: jax.Array) -> jax.Array:
         return x - a * split.neighbours(x, 0, 1 if reverse else -1, axes)

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._arguments import Matrix
 from jaxmg._collectives import Axes, position
 from jaxmg._compiled import kept
+from jaxmg._kernels.forms import switch
 from jaxmg._numerics import standard_promotion
 from jaxmg._placement import AnyMesh, Placement, entry_axes, mesh_of
 from jaxmg._resolve import own_spec, resolve_mesh
@@ -65,6 +66,11 @@ def _checked_entries(in_specs: Any, mesh: AnyMesh, rank: int, along: int) -> lis
             f"of them, got {in_specs}."
         )
     return entries[:rank]
+
+
+def is_native(placement: Placement) -> bool:
+    """Whether the kernels have their CPU form. They have none for CUDA."""
+    return placement.platform == "cpu" and switch.value != "lax"
 
 
 def parts_to_make(placement: Placement) -> int:

@@ -5,6 +5,7 @@ where large terms cancel, and the steps may magnify even its last digit. So it i
 state that really leaves the piece before, and in doubt the pieces run one after another.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._chains.turns import in_turn, unless
-from jaxmg._collectives import Axes, gather, position
+from jaxmg._collectives import Axes, gather, position, psum
 from jaxmg._kernels.dispatch import Spec, kernel, like
 from jaxmg._layout import ceil_div
 from jaxmg._numerics import abs_squared, normalizer
@@ -23,25 +24,30 @@ _MOST_GROWTH = 2  # so that no run of steps magnifies an error by more than e
 _DRIFT = 8  # eps sqrt(L); the roundings of L steps add up like a random walk
 
 
-def run_shared(a: jax.Array, b: jax.Array, axes: Axes, **how: bool) -> jax.Array:
+def run_shared(a: jax.Array, b: jax.Array, axes: Axes, native: bool, **how: bool) -> jax.Array:
     """`run_steps` from zero, for this device's piece of the steps."""
     zero, parts = jnp.zeros_like(b[0]), lax.axis_size(axes)
     if parts == 1:
         return run_steps(a, b, zero, **how)
     maps = _gathered(_Affine(*summarise_steps(a, b, **how)), axes)
     entering = _inputs_of(maps, zero, how["reverse"])
-    x = run_steps(a, b, entering[position(axes)], **how)
+    if native:
+        run_from = functools.partial(run_steps, a, b, **how)
+    else:  # another device's steps may magnify the gaps between this one's chunks
+        run_from = functools.partial(_run_chunks, a, b, psum(_growth(a), axes), **how)
+    x = run_from(entering[position(axes)])
 
     def run(s: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x = run_steps(a, b, s, **how)
+        x = run_from(s)
         return _leaving(a, x, **how), x
 
     def sequential(x: jax.Array) -> tuple:
         return in_turn(run, zero, (x,), axes, how["reverse"])[1:]
 
     def rechecked(x: jax.Array) -> tuple:
-        sizes = gather(_sizes(a, x), axes).swapaxes(0, 1)
-        return unless(_is_rounding(gaps, sizes, len(b), how["reverse"]), sequential, x)
+        growth, sizes = gather(jnp.stack([_growth(a), jnp.abs(x).max(0)]), axes).swapaxes(0, 1)
+        accepted = _is_rounding(gaps, growth.sum(0), sizes, len(b), how["reverse"])
+        return unless(accepted, sequential, x)
 
     gaps = _gaps(entering, gather(_leaving(a, x, **how), axes), how["reverse"])
     return unless((gaps == 0).all(), rechecked, x)[0]
@@ -58,14 +64,16 @@ def _gaps(entering: jax.Array, leaving: jax.Array, reverse: bool) -> jax.Array:
     return jnp.abs(entering[:-1] - leaving[1:] if reverse else entering[1:] - leaving[:-1])
 
 
-def _sizes(a: jax.Array, x: jax.Array) -> jax.Array:
-    """A bound on the logarithm of the squared product of any steps, and the largest |x|."""
-    return jnp.stack([jnp.maximum(abs_squared(a) - 1, 0).sum(0), jnp.abs(x).max(0)])
+def _growth(a: jax.Array) -> jax.Array:
+    """A bound on the logarithm of the squared product of any steps."""
+    return jnp.maximum(abs_squared(a) - 1, 0).sum(0)
 
 
-def _is_rounding(gaps: jax.Array, sizes: jax.Array, length: int, reverse: bool) -> jax.Array:
-    """Whether the gaps of each column are all zero, or are small and cannot grow."""
-    growth, largest = sizes[0].sum(0), sizes[1, :-1] if reverse else sizes[1, 1:]
+def _is_rounding(
+    gaps: jax.Array, growth: jax.Array, sizes: jax.Array, length: int, reverse: bool
+) -> jax.Array:
+    """Whether each gap is zero, or is small beside the next piece's largest |x| and cannot grow."""
+    largest = sizes[:-1] if reverse else sizes[1:]
     small = gaps < _DRIFT * math.sqrt(length) * jnp.finfo(gaps.dtype).eps * largest
     return ((gaps == 0) | (small & (growth <= _MOST_GROWTH))).all()
 
@@ -145,6 +153,13 @@ def run_steps(
     a: jax.Array, b: jax.Array, s: jax.Array, *, reverse: bool, transposed: bool
 ) -> jax.Array:
     """Each step gives x = a s + b and sets s = x; or, transposed, x = s + b and s = a x."""
+    return _run_chunks(a, b, _growth(a), s, reverse=reverse, transposed=transposed)
+
+
+def _run_chunks(
+    a: jax.Array, b: jax.Array, growth: jax.Array, s: jax.Array, *, reverse: bool, transposed: bool
+) -> jax.Array:
+    """`run_steps` for a piece of a chain that has this `_growth` in all."""
 
     def step(s: jax.Array, terms: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         x = (s if transposed else terms[0] * s) + terms[1]
@@ -153,8 +168,7 @@ def run_steps(
     chunks = _in_chunks(a, b)
     entering = _inputs_of(_chunk_maps(*chunks, reverse, transposed), s, reverse)
     leaving, x = lax.scan(step, entering, chunks, reverse=reverse)
-    accepted = _is_rounding(
-        _gaps(entering, leaving, reverse), _sizes(chunks[0], x), len(x), reverse
-    )
+    gaps = _gaps(entering, leaving, reverse)
+    accepted = _is_rounding(gaps, growth, jnp.abs(x).max(0), len(x), reverse)
     x = x.swapaxes(0, 1).reshape(-1, b.shape[1])[: len(b)]
     return unless(accepted, lambda _: lax.scan(step, s, (a, b), reverse=reverse)[1:], x)[0]

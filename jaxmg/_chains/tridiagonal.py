@@ -17,7 +17,6 @@ from jaxmg._chains.refined import refine, solve_once
 from jaxmg._chains.turns import unless
 from jaxmg._collectives import Axes, pmax, pmin, position
 from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._kernels.forms import switch
 from jaxmg._layout import round_up
 from jaxmg._numerics import normalizer
 from jaxmg._placement import AnyMesh, Placement
@@ -104,8 +103,7 @@ def _on_mesh(
         dl, b = padded(dl), padded(b)
         du = padded(jnp.where(indices(size) < size - 1, du, 0))
     spec = split.spec_of(placement, d.shape, len(batch))
-    native = placement.platform == "cpu" and switch.value != "lax"
-    solve = functools.partial(_on_device, native=native)
+    solve = functools.partial(_on_device, native=split.is_native(placement))
     x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
 
