@@ -205,6 +205,11 @@ def test_an_empty_result_on_explicit_axes(shape, jit):
     np.testing.assert_array_equal(status, np.zeros(shape[:-2], "int32"), strict=True)
 
 
+def test_an_empty_result_whose_mesh_only_the_matrix_has():
+    d = place(np.ones(8), line(2, EXPLICIT), P("x"))
+    assert np.asarray(jax.jit(jaxmg.tridiagonal_solve)(d, d, d, np.ones((8, 0)))).shape == (8, 0)
+
+
 def test_a_batch_on_auto_axes_stays_split():
     d = place(np.ones((8, 50)), line(4, AUTO), P("x"))
     text = jax.jit(jaxmg.tridiagonal_solve).lower(d, d, d, d).compile().as_text()

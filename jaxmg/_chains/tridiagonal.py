@@ -89,7 +89,8 @@ def _on_mesh(
 ) -> tuple[jax.Array, ...]:
     dl, d, du, b = (x.astype(dtype) for x in arrays)
     *batch, size = d.shape
-    if b.size == 0:
+    if b.size == 0:  # it uses every array, since jit forgets the devices of unused ones
+        b += jnp.expand_dims(dl + d + du, range(d.ndim, b.ndim))
         solve = functools.partial(_solve_nothing, along=len(batch))
         return split.per_device(solve, placement, mesh, P(), P())(b)[:count]
     if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
@@ -109,7 +110,7 @@ def _on_mesh(
 
 
 def _solve_nothing(b: jax.Array, along: int, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    """Both results depend on the empty b, since ``jit`` forgets the devices of unused arrays."""
+    """The empty b, and a status of zero that depends on it."""
     return b, pmax(jnp.isnan(b).any(range(along, b.ndim)).astype(jnp.int32), axes)
 
 
