@@ -143,6 +143,15 @@ def test_a_tiny_column_is_not_singular(devices):
     np.testing.assert_allclose(solve((dl, d, du), b, devices)[0], [1 / 3, 1e7 / 3], rtol=3e-7)
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+def test_overflow_is_not_singularity(devices):
+    x, status = solve(
+        np.array([[0, 0], [1, 1e-10], [0, 0]], "float32"), np.full(2, 1e30, "float32"), devices
+    )
+    assert status == jaxmg.Status.VERIFICATION_FAILED
+    assert np.isnan(x).all()
+
+
 def test_everyday_systems_need_no_sequential_pass():
     @jax.jit
     def verdicts(dl, d, du):
@@ -183,6 +192,22 @@ def test_empty_systems(shape):
     x, tangent, status = jax.jvp(ours, (jnp.ones(shape),), (jnp.ones(shape),), has_aux=True)
     assert x.shape == tangent.shape == shape
     np.testing.assert_array_equal(status, np.zeros(shape[:-1], "int32"), strict=True)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("shape", [(8, 0), (4, 8, 0), (4, 0, 1), (0, 8, 1)])
+def test_an_empty_result_on_explicit_axes(shape, jit):
+    def ours(d, b):
+        return jaxmg.tridiagonal_solve(d, d, d, b, line(2, EXPLICIT), return_status=True)
+
+    x, status = (jax.jit(ours) if jit else ours)(np.ones(shape[:-1]), np.ones(shape))
+    assert np.asarray(x).shape == shape
+    np.testing.assert_array_equal(status, np.zeros(shape[:-2], "int32"), strict=True)
+
+
+def test_an_empty_result_whose_mesh_only_the_matrix_has():
+    d = place(np.ones(8), line(2, EXPLICIT), P("x"))
+    assert np.asarray(jax.jit(jaxmg.tridiagonal_solve)(d, d, d, np.ones((8, 0)))).shape == (8, 0)
 
 
 def test_a_batch_on_auto_axes_stays_split():

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from typing import Any
 
 import jax
@@ -83,10 +82,10 @@ def _on_mesh(
     def stretched(x: jax.Array) -> jax.Array:
         return jnp.broadcast_to(jnp.expand_dims(x, range(1, 1 + len(shape) - x.ndim)), shape)
 
-    if math.prod(shape) == 0:
-        return (jnp.zeros(shape, dtype),)
     b, a, *start = (x.astype(dtype) for x in arrays)
     b, a = stretched(b), stretched(a)
+    if b.size == 0:  # x still goes through the mesh, or jit would forget its devices
+        return split.per_device(lambda *x, axes: x, placement, mesh, P(), P())(a + b)
     if start:
         is_first = lax.broadcasted_iota(jnp.int32, shape, 0) == (len(b) - 1 if reverse else 0)
         if placement.manual:
@@ -94,12 +93,12 @@ def _on_mesh(
         b = b + jnp.where(is_first, a, 0) * jnp.where(is_first, start[0], 0)
     padded = round_up(len(b), split.parts_to_make(placement)), *shape[1:]
     spec = split.spec_of(placement, shape, 0)
-    solve = functools.partial(_on_device, reverse=reverse)
+    solve = functools.partial(_on_device, native=split.is_native(placement), reverse=reverse)
     x = split.per_device(solve, placement, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
     return (x[: len(b)],)
 
 
-def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Array:
+def _on_device(a: jax.Array, b: jax.Array, axes: Axes, native: bool, reverse: bool) -> jax.Array:
     """It is a bidiagonal solve, so each derivative is one more."""
     shape = b.shape
     a, b = a.reshape(len(b), -1), b.reshape(len(b), -1)
@@ -107,7 +106,7 @@ def _on_device(a: jax.Array, b: jax.Array, axes: Axes, reverse: bool) -> jax.Arr
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
         how = {"reverse": reverse != transposed, "transposed": transposed}
-        return uniformly_varying(lambda a, b: run_shared(a, b, axes, **how))(constant, b)
+        return uniformly_varying(lambda a, b: run_shared(a, b, axes, native, **how))(constant, b)
 
     def multiply(x: jax.Array) -> jax.Array:
         return x - a * split.neighbours(x, 0, 1 if reverse else -1, axes)

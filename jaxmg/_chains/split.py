@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._arguments import Matrix
 from jaxmg._collectives import Axes, position
 from jaxmg._compiled import kept
+from jaxmg._kernels.forms import switch
 from jaxmg._numerics import standard_promotion
 from jaxmg._placement import AnyMesh, Placement, entry_axes, mesh_of
 from jaxmg._resolve import own_spec, resolve_mesh
@@ -67,6 +68,11 @@ def _checked_entries(in_specs: Any, mesh: AnyMesh, rank: int, along: int) -> lis
     return entries[:rank]
 
 
+def is_native(placement: Placement) -> bool:
+    """Whether the kernels have their CPU form. They have none for CUDA."""
+    return placement.platform == "cpu" and switch.value != "lax"
+
+
 def parts_to_make(placement: Placement) -> int:
     """Into how many parts the chain is yet to be split."""
     return 1 if placement.manual else placement.parts
@@ -74,6 +80,8 @@ def parts_to_make(placement: Placement) -> int:
 
 def spec_of(placement: Placement, shape: Sequence[int], along: int) -> P:
     """A batch axis is split only where the devices divide it."""
+    if 0 in shape:  # XLA replicates an empty result, whatever its type says
+        return P(*[None] * len(placement.batch_axes))
     entries = list(placement.batch_spec(shape[: len(placement.batch_axes)]))
     entries[along] = None if placement.manual else placement.row_axes or None
     return P(*entries)

@@ -17,7 +17,6 @@ from jaxmg._chains.refined import refine, solve_once
 from jaxmg._chains.turns import unless
 from jaxmg._collectives import Axes, pmax, pmin, position
 from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._kernels.forms import switch
 from jaxmg._layout import round_up
 from jaxmg._numerics import normalizer
 from jaxmg._placement import AnyMesh, Placement
@@ -77,7 +76,7 @@ def tridiagonal_solve(
         return next((i for i, size in enumerate(d.shape[:-1]) if size % parts == 0), along)
 
     placement = split.place([d, b, dl, du], mesh, in_specs, d.ndim, along, default_axis)
-    spec = placement.even(split.spec_of(placement, d.shape, along), d.shape)
+    spec = placement.even(split.spec_of(placement, b.shape, along), d.shape)
     moved = placement.move_all([dl, d, du, b], [spec] * 4, [()] * 4)
     out_specs = (spec, P(*spec[:along]))[: 1 + bool(return_status)]
     return bare_if_single(
@@ -90,8 +89,10 @@ def _on_mesh(
 ) -> tuple[jax.Array, ...]:
     dl, d, du, b = (x.astype(dtype) for x in arrays)
     *batch, size = d.shape
-    if b.size == 0:
-        return (b, jnp.zeros(batch, jnp.int32))[:count]
+    if b.size == 0:  # it uses every array, since jit forgets the devices of unused ones
+        b += jnp.expand_dims(dl + d + du, range(d.ndim, b.ndim))
+        solve = functools.partial(_solve_nothing, along=len(batch))
+        return split.per_device(solve, placement, mesh, P(), P())(b)[:count]
     if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
 
         def padded(x: jax.Array) -> jax.Array:
@@ -103,10 +104,14 @@ def _on_mesh(
         dl, b = padded(dl), padded(b)
         du = padded(jnp.where(indices(size) < size - 1, du, 0))
     spec = split.spec_of(placement, d.shape, len(batch))
-    native = placement.platform == "cpu" and switch.value != "lax"
-    solve = functools.partial(_on_device, native=native)
+    solve = functools.partial(_on_device, native=split.is_native(placement))
     x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
+
+
+def _solve_nothing(b: jax.Array, along: int, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """The empty b, and a status of zero that depends on it."""
+    return b, pmax(jnp.isnan(b).any(range(along, b.ndim)).astype(jnp.int32), axes)
 
 
 def _on_device(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
