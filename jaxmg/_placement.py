@@ -91,7 +91,8 @@ class Placement:
         """Without a mesh, the arrays join the first one on its device."""
         if self.mesh.empty:
             first, *others = trees
-            return [first, *jax.tree.map(functools.partial(_beside, jax.tree.leaves(first)[0]), others)]
+            beside_first = functools.partial(_beside, jax.tree.leaves(first)[0])
+            return [first, *jax.tree.map(beside_first, others)]
         if isinstance(self.mesh, Mesh) and self.mesh.is_multi_process:
             is_settled = _agreement.require_equal(self, trees)
             if not is_settled:
