@@ -5,7 +5,6 @@ where large terms cancel, and the steps may magnify even its last digit. So it i
 state that really leaves the piece before, and in doubt the pieces run one after another.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -31,10 +30,12 @@ def run_shared(a: jax.Array, b: jax.Array, axes: Axes, native: bool, **how: bool
         return run_steps(a, b, zero, **how)
     maps = _gathered(_Affine(*summarise_steps(a, b, **how)), axes)
     entering = _inputs_of(maps, zero, how["reverse"])
-    if native:
-        run_from = functools.partial(run_steps, a, b, **how)
-    else:  # another device's steps may magnify the gaps between this one's chunks
-        run_from = functools.partial(_run_chunks, a, b, psum(_growth(a), axes), **how)
+    # Another device's steps may magnify the gaps between this one's chunks.
+    growth = None if native else psum(_growth(a), axes)
+
+    def run_from(s: jax.Array) -> jax.Array:
+        return run_steps(a, b, s, **how) if growth is None else _run_chunks(a, b, growth, s, **how)
+
     x = run_from(entering[position(axes)])
 
     def run(s: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -45,8 +46,8 @@ def run_shared(a: jax.Array, b: jax.Array, axes: Axes, native: bool, **how: bool
         return in_turn(run, zero, (x,), axes, how["reverse"])[1:]
 
     def rechecked(x: jax.Array) -> tuple:
-        growth, sizes = gather(jnp.stack([_growth(a), jnp.abs(x).max(0)]), axes).swapaxes(0, 1)
-        accepted = _is_rounding(gaps, growth.sum(0), sizes, len(b), how["reverse"])
+        growths, sizes = gather(jnp.stack([_growth(a), jnp.abs(x).max(0)]), axes).swapaxes(0, 1)
+        accepted = _is_rounding(gaps, growths.sum(0), sizes, len(b), how["reverse"])
         return unless(accepted, sequential, x)
 
     gaps = _gaps(entering, gather(_leaving(a, x, **how), axes), how["reverse"])
