@@ -56,7 +56,7 @@ def fails_cleanly(routine, cause, remedy):
 def expected_error(function, device):
     """The status to inject, and the cause and the remedy that the error must then give."""
     if function == "scratch":
-        return OUT_OF_MEMORY, f"XLA has no room .* on CUDA device {device}", "raise XLA_PYTHON"
+        return OUT_OF_MEMORY, f"XLA has no room .* on CUDA device {device}", "raise XLA_CLIENT_MEM"
     if function.startswith("cusolverMg"):
         cause = rf"CUDA devices \[3, 1, 6\], {function} failed with status 6"
         return EXECUTION_FAILED, cause, "nvidia-smi"
@@ -64,7 +64,7 @@ def expected_error(function, device):
         return INVALID_VALUE, f"mesh position [012], {function} failed", "nvidia-smi"
     cause = f"{function} failed on CUDA device {device}"
     if function == "cudaMalloc":
-        return OUT_OF_MEMORY, f"{cause} .*out of memory", "lowering XLA_PYTHON"
+        return OUT_OF_MEMORY, f"{cause} .*out of memory", "lowering XLA_CLIENT_MEM"
     return INVALID_VALUE, cause, "nvidia-smi"
 
 
@@ -92,7 +92,7 @@ def test_a_handle_that_failed_to_start_is_started_again(handlers, function):
     cause = re.escape(f"{list(devices)}, {function} failed with status 2")
     with (
         double.fault(function, OUT_OF_MEMORY),
-        fails_cleanly("potrf", cause, "lowering XLA_PYTHON"),
+        fails_cleanly("potrf", cause, "lowering XLA_CLIENT_MEM"),
     ):
         run()
     np.testing.assert_array_equal(run(), program("potrf", Rig((0, 1, 2, 3), 2, 7))())

@@ -41,7 +41,7 @@ def test_failed_loads_explain_themselves_and_can_be_retried(tmp_path):
     code = f"""
         import jaxmg
         from jaxmg._backends.cusolvermg import library
-        print("jaxmg._native" in sys.modules)
+        print(library._loaded)
         for solver in ("/no/libcusolverMg.so", {foreign!r}, {good!r}):
             try:
                 print(library.load(library.Paths({good!r}, solver)).solver)
@@ -49,7 +49,7 @@ def test_failed_loads_explain_themselves_and_can_be_retried(tmp_path):
                 print(error)
     """
     loaded_by_import, absent, incomplete, loaded = run(code, tmp_path)
-    assert loaded_by_import == "False"
+    assert loaded_by_import == "None"
     assert "/no/libcusolverMg.so" in absent
     assert "pip install '.[cuda13]'" in absent
     assert "has no symbol cusolverMgCreate" in incomplete
