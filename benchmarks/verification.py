@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._kernels.choice import kernels_for
-from jaxmg._kernels.survey import largest_in_heads
+from jaxmg._kernels.survey import longest_head
 from jaxmg._probes import PROBES
 from jaxmg._routines import verify
 from jaxmg._screen import Survey, screen_hermitian, survey
@@ -33,7 +33,7 @@ def of_a_solve(rows: jax.Array) -> jax.Array:
 
 def of_growth(rows: jax.Array) -> jax.Array:
     """Each device looks at half of its entries, as in the cyclic layout."""
-    return largest_in_heads(rows, 2 * indices(len(rows)) + 1)
+    return longest_head(rows, 2 * indices(len(rows)) + 1, rows[0, 0])
 
 
 def of_eigenvalues(rows: jax.Array) -> jax.Array:

@@ -47,9 +47,13 @@ def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return least, -negated
 
 
-def typical_rounding(size: int, dtype: DTypeLike) -> float:
+def error_in_eps(size: int) -> float:
     """The relative error of sums of ``size`` terms, and of the few steps around them."""
-    return (16 + size**0.5) * float(jnp.finfo(dtype).eps)
+    return 16 + size**0.5
+
+
+def typical_rounding(size: int, dtype: DTypeLike) -> float:
+    return error_in_eps(size) * float(jnp.finfo(dtype).eps)
 
 
 def real_type(x: jax.Array) -> jnp.dtype:

@@ -19,9 +19,10 @@ void OnSurveyRows(Cpu& cpu, Array rows, Array p, Array q, ArrayResult scale,
   });
 }
 
-void OnLargestInHeads(Cpu&, Array rows, Indices lengths, ArrayResult largest) {
+void OnLongestHead(Cpu&, Array rows, Indices lengths, Array scale, ArrayResult longest) {
   WithType(rows, [&]<typename T>() {
-    *As<Real<T>>(largest).data = LargestInHeads(As<T>(rows), Entries(lengths, As<T>(rows).cols));
+    *As<Real<T>>(longest).data =
+        LongestHead(As<T>(rows), Entries(lengths, As<T>(rows).cols), *As<Real<T>>(scale).data);
   });
 }
 
@@ -70,7 +71,7 @@ void OnSwapsToPermutation(Cpu&, Indices swaps, IndexResult permutation) {
 HandlerTable PassHandlers() {
   return {
       {"survey_rows", Handler<OnSurveyRows>},
-      {"largest_in_heads", Handler<OnLargestInHeads>},
+      {"longest_head", Handler<OnLongestHead>},
       {"filled", Handler<OnFilled>},
       {"copied", Handler<OnCopied>},
       {"pack_strip", Handler<OnPackStrip>},

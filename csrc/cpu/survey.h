@@ -21,14 +21,20 @@ Real<T> LargestPart(const T* entries, int64_t count) {
 }
 
 template <typename T>
-Real<T> LargestInHeads(Matrix<T> a, const int32_t* lengths) {
-  Real<T> largest = 0;
+Real<T> LongestHead(Matrix<T> a, const int32_t* lengths, Real<T> scale) {
+  using R = Real<T>;
+  R longest = 0;
   Vectorized<32>([&]<int>() {
     for (int64_t j = 0; j < a.cols; ++j) {
-      largest = std::max(largest, LargestPart(a.Column(j), Clamp(lengths[j], 0, a.rows)));
+      const R* x = reinterpret_cast<const R*>(a.Column(j));
+      const int64_t parts = Clamp(lengths[j], 0, a.rows) * (sizeof(T) / sizeof(R));
+      R sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t i = 0; i < parts; ++i) sum += (x[i] * scale) * (x[i] * scale);
+      longest = std::isnan(sum) ? std::numeric_limits<R>::infinity() : std::max(longest, sum);
     }
   });
-  return largest;
+  return longest;
 }
 
 // A P and A^T Q for the probes P and Q, and two sums over A, all of A times a scale.

@@ -48,18 +48,16 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
     return scale, *over_strips(count, height, add, zeros)
 
 
-@kernel(results=lambda rows, lengths: [Spec((), real_type(rows))])
-def largest_in_heads(rows: jax.Array, lengths: jax.Array) -> jax.Array:
-    """The largest real or imaginary part in the first ``lengths[i]`` entries of each row i.
-
-    A NaN does not count.
-    """
+@kernel(results=lambda rows, lengths, scale: [like(scale)])
+def longest_head(rows: jax.Array, lengths: jax.Array, scale: jax.Array) -> jax.Array:
+    """The largest squared norm of ``scale * rows[i, :lengths[i]]``. A NaN counts as infinite."""
     count, size = rows.shape
     height = strip_width(count, BLOCKS_PER_SIDE)
 
-    def include(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
-        parts = largest_part(window(rows, (start, 0), (height, size)))
-        counts = (indices(size) < window(lengths, (start,), (height,))[:, None]) & (parts > 0)
-        return jnp.maximum(largest, jnp.where(counts, parts, 0).max())
+    def include(start: jax.Array, _: jax.Array, longest: jax.Array) -> jax.Array:
+        counts = indices(size) < window(lengths, (start,), (height,))[:, None]
+        squares = abs_squared(window(rows, (start, 0), (height, size)) * scale)
+        sums = jnp.where(counts, squares, 0).sum(1)
+        return jnp.maximum(longest, jnp.where(jnp.isnan(sums), jnp.inf, sums).max())
 
-    return over_strips(count, height, include, jnp.zeros((), real_type(rows)))
+    return over_strips(count, height, include, jnp.zeros_like(scale))

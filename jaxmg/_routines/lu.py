@@ -12,7 +12,7 @@ from jaxmg._forms import Form
 from jaxmg._no_derivative import no_derivative
 from jaxmg._numerics import extremes, largest_part, standard_promotion
 from jaxmg._plan import Plan
-from jaxmg._routines.pivoting import MOST_GROWTH, eliminate
+from jaxmg._routines.pivoting import eliminate, most_growth
 from jaxmg._routines.products import past_diagonal
 from jaxmg._routines.shard import Shard, diagonal, factorise, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
@@ -41,7 +41,7 @@ def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
         # part of a complex one, unless it is below the rounding of the other.
         limits = jnp.finfo(plan.dtype)
         highest = -limits.minexp - limits.nmant * jnp.iscomplexobj(block)
-        excess = largest + exponent(4 * MOST_GROWTH * surveyed.norm) - highest
+        excess = largest + exponent(4 * most_growth(plan.layout.size) * surveyed.norm) - highest
         power = power_for(largest, excess, plan.dtype)
         norm = ldexp(jnp.maximum(surveyed.norm, 1), largest + power)  # it misses subnormals
         packed, rows, columns, info = eliminate(plan, block, power, norm, screened == 0)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from jaxmg._collectives import pmax
 from jaxmg._kernels.moves import blank, swaps_to_permutation, take_columns
-from jaxmg._kernels.survey import largest_in_heads
+from jaxmg._kernels.survey import longest_head
+from jaxmg._numerics import error_in_eps, normalizer
 from jaxmg._plan import Plan
 from jaxmg._probes import scrambled
 from jaxmg._redistribute import cyclic_indices, permute_rows, transpose
@@ -20,10 +21,16 @@ from jaxmg._scaling import rescaled
 from jaxmg._strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
 from jaxmg._varying import while_loop
 
-# An entry of U over ||A|| in the Frobenius norm. A residual is about eps times that entry, so this
-# is a quarter of what verification allows at the least. Random orthogonal matrices reach 1.4.
-MOST_GROWTH = 4
 _MOST_ATTEMPTS = 3
+
+
+def most_growth(size: int) -> float:
+    """The norm of a column of U, over that of A in the Frobenius norm.
+
+    A residual is about eps ||x|| times that of the longest column, so this is a sixth of what
+    verification allows. It is 10 at N = 2048, where orthogonal matrices reach 1 to 3.4.
+    """
+    return error_in_eps(size) / 6
 
 
 class Pivots(NamedTuple):
@@ -64,7 +71,7 @@ def eliminate(
 
     def attempt(state: tuple) -> tuple:
         done, _, last = state
-        if plan.matrix.transposed:
+        if plan.matrix.transposed or not axes:  # a plain transpose would be hoisted, and kept
             columns = _own_columns(as_given, into=last.packed)
         else:  # Factoring A^T would spare this exchange, but would pivot on columns.
             columns = transpose(as_given, layout.blocks, layout, axes, into=last.packed)
@@ -75,9 +82,9 @@ def eliminate(
         columns = permute_rows(rescaled(columns, power), order.permutation, done > 0, layout, axes)
 
         packed, swaps, info = plan.module.getrf(columns, layout, axes)
-        own = cyclic_indices(layout, axes)
-        largest = pmax(largest_in_heads(packed, jnp.where(own < layout.size, own + 1, 0)), axes)
-        has_grown = (info == 0) & (largest > MOST_GROWTH * norm)
+        own, scale = cyclic_indices(layout, axes), normalizer(norm)
+        longest = pmax(longest_head(packed, jnp.where(own < layout.size, own + 1, 0), scale), axes)
+        has_grown = (info == 0) & (longest > (most_growth(layout.size) * (scale * norm)) ** 2)
         return done + 1, has_grown, Elimination(packed, Pivots.of(swaps), order, info)
 
     start = blank(shape, norm.astype(block.dtype)) if layout.size else pad_to(block, shape)

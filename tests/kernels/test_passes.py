@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmg._kernels import moves
-from jaxmg._kernels.survey import largest_in_heads, survey_rows
+from jaxmg._kernels.survey import longest_head, survey_rows
 from support.kernels import (
     assert_close,
     assert_same_bits,
@@ -91,10 +91,11 @@ def test_survey_rows(shape, dtype):
 
 
 @each_type
-def test_largest_in_heads(dtype):
+def test_longest_head(dtype):
     rows = gaussian((19, 37), dtype) * np.arange(1, 38).astype(dtype)
-    rows[3, 0] = np.nan
-    parts = np.nan_to_num(np.maximum(abs(rows.real), abs(rows.imag)))
+    rows[3, 30], scale = np.nan, np.finfo(dtype).dtype.type(0.25)
     for lengths in (np.arange(19), np.zeros(19), np.arange(19) * 5 - 9):
-        expected = (parts * (np.arange(37) < lengths[:, None])).max()
-        assert call(largest_in_heads, rows, np.int32(lengths)) == expected
+        squares = np.where(np.arange(37) < lengths[:, None], abs(rows * scale) ** 2, 0)
+        found = call(longest_head, rows, np.int32(lengths), scale)
+        np.testing.assert_allclose(found, squares.sum(1).max(), rtol=20 * np.finfo(dtype).eps)
+    assert call(longest_head, rows, np.full(19, 37, "int32"), scale) == np.inf

@@ -17,6 +17,13 @@ def wilkinson_growth(size):
     return a
 
 
+def mild_growth(size, steps):
+    """The last column doubles only so many times, but all the way down."""
+    a = np.eye(size) - np.tri(size, k=-1) * (np.arange(size) < steps)
+    a[:, -1] = 1
+    return a
+
+
 def growing(size, dtype):
     """Well-conditioned matrices of an even order, at least 16, that grow under partial pivoting."""
     rng, step = np.random.default_rng(0), scipy.linalg.expm([[-0.05, 0.3], [0.3, -0.05]])
@@ -30,5 +37,6 @@ def growing(size, dtype):
         "Wilkinson's 14, padded": scipy.linalg.block_diag(wilkinson_growth(14), np.eye(size - 14)),
         "Wilkinson's, twice": np.kron(np.eye(2), wilkinson_growth(size // 2)),
         "multiple shooting": shooting,
+        **{f"{steps} steps of growth": mild_growth(size, steps) for steps in (4, 5, 7)},
     }
     return {name: a.astype(dtype) for name, a in families.items()}
