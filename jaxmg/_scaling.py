@@ -88,6 +88,15 @@ class Scaling(NamedTuple):
         """log 2^power"""
         return self.power.astype(jnp.finfo(dtype).dtype) * math.log(2)
 
+    def power_for_inverse(self, dtype: DTypeLike) -> jax.Array:
+        """An even power that lowers A, so that neither end of its inverse is near the range's.
+
+        The inverse's diagonal runs from about 1 / ``largest_entry`` to 1 / ``smallest_pivot``.
+        """
+        roomy = roomy_exponent(dtype)
+        excess = jnp.minimum(self.largest_entry - roomy, self.smallest_pivot + roomy)
+        return -jnp.maximum(excess, 0) & -2
+
     def power_for_vectors(self, largest: jax.Array, dtype: DTypeLike) -> jax.Array:
         """Scales right-hand sides, given the exponents of their largest entries.
 

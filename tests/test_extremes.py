@@ -105,6 +105,17 @@ def test_the_inverse_of_a_huge_matrix_is_as_good_as_scipys(backend, kernels):
 
 @each_type
 @each_backend
+def test_the_inverse_of_a_huge_block_beside_an_ordinary_one(backend, kernels, dtype):
+    block = np.eye(SIZE - 1, dtype=dtype) + 2**-7
+    for power in np.finfo(dtype).maxexp - np.array([16, 12, 8]):
+        a = scipy.linalg.block_diag(np.ones(1, dtype), times_two_to(power, block))
+        found = np.asarray(jaxmg.potri(a, **how(backend)))
+        assert found[0, 0] == 1
+        assert_scaled(found[1:, 1:], -int(power), np.linalg.inv(block))
+
+
+@each_type
+@each_backend
 def test_eigenvalues_among_the_subnormal_numbers(backend, kernels, dtype):
     a, power = np.eye(SIZE, dtype=dtype) / 4 + 2**-7, np.finfo(dtype).minexp
     w, _, status = jaxmg.syevd(times_two_to(power, a), return_status=True, **how(backend))
@@ -128,6 +139,7 @@ def test_the_largest_multiple_of_the_identity_and_the_widest_diagonal(backend, k
 @each_backend
 def test_growth_under_partial_pivoting_is_mended(backend, kernels, dtype, subtests):
     b = gaussian((SIZE, COUNT), dtype)
+    b[:, 0] = 0.7
     for name, a in growing(SIZE, dtype).items():
         with subtests.test(name):
             factor = jaxmg.getrf(a, **how(backend))

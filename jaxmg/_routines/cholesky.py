@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._backends import cusolvermg
-from jaxmg._collectives import pmin, psum
+from jaxmg._collectives import psum
 from jaxmg._dense import Triangle
 from jaxmg._forms import Form
 from jaxmg._kernels.moves import copied
@@ -16,9 +16,9 @@ from jaxmg._plan import Plan
 from jaxmg._redistribute import to_blocks, transpose
 from jaxmg._routines import verify
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
-from jaxmg._routines.shard import Shard, block_diagonal, diagonal, factorise, no_tangent, rows_of_a
+from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
-from jaxmg._scaling import Scaling, exponent, ldexp, power_for, rescaled, roomy_exponent
+from jaxmg._scaling import Scaling, exponent, ldexp, power_for, rescaled
 from jaxmg._screen import screen_hermitian, survey
 from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._strips import pad_to
@@ -50,9 +50,7 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
     def factorisation(block: jax.Array) -> Shard:
         surveyed = survey(block, axes, plan.matrix.transposed)
         screened, largest = screen_hermitian(block, surveyed, axes), surveyed.largest_exponent
-        # The inverse has an entry above 1 / a_ii for each i, so a huge diagonal makes it tiny.
-        least = pmin(block_diagonal(block, axes, jnp.inf).min(initial=jnp.inf), axes)
-        power = power_for(largest, exponent(least) - roomy_exponent(plan.dtype), plan.dtype)
+        power = power_for(largest, jnp.zeros_like(largest), plan.dtype)  # Cholesky has no growth
         if jnp.iscomplexobj(block) and not plan.matrix.transposed:
             block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
         elif copy and axes and len(block) == layout.capacity:
@@ -155,12 +153,13 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
 
     def invert(shard: Shard) -> tuple[jax.Array, jax.Array]:
         potri = functools.partial(plan.module.potri, layout=layout, axes=axes)
-        lower = if_ok(shard.status, potri, jnp.zeros_like, shard.packed)
+        power = shard.scaling.power_for_inverse(plan.dtype)
+        lower = if_ok(shard.status, potri, jnp.zeros_like, rescaled(shard.packed, power // 2))
         columns = to_blocks(lower, layout, axes)[: layout.block]
         rows = transpose(columns, layout.blocks, layout.blocks, axes)
         past = past_diagonal(layout.block, layout.size, axes)
         rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))
-        rows = rescaled(without_padding(rows, axes), shard.scaling.power)
+        rows = rescaled(without_padding(rows, axes), shard.scaling.power + power)
         verdict = verify.verdict(verify.inverse(shard.survey, rows, axes))
         status = first_failure(shard.status, verdict)
         return nan_unless_ok(status, rows), status

@@ -34,7 +34,7 @@ def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
     rows = layout.block if vectors or donate else 0
 
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
-        trace = psum((block_diagonal(block, axes, 0) * surveyed.scale).sum(), axes)
+        trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
         scaled = ldexp(block, -surveyed.largest_exponent)
         w, v, status = plan.module.syevd(scaled, layout, axes, vectors)
         excess = (

@@ -76,8 +76,8 @@ def diagonal(plan: Plan, packed: jax.Array) -> jax.Array:
     return gather(own, plan.axes)[layout.owner(index), layout.to_local(index)]
 
 
-def block_diagonal(block: jax.Array, axes: Axes, padding: float) -> jax.Array:
-    """The real part of the diagonal entries in the user's block, and ``padding`` past the end."""
+def block_diagonal(block: jax.Array, axes: Axes) -> jax.Array:
+    """The real part of the diagonal entries in the user's block, and zero past the end."""
     local = indices(len(block))
     own = position(axes) * len(block) + local
-    return block.at[local, own].get(mode="fill", fill_value=padding).real
+    return block.at[local, own].get(mode="fill", fill_value=0).real
