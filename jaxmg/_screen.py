@@ -13,7 +13,7 @@ from jax import lax
 from jaxmg._collectives import Axes, pmin, position, psum
 from jaxmg._kernels.survey import survey_rows
 from jaxmg._layout import round_up
-from jaxmg._numerics import abs_squared, typical_rounding
+from jaxmg._numerics import abs_squared, largest_part, typical_rounding
 from jaxmg._probes import PROBES, probed_norm, probes
 from jaxmg._scaling import exponent
 from jaxmg._status import Status, first_failure, flag
@@ -77,15 +77,27 @@ def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array
 
     A nearly diagonal product, such as V^H (A V), has noise in proportion to its diagonal, which a
     norm cannot tell from a missing triangle. But noise fills both triangles. If one has far more
-    zeros than the other, the diagonal excuses no asymmetry beyond the type's own rounding.
+    zeros than the other, the diagonal excuses no asymmetry beyond the type's own rounding, and
+    none in a row beside whose own entries it is gross.
     """
     asymmetry, norm = surveyed.asymmetry, surveyed.norm
     is_gross = asymmetry > _MAX_ASYMMETRY * norm
     unexplained = asymmetry - typical_rounding(rows.shape[1], rows.dtype) * norm
-    below, above, squares = _off_diagonal(rows, surveyed.scale, (unexplained > 0) & ~is_gross, axes)
+    in_rows = _gross_in_rows(surveyed)
+    is_suspect = ((unexplained > 0) | in_rows.any()) & ~is_gross
+    below, above, squares = _off_diagonal(rows, surveyed.scale, is_suspect, axes)
     is_lopsided = jnp.minimum(below, above) < _LOPSIDED * jnp.maximum(below, above)
-    is_hidden = is_lopsided & (unexplained > _MAX_ASYMMETRY * jnp.sqrt(squares))
+    # Beside a huge entry, the squares on both sides underflow.
+    counts = jnp.maximum(unexplained, probed_norm(in_rows)) >= _MAX_ASYMMETRY * jnp.sqrt(squares)
+    is_hidden = is_lopsided & counts
     return first_failure(surveyed.finite_status, flag(is_gross | is_hidden, Status.NOT_HERMITIAN))
+
+
+def _gross_in_rows(surveyed: Survey) -> jax.Array:
+    """|(M - M^H) p| for each probe p, in the rows where it is large beside M p, and else zero."""
+    right, left = surveyed.times_probes[:PROBES], surveyed.probes_times[:PROBES].conj()
+    gaps = largest_part(right - left)
+    return jnp.where(gaps.sum(0) > _MAX_ASYMMETRY * largest_part(right).sum(0), gaps, 0)
 
 
 def _off_diagonal(rows: jax.Array, scale: jax.Array, wanted: jax.Array, axes: Axes) -> jax.Array:

@@ -42,7 +42,13 @@ def test_a_large_diagonal_does_not_hide_a_missing_triangle(backend, kernels, dty
     chains = [tridiagonal(np.full(size, shift), np.ones(size - 1)) for shift in (200, huge)]
     dense = hermitian(size, dtype) + 1e4 * np.eye(size)
     by_blocks = dense * np.kron(np.tri(4), np.ones((25, 25)))
-    halves = [half(a) for a in (corner, *chains, dense) for half in (np.tril, np.triu)]
+    penalised = [
+        a + np.diag(penalty * np.eye(size)[0])
+        for a in (corner, dense - 9970 * np.eye(size))
+        for penalty in (1e6, 1e30)
+    ]
+    whole = corner, *chains, dense, *penalised
+    halves = [half(a) for a in whole for half in (np.tril, np.triu)]
     for a in (*halves, by_blocks):
         assert statuses(a.astype(dtype), backend) == {jaxmg.Status.NOT_HERMITIAN}
 
