@@ -51,6 +51,13 @@ def test_a_chain_that_grows_only_on_later_devices(kernels):
     np.testing.assert_array_equal(x[:, 0], np.ones(128))
 
 
+@pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
+def test_a_chain_that_grows_from_a_subnormal_error(kernels):
+    for value in np.float32([1.2345e-33, 1.2345e-35]):
+        x = jaxmg.linear_recurrence(np.full(32, 2, "float32"), np.full(32, -value), value, line(4))
+        np.testing.assert_array_equal(x, np.full(32, value))
+
+
 def test_the_gradient_of_a_chain_that_grows_and_cancels():
     a, weights = np.full(128, 2, "float32"), np.append(np.full(127, -1), 1).astype("float32")
     _, pull = jax.vjp(lambda b: jaxmg.linear_recurrence(a, b, None, line(4, AUTO)), a)

@@ -152,6 +152,24 @@ def test_overflow_is_not_singularity(devices):
     assert np.isnan(x).all()
 
 
+@pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
+def test_a_complex_division_that_overflows_gives_no_zero(kernels):
+    zeros, d = np.zeros(4, "complex64"), np.full(4, 2.5e38 + 2e38j, "complex64")
+    assert solve((zeros, d, zeros), zeros + 1e30, 2)[1] == jaxmg.Status.VERIFICATION_FAILED
+
+
+@pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
+def test_a_solution_near_underflow(kernels):
+    size, random = 60, np.random.default_rng(0)
+    for of_a, of_b in [(1, 1e-35), (1, 1e-37), (1e37, 1)]:
+        arrays = np.float32(of_a * np.outer([1, 2.5, 1], np.ones(size)))
+        b = np.float32(of_b * random.uniform(1, 2, size))
+        exact = gtsv(*np.float64(arrays), np.float64(b))[0]
+        x, status = solve(arrays, b, 2)
+        assert status == 0
+        np.testing.assert_allclose(x, exact, rtol=0, atol=5e-7 * abs(exact).max())
+
+
 def test_everyday_systems_need_no_sequential_pass():
     @jax.jit
     def verdicts(dl, d, du):

@@ -59,14 +59,15 @@ Real<T> SumOfParts(T x) {
   return std::abs(std::real(x));
 }
 
-// a / b, by Smith's rule as in Fortran.
+// a / b, by Smith's rule as in Fortran, but NaN and not zero if that overflows.
 template <typename T>
 T Over(T a, T b) {
   if constexpr (kIsComplex<T>) {
     if (std::abs(b.real()) < std::abs(b.imag())) {
       a = {a.imag(), -a.real()}, b = {b.imag(), -b.real()};
     }
-    const Real<T> ratio = b.imag() / b.real(), divisor = b.imag() * ratio + b.real();
+    const Real<T> ratio = b.imag() / b.real(), sum = b.imag() * ratio + b.real();
+    const Real<T> divisor = std::isinf(sum) ? sum - sum : sum;
     return {(a.imag() * ratio + a.real()) / divisor, (a.imag() - a.real() * ratio) / divisor};
   } else {
     return a / b;

@@ -63,13 +63,14 @@ def _times(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def _over(a: jax.Array, b: jax.Array) -> jax.Array:
-    """a / b, by Smith's rule as in Fortran."""
+    """a / b, by Smith's rule as in Fortran, but NaN and not zero if that overflows."""
     if not jnp.iscomplexobj(a):
         return a / b
     turned = jnp.abs(b.real) < jnp.abs(b.imag)
     a, b = (jnp.where(turned, lax.complex(x.imag, -x.real), x) for x in (a, b))
     ratio = b.imag / b.real
     divisor = _times(b.imag, ratio) + b.real
+    divisor = jnp.where(jnp.isfinite(divisor), divisor, jnp.nan)
     real, imag = _times(a.imag, ratio) + a.real, a.imag - _times(a.real, ratio)
     return lax.complex(real / divisor, imag / divisor)
 

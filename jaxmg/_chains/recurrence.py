@@ -84,8 +84,8 @@ def _on_mesh(
 
     b, a, *start = (x.astype(dtype) for x in arrays)
     b, a = stretched(b), stretched(a)
-    if b.size == 0:  # x still goes through the mesh, or jit would forget its devices
-        return split.per_device(lambda *x, axes: x, placement, mesh, P(), P())(a + b)
+    if b.size == 0:
+        return (split.on_every_device(a + b, mesh),)
     if start:
         is_first = lax.broadcasted_iota(jnp.int32, shape, 0) == (len(b) - 1 if reverse else 0)
         if placement.manual:

@@ -137,6 +137,13 @@ def per_device(
     return on_mesh if placement.free_axes else on_device
 
 
+def on_every_device(empty: jax.Array, mesh: AnyMesh) -> jax.Array:
+    """Tells ``jit`` of the devices. XLA would fail on a ``shard_map`` of empty operands."""
+    if not mesh.auto_axes:
+        return empty
+    return lax.with_sharding_constraint(empty, jax.NamedSharding(mesh, P()))
+
+
 def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:
     """x[i + step] along an axis that ``axes`` split, for a step of 1 or -1; zero past the ends."""
     size, parts = x.shape[axis], lax.axis_size(axes)

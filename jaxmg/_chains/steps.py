@@ -62,7 +62,10 @@ def _leaving(a: jax.Array, x: jax.Array, reverse: bool, transposed: bool) -> jax
 
 def _gaps(entering: jax.Array, leaving: jax.Array, reverse: bool) -> jax.Array:
     """How far the prediction is off at each joint of the pieces."""
-    return jnp.abs(entering[:-1] - leaving[1:] if reverse else entering[1:] - leaving[:-1])
+    predicted, real = (entering[:-1], leaving[1:]) if reverse else (entering[1:], leaving[:-1])
+    gaps = jnp.abs(predicted - real)
+    is_flushed = (gaps == 0) & (predicted != real)
+    return jnp.where(is_flushed, jnp.finfo(gaps.dtype).tiny, gaps)
 
 
 def _growth(a: jax.Array) -> jax.Array:

@@ -18,9 +18,10 @@ from jaxmg._chains.turns import unless
 from jaxmg._collectives import Axes, pmax, pmin, position
 from jaxmg._kernels.dispatch import Spec, kernel, like
 from jaxmg._layout import round_up
-from jaxmg._numerics import normalizer
+from jaxmg._numerics import largest_part
 from jaxmg._placement import AnyMesh, Placement
 from jaxmg._plan import bare_if_single
+from jaxmg._scaling import Scaling, exponent, ldexp
 from jaxmg._status import Status, nan_unless_ok
 from jaxmg._strips import indices
 from jaxmg._varying import uniformly_varying
@@ -90,9 +91,9 @@ def _on_mesh(
     dl, d, du, b = (x.astype(dtype) for x in arrays)
     *batch, size = d.shape
     if b.size == 0:  # it uses every array, since jit forgets the devices of unused ones
-        b += jnp.expand_dims(dl + d + du, range(d.ndim, b.ndim))
-        solve = functools.partial(_solve_nothing, along=len(batch))
-        return split.per_device(solve, placement, mesh, P(), P())(b)[:count]
+        x = split.on_every_device(b + jnp.expand_dims(dl + d + du, range(d.ndim, b.ndim)), mesh)
+        status = jnp.isnan(x).any(range(len(batch), x.ndim)).astype(jnp.int32)
+        return (x, pmax(status, placement.axes) if placement.manual else status)[:count]
     if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
 
         def padded(x: jax.Array) -> jax.Array:
@@ -107,11 +108,6 @@ def _on_mesh(
     solve = functools.partial(_on_device, native=split.is_native(placement))
     x, status = split.per_device(solve, placement, mesh, spec, (spec, P(*spec[:-1])))(dl, d, du, b)
     return (lax.slice_in_dim(x, 0, size, axis=len(batch)), status)[:count]
-
-
-def _solve_nothing(b: jax.Array, along: int, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    """The empty b, and a status of zero that depends on it."""
-    return b, pmax(jnp.isnan(b).any(range(along, b.ndim)).astype(jnp.int32), axes)
 
 
 def _on_device(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
@@ -155,7 +151,7 @@ def _solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[j
     """In parallel where that is beyond doubt, and else as gtsv does."""
 
     def pivoted(*_: jax.Array) -> tuple[jax.Array, ...]:
-        return solve_by_pivoting(*((b, rows) if native else _scaled_up(b, rows, axes)), axes)
+        return (solve_by_pivoting if native else _solve_scaled_up)(b, rows, axes)
 
     systems, size = rows.d.shape
     is_short = size < (_FEWEST_ROWS_ON_CPUS if native else _FEWEST_ROWS)
@@ -174,11 +170,19 @@ def _solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[j
     return unless(done, pivoted if is_short else refined, x.mT, success)
 
 
-def _scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, Rows]:
-    """Tiny systems times a power of two, since the lax forms flush subnormal numbers to zero."""
-    largest = pmax(jnp.stack([jnp.abs(x).max(1) for x in rows.diagonals()]).max(0), axes)
-    scale = jnp.maximum(normalizer(largest) / 8, 1)[:, None]
-    return b * scale[..., None], Rows(*(x * scale for x in rows))
+def _solve_scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """The lax forms flush subnormal numbers to zero, so a tiny A or x is lifted clear of them."""
+    sizes = jnp.stack([largest_part(x) for x in rows.diagonals()]).max(0)
+    extremes = [sizes.max(1, keepdims=True), -sizes.min(1, keepdims=True), largest_part(b).max(1)]
+    largest, least, of_b = jnp.split(exponent(pmax(jnp.concatenate(extremes, 1), axes)), [1, 2], 1)
+    power = jnp.clip(-3 - largest, 0, -jnp.finfo(b.dtype).minexp)
+    # As if b had been scaled with A. The least row stands for the smallest pivot.
+    scaling = Scaling(power, largest + power, least + power)
+    lift = jnp.maximum(scaling.power_for_vectors(of_b + power, b.dtype), 0)[:, None]
+    scale = ldexp(jnp.ones(power.shape, sizes.dtype), power)
+    lifted = ldexp(b, power[:, None] + lift), Rows(*(x * scale for x in rows))
+    x, status = solve_by_pivoting(*lifted, axes)
+    return ldexp(x, -lift), status
 
 
 @kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])
