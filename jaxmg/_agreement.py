@@ -17,7 +17,7 @@ from jax import lax
 from jaxmg._arguments import Matrix
 from jaxmg._collectives import position
 from jaxmg._compiled import kept
-from jaxmg._numerics import standard_promotion
+from jaxmg._numerics import largest_part, standard_promotion
 from jaxmg._status import Status
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def guarded(placement: "Placement", jitted: Callable[..., Any], *arrays: Any) ->
     traced = tuple(
         i
         for i, value in enumerate(values)
-        if isinstance(value, jax.core.Tracer) and value.size <= _MOST_TRACED_ENTRIES
+        if isinstance(value, jax.core.Tracer) and 0 < value.size <= _MOST_TRACED_ENTRIES
     )
     if not (own or traced):
         return placement.launcher(jitted)(*arrays)
@@ -99,8 +99,9 @@ def _guarded(
             differs |= dict.fromkeys(own, _differs(placement, _exactly, digest))
             integers = [i for i in differs if not jnp.issubdtype(arrays[i].dtype, jnp.inexact)]
             for i in differs:
-                if i in integers:
-                    arrays[i] = jnp.where(differs[i], jnp.zeros((), arrays[i].dtype), arrays[i])
+                if i in integers:  # a process whose constant is zero must not drop the collective
+                    kept_in = lax.optimization_barrier(arrays[i])
+                    arrays[i] = jnp.where(differs[i], jnp.zeros((), arrays[i].dtype), kept_in)
                 elif i in own:
                     arrays[i] = _nan_if(differs[i], arrays[i])
                 else:
@@ -132,6 +133,9 @@ def _reported(failed: jax.Array, result: Any, is_nan_already: bool) -> Any:
 
 
 def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
+    """Linear in the array. A complex product would turn the other part of an Inf into NaN."""
+    if jnp.iscomplexobj(array):
+        return lax.complex(_nan_if(failed, array.real), _nan_if(failed, array.imag))
     return array * jnp.where(failed, np.nan, 1.0).astype(array.dtype)
 
 
@@ -155,15 +159,20 @@ def _any_apart(axes: tuple[str, ...], summary: jax.Array, allowed: jax.Array) ->
 
 
 def _summary(array: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Sums with scattered weights, and by how much rounding may move each."""
+    """Sums with scattered weights, and by how much rounding may move each.
+
+    Each column counts at its own scale, so that a large one hides no other.
+    """
     x = array if array.dtype.kind in "fc" else array.astype(float)
+    x = x.reshape(-1, 1) if x.ndim < 2 else x
     finite, info = jnp.isfinite(x), jnp.finfo(x.dtype)
     x, weights = jnp.where(finite, x, 0), _weights(x.shape).astype(info.dtype)
-    largest = jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)).max(initial=info.tiny)
-    x = x / jnp.minimum(largest, 1 / info.tiny)
+    largest = largest_part(x).max(-2, keepdims=True, initial=info.tiny)
+    x, orders = x / jnp.minimum(largest, 1 / info.tiny), jnp.log(largest)
     total, norm = (weights * x).sum(), jnp.sqrt((jnp.abs(x) ** 2).sum())
-    summary = largest, total.real, total.imag, jnp.where(finite, 0, weights).sum()
-    scales = largest, norm, norm, jnp.sqrt((~finite).sum(dtype=info.dtype))
+    order, order_norm = (weights[..., :1, :] * orders).sum(), jnp.sqrt((1 + orders**2).sum())
+    summary = order, total.real, total.imag, jnp.where(finite, 0, weights).sum()
+    scales = order_norm, norm, norm, jnp.sqrt((~finite).sum(dtype=info.dtype))
     return jnp.stack(summary), _ROUNDING * info.eps * jnp.stack(scales)
 
 

@@ -75,6 +75,17 @@ def traced(mesh):
         assert_failed(*jitted(A, changed(B, value)))
     assert_failed(*jax.jit(lambda: solve(changed(A), B))())
 
+    assert_failed(*jitted(A, changed(np.stack([B, 1e18 * B], 1))))
+    x, status = jitted(A, np.ones((8, 0)))
+    assert (x.shape, status) == ((8, 0), 0)
+
+    def dealt(make):
+        cyclic = jax.jit(lambda: jaxmg.block_to_cyclic(make(), 2, mesh))()
+        return np.asarray(cyclic.addressable_data(0))
+
+    assert (dealt(lambda: np.full((8, 8), complex(np.inf, 1))) == complex(np.inf, 1)).all()
+    assert not dealt(lambda: changed(np.zeros((8, 8), "int16"))).any()
+
     factor = jaxmg.potrf(A, mesh=mesh)
     again = functools.partial(factor.solve, return_status=True)
     assert_failed(*jax.jit(lambda f, b: f.solve(b, return_status=True))(factor, changed(B > 9)))
