@@ -30,7 +30,9 @@ def _in_pieces(routine: Callable[..., Any], flops: int, is_stack: bool) -> Calla
     @member.def_vmap
     def _(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
         at_once = jax.vmap(routine, [0 if has_axis else None for has_axis in batched])
-        fitting = _MOST_FLOPS_IN_ONE_THREAD // max(flops, 1)
+        # An export may leave a size open, and it then counts as large.
+        is_open = any(map(jax.export.is_symbolic_dim, (size, flops)))
+        fitting = 0 if is_open else _MOST_FLOPS_IN_ONE_THREAD // max(flops, 1)
         stacked = is_stack or batched[0]  # else vmap only adds columns to one matrix's solve
 
         def piece_by_piece(*arrays: jax.Array) -> Any:
@@ -40,7 +42,7 @@ def _in_pieces(routine: Callable[..., Any], flops: int, is_stack: bool) -> Calla
             stacks = [x if has_axis else None for x, has_axis in zip(arrays, batched, strict=True)]
             return lax.map(one, stacks, batch_size=fitting if fitting > 1 else None)
 
-        if stacked and size > fitting:
+        if stacked and (is_open or size > fitting):
             results = lax.platform_dependent(*arrays, cpu=piece_by_piece, default=at_once)
         else:
             results = _in_pieces(at_once, flops * size, stacked)(*arrays)

@@ -94,7 +94,7 @@ class Program:
         """A whole matrix on a device. The mesh splits a batch, even that of a later ``vmap``."""
 
         def whole(*arrays: Any) -> tuple[Any, ...]:
-            arrays = tuple(map(_without_padding, arrays, self.inputs))
+            arrays = vary(tuple(map(_without_padding, arrays, self.inputs)), varying_axes(arrays))
             results = self._results(*map(_as_stored, arrays, self.inputs))
             return tuple(map(_as_given, results, self._wanted))
 
@@ -107,8 +107,8 @@ class Program:
         """Runs on a mesh without Explicit axes, or on the empty mesh."""
         placement = self.plan.placement
         function: Callable = self._in_turns if self.plan.axes else self._on_device
-        # XLA fails on a shard_map whose operands are all empty.
-        if self.plan.layout.size and self._has_axes_to_map:
+        # XLA fails on a shard_map whose operands are all empty, unless its results are too.
+        if (self.plan.layout.size or self.plan.axes) and self._has_axes_to_map:
             function = jax.shard_map(
                 function,
                 mesh=mesh,
@@ -147,7 +147,8 @@ class Program:
     def _agreed(self, result: Any, form: Form) -> Any:
         """Takes a replicated result from one device: for its type, or as hosts may differ."""
         placement = self.plan.placement
-        hosts_may_differ = self.plan.layout.size and not placement.single_process
+        is_empty = self.plan.layout.size == 0 or 0 in (form.shape or ())
+        hosts_may_differ = not (is_empty or placement.single_process)
         may_differ = hosts_may_differ or varying_axes(result) & set(placement.axes)
         if self._is_split(form) or not may_differ:
             return result

@@ -93,6 +93,19 @@ def test_an_export_needs_no_jaxmg(arguments, tmp_path):
     assert_runs_in_a_new_process(saved, load, tmp_path)
 
 
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0)], ids=str)
+def test_an_export_can_leave_the_size_of_a_vmap_open(in_axes):
+    def types(axis, x):
+        return jax.ShapeDtypeStruct((() if axis is None else batch) + x.shape, x.dtype)
+
+    batch, solve = jax.export.symbolic_shape("B"), jax.jit(jax.vmap(jaxmg.potrs, in_axes))
+    exported = jax.export.export(solve)(*map(types, in_axes, (A, B)))
+    given = (
+        x if axis is None else np.stack([x] * 3) for axis, x in zip(in_axes, (A, B), strict=True)
+    )
+    assert_solution(A, np.asarray(exported.call(*given))[2], B)
+
+
 @pytest.mark.slow
 def test_an_export_can_keep_the_native_kernels(arguments, tmp_path):
     pytest.importorskip("flatbuffers")

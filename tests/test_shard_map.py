@@ -126,6 +126,12 @@ def test_a_second_axis_carries_other_problems(manual, axis_type, check_vma):
     assert_close(jax.jit(mapped)(place(stack, mesh, P("y", "x"))), np.linalg.inv(stack))
 
 
+def test_a_small_batch_shares_a_right_hand_side_under_a_partly_manual_mesh():
+    mesh, stack = grid((2, 2), (AUTO,) * 2), np.stack([A, 2 * A, 3 * A, 4 * A])
+    mapped = inside(lambda a: jaxmg.potrs(a, B), P("y"), P("y"), mesh, axis_names={"y"})
+    assert_close(jax.jit(mapped)(place(stack, mesh, P("y"))), np.linalg.solve(stack, B))
+
+
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_columns_of_b_that_pass_for_the_whole(backend):
     def solve(a, b):

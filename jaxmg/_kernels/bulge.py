@@ -6,11 +6,14 @@ consecutive sweeps (a *group*) are stored as a b x b block, one to a row, with t
 the leading 1.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
 from jaxmg._kernels.dispatch import kernel
 from jaxmg._kernels.householder import compact_factor, gram, reflector
+from jaxmg._lapack import in_one_thread
 from jaxmg._layout import ceil_div
 from jaxmg._numerics import adjoint, einsum, matmul
 from jaxmg._strips import count_up, indices, pad_to, window, with_window
@@ -144,7 +147,8 @@ def _apply_group(x: jax.Array, blocks: jax.Array, group: jax.Array) -> jax.Array
     # Shift reflector j down by j rows.
     v = pad_to(_with_first(halves, 1), (2 * steps, count, rows + 1)).reshape(2 * steps, -1)
     v = v[:, : count * rows].reshape(2 * steps, count, rows)
-    vt = matmul(compact_factor(gram(v), halves[:, :, 0]), v)
+    factors = jax.vmap(functools.partial(in_one_thread, compact_factor, count**3))
+    vt = matmul(factors(gram(v), halves[:, :, 0]), v)
 
     def apply_half(k: jax.Array, x: jax.Array) -> jax.Array:
         corner = (0, (group + k // 2) * b + (1 - k % 2) * count + 1, 0)
