@@ -197,6 +197,7 @@ def test_donation(solve, backend, spec):
     ("a_type", "b_type"),
     [("int32", "bool"), ("int64", "float32"), ("float32", "float64"), ("float64", "complex64")],
 )
+@pytest.mark.usefixtures("implicit_promotion")
 def test_types_promote_as_in_jax(solve, a_type, b_type):
     a, b = (np.eye(4) + 1).astype(a_type), np.ones(4, b_type)
     x = solve(a, b, 1, line(2), backend="cusolvermg")

@@ -193,7 +193,9 @@ def test_nothing_is_gathered_inside_jit(size, spec):
     mesh = grid((4, 2), (AUTO, AUTO))
 
     def column_sums(x):
-        a = lax.with_sharding_constraint(jnp.cos(x[:, None] - x), jax.NamedSharding(mesh, spec))
+        a = lax.with_sharding_constraint(
+            jnp.cos(x[:, None] - x[None]), jax.NamedSharding(mesh, spec)
+        )
         return solve(a, mesh, spec)[1].sum(0)
 
     assert largest_buffer(jax.jit(column_sums).lower(np.ones(size)).compile()) < size**2 / 6

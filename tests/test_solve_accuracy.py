@@ -48,7 +48,7 @@ def assert_logarithm(computed, a):
     wide = a.astype(np.result_type(a, "float64"))
     expected = np.linalg.slogdet(wide).logabsdet
     condition = np.linalg.cond(wide) if a.size else 0
-    assert abs(computed - expected) <= 4 * np.finfo(a.dtype).eps * (
+    assert abs(float(computed) - expected) <= 4 * np.finfo(a.dtype).eps * (
         len(a) * condition + abs(expected)
     )
 
