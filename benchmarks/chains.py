@@ -67,16 +67,17 @@ def race(title: str, ours: Callable, peers: dict[str, Callable], arrays: list[ja
 def main() -> None:
     use_cpu_devices(2)
     random, rows = np.random.default_rng(0), by_rows()
+    peers = {"lax": in_lax, "lineax": in_lineax}
     for shape in [*((n,) for n in LENGTHS), *((count, 200) for count in BATCHES)]:
         dl, d, du, b = random.uniform(-1, 1, (4, *shape))
         dl[..., 0] = du[..., -1] = 0
         arrays = jax.device_put([dl, d + 3, du, b], rows)  # lineax does not pivot
-        race(
-            f"tridiagonal {shape}",
-            jaxmg.tridiagonal_solve,
-            {"lax": in_lax, "lineax": in_lineax},
-            arrays,
-        )
+        race(f"dominant {shape}", jaxmg.tridiagonal_solve, peers, arrays)
+    for size in LENGTHS:  # a long implicit step of diffusion, which needs refinement
+        dl, du = np.full((2, size), -1e4)
+        dl[0] = du[-1] = 0
+        arrays = jax.device_put([dl, np.full(size, 2e4 + 1), du, random.uniform(-1, 1, size)], rows)
+        race(f"diffusion {(size,)}", jaxmg.tridiagonal_solve, peers, arrays)
     for shape in [*((n,) for n in LENGTHS), *((200, count) for count in BATCHES)]:
         arrays = jax.device_put(list(random.uniform(-1, 1, (2, *shape))), rows)
         race(

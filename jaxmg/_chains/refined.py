@@ -30,6 +30,7 @@ _LARGEST_CONTRACTION = 7 / 8  # then the condition of A, with its rows scaled, i
 _MOST_ROUNDS = 7
 _SLOWEST_RATE = 1 / 16  # of the probe's steps; for a singular system the second is half its size
 _LARGEST_PROBE = 1 / 64  # over eps. Rounding alone makes that of a singular system about 1 / eps.
+_SAFETY = 64  # an error is smoother than the probe's right-hand side, and may shrink more slowly
 
 
 class _Iterate(NamedTuple):
@@ -107,5 +108,8 @@ def _judged(fields: jax.Array, before: _Iterate) -> tuple[jax.Array, jax.Array, 
     in_range &= (own.size > least_safe(fields)) | (own.change == 0)
     regular = (probe_rate <= _SLOWEST_RATE) | (before.rounds == 0)
     sound = (in_range & regular & (probe.size <= _LARGEST_PROBE / eps)).all()
-    converged = sound & settled.all() & (before.rounds > 0)
+    # The first round has no rate of the probe's. Its size bounds that of a well-conditioned system.
+    likely_rate = _SAFETY * jnp.maximum(own.change, eps * probe.size)
+    is_easy = (own.change * likely_rate <= eps) & (probe.size <= eps**-0.5)
+    converged = sound & jnp.where(before.rounds > 0, settled, is_easy).all()
     return own.change.clip(max=1), converged, ~sound | (before.rounds + 1 == _MOST_ROUNDS)
