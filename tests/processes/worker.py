@@ -53,10 +53,10 @@ def agree(mesh):
     assert ratios.inverse(a, whole(inverse).conj()) < ratios.SOLVE_LIMIT
 
     # Only the last device sees this pivot, yet all must leave the loop together.
-    shifted, rounds = sharded - np.diag(5.5 * (np.arange(size) == size - 1)), 0
+    shifted, rounds = sharded - np.diag((5.5 + 0j) * (np.arange(size) == size - 1)), 0
     while (status := int(gradient(shifted)[0][1][1])) != 0:
         assert status == size
-        shifted, rounds = shifted + np.eye(size), rounds + 1
+        shifted, rounds = shifted + np.eye(size, dtype=a.dtype), rounds + 1
     assert rounds in (5, 6)
 
     large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
