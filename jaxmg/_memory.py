@@ -18,7 +18,7 @@ from jaxmg._tiles.model import FACTORISATIONS
 # Shards that the compiled program holds beyond its input: results, copies and strips.
 _SHARDS = {
     "xla": {"syevd": 4.2, "values": 1.25, "potrf": 1.1, "getrf": 1.15, "potri": 3.1},
-    "cusolvermg": {"syevd": 3.2, "values": 2.2, "potrf": 2.1, "getrf": 1.15, "potri": 3.2},
+    "cusolvermg": {"syevd": 3.2, "values": 2.2, "potrf": 1.15, "getrf": 1.15, "potri": 3.2},
     "local": {"syevd": 3.1, "values": 3.1, "potrf": 4.2, "getrf": 3.1, "potri": 5.2},
 }
 # Replicated, of a tile's columns each. On GPUs that is for the lax forms, which any call may fall
@@ -95,9 +95,10 @@ def _entries(backend: str, platform: str, work: str, layout: Layout, count: int)
         matrices = _SHARDS[backend][work] + workspace
         return (layout.block + matrices * size + _COPIES_OF_B * count) * size
     columns = layout.block + _SHARDS[backend][work] * layout.capacity
-    columns += _COPIES_OF_B * (count if count <= MOST_NARROW else ceil_div(count, layout.parts))
-    if backend == "cusolvermg":
-        return columns * size + cusolvermg.workspace_entries(work, layout, count)
+    own_count = count if count <= MOST_NARROW else ceil_div(count, layout.parts)
+    columns += _COPIES_OF_B * own_count
+    if backend == "cusolvermg":  # XLA scales b once for the ticket and once for the solver
+        return (columns + own_count) * size + cusolvermg.workspace_entries(work, layout, count)
     if platform != "cpu":
         columns += _more_columns_on_gpus(work, layout)
     if work in ("syevd", "values"):

@@ -46,6 +46,7 @@ def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
 def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
     """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
     layout, axes = plan.layout, plan.axes
+    is_copied_anyway = plan.matrix.transposed or layout.block != layout.capacity
 
     def factorisation(block: jax.Array) -> Shard:
         surveyed = survey(block, axes, plan.matrix.transposed)
@@ -53,7 +54,7 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
         power = power_for(largest, jnp.zeros_like(largest), plan.dtype)  # Cholesky has no growth
         if jnp.iscomplexobj(block) and not plan.matrix.transposed:
             block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
-        elif copy and axes and len(block) == layout.capacity:
+        elif copy and axes and not is_copied_anyway:
             block = copied(block)
         # A zero fails at the first pivot, and cuSolverMg must see no bad data at all. This also
         # makes XLA finish the survey before it works in place.
