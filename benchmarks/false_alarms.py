@@ -24,9 +24,9 @@ import numpy as np
 from tqdm import tqdm
 
 import jaxmg
-from jaxmg._probes import PROBES
+from jaxmg._core.probes import PROBES
 from jaxmg._routines import verify
-from jaxmg._screen import Survey, survey
+from jaxmg._routines.screen import Survey, survey
 from problems import by_rows, use_cpu_devices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

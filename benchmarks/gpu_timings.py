@@ -19,7 +19,7 @@ import numpy as np
 import jaxmg
 from gpu import forms
 from gpu.rows import serve
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 from kernel_loads import LOADS
 from problems import PROBLEMS, by_rows, compiled, timed, use_cpu_devices, verify_eigenpairs
 from stages import STAGES, run_stages

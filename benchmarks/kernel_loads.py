@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 
 import jaxmg
-from jaxmg._backends.xla.eigh.to_band import delayed_columns, padded_length
-from jaxmg._backends.xla.eigh.to_tridiagonal import reduce_to_tridiagonal
+from jaxmg._algorithms.eigh.to_band import delayed_columns, padded_length
+from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.strips import indices, strip_width
 from jaxmg._kernels import bulge, factorize, householder, platforms, products, secular
 from jaxmg._kernels.window import Staircase, Window
-from jaxmg._layout import Layout, ceil_div
-from jaxmg._strips import indices, strip_width
+from jaxmg._matrix.layout import Layout
 
 PARTS, B = 8, platforms.CUDA.band_widths[0]
 

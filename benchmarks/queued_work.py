@@ -24,13 +24,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxmg
-from jaxmg import _collectives
+from jaxmg._algorithms.eigh import divide_conquer
 from jaxmg._backends import xla
-from jaxmg._backends.xla.eigh import divide_conquer
-from jaxmg._dense import Triangle
+from jaxmg._core import collectives
+from jaxmg._core.integers import ceil_div
 from jaxmg._kernels import platforms
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from jaxmg._layout import Layout, ceil_div
+from jaxmg._kernels.dense import Triangle
+from jaxmg._matrix.layout import Layout
 from problems import PROBLEMS, by_rows, use_cpu_devices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -102,7 +103,7 @@ def stand_ins(position: jax.Array, merges: Counter) -> Iterator[None]:
         **dict.fromkeys(("psum", "pmax", "pmin", "all_to_all"), unchanged),
     )
     with (
-        mock.patch.object(_collectives, "lax", lax),
+        mock.patch.object(collectives, "lax", lax),
         mock.patch.object(divide_conquer, "merge_strip", merge_strip),
     ):
         yield

@@ -8,12 +8,12 @@ import jax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._backends.xla.eigh.back_transform import apply_band_reflectors, apply_sweeps
-from jaxmg._backends.xla.eigh.divide_conquer import SplitVectors, solve_tridiagonal
-from jaxmg._backends.xla.eigh.to_band import Panels, choose_band_width, reduce_to_band
-from jaxmg._backends.xla.eigh.to_tridiagonal import reduce_to_tridiagonal
+from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
+from jaxmg._algorithms.eigh.divide_conquer import SplitVectors, solve_tridiagonal
+from jaxmg._algorithms.eigh.to_band import Panels, choose_band_width, reduce_to_band
+from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._kernels.choice import kernels_for
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 from problems import by_rows, hermitian, timed, use_cpu_devices, verify_eigenpairs
 
 DEVICES, AXES = 2, ("x",)

@@ -12,8 +12,8 @@ from jax.sharding import AbstractMesh
 from lineax import internal
 
 import jaxmg
-from jaxmg._placement import AnyMesh
-from jaxmg._resolve import resolve_mesh
+from jaxmg._launch.resolve import resolve_mesh
+from jaxmg._matrix.placement import AnyMesh
 
 __all__ = ["LU", "Cholesky", "Tridiagonal"]
 

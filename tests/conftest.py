@@ -11,8 +11,8 @@ import pytest
 import jaxmg
 from cuda_double import double as cuda_double
 from cusolvermg import double
+from jaxmg._core.numerics import standard_promotion
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from jaxmg._numerics import standard_promotion
 from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
 

@@ -7,9 +7,10 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg import _backends, _extension
-from jaxmg._layout import Layout
-from jaxmg._placement import Placement
+from jaxmg import _backends
+from jaxmg._core import extension
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.placement import Placement
 from support.devices import line, run_python
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs
@@ -178,7 +179,7 @@ def test_auto_finds_a_backend_for_an_order_beyond_lapack(size):
 def test_an_older_jaxlib_than_the_build_is_refused(monkeypatch):
     monkeypatch.setattr("jaxlib.version.__version__", "0.9.2")
     with pytest.raises(ImportError, match=r"built against jaxlib .* older jaxlib 0\.9\.2"):
-        _extension.extension.__wrapped__()
+        extension.extension.__wrapped__()
 
 
 def test_import_has_no_side_effects():

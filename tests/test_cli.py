@@ -5,9 +5,9 @@ import dataclasses
 import matplotlib.pyplot as plt
 import pytest
 
-from jaxmg._cli import main
-from jaxmg._cli.check import check_machine
-from jaxmg._trial import Trial
+from jaxmg._tools.cli import main
+from jaxmg._tools.cli.check import check_machine
+from jaxmg._tools.trial import Trial
 from support.devices import line
 
 CHECK = ["check", "--size", "20", "--backend", "cusolvermg", "--dtype", "complex64"]

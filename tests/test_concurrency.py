@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg import _turns
+from jaxmg._launch import turns
 from support.devices import AUTO, line, place
 from support.matrices import gaussian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution
@@ -117,7 +117,7 @@ def test_a_loop_of_backward_passes_that_never_waits(backward):
 
 
 def test_a_backward_pass_that_raises_does_not_keep_its_turn(backward, monkeypatch):
-    monkeypatch.setattr(_turns, "_LAPSE_SECONDS", 0.01)
+    monkeypatch.setattr(turns, "_LAPSE_SECONDS", 0.01)
     with jax.debug_nans(True), pytest.raises(FloatingPointError):
         backward(B * np.nan)
     with ThreadPoolExecutor(1) as pool:

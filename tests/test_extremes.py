@@ -7,7 +7,7 @@ import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._scaling import ldexp
+from jaxmg._core.scaling import ldexp
 from support import ratios
 from support.adverse import growing, wilkinson_growth
 from support.devices import each_backend, line

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 from hlo.count import Audit
 from hlo.parse import Array, parse
 from hlo.trips import ASSUMED_TRIPS
-from jaxmg._strips import rarely, usually_once
+from jaxmg._core.strips import rarely, usually_once
 
 pytestmark = pytest.mark.quick
 

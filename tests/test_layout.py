@@ -6,9 +6,9 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._layout import Layout
-from jaxmg._redistribute import to_blocks, to_cyclic, transpose
-from jaxmg._strips import pad_to
+from jaxmg._core.strips import pad_to
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.redistribute import to_blocks, to_cyclic, transpose
 from support.devices import (
     AUTO,
     EXPLICIT,

@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg import _compiled
+from jaxmg._core import compiled
 from support.devices import AUTO, line, place
 from support.matrices import gaussian, positive_definite
 from support.ratios import assert_solution
@@ -19,8 +19,8 @@ from support.ratios import assert_solution
 @pytest.fixture(autouse=True)
 def _empty_cache(monkeypatch):
     """The other tests' programs stay where they are."""
-    monkeypatch.setattr(_compiled._cache, "_functions", collections.OrderedDict())
-    monkeypatch.setattr(_compiled._cache, "_others_mappings", 0)
+    monkeypatch.setattr(compiled._cache, "_functions", collections.OrderedDict())
+    monkeypatch.setattr(compiled._cache, "_others_mappings", 0)
     gc.collect()
 
 
@@ -29,7 +29,7 @@ def compilations():
     events = []
 
     def note(event, *_, **__):
-        events.extend([event] * (event == _compiled._COMPILATION))
+        events.extend([event] * (event == compiled._COMPILATION))
 
     jax.monitoring.register_event_duration_secs_listener(note)
     yield events
@@ -64,7 +64,7 @@ CALLS = {
 def test_no_program_outlives_the_cache(name):
     def left_after(size):
         jax.block_until_ready(CALLS[name](size))
-        _compiled._cache._keep_newest(0)
+        compiled._cache._keep_newest(0)
         gc.collect()
         return live_programs()
 
@@ -73,13 +73,13 @@ def test_no_program_outlives_the_cache(name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the mappings")
 def test_a_program_shows_in_the_count_of_mappings():
-    before = _compiled.count_mappings()
+    before = compiled.count_mappings()
     solve(2)
-    assert before < _compiled.count_mappings() < _compiled.mapping_limit()
+    assert before < compiled.count_mappings() < compiled.mapping_limit()
 
 
 def test_the_functions_are_counted(monkeypatch, compilations):
-    monkeypatch.setattr(_compiled, "_MOST_FUNCTIONS", 4)
+    monkeypatch.setattr(compiled, "_MOST_FUNCTIONS", 4)
     before = live_programs()
     for size in range(2, 5):
         solve(size)
@@ -93,12 +93,12 @@ def test_the_functions_are_counted(monkeypatch, compilations):
 def test_the_mappings_are_counted_and_the_newest_programs_stay(monkeypatch, compilations):
     """The batches all belong to one function."""
     before, used = live_programs(), []
-    monkeypatch.setattr(_compiled, "count_mappings", lambda: 100 * (live_programs() - before))
-    monkeypatch.setattr(_compiled, "mapping_limit", lambda: 400)
+    monkeypatch.setattr(compiled, "count_mappings", lambda: 100 * (live_programs() - before))
+    monkeypatch.setattr(compiled, "mapping_limit", lambda: 400)
     for count in range(2, 8):
         a, b = np.stack([positive_definite(3)] * count), gaussian((3,))
         assert_solution(a[0], np.asarray(jax.vmap(jaxmg.potrs, (0, None))(a, b))[-1], b)
-        used.append(_compiled.count_mappings())
+        used.append(compiled.count_mappings())
     assert max(used) == 400
 
     compilations.clear()
@@ -108,9 +108,9 @@ def test_the_mappings_are_counted_and_the_newest_programs_stay(monkeypatch, comp
 
 
 def test_mappings_that_are_not_ours_cause_a_warning_and_no_thrashing(monkeypatch, compilations):
-    monkeypatch.setattr(_compiled, "count_mappings", lambda: 950)
-    monkeypatch.setattr(_compiled, "mapping_limit", lambda: 1000)
-    monkeypatch.setattr(_compiled._cache, "_may_have_grown", True)
+    monkeypatch.setattr(compiled, "count_mappings", lambda: 950)
+    monkeypatch.setattr(compiled, "mapping_limit", lambda: 1000)
+    monkeypatch.setattr(compiled._cache, "_may_have_grown", True)
     with pytest.warns(RuntimeWarning, match=r"950 memory mappings.*jax\.clear_caches"):
         solve(2)
     for size in (3, 2) * 3:

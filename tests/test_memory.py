@@ -48,7 +48,7 @@ def assert_close_above(problem, options, backend, platform="cpu"):
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):
     for name in ("_BLAS_WORKSPACE_BYTES", "_CROSSED_ENTRIES"):
-        monkeypatch.setattr(f"jaxmg._memory.{name}", 0)
+        monkeypatch.setattr(f"jaxmg._api.memory.{name}", 0)
     assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
 
 
@@ -61,7 +61,7 @@ def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, m
 
 @pytest.mark.parametrize("routine", ["syevd", "potrs", "gesv", "potri"])
 def test_one_device(routine, monkeypatch):
-    monkeypatch.setattr("jaxmg._memory._LOCAL_EIGENSOLVER_WORKSPACE", 0)
+    monkeypatch.setattr("jaxmg._api.memory._LOCAL_EIGENSOLVER_WORKSPACE", 0)
     assert_close_above((routine, 4000, 1, "float64"), {}, "auto")
 
 

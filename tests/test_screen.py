@@ -6,8 +6,8 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._probes import probes
-from jaxmg._screen import survey
+from jaxmg._core.probes import probes
+from jaxmg._routines.screen import survey
 from support.devices import each_backend, each_portable_form, line, per_device, place
 from support.matrices import TYPES, gaussian, hermitian, positive_definite, tridiagonal
 

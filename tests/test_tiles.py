@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxmg
-from jaxmg._trial import Trial
+from jaxmg._tools.trial import Trial
 from support.devices import AUTO, line
 
 

@@ -10,8 +10,8 @@ from jax.sharding import PartitionSpec as P
 from scipy.linalg import get_lapack_funcs
 
 import jaxmg
-from jaxmg._chains.pivoted import Rows
-from jaxmg._chains.refined import refine, solve_once
+from jaxmg._algorithms.chains.pivoted import Rows
+from jaxmg._algorithms.chains.refined import refine, solve_once
 from support.devices import (
     AUTO,
     EXPLICIT,

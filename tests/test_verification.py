@@ -10,7 +10,7 @@ import false_alarms
 import jaxmg
 from cusolvermg import double
 from jaxmg._routines import verify
-from jaxmg._screen import survey
+from jaxmg._routines.screen import survey
 from support import ratios
 from support.adverse import nearly_constant
 from support.devices import AUTO, each_backend, line, per_device

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from jaxmg._backends import cusolvermg, local, xla
-from jaxmg._layout import Layout
-from jaxmg._placement import Placement
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.placement import Placement
 
 MODULES = {"cusolvermg": cusolvermg, "xla": xla, "local": local}
 NAMES = ("auto", *MODULES)

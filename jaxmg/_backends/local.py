@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._collectives import Axes
-from jaxmg._dense import Triangle, cholesky, first_zero
-from jaxmg._lapack import in_one_thread
-from jaxmg._layout import Layout
-from jaxmg._numerics import adjoint, matmul
-from jaxmg._status import Status, flag
+from jaxmg._core.collectives import Axes
+from jaxmg._core.lapack import in_one_thread
+from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.status import Status, flag
+from jaxmg._kernels.dense import Triangle, cholesky, first_zero
+from jaxmg._matrix.layout import Layout
 
 
 def syevd(

@@ -11,13 +11,13 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.lapack import in_one_thread
+from jaxmg._core.numerics import adjoint, einsum, matmul
+from jaxmg._core.strips import count_up, indices, pad_to, window, with_window
+from jaxmg._core.varying import fori_loop
 from jaxmg._kernels.dispatch import kernel
 from jaxmg._kernels.householder import compact_factor, gram, reflector
-from jaxmg._lapack import in_one_thread
-from jaxmg._layout import ceil_div
-from jaxmg._numerics import adjoint, einsum, matmul
-from jaxmg._strips import count_up, indices, pad_to, window, with_window
-from jaxmg._varying import fori_loop
 
 _MOST_PHASES, _SHORTEST_FRONT = 4, 32
 

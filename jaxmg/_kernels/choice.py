@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
+from jaxmg._core.platform import platform_of
 from jaxmg._kernels import platforms
 from jaxmg._kernels.cuda import readiness
 from jaxmg._kernels.forms import Choice, chosen, switch
-from jaxmg._platform import platform_of
 
 # For tests: CPU devices get the constants of GPUs, and run the CUDA forms behind a double.
 as_on_gpus = jax.make_user_context(default_value=False)

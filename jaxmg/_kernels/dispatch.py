@@ -10,13 +10,13 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxmg._arguments import SUPPORTED_TYPES
+from jaxmg._core.arguments import SUPPORTED_TYPES
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.varying import uniformly_varying, vary, varying_axes
 from jaxmg._kernels import targets
 from jaxmg._kernels.descriptor import arrays_of, operands_of
 from jaxmg._kernels.forms import Choice, chosen, hints_layouts, switch
 from jaxmg._kernels.window import Window
-from jaxmg._numerics import standard_promotion
-from jaxmg._varying import uniformly_varying, vary, varying_axes
 
 Arguments = ParamSpec("Arguments")
 Results = TypeVar("Results")

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg import _numerics
-from jaxmg._dense import Triangle, cholesky, first_zero
+from jaxmg._core import numerics
+from jaxmg._core.numerics import matmul
+from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
+from jaxmg._core.varying import cond
+from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.window import Window
-from jaxmg._numerics import matmul
-from jaxmg._strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
-from jaxmg._varying import cond
 
 _FEWEST_VECTORS_AT_ONCE = 64
 _INFO = Spec((), jnp.int32)
@@ -107,7 +107,7 @@ def substitute(
     def solve(col: jax.Array, array: jax.Array) -> jax.Array:
         def gather(row: jax.Array, unknowns: jax.Array) -> jax.Array:
             known = x_r.of(array).read(row, col, height, at_once)
-            return unknowns - matmul(known, _numerics.adjoint(r.read(row, 0, height, width)))
+            return unknowns - matmul(known, numerics.adjoint(r.read(row, 0, height, width)))
 
         unknowns = x_d.of(array).read(0, col, width, at_once)
         unknowns = over_blocks(r.rows, height, gather, unknowns) if adjoint else unknowns

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.numerics import abs_squared, adjoint, matmul, normalizer
+from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import is_occupied, whole_panel
 from jaxmg._kernels.products import project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window
-from jaxmg._numerics import abs_squared, adjoint, matmul, normalizer
-from jaxmg._strips import indices, pad_to
-from jaxmg._varying import cond
 
 
 def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

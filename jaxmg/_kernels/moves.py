@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.strips import indices, window, with_window
 from jaxmg._kernels.dispatch import Spec, kernel, like
 from jaxmg._kernels.forms import row_major
-from jaxmg._strips import indices, window, with_window
 
 
 def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:

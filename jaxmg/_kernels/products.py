@@ -6,10 +6,10 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
 from jaxmg._kernels.dispatch import kernel, like
 from jaxmg._kernels.window import Staircase, Window
-from jaxmg._numerics import adjoint, matmul
-from jaxmg._strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
 
 State = TypeVar("State")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dispatch import kernel, like
-from jaxmg._varying import while_loop
 
 # After this many steps every other one bisects, which converges well within _MAX_STEPS.
 _TRUSTED_STEPS = 16

@@ -3,9 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._numerics import abs_squared, largest_part, matmul, normalizer, real_type
-from jaxmg._strips import (
+from jaxmg._core.numerics import abs_squared, largest_part, matmul, normalizer, real_type
+from jaxmg._core.strips import (
     BLOCKS_PER_SIDE,
     indices,
     over_strips,
@@ -14,6 +13,7 @@ from jaxmg._strips import (
     window,
     with_window,
 )
+from jaxmg._kernels.dispatch import Spec, kernel, like
 
 
 @kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])

@@ -8,7 +8,7 @@ import jax
 import jaxlib.lapack
 import numpy as np
 
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
 
 
 def find(form: str, kernel: str) -> str | None:

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.numerics import matmul
+from jaxmg._core.strips import with_window
 from jaxmg._kernels.dispatch import Spec, kernel
-from jaxmg._numerics import matmul
-from jaxmg._strips import with_window
 
 
 @kernel(updates=1, results=lambda d, _: [Spec((*d.shape, d.shape[1]), d.dtype)])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.strips import indices, window, with_window
 from jaxmg._kernels.forms import row_major
-from jaxmg._strips import indices, window, with_window
 
 Bound = Any  # an int or a traced int32
 

@@ -6,23 +6,23 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._backends import cusolvermg
-from jaxmg._collectives import psum
-from jaxmg._dense import Triangle
-from jaxmg._forms import Form
+from jaxmg._core.collectives import psum
+from jaxmg._core.no_derivative import no_derivative
+from jaxmg._core.numerics import extremes, standard_promotion
+from jaxmg._core.scaling import Scaling, exponent, ldexp, power_for, rescaled
+from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
+from jaxmg._core.strips import pad_to
+from jaxmg._core.varying import vary, varying_axes
+from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import copied
-from jaxmg._no_derivative import no_derivative
-from jaxmg._numerics import extremes, standard_promotion
-from jaxmg._plan import Plan
-from jaxmg._redistribute import to_blocks, transpose
+from jaxmg._matrix.redistribute import to_blocks, transpose
+from jaxmg._matrix.view import View
 from jaxmg._routines import verify
+from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
+from jaxmg._routines.screen import screen_hermitian, survey
 from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
-from jaxmg._scaling import Scaling, exponent, ldexp, power_for, rescaled
-from jaxmg._screen import screen_hermitian, survey
-from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._strips import pad_to
-from jaxmg._varying import vary, varying_axes
 
 
 def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
@@ -30,10 +30,10 @@ def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
 
 
 def potrs(
-    plan: Plan, block: jax.Array, b: jax.Array, form: Form, copy: bool, with_logdet: bool
+    plan: Plan, block: jax.Array, b: jax.Array, view: View, copy: bool, with_logdet: bool
 ) -> tuple:
     shard = _factor(plan, block, copy, verified=with_logdet)  # x is verified anyway
-    x, status = solve(plan, shard, b, A, form, plan.dtype)
+    x, status = solve(plan, shard, b, A, view, plan.dtype)
     value = logdet(plan, shard._replace(status=status))[0] if with_logdet else None
     return x, value, status, shard.packed
 

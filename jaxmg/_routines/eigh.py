@@ -5,19 +5,19 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxmg._collectives import position, psum
-from jaxmg._numerics import standard_promotion
-from jaxmg._plan import Plan
-from jaxmg._probes import PROBES
-from jaxmg._redistribute import transpose
+from jaxmg._core.collectives import position, psum
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.probes import PROBES
+from jaxmg._core.scaling import ldexp
+from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
+from jaxmg._core.strips import indices
+from jaxmg._core.varying import vary, varying_axes
+from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import verify
+from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import adjoint_times, hermitian_part, times, without_padding
+from jaxmg._routines.screen import Survey, screen_hermitian, survey
 from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
-from jaxmg._scaling import ldexp
-from jaxmg._screen import Survey, screen_hermitian, survey
-from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._strips import indices
-from jaxmg._varying import vary, varying_axes
 
 # Eigenvalues within this many eps ||A|| of each other count as equal in a derivative.
 _SMALLEST_GAP = 8

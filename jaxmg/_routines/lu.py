@@ -6,20 +6,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._backends import cusolvermg
-from jaxmg._collectives import psum
-from jaxmg._dense import Triangle
-from jaxmg._forms import Form
-from jaxmg._no_derivative import no_derivative
-from jaxmg._numerics import extremes, largest_part, standard_promotion
-from jaxmg._plan import Plan
+from jaxmg._core.collectives import psum
+from jaxmg._core.no_derivative import no_derivative
+from jaxmg._core.numerics import extremes, largest_part, standard_promotion
+from jaxmg._core.scaling import Scaling, exponent, ldexp, power_for
+from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.varying import vary, varying_axes
+from jaxmg._kernels.dense import Triangle
+from jaxmg._matrix.view import View
 from jaxmg._routines.pivoting import eliminate, most_growth
+from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal
+from jaxmg._routines.screen import survey
 from jaxmg._routines.shard import Shard, diagonal, factorise, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
-from jaxmg._scaling import Scaling, exponent, ldexp, power_for
-from jaxmg._screen import survey
-from jaxmg._status import Status, first_failure, flag, nan_unless_ok
-from jaxmg._varying import vary, varying_axes
 
 _L, _U = Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)
 
@@ -28,9 +28,9 @@ def getrf(plan: Plan, block: jax.Array) -> tuple:
     return _factor(plan, block, verified=True).fields
 
 
-def gesv(plan: Plan, block: jax.Array, b: jax.Array, form: Form) -> tuple:
+def gesv(plan: Plan, block: jax.Array, b: jax.Array, view: View) -> tuple:
     shard = _factor(plan, block, verified=False)  # x is verified
-    return *solve(plan, shard, b, A, form, plan.dtype), shard.packed
+    return *solve(plan, shard, b, A, view, plan.dtype), shard.packed
 
 
 def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:

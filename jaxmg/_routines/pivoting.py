@@ -10,16 +10,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._collectives import pmax
+from jaxmg._core.collectives import pmax
+from jaxmg._core.numerics import error_in_eps, normalizer
+from jaxmg._core.probes import scrambled
+from jaxmg._core.scaling import rescaled
+from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
+from jaxmg._core.varying import while_loop
 from jaxmg._kernels.moves import blank, swaps_to_permutation, take_columns
 from jaxmg._kernels.survey import longest_head
-from jaxmg._numerics import error_in_eps, normalizer
-from jaxmg._plan import Plan
-from jaxmg._probes import scrambled
-from jaxmg._redistribute import cyclic_indices, permute_rows, transpose
-from jaxmg._scaling import rescaled
-from jaxmg._strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
-from jaxmg._varying import while_loop
+from jaxmg._matrix.redistribute import cyclic_indices, permute_rows, transpose
+from jaxmg._routines.plan import Plan
 
 _MOST_ATTEMPTS = 3
 

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._collectives import Axes, position
-from jaxmg._layout import ceil_div, round_up
-from jaxmg._numerics import adjoint, matmul
-from jaxmg._strips import indices, pad_to
+from jaxmg._core.collectives import Axes, position
+from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.strips import indices, pad_to
 
 _FEWEST_COLUMNS_AT_ONCE = 64
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._collectives import Axes, gather, position
-from jaxmg._numerics import standard_promotion
-from jaxmg._plan import Plan
-from jaxmg._redistribute import cyclic_indices
+from jaxmg._core.collectives import Axes, gather, position
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.scaling import Scaling
+from jaxmg._core.strips import indices, pad_to
+from jaxmg._matrix.redistribute import cyclic_indices
+from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import hermitian_part, transposed
-from jaxmg._scaling import Scaling
-from jaxmg._screen import Survey
-from jaxmg._strips import indices, pad_to
+from jaxmg._routines.screen import Survey
 
 
 class Shard(NamedTuple):

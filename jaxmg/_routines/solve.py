@@ -1,4 +1,4 @@
-"""Solves with a factor, for any kind of factor and any form of the right-hand sides."""
+"""Solves with a factor, for any kind of factor and any view of the right-hand sides."""
 
 import dataclasses
 import functools
@@ -11,20 +11,21 @@ import numpy as np
 from jax import lax
 
 from jaxmg._backends import xla
-from jaxmg._collectives import Axes, broadcast, gather, pmax, position
-from jaxmg._compiled import kept
-from jaxmg._dense import Triangle
-from jaxmg._forms import Form
-from jaxmg._layout import Layout, ceil_div
-from jaxmg._plan import Plan
-from jaxmg._redistribute import transpose
+from jaxmg._core.collectives import Axes, broadcast, gather, pmax, position
+from jaxmg._core.compiled import kept
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.scaling import exponent, ldexp
+from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
+from jaxmg._core.strips import pad_to, window
+from jaxmg._kernels.dense import Triangle
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.redistribute import transpose
+from jaxmg._matrix.view import View
 from jaxmg._routines import verify
+from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import adjoint_times, times, transposed
+from jaxmg._routines.screen import screen_finite
 from jaxmg._routines.shard import Shard, rows_of_a
-from jaxmg._scaling import exponent, ldexp
-from jaxmg._screen import screen_finite
-from jaxmg._status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._strips import pad_to, window
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,18 +82,18 @@ class Operator(NamedTuple):
 
 
 def solve(
-    plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: Form, dtype: np.dtype
+    plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: View, dtype: np.dtype
 ) -> tuple[jax.Array, jax.Array]:
-    """x with M x = b, and the status. ``b`` and ``x`` are as ``form`` shows them to a device."""
+    """x with M x = b, and the status. ``b`` and ``x`` are as ``view`` shows them to a device."""
     b = b.astype(dtype)
     if b.size == 0:
         return b, shard.status
-    if plan.placement.manual and not form.split:
+    if plan.placement.manual and not view.split:
         agreed = _status_of_whole(lax.stop_gradient(b), plan.placement.axes)
         shard = shard._replace(status=first_failure(shard.status, agreed))
-    x = _solve(plan, shard._replace(packed=shard.packed.astype(b.dtype)), b, operator, form)
+    x = _solve(plan, shard._replace(packed=shard.packed.astype(b.dtype)), b, operator, view)
     given, found = (
-        screen_finite(lax.stop_gradient(v), plan.axes if form.split else ()) for v in (b, x)
+        screen_finite(lax.stop_gradient(v), plan.axes if view.split else ()) for v in (b, x)
     )
     return x, first_failure(shard.status, given, flag(found != 0, Status.VERIFICATION_FAILED))
 
@@ -105,14 +106,14 @@ def _status_of_whole(b: jax.Array, axes: Axes) -> jax.Array:
 
 def solve_rows(plan: Plan, shard: Shard, b: jax.Array, operator: Operator) -> jax.Array:
     """M^-1 B, both as blocks of rows."""
-    form = Form((plan.layout.size, b.shape[1]), split=True)
-    return _solve(plan, shard, b, operator, form) if b.size else b
+    view = View((plan.layout.size, b.shape[1]), split=True)
+    return _solve(plan, shard, b, operator, view) if b.size else b
 
 
-def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: Form) -> jax.Array:
+def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: View) -> jax.Array:
     """dx = M^-1 (db - dM x) comes from JAX's rule for a linear solve, to any order."""
-    layout, axes, count = plan.layout, plan.axes, _count(form)
-    replicated = bool(axes) and not form.split
+    layout, axes, count = plan.layout, plan.axes, _count(view)
+    replicated = bool(axes) and not view.split
     constant = lax.stop_gradient(shard)
 
     def own_part(vectors: jax.Array) -> jax.Array:
@@ -127,14 +128,14 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: For
         return lax.all_gather(part, axes, axis=1, tiled=True)[:, : layout.size]
 
     def multiply(x: jax.Array) -> jax.Array:
-        across = axes if form.split else ()
-        x = transposed(x, count, across) if form.transposed else x
+        across = axes if view.split else ()
+        x = transposed(x, count, across) if view.transposed else x
         product = adjoint_times if operator.adjoint else times
         y = operator.conj(product(operator.rows(plan, shard), operator.conj(x), axes))
-        return transposed(y, layout.size, across) if form.transposed else y
+        return transposed(y, layout.size, across) if view.transposed else y
 
     def invert(operator: Operator, _: Callable, b: jax.Array) -> jax.Array:
-        plain = _inversion(plan, operator._replace(conjugate=False), form)
+        plain = _inversion(plan, operator._replace(conjugate=False), view)
         return own_part(operator.conj(plain(constant, operator.conj(whole(b)))))
 
     solvers = (functools.partial(invert, each) for each in (operator, operator.T))
@@ -142,20 +143,20 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, form: For
 
 
 @kept
-def _inversion(plan: Plan, operator: Operator, form: Form) -> Callable:
+def _inversion(plan: Plan, operator: Operator, view: View) -> Callable:
     """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
-    count, axes = _count(form), plan.axes
+    count, axes = _count(view), plan.axes
     rows, columns = plan.layout.blocks, Layout(count, count, plan.layout.parts).blocks
-    across = axes if form.split else ()
+    across = axes if view.split else ()
 
     def invert(b: jax.Array, shard: Shard) -> tuple[jax.Array, jax.Array]:
-        return _verified(System(plan, shard, count, not form.split), operator, b)
+        return _verified(System(plan, shard, count, not view.split), operator, b)
 
     def solve(shard: Shard, b: jax.Array) -> jax.Array:
         status = first_failure(shard.status, screen_finite(b, across))
-        x = b if form.transposed else transpose(b, rows, columns, axes)
+        x = b if view.transposed else transpose(b, rows, columns, axes)
         x, verdict = if_ok(status, invert, lambda x, _: (x, jnp.int32(0)), x, shard)
-        x = x if form.transposed else transpose(x, columns, rows, axes)
+        x = x if view.transposed else transpose(x, columns, rows, axes)
         return nan_unless_ok(first_failure(status, verdict), x)
 
     return jax.jit(plan.opaque(solve))
@@ -189,5 +190,5 @@ def with_verdict(plan: Plan, shard: Shard, operator: Operator) -> Shard:
     return shard._replace(status=first_failure(shard.status, verdict))
 
 
-def _count(form: Form) -> int:
-    return (*(form.shape or ()), 1)[1]
+def _count(view: View) -> int:
+    return (*(view.shape or ()), 1)[1]

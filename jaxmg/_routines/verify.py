@@ -20,8 +20,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmg._collectives import Axes, pmax, pmin, position, psum
-from jaxmg._numerics import (
+from jaxmg._core.collectives import Axes, pmax, pmin, position, psum
+from jaxmg._core.numerics import (
     abs_squared,
     largest_part,
     matmul,
@@ -29,10 +29,10 @@ from jaxmg._numerics import (
     real_type,
     typical_rounding,
 )
-from jaxmg._probes import PROBES, probed_norm, probes
-from jaxmg._screen import Survey
-from jaxmg._status import Status, flag
-from jaxmg._strips import indices, over_strips, strip_width, window, with_window
+from jaxmg._core.probes import PROBES, probed_norm, probes
+from jaxmg._core.status import Status, flag
+from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
+from jaxmg._routines.screen import Survey
 
 # The second limit of `eigenpairs` is close to LAPACK's, so its estimate must scatter little.
 EIGENPAIR_PROBES = 16

@@ -16,7 +16,7 @@ from scipy.linalg import cython_lapack
 
 from cuda_double.building import capsule_address, shared_library
 from jaxmg._backends.cusolvermg import library
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
 
 SOURCES = Path(__file__).with_name("native")
 LAPACK_ROUTINES = (

@@ -14,7 +14,8 @@ from jax.sharding import PartitionSpec as P
 from cusolvermg import double
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import library
-from jaxmg._layout import Layout, ceil_div
+from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.layout import Layout
 from support.matrices import TYPES, gaussian
 
 N = 23

@@ -12,7 +12,7 @@ from cusolvermg import double
 from cusolvermg.test_factorisations import Rig, definite
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import routines
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 
 ROUTINES = ("syevd", "potrf", "potrs", "potri", "getrf", "getrs")
 # No device's number is its position, and the layout needs padding and copies between devices.

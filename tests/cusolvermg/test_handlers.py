@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 from cusolvermg import double
 from jaxmg import Status
 from jaxmg._backends.cusolvermg import routines
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 
 N = 23
 

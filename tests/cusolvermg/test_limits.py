@@ -13,7 +13,7 @@ import jaxmg
 from cusolvermg import double
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import library, limits
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 
 GIB = 2**30
 INSUFFICIENT_DRIVER = 35

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxmg._extension import extension
-from jaxmg._layout import Layout, ceil_div
+from jaxmg._core.extension import extension
+from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.layout import Layout
 
 EMPTY, SPARE = -1, -1
 # Around the orders at which the bytes of a matrix, and then its entries, pass 2^31 and 2^32.

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxmg
-from jaxmg._compiled import count_mappings, mapping_limit
+from jaxmg._core.compiled import count_mappings, mapping_limit
 from support.devices import line
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs

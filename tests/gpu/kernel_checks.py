@@ -11,8 +11,10 @@ import scipy.sparse
 
 from gpu.forms import untested_cuda
 from gpu.rig import brief_verdict
-from jaxmg._backends.xla.eigh.to_band import padded_length
-from jaxmg._backends.xla.eigh.to_tridiagonal import fetch_groups, reduce_to_tridiagonal
+from jaxmg._algorithms.eigh.to_band import padded_length
+from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups, reduce_to_tridiagonal
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.strips import count_up
 from jaxmg._kernels import platforms
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.factorize import cholesky_panel, swap_rows
@@ -20,8 +22,7 @@ from jaxmg._kernels.householder import apply_reflectors, factor_panel
 from jaxmg._kernels.products import multiply_staircase, update_staircase
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
-from jaxmg._layout import Layout, ceil_div
-from jaxmg._strips import count_up
+from jaxmg._matrix.layout import Layout
 from support.matrices import gaussian
 
 B = platforms.CUDA.band_widths[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu import forms
 from jaxmg._backends.cusolvermg import library as cusolvermg
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
 from jaxmg._kernels.cuda import build, library, self_test
 
 SELF_TESTS = tuple(self_test._CHECKS)

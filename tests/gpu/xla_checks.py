@@ -11,7 +11,7 @@ from gpu import solve_checks, syevd_checks
 from gpu.forms import as_gpus_run
 from gpu.kernel_checks import error, wide
 from gpu.rig import brief_verdict
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 from problems import by_rows
 from stages import AXES, STAGES, on_each_device, run_stages
 from support.matrices import gaussian, hermitian

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxmg._chains.pivoted import Rows, eliminate_rows, substitute_rows
-from jaxmg._chains.segments import correct_segments, fill_segments, outline_segments
-from jaxmg._chains.steps import run_steps, summarise_steps
-from jaxmg._chains.tridiagonal import solve_whole
+from jaxmg._algorithms.chains.pivoted import Rows, eliminate_rows, substitute_rows
+from jaxmg._algorithms.chains.segments import correct_segments, fill_segments, outline_segments
+from jaxmg._algorithms.chains.steps import run_steps, summarise_steps
+from jaxmg._algorithms.chains.tridiagonal import solve_whole
 from support.kernels import assert_close, call, each_form_but_cuda, precise, slow, types
 from support.matrices import TYPES, gaussian
 

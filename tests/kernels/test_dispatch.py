@@ -9,12 +9,12 @@ from jax.sharding import AbstractMesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._core.platform import platform_of
 from jaxmg._kernels import platforms
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.dispatch import kernel
 from jaxmg._kernels.forms import Choice, chosen
 from jaxmg._kernels.window import Window
-from jaxmg._platform import platform_of
 from support.devices import line, place
 from support.first_use import handlers_in
 

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from cuda_double import double
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
 from jaxmg._kernels import targets
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.cuda import build, library

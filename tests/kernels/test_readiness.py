@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from cuda_double import double
-from jaxmg import _nvidia
+from jaxmg._core import nvidia
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
 from jaxmg._kernels.cuda import build, library
 from jaxmg._kernels.forms import chosen
@@ -56,7 +56,7 @@ def self_tests():
 def without_libraries():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "_loaded", None)
-        patch.setattr(_nvidia, "_plugin_release", lambda: None)
+        patch.setattr(nvidia, "_plugin_release", lambda: None)
         patch.setitem(sys.modules, "cuda.pathfinder", None)
         yield
 

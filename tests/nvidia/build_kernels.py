@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 
-from jaxmg import _nvidia
-from jaxmg._arguments import SUPPORTED_TYPES
-from jaxmg._extension import extension
+from jaxmg._core import nvidia
+from jaxmg._core.arguments import SUPPORTED_TYPES
+from jaxmg._core.extension import extension
 from jaxmg._kernels.cuda import build
 
 ARCHITECTURES = (80, 86, 90, 100)
@@ -36,8 +36,8 @@ def local_memory_in(log):
 
 
 def main(release, *architectures):
-    _nvidia._plugin_release = lambda: int(release)
-    compiler = extension().cuda.Compiler(_nvidia.library_path("nvrtc"))
+    nvidia._plugin_release = lambda: int(release)
+    compiler = extension().cuda.Compiler(nvidia.library_path("nvrtc"))
     architectures = [*map(int, architectures)] or ARCHITECTURES
     table, faults = {}, []
     for dtype in map(np.dtype, SUPPORTED_TYPES):

@@ -7,14 +7,14 @@ as a shared library.
 import sys
 from pathlib import Path
 
-from jaxmg import _nvidia
 from jaxmg._backends.cusolvermg import library as mg_library
-from jaxmg._extension import extension
+from jaxmg._core import nvidia
+from jaxmg._core.extension import extension
 from jaxmg._kernels.cuda import library
 
 
 def main(release, driver):
-    _nvidia._plugin_release = lambda: int(release)  # the environment has no plugin of its own
+    nvidia._plugin_release = lambda: int(release)  # the environment has no plugin of its own
     paths = library.load(library.find()._replace(driver=driver))
     extension().cuda.Compiler(paths.compiler)
     for path in map(Path, (paths.blas, paths.solver, paths.compiler, *mg_library.load())):

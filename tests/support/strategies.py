@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._placement import Placement
+from jaxmg._matrix.placement import Placement
 from support.devices import AUTO, EXPLICIT, grid, place, release_programs_if_many
 from support.matrices import TYPES
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._backends.xla.eigh.divide_conquer import solve_tridiagonal
-from jaxmg._backends.xla.eigh.merge import Spectra, merge_pairs
+from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
+from jaxmg._algorithms.eigh.merge import Spectra, merge_pairs
 from jaxmg._kernels.secular import secular_roots
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
 from support.matrices import glued_wilkinson, tridiagonal, wilkinson
 from support.ratios import assert_eigenpairs

@@ -5,11 +5,11 @@ import pytest
 import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._backends.xla import factorize
+from jaxmg._algorithms import factorize
+from jaxmg._core.strips import pad_to
 from jaxmg._kernels.forms import chosen, constants
-from jaxmg._layout import Layout
-from jaxmg._redistribute import to_blocks
-from jaxmg._strips import pad_to
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.redistribute import to_blocks
 from support.devices import each_kernel_form, per_device
 from support.matrices import gaussian, positive_definite
 

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._backends.xla.eigh.back_transform import apply_band_reflectors, apply_sweeps
-from jaxmg._backends.xla.eigh.divide_conquer import SplitVectors
-from jaxmg._backends.xla.eigh.to_band import padded_length, reduce_to_band
-from jaxmg._backends.xla.eigh.to_tridiagonal import reduce_to_tridiagonal
-from jaxmg._collectives import position
+from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
+from jaxmg._algorithms.eigh.divide_conquer import SplitVectors
+from jaxmg._algorithms.eigh.to_band import padded_length, reduce_to_band
+from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
+from jaxmg._core.collectives import position
 from jaxmg._kernels import bulge
-from jaxmg._layout import Layout
+from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
 from support.matrices import hermitian, tridiagonal
 from support.ratios import EIGEN_LIMIT, orthogonality

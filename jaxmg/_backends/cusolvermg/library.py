@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import jax
 
-from jaxmg._extension import extension
-from jaxmg._nvidia import LibraryError, library_path
+from jaxmg._core.extension import extension
+from jaxmg._core.nvidia import LibraryError, library_path
 
 
 class Paths(NamedTuple):

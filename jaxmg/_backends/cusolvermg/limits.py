@@ -9,9 +9,9 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxmg._backends.cusolvermg import library
-from jaxmg._layout import Layout
-from jaxmg._placement import Placement
-from jaxmg._platform import platform_of
+from jaxmg._core.platform import platform_of
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.placement import Placement
 
 MAX_DEVICES = 32
 MAX_ORDER = 2**31 - 1

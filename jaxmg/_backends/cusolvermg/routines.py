@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._backends.cusolvermg import library
-from jaxmg._collectives import Axes, gather, pmax, position
-from jaxmg._layout import Layout
-from jaxmg._redistribute import cyclic_indices
-from jaxmg._status import Status, flag, nan_unless_ok
-from jaxmg._strips import indices
-from jaxmg._varying import vary
+from jaxmg._core.collectives import Axes, gather, pmax, position
+from jaxmg._core.status import Status, flag, nan_unless_ok
+from jaxmg._core.strips import indices
+from jaxmg._core.varying import vary
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.redistribute import cyclic_indices
 
 # How long a device waits for the others. They have all just left a collective, so this only
 # expires if one has failed. The solve itself may take any time.

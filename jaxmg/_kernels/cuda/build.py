@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

@@ -3,9 +3,9 @@
 import threading
 from typing import Any, NamedTuple
 
-from jaxmg._extension import extension
+from jaxmg._core.extension import extension
+from jaxmg._core.nvidia import LibraryError, library_path
 from jaxmg._kernels import targets
-from jaxmg._nvidia import LibraryError, library_path
 
 
 class Paths(NamedTuple):

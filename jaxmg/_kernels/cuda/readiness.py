@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
-from jaxmg._arguments import SUPPORTED_TYPES
-from jaxmg._extension import extension
+from jaxmg._core.arguments import SUPPORTED_TYPES
+from jaxmg._core.extension import extension
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.nvidia import LibraryError
 from jaxmg._kernels.cuda import build, library, self_test
-from jaxmg._numerics import standard_promotion
-from jaxmg._nvidia import LibraryError
 
 Devices = tuple[Any, ...]
 

@@ -14,7 +14,7 @@ def main(path, *arguments):
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
     # Importing jaxmg loads the extension, so that comes second.
-    from jaxmg._extension import extension
+    from jaxmg._core.extension import extension
 
     if extension().__file__ != path:
         sys.exit(f"jaxmg uses {extension().__file__}, not {path}")

@@ -1,0 +1,41 @@
+"""The two-stage eigensolver: A = Q1 B Q1^H, B = Q2 T Q2^H, T = Z diag(w) Z^T, V = Q1 Q2 Z.
+
+Going through a band matrix B makes nearly all the work matrix products. Only B, T and one panel
+at a time are replicated; Q1, Q2 and Z stay distributed.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
+from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
+from jaxmg._algorithms.eigh.to_band import choose_band_width, reduce_to_band
+from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
+from jaxmg._core.collectives import Axes, pmax, pmin, psum
+from jaxmg._core.status import Status, first_failure, flag
+from jaxmg._matrix.layout import Layout
+
+
+def syevd(
+    rows: jax.Array, layout: Layout, axes: Axes, vectors: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """From a block of the columns of a matrix of norm O(1): values, a block of vectors, status."""
+    if layout.size == 1:  # nothing to reduce, and XLA's simplifier aborts on the general program
+        return psum(rows[0].real, axes), jnp.ones_like(rows), jnp.int32(0)
+    band, panels = reduce_to_band(rows, choose_band_width(layout), layout, axes)
+    diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, vectors)
+    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, vectors)
+    status = first_failure(
+        flag(jnp.isnan(values).any(), Status.NO_CONVERGENCE),
+        # Each device chased the bulges itself, and their reflectors fit together only if they
+        # all rounded alike.
+        flag(_differs(jnp.concatenate([diagonal, subdiagonal]), axes), Status.VERIFICATION_FAILED),
+    )
+    if z is None:
+        return values, panels.packed[: layout.block, : layout.size], status
+    x = apply_sweeps(z, sweeps, layout, axes)
+    return values, apply_band_reflectors(x, panels, layout, axes), status
+
+
+def _differs(replicated: jax.Array, axes: Axes) -> jax.Array:
+    return (pmax(replicated, axes) != pmin(replicated, axes)).any()

@@ -1,0 +1,69 @@
+"""Stages 4 and 5: V = Q1 Q2 Z.
+
+Each device transforms its own whole vectors, as the reflectors are passed round.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._algorithms.eigh.divide_conquer import SplitVectors
+from jaxmg._algorithms.eigh.to_band import Panels, padded_length
+from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
+from jaxmg._algorithms.panels import fetch_panel
+from jaxmg._core.collectives import Axes
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.strips import count_up, indices, over_strips, pad_to, with_window
+from jaxmg._kernels.bulge import apply_groups
+from jaxmg._kernels.forms import constants
+from jaxmg._kernels.householder import apply_reflectors, unpack
+from jaxmg._kernels.moves import blank
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.layout import Layout
+
+
+def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """This device's block of the vectors Q2 Z."""
+    b = sweeps.shape[-1]
+    groups, length = ceil_div(layout.size, b), padded_length(layout.size, b)
+    at_once = min(groups, constants().groups_at_once)
+    count = ceil_div(groups, at_once)
+
+    def step(k: jax.Array, x: jax.Array) -> jax.Array:
+        first = (count - 1 - k) * at_once
+        return apply_groups(x, fetch_groups(sweeps, first, at_once, layout, axes), first)
+
+    x = count_up(count, step, _interleaved(z, length, sweeps.dtype, layout, axes))
+    return x.mT.reshape(-1, length)[: layout.block, : layout.size]
+
+
+def _interleaved(
+    z: SplitVectors, length: int, dtype: jnp.dtype, layout: Layout, axes: Axes
+) -> jax.Array:
+    """This device's block of Z, in the layout that `apply_groups` works on."""
+    lanes = constants().lanes[dtype.itemsize // 8]
+    count = ceil_div(layout.block, lanes)
+    at_once = ceil_div(count, 32)
+
+    def step(first: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:
+        vectors = z.fetch(first * lanes, at_once * lanes, layout, axes).astype(dtype)
+        strip = pad_to(vectors, (len(vectors), length)).reshape(at_once, lanes, length)
+        return with_window(x, (first, 0, 0), strip.mT)
+
+    return over_strips(count, at_once, step, blank((count, length, lanes), z.z[0, 0].astype(dtype)))
+
+
+def apply_band_reflectors(x: jax.Array, panels: Panels, layout: Layout, axes: Axes) -> jax.Array:
+    """Q1 X, for this device's block of vectors."""
+    b = panels.band_width
+    width = max(b, min(constants().reflectors_at_once, layout.block // 4))
+    count = max(0, ceil_div(layout.size - b, width))
+
+    def step(k: jax.Array, x: jax.Array) -> jax.Array:
+        first = (count - 1 - k) * width
+        v = unpack(fetch_panel(panels.packed, first, width, layout, axes), first + b)
+        tau = jnp.take(panels.tau, first + indices(width), mode="fill", fill_value=0)
+        return apply_reflectors(
+            Window(x)[first + b :, :], Window(v)[first + b : layout.size, :], tau
+        )
+
+    return count_up(count, step, x)

@@ -1,0 +1,112 @@
+"""Stage 3: the tridiagonal eigenproblem, by divide and conquer.
+
+T is torn into leaves, which the devices solve side by side. Each level then merges pairs of
+blocks: Z <- diag(Z_1, Z_2) U. Every device holds some rows of every leaf, and builds U from O(N)
+numbers, so the merges are balanced and move no vectors.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._algorithms.eigh.merge import Merge, Spectra, merge_pairs
+from jaxmg._core.collectives import Axes, exchange, gather, position
+from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.numerics import normalizer
+from jaxmg._core.strips import indices, over_strips, pad_to, strip_width
+from jaxmg._kernels.forms import constants
+from jaxmg._kernels.moves import blank
+from jaxmg._kernels.platforms import Platform
+from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves
+from jaxmg._matrix.layout import Layout
+
+# T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.
+_PADDING_VALUE = 4.0
+
+
+class SplitVectors(NamedTuple):
+    """This device's rows of all the eigenvectors."""
+
+    z: jax.Array  # [vector, leaf, row]
+    ascending: jax.Array  # the vectors in the order of their eigenvalues
+
+    def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
+        """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
+        wanted = indices(layout.parts)[:, None] * layout.block + start + indices(count)
+        parcels = self.z.take(self.ascending.take(wanted, mode="clip"), axis=0, mode="clip")
+        return exchange(parcels, axes).transpose(1, 2, 0, 3).reshape(count, -1)[:, : layout.size]
+
+
+def solve_tridiagonal(
+    diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, vectors: bool
+) -> tuple[jax.Array, SplitVectors | None]:
+    """The ascending eigenvalues and, if wanted, the eigenvectors."""
+    off = jnp.abs(jnp.pad(subdiagonal, 1))
+    scale = normalizer((jnp.abs(diagonal) + off[:-1] + off[1:]).max())  # Gershgorin's bound
+    diagonals, subdiagonals = _tear(diagonal * scale, subdiagonal * scale, layout)
+    spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
+
+    couplings = subdiagonals[:, -1]
+    while len(couplings) > 1:  # log2(2 * devices) levels
+        spectra, merge = merge_pairs(spectra, couplings[::2], layout.parts, axes)
+        couplings = couplings[1::2]
+        if vectors:
+            z = _merge_vectors(z, merge, layout.parts)
+
+    values = spectra.values[0]
+    order = jnp.argsort(values)[: layout.size].astype(jnp.int32)
+    ascending = jnp.where(jnp.isnan(values).any(), jnp.nan, values[order] / scale)
+    if not vectors:
+        return ascending, None
+    return ascending, SplitVectors(z.reshape(len(values), len(diagonals), -1), order)
+
+
+def leaves_and_order(layout: Layout, platform: Platform) -> tuple[int, int]:
+    """How many leaves there are, and the order of T once the devices can share each equally."""
+    leaves = 2
+    while leaves < 2 * layout.parts and leaves * layout.parts < layout.size:
+        leaves *= 2
+    while layout.size > leaves * platform.largest_leaf:
+        leaves *= 2
+    return leaves, round_up(layout.size, leaves * layout.parts)
+
+
+def _tear(diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout) -> tuple[jax.Array, ...]:
+    """T = diag(leaves) + sum of |e| u u^T, where u is 1 and sign(e) on either side of a cut e.
+
+    Returns a row for each leaf. A subdiagonal ends with the cut after its leaf.
+    """
+    leaves, padded = leaves_and_order(layout, constants())
+    diagonals = jnp.pad(diagonal, (0, padded - layout.size), constant_values=_PADDING_VALUE)
+    subdiagonals = pad_to(subdiagonal, (padded,)).reshape(leaves, -1)
+    cuts = jnp.abs(subdiagonals[:, -1])
+    diagonals = diagonals.reshape(leaves, -1).at[:, -1].add(-cuts).at[1:, 0].add(-cuts[:-1])
+    return diagonals, subdiagonals
+
+
+def _solve_leaves(
+    diagonals: jax.Array, subdiagonals: jax.Array, parts: int, axes: Axes
+) -> tuple[Spectra, jax.Array]:
+    """The leaves' spectra, and ``z[leaf, vector, row]`` for this device's rows of each leaf."""
+    leaves, order = diagonals.shape
+    each = ceil_div(leaves, parts)
+    mine = jnp.minimum(position(axes) * each + indices(each), leaves - 1)
+    values, z = solve_leaves(diagonals[mine], subdiagonals[mine])
+
+    summary = gather(jnp.stack([values, z[:, :, 0], z[:, :, -1]], -1), axes)
+    spectra = Spectra(*jnp.unstack(summary.reshape(-1, order, 3)[:leaves], axis=-1))
+    parcels = jnp.moveaxis(z.reshape(each, order, parts, -1), 2, 0)
+    return spectra, exchange(parcels, axes).reshape(parts * each, order, -1)[:leaves]
+
+
+def _merge_vectors(z: jax.Array, merge: Merge, parts: int) -> jax.Array:
+    """diag(Z_1, Z_2) U for each pair of blocks, a strip of U's columns at a time."""
+    blocks, half, rows = z.shape
+    pairs, order = blocks // 2, 2 * half
+    width = strip_width(order, 8 * parts)
+
+    def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
+        return merge_strip(merged, z, merge.columns(start + indices(width)), start)
+
+    return over_strips(order, width, step, blank((pairs, order, 2 * rows), z))

@@ -1,0 +1,50 @@
+"""Stage 2: from the band matrix to a real tridiagonal one, T = Q2^H B Q2.
+
+This is only O(N^2 b) work, so every device does all of it. Each keeps its share of Q2.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import Axes, position, psum
+from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.strips import indices, pad_to
+from jaxmg._kernels.bulge import chase_bulges
+from jaxmg._matrix.layout import Layout
+
+
+def reduce_to_tridiagonal(
+    band: jax.Array, layout: Layout, axes: Axes, keep_sweeps: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The diagonal and subdiagonal of T, and this device's blocks of Q2 if they are wanted."""
+    size, parts, b = layout.size, layout.parts, band.shape[1] - 1
+    groups = ceil_div(size, b)
+    group = indices(groups)
+    kept = (group % parts == position(axes)) & keep_sweeps
+    # Part 0 has the longest groups, and so the most blocks.
+    capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
+    band, sweeps = chase_bulges(
+        pad_to(band, (len(band), 2 * b + 1)),
+        jnp.zeros((capacity, b, b), band.dtype),
+        jnp.where(kept, _first_block(group, groups, parts), -1),
+        size=size,
+    )
+    return band[:size, 0].real, band[: size - 1, 1].real, sweeps
+
+
+def fetch_groups(
+    sweeps: jax.Array, first: jax.Array, count: int, layout: Layout, axes: Axes
+) -> jax.Array:
+    """Some groups' blocks on every device, each followed by arbitrary ones up to a fixed count."""
+    groups, wanted = ceil_div(layout.size, sweeps.shape[-1]), first + indices(count)[:, None]
+    slots = _first_block(wanted, groups, layout.parts) + indices(groups)
+    slots = jnp.where(wanted % layout.parts == position(axes), slots, len(sweeps))
+    return psum(sweeps.take(slots, axis=0, mode="fill", fill_value=0), axes)
+
+
+def _first_block(group: Any, groups: int, parts: int) -> Any:
+    """Groups are dealt out in turn and packed; group g has ``groups - g`` blocks."""
+    earlier = group // parts
+    return earlier * (groups - group % parts) - parts * (earlier * (earlier - 1) // 2)

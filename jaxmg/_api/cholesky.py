@@ -1,0 +1,136 @@
+"""Hermitian positive definite systems."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from jaxmg._api.factor import Factor, factor_and_solve, without_devices
+from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._launch.call import bare_if_single, run
+from jaxmg._launch.planning import make_plan
+from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import REPLICATED, only_if
+from jaxmg._routines import cholesky
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CholeskyFactor(Factor):
+    """The factor L of A = L L^H, as `potrf` returns it. It is a pytree, and stays distributed.
+
+    Attributes:
+        status: A replicated int32. It is 0, or k > 0 if the leading minor of order k is the first
+            that is not positive definite, or a negative `Status`. Unless it is 0, every method
+            returns NaN.
+    """
+
+    def solve(self, b: Matrix, *, return_status: bool = False) -> Any:
+        """x with A x = b, for ``b`` of shape (N,) or (N, K), in O(N^2) work per column."""
+        return self._solve(cholesky.A, b, return_status)
+
+    def solve_triangular(
+        self, b: Matrix, adjoint: bool = False, *, return_status: bool = False
+    ) -> Any:
+        """x with L x = b, or with L^H x = b if ``adjoint``."""
+        return self._solve(cholesky.L._replace(adjoint=bool(adjoint)), b, return_status)
+
+    def logdet(self) -> jax.Array:
+        """log det A, a replicated real scalar."""
+        return self._run(cholesky.logdet, REPLICATED)[0]
+
+    def lower(self) -> jax.Array:
+        """L as an ordinary matrix, zero above the diagonal and sharded as ``in_specs`` says."""
+        return self._run(cholesky.lower, self._plan.matrix)[0]
+
+    def inverse(self, *, return_status: bool = False) -> Any:
+        """The inverse of A, with both triangles, sharded as ``in_specs`` says."""
+        return bare_if_single(
+            self._run(cholesky.inverse, self._plan.matrix, only_if(return_status))
+        )
+
+
+def potrf(
+    a: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    donate: bool = False,
+    backend: str = "auto",
+) -> CholeskyFactor:
+    """Factors a Hermitian positive definite matrix, A = L L^H, for any number of later solves.
+
+    ``a`` must have both triangles filled in. ``T_A``, ``mesh``, ``in_specs``, ``donate`` and
+    ``backend`` are as in `syevd`. The status is the factor's ``.status``.
+    """
+    a = require_array("a", a)
+    plan = make_plan("potrf", a, None, T_A, mesh, in_specs, backend)
+    inputs, outputs = [(a, plan.matrix)], (REPLICATED, REPLICATED, plan.cyclic)
+    # Under jit, only XLA knows whether the factor may take the place of a.
+    copy = not donate and not isinstance(a, jax.core.Tracer)
+    status, extras, packed = run(
+        plan, cholesky.potrf, inputs, outputs, only_if(donate, plan.cyclic), copy=copy
+    )
+    return CholeskyFactor(status, extras, packed, without_devices(plan))
+
+
+def potrs(
+    a: Matrix,
+    b: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    return_logdet: bool = False,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Solves A x = b for a Hermitian positive definite A. To solve again, use `potrf`.
+
+    Args:
+        a: The matrix, of shape (..., N, N), with both triangles filled in.
+        b: The right-hand sides, of shape (N,) or (..., N, K). Leading axes broadcast.
+        in_specs: As in `syevd`. The second of a pair is for ``b`` and ``x``. Without it, ``x`` is
+            sharded like ``b`` if that names an axis; else it is replicated for K up to 64, and
+            sharded by rows above.
+        return_logdet: Whether to return log det A.
+        T_A, mesh, return_status, donate, backend: As in `syevd`.
+
+    Returns:
+        ``x`` with the shape of ``b``, ``logdet`` and ``status``, as far as they were asked for;
+        ``x`` alone is not in a tuple. On a numerical failure ``x`` and ``logdet`` are NaN, and
+        ``status`` is as in `CholeskyFactor`.
+    """
+    how, wanted = (T_A, mesh, in_specs, backend), (return_logdet, return_status)
+    options = {"with_logdet": bool(return_logdet), "copy": not donate}
+    return factor_and_solve("potrf", cholesky.potrs, a, b, how, wanted, donate, **options)
+
+
+def potri(
+    a: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Inverts a Hermitian positive definite matrix.
+
+    The arguments are those of `potrf`, and ``return_status``.
+
+    Returns:
+        The inverse, with both triangles and sharded as ``in_specs`` says, and ``status`` if it
+        was asked for. On a numerical failure the inverse is NaN, and ``status`` is as in
+        `CholeskyFactor`.
+    """
+    a = require_array("a", a)
+    plan = make_plan("potrf", a, None, T_A, mesh, in_specs, backend)
+    inputs, outputs = [(a, plan.matrix)], (only_if(return_status), plan.matrix)
+    copy = not donate and not isinstance(a, jax.core.Tracer)
+    results = run(plan, cholesky.potri, inputs, outputs, only_if(donate, plan.matrix), copy=copy)
+    return bare_if_single(results[::-1])

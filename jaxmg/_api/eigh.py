@@ -1,0 +1,69 @@
+"""The Hermitian eigenproblem."""
+
+from typing import Any
+
+from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._launch.call import bare_if_single, run
+from jaxmg._launch.planning import make_plan
+from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import REPLICATED, only_if
+from jaxmg._routines import eigh
+
+
+def syevd(
+    a: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    return_eigenvectors: bool = True,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
+
+    The eigenvectors of a repeated eigenvalue have no derivative, and their rotation into each
+    other counts as zero. If a loss depends on that rotation, its gradient is finite but wrong:
+    for an entry of V f(w) V^H at A = I, it can be 0 in place of f'(1) / 2.
+
+    Args:
+        a: The matrix, of shape (..., N, N), with both triangles filled in. It may be a NumPy
+            array, or a JAX array with any sharding. Inside ``shard_map`` it is this device's
+            block, and ``in_specs`` names the axis that splits it.
+        T_A: The tile size of the block-cyclic layout: any positive integer, static under
+            ``jit``. The default comes from `choose_tile_size`.
+        mesh: The devices to use. The default is the mesh of ``a``, else the context mesh,
+            else the one device of ``a``.
+        in_specs: How ``a`` is to be sharded: a ``PartitionSpec``, bare or in a tuple. The work
+            is spread over the axes that it names. The default is the sharding of ``a`` if that
+            names an axis, else rows over every mesh axis.
+        return_eigenvectors: Whether to compute ``V``.
+        return_status: Whether to return ``status``.
+        donate: Whether an eager call may reuse the memory of ``a``, which deletes it.
+        backend: ``"cusolvermg"``, ``"xla"``, ``"local"``, or ``"auto"`` to have one picked.
+
+    Returns:
+        ``w``, ``V`` and ``status``, as far as they were asked for; ``w`` alone is not in a tuple.
+        ``w`` is real, ascending and replicated. Column i of ``V`` belongs to ``w[i]``, and ``V``
+        is sharded as ``in_specs`` says. ``status`` is a replicated int32. On a numerical failure
+        it is a `Status` other than 0, which `check` explains, and ``w`` and ``V`` are all NaN.
+
+    Raises:
+        TypeError, ValueError: for a wrong argument, or a named backend that cannot run.
+    """
+    a = require_array("a", a)
+    plan = make_plan("syevd", a, None, T_A, mesh, in_specs, backend)
+    vectors = bool(return_eigenvectors)
+    outputs = REPLICATED, only_if(return_status), only_if(vectors, plan.matrix)
+    w, *others = run(
+        plan,
+        eigh.syevd,
+        [(a, plan.matrix)],
+        outputs,
+        only_if(donate, plan.matrix),
+        vectors=vectors,
+        donate=bool(donate),
+    )
+    return bare_if_single((w, *reversed(others)))

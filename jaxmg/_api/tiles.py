@@ -1,0 +1,61 @@
+"""Helpers for the tile size, which run nothing."""
+
+import jax
+from jax.typing import DTypeLike
+
+from jaxmg._backends import require_name
+from jaxmg._core.arguments import floating_type, require_integer
+from jaxmg._launch.tile_size import best_tile
+from jaxmg._routines.cost import FACTORISATIONS
+
+
+def calculate_padding(shard_size: int, T_A: int) -> int:
+    """The number of rows that a shard of ``shard_size`` rows lacks to hold whole tiles.
+
+    The routines pad by themselves; this tells how much memory a tile size wastes.
+    """
+    return -require_integer("shard_size", shard_size, 0) % require_integer("T_A", T_A, 1)
+
+
+def choose_tile_size(
+    N: int,
+    ndev: int,
+    routine: str = "syevd",
+    dtype: DTypeLike = "float64",
+    *,
+    platform: str | None = None,
+    backend: str = "auto",
+) -> int:
+    """A good tile size ``T_A`` for a matrix of order ``N`` on ``ndev`` devices. It runs nothing.
+
+    It weighs the speed of the products and the latency of a step against load balance and
+    padding, and prefers a tile that divides the shard. It is within the limits of the backend.
+    On GPUs it is a multiple of 32, unless a shard has fewer rows than that.
+    The constants for GPUs are unmeasured; `tune_tile_size` measures.
+
+    Args:
+        N: The order of the matrix.
+        ndev: The number of devices that share it.
+        routine: ``"syevd"``, ``"potrf"``, ``"potrs"``, ``"potri"``, ``"getrf"`` or ``"gesv"``.
+        dtype: The type of the matrix.
+        platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
+        backend: As in `syevd`.
+    """
+    N, ndev = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
+    require_routine(routine)
+    require_name(backend)
+    dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
+    return best_tile(N, ndev, routine, dtype, platform, backend)
+
+
+def require_routine(routine: str) -> None:
+    if not isinstance(routine, str) or routine not in FACTORISATIONS:
+        raise ValueError(f"routine must be one of {tuple(FACTORISATIONS)}, got {routine!r}.")
+
+
+def resolve_platform(platform: str | None, backend: str) -> str:
+    if platform is None:
+        return "gpu" if backend == "cusolvermg" else jax.default_backend()
+    if platform not in ("cpu", "gpu", "cuda", "rocm", "tpu"):
+        raise ValueError(f"platform must be 'cpu', 'gpu' or 'tpu', got {platform!r}.")
+    return "gpu" if platform in ("cuda", "rocm") else platform

@@ -1,0 +1,1 @@
+"""What every layer uses: statuses, numerics, control flow, collectives and the extension."""

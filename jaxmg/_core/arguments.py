@@ -1,0 +1,105 @@
+"""Checks on the arrays and integers that users pass."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxmg._core.numerics import standard_promotion
+
+Matrix = jax.Array | np.ndarray
+
+SUPPORTED_TYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def require_array(name: str, value: Any) -> Matrix:
+    if isinstance(value, np.ndarray):
+        refuse_mask(name, value)
+        return _for_jax(np.asarray(value))
+    if not isinstance(value, jax.Array):
+        raise TypeError(
+            f"{name} must be a JAX or NumPy array, got {type(value).__name__}."
+            + (_use_of_factor(value) if is_factor(value) else "")
+        )
+    if not isinstance(value.dtype, np.dtype):
+        raise TypeError(f"{name} must be an array of numbers, got dtype {value.dtype}.")
+    return value
+
+
+def refuse_mask(name: str, value: Any) -> None:
+    """Not every masked subclass of ``ndarray`` derives from NumPy's own."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError(
+            f"{name} is a masked array, and JAX has no masks. Give the masked entries a value "
+            f"with {name}.filled(value)."
+        )
+
+
+def is_factor(value: Any) -> bool:
+    """By its attributes, since the factors' classes import this module."""
+    return hasattr(value, "solve") and hasattr(value, "status")
+
+
+def _use_of_factor(factor: Any) -> str:
+    inverse = "factor.inverse()" if hasattr(factor, "inverse") else "factor.solve(identity)"
+    return (
+        " Unlike LAPACK's, these routines take the matrix itself. With a factor, use "
+        f"factor.solve(b) to solve, and {inverse} to invert."
+    )
+
+
+def _for_jax(array: np.ndarray) -> np.ndarray:
+    """The same numbers, in a type that JAX neither refuses nor wraps around."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and not jax.enable_x64.value:
+        narrow = np.iinfo(f"{array.dtype.kind}4")
+        if array.min(initial=0) < narrow.min or array.max(initial=0) > narrow.max:
+            return array.astype("float32")
+    return array
+
+
+def require_square(name: str, value: Any) -> Matrix:
+    a = require_array(name, value)
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError(f"{name} must be a square matrix, of shape (N, N), got {a.shape}.")
+    return a
+
+
+def floating_type(name: str, dtype: DTypeLike) -> np.dtype:
+    """The type in which values of ``dtype`` are solved; integers promote as in ``jnp.linalg``."""
+    given = jnp.dtype(dtype)
+    if given.name in SUPPORTED_TYPES:
+        return np.dtype(given.name)
+    if jnp.issubdtype(given, jnp.integer) or given == jnp.bool:
+        return np.dtype("float64" if given.itemsize == 8 else "float32")
+    raise TypeError(
+        f"{name} has dtype {given.name}, which is not supported. Convert it to one of "
+        f"{', '.join(SUPPORTED_TYPES)}."
+    )
+
+
+@standard_promotion()
+def working_type(**arrays: Matrix) -> np.dtype:
+    """The one type in which arrays are solved together; 32-bit unless JAX has 64 bits enabled."""
+    for name, array in arrays.items():
+        floating_type(name, array.dtype)
+    common = floating_type("the input", jnp.result_type(*arrays.values()))
+    return jax.dtypes.canonicalize_dtype(common)
+
+
+def require_integer(name: str, value: Any, minimum: int) -> int:
+    """``value`` as a Python int, or an error that names the argument."""
+    expected = f"{name} must be an integer of at least {minimum}, got {value!r}"
+    try:
+        integer = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{expected}. Under jit it must be static.") from None
+    if isinstance(value, bool):
+        raise TypeError(f"{expected}.")
+    if integer < minimum:
+        raise ValueError(f"{expected}.")
+    return integer

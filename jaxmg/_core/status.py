@@ -1,0 +1,110 @@
+"""Numerical failure as data: status codes, and the exception that explains one."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxmg._core.arguments import is_factor, refuse_mask
+from jaxmg._core.varying import cond
+
+
+class Status(enum.IntEnum):
+    """The named values of ``status``. A positive one is the position of a bad pivot."""
+
+    SUCCESS = 0
+    NON_FINITE = -1
+    NOT_HERMITIAN = -2
+    NO_CONVERGENCE = -3
+    VERIFICATION_FAILED = -4
+
+
+_EXPLANATIONS: dict[int, str] = {
+    Status.NON_FINITE: (
+        "the input holds NaN or Inf. Find the entries with jnp.isfinite and mend the code that "
+        "made them."
+    ),
+    Status.NOT_HERMITIAN: (
+        "the matrix is not Hermitian. Fill in both triangles, or pass (a + a.conj().T) / 2. "
+        "Unlike LAPACK's, potrs and potri take the matrix itself, and not its factor."
+    ),
+    Status.NO_CONVERGENCE: (
+        "the eigensolver did not converge. Try a 64-bit type or another backend."
+    ),
+    Status.VERIFICATION_FAILED: (
+        "the result overflowed, or failed verification against the input. Try a 64-bit type or "
+        "another backend, and rescale the problem."
+    ),
+}
+
+
+def check(status: ArrayLike) -> None:
+    """Returns if ``status`` is 0, and otherwise raises an error with the cause and a remedy.
+
+    It waits for the result, so call it outside ``jit``. Of an array of statuses it reports
+    the first failure.
+
+    Raises:
+        numpy.linalg.LinAlgError: if a status is not 0.
+    """
+    codes = _codes(status)
+    if codes.any():
+        code = int(codes[codes != 0][0])
+        raise np.linalg.LinAlgError(f"Status {code}: {_explain(code)}")
+
+
+def _codes(status: Any) -> np.ndarray:
+    """The entries of a status, or of a list of them, in one vector."""
+    if isinstance(status, tuple | list) and status:
+        return np.concatenate([_codes(each) for each in status])
+    if is_factor(status):
+        raise TypeError(
+            f"status must be an integer, got {type(status).__name__}. Use check(factor.status)."
+        )
+    if isinstance(status, jax.core.Tracer):
+        raise TypeError(
+            "status is a traced value, which check cannot read. Return it from the jitted "
+            "function and check it outside."
+        )
+    refuse_mask("status", status)
+    dtype = status.dtype if isinstance(status, jax.Array) else np.asarray(status).dtype
+    if not jnp.issubdtype(dtype, jnp.integer):
+        raise TypeError(
+            "status must be the integer that return_status=True adds as the last result, got "
+            f"dtype {dtype}."
+        )
+    return np.asarray(status).ravel()
+
+
+def _explain(code: int) -> str:
+    if code < 0:
+        return _EXPLANATIONS.get(code, "no routine of jaxmg returns this code.")
+    return (
+        f"pivot {code} failed. For potrf, potrs and potri, the leading minor of order {code} is "
+        "not positive definite: add a multiple of the identity, or use gesv. For getrf, gesv and "
+        "tridiagonal_solve, the matrix is singular: remove its dependent rows, or regularise it."
+    )
+
+
+def flag(failed: ArrayLike, code: ArrayLike) -> jax.Array:
+    """The status that is ``code`` if ``failed``, else 0."""
+    return jnp.where(failed, jnp.int32(code), jnp.int32(0))
+
+
+def first_failure(*statuses: jax.Array) -> jax.Array:
+    return functools.reduce(lambda first, later: jnp.where(first != 0, first, later), statuses)
+
+
+def if_ok(status: jax.Array, compute: Callable, otherwise: Callable, *operands: Any) -> Any:
+    """Keeps bad data from the backend: ``compute(*operands)`` only if ``status`` is 0."""
+    return cond(status == 0, compute, otherwise, *operands)
+
+
+def nan_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
+    nan = complex(np.nan, np.nan) if jnp.iscomplexobj(result) else np.nan
+    return jnp.where(status == 0, result, nan)

@@ -1,0 +1,222 @@
+"""Finds out whether the processes of a mesh were given the same arrays.
+
+Each takes its devices' shards from its own copy of a NumPy array, so different copies would make
+one problem of pieces of them all. A few numbers for each array are exchanged, never the array.
+"""
+
+import functools
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmg._core.arguments import Matrix
+from jaxmg._core.collectives import position
+from jaxmg._core.compiled import kept
+from jaxmg._core.numerics import largest_part, standard_promotion
+from jaxmg._core.status import Status
+from jaxmg._launch.launcher import launcher
+from jaxmg._launch.meshes import (
+    on_auto_axes,
+    typed_here,
+)
+from jaxmg._launch.turns import is_tracing
+from jaxmg._matrix.placement import AnyMesh, Placement
+
+Positions = tuple[int, ...]
+
+# Traced arrays above this size are not compared: spoiling one can take a copy, and XLA splits it.
+_MOST_TRACED_ENTRIES = 2**22
+# In units of eps times the norm. Unlike hosts may round a replicated computation differently.
+_ROUNDING = 64
+
+
+def is_own(array: Any) -> bool:
+    """Whether this process holds all of a concrete array."""
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return isinstance(array, np.ndarray) or getattr(array, "is_fully_addressable", False)
+
+
+def require_equal(placement: Placement, arrays: Sequence[Any]) -> bool:
+    """Raises in every process or in none. Under ``jit`` it cannot tell, and returns False."""
+    own = [value for value in map(_value, arrays) if is_own(value)]
+    if not own:
+        return True
+    with jax.transfer_guard("allow"):
+        differ = launcher(placement, _comparison(placement))(_digest(own))
+        if isinstance(differ, jax.core.Tracer):
+            return False
+        if differ:
+            raise ValueError(
+                "The processes passed different arrays. A NumPy array, or a JAX array on one "
+                "process's devices, must be whole and equal in all of them. To join a part from "
+                "each, use jax.make_array_from_process_local_data."
+            )
+    return True
+
+
+def bind(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a jitted routine run on this mesh. Its arrays must have been through `move_all`.
+
+    Those that are not inside a tuple count as the user's, which all processes must agree on.
+    """
+    launch = launcher(placement, jitted)
+    if placement.single_process or placement.mesh.manual_axes:
+        return launch
+    return lambda *arrays: (
+        _call_guarded(placement, jitted, *arrays) if is_tracing() else launch(*arrays)
+    )
+
+
+def _call_guarded(placement: Placement, jitted: Callable[..., Any], *arrays: Any) -> Any:
+    """``jitted(*arrays)`` under a transformation, where no exception can depend on the data.
+
+    If an array differs, the results are NaN, and one of type int32 is a failed status. The array is
+    spoilt in all processes alike, since they might else take different branches and hang.
+    """
+    values = [*map(_value, arrays)]
+    own = tuple(i for i, value in enumerate(values) if is_own(value))
+    traced = tuple(
+        i
+        for i, value in enumerate(values)
+        if isinstance(value, jax.core.Tracer) and 0 < value.size <= _MOST_TRACED_ENTRIES
+    )
+    if not (own or traced):
+        return launcher(placement, jitted)(*arrays)
+    with jax.transfer_guard("allow"):
+        digest = _digest([values[i] for i in own])
+        arrays = tuple(np.asarray(x) if is_own(x) else x for x in arrays)
+        return launcher(placement, _guarded(placement, jitted, own, traced))(digest, *arrays)
+
+
+def _value(array: Any) -> Any:
+    """``grad`` without ``jit`` shows the value that it traces."""
+    value = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else None
+    return array if value is None else value
+
+
+@kept
+def _comparison(placement: Placement) -> Callable[..., Any]:
+    return jax.jit(functools.partial(_differs, placement, _exactly))
+
+
+@kept
+def _guarded(
+    placement: Placement, jitted: Callable[..., Any], own: Positions, traced: Positions
+) -> Callable[..., Any]:
+    @standard_promotion()
+    def jaxmg_guarded(digest: jax.Array, *given: Any) -> tuple[Any, ...]:
+        with typed_here(placement.mesh, list(given)) as arrays:
+            differs = {i: _differs(placement, _summary, arrays[i]) for i in traced}
+            differs |= dict.fromkeys(own, _differs(placement, _exactly, digest))
+            integers = [i for i in differs if not jnp.issubdtype(arrays[i].dtype, jnp.inexact)]
+            for i in differs:
+                if i in integers:  # a process whose constant is zero must not drop the collective
+                    kept_in = lax.optimization_barrier(arrays[i])
+                    arrays[i] = jnp.where(differs[i], jnp.zeros((), arrays[i].dtype), kept_in)
+                elif i in own:
+                    arrays[i] = _nan_if(differs[i], arrays[i])
+                else:
+                    arrays[i] = _nan_if_different(placement, arrays[i])
+            results = jitted(*arrays)
+            for i in differs:
+                report = functools.partial(_reported, differs[i], is_nan_already=i not in integers)
+                results = tuple(map(report, results))
+            return results
+
+    return jax.jit(jaxmg_guarded)
+
+
+def _nan_if_different(placement: Placement, array: jax.Array) -> jax.Array:
+    """As a solve with the identity, so that a routine that is linear in the array stays so."""
+
+    def solve(_: Callable, x: jax.Array) -> jax.Array:
+        return _nan_if(_differs(placement, _summary, x), x)
+
+    return lax.custom_linear_solve(lambda x: x, array, solve, lambda _, x: x)
+
+
+def _reported(failed: jax.Array, result: Any, is_nan_already: bool) -> Any:
+    if not isinstance(result, jax.Array):
+        return result
+    if result.dtype == np.int32:
+        return jnp.where(failed, np.int32(Status.VERIFICATION_FAILED), result)
+    return result if is_nan_already or result.dtype.kind not in "fc" else _nan_if(failed, result)
+
+
+def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
+    """Linear in the array. A complex product would turn the other part of an Inf into NaN."""
+    if jnp.iscomplexobj(array):
+        return lax.complex(_nan_if(failed, array.real), _nan_if(failed, array.imag))
+    return array * jnp.where(failed, np.nan, 1.0).astype(array.dtype)
+
+
+@standard_promotion()
+def _differs(placement: Placement, summarise: Callable[..., Any], array: jax.Array) -> jax.Array:
+    def on_mesh(mesh: AnyMesh, array: jax.Array) -> tuple[jax.Array]:
+        compare = functools.partial(_any_apart, tuple(mesh.axis_names))
+        on_each = jax.shard_map(
+            compare, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False
+        )
+        return (on_each(*summarise(array)),)
+
+    return on_auto_axes(placement.mesh, on_mesh, [lax.stop_gradient(array)], [jax.P()])[0]
+
+
+def _any_apart(axes: tuple[str, ...], summary: jax.Array, allowed: jax.Array) -> jax.Array:
+    """XLA takes the operands to be replicated, and might drop a collective of them alone."""
+    own_row = (jnp.arange(lax.axis_size(axes)) == position(axes))[:, None]
+    table, allowed = (lax.psum(jnp.where(own_row, x[None], 0), axes) for x in (summary, allowed))
+    return (table.max(0) - table.min(0) > allowed.max(0)).any()
+
+
+def _summary(array: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Sums with scattered weights, and by how much rounding may move each.
+
+    Each column counts at its own scale, so that a large one hides no other.
+    """
+    x = array if array.dtype.kind in "fc" else array.astype(float)
+    x = x.reshape(-1, 1) if x.ndim < 2 else x
+    finite, info = jnp.isfinite(x), jnp.finfo(x.dtype)
+    x, weights = jnp.where(finite, x, 0), _weights(x.shape).astype(info.dtype)
+    largest = largest_part(x).max(-2, keepdims=True, initial=info.tiny)
+    x, orders = x / jnp.minimum(largest, 1 / info.tiny), jnp.log(largest)
+    total, norm = (weights * x).sum(), jnp.sqrt((jnp.abs(x) ** 2).sum())
+    order, order_norm = (weights[..., :1, :] * orders).sum(), jnp.sqrt((1 + orders**2).sum())
+    summary = order, total.real, total.imag, jnp.where(finite, 0, weights).sum()
+    scales = order_norm, norm, norm, jnp.sqrt((~finite).sum(dtype=info.dtype))
+    return jnp.stack(summary), _ROUNDING * info.eps * jnp.stack(scales)
+
+
+def _weights(shape: tuple[int, ...]) -> jax.Array:
+    """Of either sign and of magnitude 1 to 2, by a hash of the position."""
+    bits = jnp.ones(shape, np.uint32)
+    for axis in range(len(shape)):
+        bits = (bits + lax.broadcasted_iota(np.uint32, shape, axis)) * np.uint32(0x9E3779B1)
+        bits = (bits ^ bits >> 15) * np.uint32(0x85EBCA6B)
+    fraction = lax.bitcast_convert_type(bits ^ bits >> 13, np.int32).astype(np.float32) / 2.0**31
+    return fraction + jnp.sign(fraction)
+
+
+def _exactly(digest: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return digest, jnp.zeros_like(digest)
+
+
+def _digest(arrays: Sequence[Matrix]) -> np.ndarray:
+    """Of the values: every NaN counts as one, as do both zeros and any order in memory."""
+    digest = 0
+    for array in map(np.asarray, arrays):
+        digest = zlib.crc32(f"{array.shape}{array.dtype}".encode(), digest)
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        for strip in np.nditer(array, flags, order="C", buffersize=2**15):
+            values = np.array(strip)
+            if values.dtype.kind in "fc":
+                values[np.isnan(values)] = np.nan
+                values += 0
+            digest = zlib.crc32(values.view(np.uint8).data, digest)
+    return np.array([digest], np.uint32)

@@ -1,0 +1,30 @@
+"""Calls a jitted function on a mesh, clear of XLA's deadlock and abort on CPUs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax.sharding import AbstractMesh, Mesh
+
+from jaxmg._launch import address_space
+from jaxmg._launch.meshes import concrete_context_mesh, outside_context_mesh
+from jaxmg._launch.turns import in_turn, is_tracing
+from jaxmg._matrix.placement import AnyMesh, Placement
+
+
+def launcher(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]:
+    """Calls a jitted function safely, whatever the present context mesh is."""
+    mesh, launch = placement.mesh, jitted
+    if mesh.size > 1 and placement.platform == "cpu" and not mesh.manual_axes:
+        launch = functools.partial(in_turn, functools.partial(_if_room, jitted, mesh))
+    needs_context = isinstance(mesh, AbstractMesh) and not mesh.empty
+    if concrete_context_mesh() and not needs_context:
+        return outside_context_mesh()(launch)
+    return launch
+
+
+def _if_room(jitted: Callable[..., Any], mesh: AnyMesh, *arrays: Any) -> Any:
+    if address_space.is_limited() and not is_tracing():
+        devices = len(mesh.local_devices) if isinstance(mesh, Mesh) else mesh.size
+        address_space.require_room(jitted, arrays, devices)
+    return jitted(*arrays)

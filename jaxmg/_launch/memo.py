@@ -1,0 +1,48 @@
+"""Spares a repeated eager call its planning, which takes longer than solving a small system."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxmg._launch.meshes import concrete_context_mesh
+
+Result = TypeVar("Result")
+
+_MOST_ENTRIES = 1024
+
+
+def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Memoises a function that looks only at the types and shardings of the arrays it gets."""
+    results: dict[tuple, Result] = {}
+
+    @functools.wraps(function)
+    def memoised(*arguments: Any) -> Result:
+        mesh = jax.sharding.get_abstract_mesh()
+        context = mesh.empty or (mesh, concrete_context_mesh()), jax.enable_x64.value
+        key = (*map(_signature, arguments), context)
+        try:
+            return results[key]
+        except TypeError:  # a tracer, or a wrong argument
+            key = ()
+        except KeyError:
+            if len(results) >= _MOST_ENTRIES:
+                results.clear()
+        result = function(*arguments)
+        if key:
+            results[key] = result
+        return result
+
+    return memoised
+
+
+def _signature(value: Any) -> Any:
+    if value is None or isinstance(value, str | tuple):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        return value.shape, value.dtype, value.weak_type, value.sharding
+    return type(value), value

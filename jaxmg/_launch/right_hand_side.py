@@ -1,0 +1,66 @@
+"""Checks the right-hand sides of a solve, and decides how the devices share them."""
+
+import itertools
+
+import numpy as np
+from jax.sharding import PartitionSpec as P
+
+from jaxmg._core.arguments import Matrix
+from jaxmg._core.collectives import Axes
+from jaxmg._launch.memo import by_signature
+from jaxmg._launch.resolve import matrix_entries, own_spec
+from jaxmg._matrix.view import View
+from jaxmg._routines.plan import Plan
+
+# Up to this many right-hand sides are replicated, and come to the factor. More stay sharded, and
+# the factor's tiles come to them.
+MOST_NARROW = 64
+
+
+@by_signature
+def right_hand_side_view(plan: Plan, b: Matrix, batch: tuple[int, ...]) -> View:
+    """The view of ``b`` and of the solution, for matrices with the leading axes ``batch``."""
+    placement, size = plan.placement, plan.layout.size
+    shape = b.shape[-2:]
+    rows, columns = _axes_of(plan, b)
+    if columns and b.ndim == 1:
+        raise ValueError(
+            f"in_specs splits the columns of b with {placement.b_spec}, but b has shape {b.shape}."
+        )
+    if placement.manual:
+        shape = tuple(n * placement.count(e) for n, e in zip(shape, (rows, columns), strict=False))
+    if shape[:1] != (size,):
+        blocks = ", or be this device's block of that," * placement.manual
+        raise ValueError(
+            f"b must have shape ({size},) or ({size}, K){blocks or ','} got {b.shape}. A batch of "
+            f"vectors has shape (..., {size}, 1)."
+        )
+    try:
+        np.broadcast_shapes(batch, b.shape[:-2])
+    except ValueError:
+        raise ValueError(
+            f"The leading axes of b, {b.shape[:-2]}, do not broadcast with those of a, {batch}."
+        ) from None
+
+    split = bool(plan.axes) and _is_wide(shape)
+    if placement.manual:  # nothing can reshard it there
+        split = split and {rows, columns} == {plan.axes, ()}
+    spec = P(*(rows or None, columns or None)[: len(shape)])
+    return View(shape, spec, transposed=not (split and rows), split=split)
+
+
+def _is_wide(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and shape[-1] > MOST_NARROW
+
+
+def _axes_of(plan: Plan, b: Matrix) -> list[Axes]:
+    """The mesh axes that split the rows and the columns of ``b``."""
+    placement, spec = plan.placement, plan.placement.b_spec
+    if spec is None and placement.manual:
+        spec = P() if b.shape[-2:][:1] == (plan.layout.size,) else P(placement.axes)
+    elif spec is None:
+        spec = own_spec(b, placement.mesh) or P(placement.axes * _is_wide(b.shape))
+    # An axis that splits the batch, or that the user's shard_map has taken, is not ours to use.
+    others = set(placement.free_axes if placement.manual else placement.mesh.manual_axes)
+    others.update(itertools.chain(*placement.batch_axes))
+    return [tuple(x for x in axes if x not in others) for axes in matrix_entries(spec)[-2:]]

@@ -1,0 +1,65 @@
+"""Chooses a tile size from a model, without running anything, and warns of a slow one."""
+
+import functools
+import inspect
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from jaxmg._backends.cusolvermg.limits import MAX_TILE, TILE_MULTIPLE
+from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.layout import Layout
+from jaxmg._routines.cost import FACTORISATIONS, slowdown
+
+# A panel of a tile's columns is replicated, so a larger one costs memory for little speed.
+_LARGEST_TILE = 1024
+# On GPUs the model asks for large tiles, but two panels should stay within a quarter of a shard.
+_FEWEST_TILES, _AFFORDABLE_TILE = 8, 256
+_TOLERATED_SLOWDOWN = 2
+_SMALLEST_ORDER_TO_WARN_OF, _LARGEST_TILE_TO_WARN_OF = 1000, 16
+
+
+class TileSizeWarning(UserWarning):
+    """``T_A`` is so small that the call is expected to take at least twice as long as it need."""
+
+
+@functools.lru_cache(maxsize=1024)
+def best_tile(
+    size: int, parts: int, routine: str, dtype: np.dtype, platform: str, backend: str
+) -> int:
+    largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
+    if platform != "cpu" and backend != "cusolvermg":
+        largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
+    if backend in ("auto", "cusolvermg"):
+        largest = int(min(largest, MAX_TILE[FACTORISATIONS[routine]]))
+    step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
+    return min(
+        range(step, largest + 1, step),
+        key=lambda tile: slowdown(Layout(size, tile, parts), routine, dtype, platform, backend),
+    )
+
+
+@functools.cache  # each case warns once
+def warn_if_slow(
+    layout: Layout, routine: str, dtype: np.dtype, platform: str, backend: str
+) -> None:
+    if layout.size < _SMALLEST_ORDER_TO_WARN_OF or layout.tile > _LARGEST_TILE_TO_WARN_OF:
+        return
+    case = routine, dtype, platform, backend
+    best = Layout(layout.size, best_tile(layout.size, layout.parts, *case), layout.parts)
+    over_best = slowdown(layout, *case) / slowdown(best, *case)
+    if layout.tile < best.tile and over_best > _TOLERATED_SLOWDOWN:
+        warnings.warn(
+            f"T_A={layout.tile} will be slow for N={layout.size} on {layout.parts} devices. Use "
+            f"T_A={best.tile}, or leave it out.",
+            TileSizeWarning,
+            stacklevel=_depth_of_users_call(),
+        )
+
+
+def _depth_of_users_call() -> int:
+    """The ``stacklevel``, for our caller, of the first frame outside the package."""
+    package = Path(__file__).parents[1]
+    inside = (package in Path(frame.filename).parents for frame in inspect.stack(0))
+    return list(inside).index(False)

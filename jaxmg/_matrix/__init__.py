@@ -1,0 +1,1 @@
+"""How a matrix is shared among devices, and moving it from one layout to another."""

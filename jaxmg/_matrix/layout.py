@@ -1,0 +1,58 @@
+"""Index arithmetic of the block and the block-cyclic layout."""
+
+import dataclasses
+from typing import Any
+
+from jaxmg._core.integers import Index, ceil_div, round_up
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """One matrix axis of ``size`` indices, shared among ``parts`` devices.
+
+    In the *block* layout, which is JAX's, part p holds the ``block`` indices from
+    ``p * block``. In the *cyclic* layout, tile t of ``tile`` indices is local tile
+    ``t // parts`` of part ``t % parts``. In both, indices from ``size`` up are padding.
+    """
+
+    size: int
+    tile: int
+    parts: int
+
+    @classmethod
+    def fitted(cls, size: int, tile: int, parts: int) -> "Layout":
+        """Caps the tile at one block: a larger one would gather the matrix on a few devices."""
+        return cls(size, max(1, min(tile, ceil_div(size, parts))), parts)
+
+    @property
+    def block(self) -> int:
+        """Indices per part in the block layout."""
+        return ceil_div(self.size, self.parts)
+
+    @property
+    def capacity(self) -> int:
+        """Indices per part in the cyclic layout: whole tiles, equally many on every part."""
+        return round_up(self.block, self.tile)
+
+    @property
+    def blocks(self) -> "Layout":
+        """The block layout, as the cyclic one with a single tile to each part."""
+        return Layout(self.size, max(self.block, 1), self.parts)
+
+    def owner(self, index: Index) -> Index:
+        """The part that holds a global index in the cyclic layout."""
+        return index // self.tile % self.parts
+
+    def to_local(self, index: Index) -> Index:
+        """Where its owner keeps a global index."""
+        return index // (self.tile * self.parts) * self.tile + index % self.tile
+
+    def to_global(self, part: Any, local: Index) -> Index:
+        """The global index that ``part`` keeps at ``local``."""
+        return (local // self.tile * self.parts + part) * self.tile + local % self.tile
+
+    def count_below(self, part: Any, index: Index) -> Index:
+        """How many of the global indices below ``index`` belong to ``part``."""
+        tiles = index // self.tile
+        whole = ceil_div(tiles - part, self.parts) * self.tile
+        return whole + (tiles % self.parts == part) * (index % self.tile)

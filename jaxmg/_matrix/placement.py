@@ -1,0 +1,82 @@
+"""Where a call runs: its mesh and partition specs."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.sharding import AbstractMesh, Mesh
+from jax.sharding import PartitionSpec as P
+
+from jaxmg._core.collectives import Axes
+from jaxmg._core.platform import platform_of
+
+AnyMesh = Mesh | AbstractMesh
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """A mesh, and which of its axes split the rows and the columns of the user's matrix.
+
+    An empty mesh stands for the one device that the arrays are on.
+    """
+
+    mesh: AnyMesh
+    row_axes: Axes
+    column_axes: Axes
+    b_spec: P | None = None  # the second of a pair of in_specs
+    batch_axes: tuple[Axes, ...] = ()  # those that split each leading axis
+    manual: bool = False  # the user's shard_map has split the matrix already
+
+    @property
+    def axes(self) -> Axes:
+        """The axes that the work is spread over. It is repeated along any other."""
+        return self.row_axes + self.column_axes
+
+    @property
+    def free_axes(self) -> Axes:
+        """The axes that no ``shard_map`` of the user's has taken."""
+        return tuple(axis for axis in self.mesh.axis_names if axis not in self.mesh.manual_axes)
+
+    @property
+    def parts(self) -> int:
+        return self.count(self.axes)
+
+    @property
+    def platform(self) -> str:
+        """``"cpu"``, ``"gpu"`` or ``"tpu"``."""
+        platform = platform_of(self.mesh)
+        return "gpu" if platform in ("cuda", "rocm") else platform
+
+    @property
+    def single_process(self) -> bool:
+        if isinstance(self.mesh, Mesh):
+            return not self.mesh.is_multi_process
+        return self.mesh.empty or jax.process_count() == 1
+
+    @property
+    def spec(self) -> P:
+        return P(self.row_axes or None, self.column_axes or None)
+
+    def even(self, spec: P, shape: Sequence[int]) -> P:
+        """``spec``, less the entries that cannot split ``shape`` into equal shards."""
+        pairs = zip(spec, shape, strict=False)
+        return P(*(e if size % self.count(entry_axes(e)) == 0 else None for e, size in pairs))
+
+    def batch_spec(self, batch: Sequence[int]) -> P:
+        """An entry for each leading axis."""
+        entries = ((),) * len(batch) + self.batch_axes
+        return self.even(P(*(e or None for e in entries[len(entries) - len(batch) :])), batch)
+
+    def boundary_spec(self, spec: P, shape: Sequence[int] | None, batch: Sequence[int]) -> P:
+        """How a batch of results leaves ``jit``."""
+        return P(*self.batch_spec(batch), *(self.even(spec, shape) if shape else spec))
+
+    def count(self, axes: Axes) -> int:
+        return math.prod(self.mesh.shape[axis] for axis in axes)
+
+
+def entry_axes(entry: Any) -> Axes:
+    """The axes in one entry of a PartitionSpec."""
+    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)

@@ -1,0 +1,130 @@
+"""Moves a matrix between layouts, from inside ``shard_map``.
+
+One ``all_to_all`` of a whole shard would need two more shards of memory, so each exchange
+goes strip by strip.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import Axes, exchange, gather, position
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.strips import indices, over_strips, rarely, strip_width, window, with_window
+from jaxmg._kernels.forms import constants
+from jaxmg._kernels.moves import blank, pack_strip, take_columns, unpack_strip
+from jaxmg._matrix.layout import Layout
+
+
+def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:
+    """The global index of each of this device's rows in the cyclic layout."""
+    return layout.to_global(position(axes), indices(layout.capacity))
+
+
+def transpose(
+    rows: jax.Array, source: Layout, target: Layout, axes: Axes, into: jax.Array | None = None
+) -> jax.Array:
+    """From some rows of a matrix, this device's block of its columns, one to a row.
+
+    The rows are in the cyclic layout ``source``; use ``Layout.blocks`` for a block of them. The
+    result is padded with zeros to ``target.capacity`` rows, and may take the memory of ``into``.
+    """
+    parts, shape = source.parts, (target.capacity, source.size)
+    if parts == 1 and target.capacity == target.size:  # with padding, GPUs would copy twice
+        return rows[: source.size].T
+    height = strip_width(target.capacity)
+
+    def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
+        local = start + indices(height)
+        wanted = indices(parts)[:, None] * target.block + local
+        wanted = jnp.where(local < target.block, wanted, target.size)
+        tiles = exchange(take_columns(rows, wanted), axes).reshape(parts, height, -1, source.tile)
+        strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
+        return with_window(out, (start, 0), strip)
+
+    return over_strips(target.capacity, height, step, blank(shape, rows) if into is None else into)
+
+
+def permute_rows(
+    rows: jax.Array, order: jax.Array, wanted: jax.Array, layout: Layout, axes: Axes
+) -> jax.Array:
+    """This device's padded block of A[order], in place, if that is ``wanted``; else of A."""
+    local, width = indices(len(rows)), strip_width(layout.block)
+    own = position(axes) * layout.block + local
+    sender, slot = jnp.divmod(order.take(own, mode="clip"), layout.block)
+    is_real = (local < layout.block) & (own < layout.size)
+
+    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
+        strip = window(rows, (0, start), (len(rows), width))
+        moved = jnp.where(is_real[:, None] & fresh, gather(strip, axes)[sender, slot], strip)
+        return with_window(rows, (0, start), moved)
+
+    with rarely():
+        return over_strips(layout.size, width, step, rows, end=wanted * layout.size)
+
+
+def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = False) -> jax.Array:
+    """Deals out the rows in tiles, in place.
+
+    ``rows`` has ``layout.capacity`` rows, of which the first ``layout.block`` are this part's
+    block. Padding rows are zero, before and after. With ``triangle``, only the entries from the
+    diagonal on are sure to arrive; the others may be left over from the block.
+    """
+    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
+    wanted = cyclic_indices(layout, axes)
+    sender = wanted // block
+    slot = indices(layout.capacity) - layout.count_below(me, sender * block)
+
+    def rows_before(end: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jnp.clip(end - me * block, 0, block), layout.count_below(me, end)
+
+    route = sent - me * block, sender, slot, wanted < layout.size
+    return _move_rows(rows, *route, layout, axes, rows_before if triangle else None)
+
+
+def to_blocks(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
+    """Undoes `to_cyclic`."""
+    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    sent = layout.count_below(me, others * block) + _parcel(layout)
+    wanted = me * block + indices(layout.capacity)
+    sender = layout.owner(wanted)
+    slot = layout.to_local(wanted) - layout.count_below(sender, me * block)
+    real = wanted < jnp.minimum((me + 1) * block, layout.size)
+    return _move_rows(rows, sent, sender, slot, real, layout, axes)
+
+
+def _parcel(layout: Layout) -> jax.Array:
+    """The slots for the rows that a block shares with a part; in the part they are consecutive."""
+    return indices(
+        min(layout.block, ceil_div(layout.block, layout.tile * layout.parts) * layout.tile)
+    )
+
+
+def _move_rows(
+    rows: jax.Array,
+    sent: jax.Array,
+    sender: jax.Array,
+    slot: jax.Array,
+    real: jax.Array,
+    layout: Layout,
+    axes: Axes,
+    needed: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None,
+) -> jax.Array:
+    """Sends rows ``sent[p]`` to part p. New row i is ``slot[i]`` in what ``sender[i]`` sent.
+
+    ``needed(end)`` is how many of the old and the new rows matter in the entries before ``end``.
+    """
+    if layout.block in (0, layout.tile) or layout.parts == 1:  # the two layouts are the same
+        return rows
+    strips = constants().exchange_strips * ceil_div(sent.size, layout.block)
+    width = strip_width(rows.shape[1], strips)
+    source = jnp.where(real, sender * sent.shape[1] + slot, sent.size)
+
+    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
+        old, new = needed(start + width) if needed else (jnp.int32(len(rows)),) * 2
+        parcels = exchange(pack_strip(rows, sent, start, old, width=width), axes)
+        return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32), new)
+
+    return over_strips(rows.shape[1], width, step, rows)

@@ -1,0 +1,21 @@
+"""How an array looks to the user, and how to each device."""
+
+from typing import NamedTuple
+
+from jax.sharding import PartitionSpec as P
+
+
+class View(NamedTuple):
+    """Of one member of a batch. ``shape`` is global, also inside the user's ``shard_map``."""
+
+    shape: tuple[int, ...] | None = None  # without padding; None for a pytree that passes as it is
+    spec: P = P()  # the user's
+    transposed: bool = False  # the devices see its columns as rows; a vector as one row
+    split: bool = False  # each device sees a block of those rows, and not all of them
+
+
+REPLICATED = View()
+
+
+def only_if(wanted: bool, view: View = REPLICATED) -> View | None:
+    return view if wanted else None

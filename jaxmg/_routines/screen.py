@@ -1,0 +1,121 @@
+"""One pass over the input, in O(N^2) work, which exchanges only O(N) numbers.
+
+It finds non-finite and non-Hermitian matrices by their products with a few fixed probe vectors,
+and leaves those products as checksums for the result.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._core.collectives import Axes, pmin, position, psum
+from jaxmg._core.integers import round_up
+from jaxmg._core.numerics import abs_squared, largest_part, typical_rounding
+from jaxmg._core.probes import PROBES, probed_norm, probes
+from jaxmg._core.scaling import exponent
+from jaxmg._core.status import Status, first_failure, flag
+from jaxmg._core.strips import indices, over_strips, rarely, strip_width, window, with_window
+from jaxmg._kernels.survey import survey_rows
+
+# ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
+_MAX_ASYMMETRY = 1e-2
+# The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
+_LOPSIDED = 0.6
+
+
+class Survey(NamedTuple):
+    """What a pass leaves of M = scale A, on every device. The scale makes its entries O(1)."""
+
+    scale: jax.Array
+    norm: jax.Array  # Frobenius
+    mean_sum: jax.Array  # of the magnitudes in a row or column: no 1-norm or infinity norm is less
+    times_probes: jax.Array  # M p, a row for each probe p
+    probes_times: jax.Array  # p^T M
+
+    @property
+    def largest_exponent(self) -> jax.Array:
+        """Of the entries of A."""
+        return -exponent(self.scale)
+
+    @property
+    def asymmetry(self) -> jax.Array:
+        """An estimate of ||M - M^H||."""
+        return probed_norm((self.times_probes - self.probes_times.conj())[:PROBES])
+
+    @property
+    def finite_status(self) -> jax.Array:
+        return flag(~jnp.isfinite(self.norm), Status.NON_FINITE)
+
+
+def survey(rows: jax.Array, axes: Axes, transposed: bool = False, count: int = PROBES) -> Survey:
+    """From this device's block of the rows of A, or of its columns if ``transposed``.
+
+    It uses ``count`` probes.
+    """
+    height, size = rows.shape
+    first, total = position(axes) * height, height * lax.axis_size(axes)
+    p = probes(total + 3, count).astype(rows.dtype)  # the native form reads four at a time
+    own = window(p, (0, first), (count, round_up(height, 4)))
+    own_scale, squares, parts, right, left = survey_rows(rows, p[:, : round_up(size, 4)], own)
+    right, left = right[:, :height], left[:, :size]
+    scale = pmin(own_scale, axes)
+    if axes:
+        ratio = scale / own_scale
+        right = with_window(jnp.zeros((count, total), rows.dtype), (0, first), right)[:, :size]
+        sums = squares * ratio**2, parts * ratio, right * ratio, left * ratio
+        squares, parts, right, left = psum(sums, axes)
+    # |z| >= (|Re z| + |Im z|) / sqrt(2)
+    mean_sum = parts / (max(size, 1) * (2**0.5 if jnp.iscomplexobj(rows) else 1))
+    products = (left, right) if transposed else (right, left)
+    return Survey(scale, jnp.sqrt(squares), mean_sum, *products)
+
+
+def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array:
+    """The status of a matrix that is to be Hermitian, from this device's block and its survey.
+
+    A nearly diagonal product, such as V^H (A V), has noise in proportion to its diagonal, which a
+    norm cannot tell from a missing triangle. But noise fills both triangles. If one has far more
+    zeros than the other, the diagonal excuses no asymmetry beyond the type's own rounding, and
+    none in a row beside whose own entries it is gross.
+    """
+    asymmetry, norm = surveyed.asymmetry, surveyed.norm
+    is_gross = asymmetry > _MAX_ASYMMETRY * norm
+    unexplained = asymmetry - typical_rounding(rows.shape[1], rows.dtype) * norm
+    in_rows = _gross_in_rows(surveyed)
+    is_suspect = ((unexplained > 0) | in_rows.any()) & ~is_gross
+    below, above, squares = _off_diagonal(rows, surveyed.scale, is_suspect, axes)
+    is_lopsided = jnp.minimum(below, above) < _LOPSIDED * jnp.maximum(below, above)
+    # Beside a huge entry, the squares on both sides underflow.
+    counts = jnp.maximum(unexplained, probed_norm(in_rows)) >= _MAX_ASYMMETRY * jnp.sqrt(squares)
+    is_hidden = is_lopsided & counts
+    return first_failure(surveyed.finite_status, flag(is_gross | is_hidden, Status.NOT_HERMITIAN))
+
+
+def _gross_in_rows(surveyed: Survey) -> jax.Array:
+    """|(M - M^H) p| for each probe p, in the rows where it is large beside M p, and else zero."""
+    right, left = surveyed.times_probes[:PROBES], surveyed.probes_times[:PROBES].conj()
+    gaps = largest_part(right - left)
+    return jnp.where(gaps.sum(0) > _MAX_ASYMMETRY * largest_part(right).sum(0), gaps, 0)
+
+
+def _off_diagonal(rows: jax.Array, scale: jax.Array, wanted: jax.Array, axes: Axes) -> jax.Array:
+    """The non-zero entries below and above the diagonal, and their scaled squares, if wanted."""
+    count, size = rows.shape
+    height = strip_width(count)
+
+    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
+        past = indices(size) - (position(axes) * count + start + indices(height))[:, None]
+        strip = jnp.where(fresh[:, None] & (past != 0), window(rows, (start, 0), past.shape), 0)
+        terms = (strip != 0) & (past < 0), (strip != 0) & (past > 0), abs_squared(strip * scale)
+        return sums + jnp.stack(terms).sum((1, 2))
+
+    with rarely():
+        sums = over_strips(count, height, add, jnp.zeros(3, scale.dtype), end=wanted * count)
+    return psum(sums, axes)
+
+
+def screen_finite(rows: jax.Array, axes: Axes) -> jax.Array:
+    """From this device's part of an array, the status of the whole."""
+    return pmin(flag(~jnp.isfinite(rows).all(), Status.NON_FINITE), axes)

@@ -1,0 +1,50 @@
+"""The status and the derivative of a tridiagonal solve."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._algorithms.chains.pivoted import Rows
+from jaxmg._algorithms.chains.tridiagonal import solve_shared, solve_whole
+from jaxmg._core.collectives import Axes, neighbours, pmin, position
+from jaxmg._core.status import Status, nan_unless_ok
+from jaxmg._core.varying import uniformly_varying
+
+
+def tridiagonal_solve(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """Each derivative is one more solve."""
+    (*batch, length), shape = arrays[1].shape, arrays[3].shape
+    dl, d, du = (x.reshape(-1, length) for x in arrays[:3])
+    b, constants = arrays[3].reshape(*d.shape, -1), lax.stop_gradient((dl, d, du))
+    parts = lax.axis_size(axes)
+
+    @uniformly_varying
+    def solve(b: jax.Array, *diagonals: jax.Array) -> tuple[jax.Array, jax.Array]:
+        rows = _linked(*diagonals, axes=axes)
+        x, status = solve_whole(b, rows) if parts == 1 else solve_shared(b, rows, native, axes)
+        return nan_unless_ok(status[:, None, None], x), status
+
+    def solve_transposed(_: Any, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        dl, d, du = constants
+        return solve(b, neighbours(du, 1, -1, axes), d, neighbours(dl, 1, 1, axes))
+
+    def multiply(x: jax.Array) -> jax.Array:
+        before, after = (neighbours(x, 1, step, axes) for step in (-1, 1))
+        return dl[..., None] * before + d[..., None] * x + du[..., None] * after
+
+    x, status = lax.custom_linear_solve(
+        multiply, b, lambda _, b: solve(b, *constants), solve_transposed, has_aux=True
+    )
+    read = *_linked(*constants, axes=axes).diagonals(), lax.stop_gradient(b)
+    finite = jnp.stack([jnp.isfinite(v).all(range(1, v.ndim)) for v in read]).all(0)
+    everywhere = pmin(jnp.stack([finite.astype(jnp.int32), status]), axes)
+    status = jnp.where(everywhere[0], everywhere[1], jnp.int32(Status.NON_FINITE))
+    return x.reshape(shape), status.reshape(batch)
+
+
+def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, *, axes: Axes) -> Rows:
+    """The rows, without the two entries that lie outside the matrix."""
+    is_end = jnp.stack([position(axes) == 0, position(axes) == lax.axis_size(axes) - 1])
+    return Rows(dl, d, du, jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1)))

@@ -1,0 +1,71 @@
+"""``jaxmg check``: the first job to run on a new machine."""
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxmg._backends import MODULES, cusolvermg
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.placement import Placement
+from jaxmg._tools.trial import Trial
+
+_ROUTINES = ("syevd", "potrs", "gesv", "potri")
+_LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
+_LARGEST_LOCAL_ORDER = 8192
+
+
+def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
+    """Whether all passed. ``"auto"`` stands for every backend that is available."""
+    _say(f"JAX {jax.__version__}: {mesh.size} devices in {jax.process_count()} processes")
+    for device in mesh.devices.flat:
+        _say(f"  {device.id:3}  {device.device_kind}, in process {device.process_index}")
+
+    obstacles = {name: _obstacle(name, mesh, size, backend) for name in MODULES}
+    _say("\nBackends")
+    for name, obstacle in obstacles.items():
+        _say(f"  {name:12}{f'not available: {obstacle}' if obstacle else 'available'}")
+    names = [name for name in MODULES if backend in ("auto", name) and not obstacles[name]]
+
+    _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
+    _say(f"  {'backend':12}{'routine':8}{'error':>8}{'seconds':>10}{'compile':>9}")
+    trial, unit = Trial(size, mesh, np.dtype(dtype)), size**0.5 * np.finfo(dtype).eps
+    results = [_passes(trial, name, routine, unit) for name in names for routine in _ROUTINES]
+    passed = bool(results) and all(results)
+    _say(f"\n{sum(results)} of {len(results)} passed." + ("" if passed else " The check FAILED."))
+    if mesh.size == 1:
+        _say(
+            "Nothing distributed was tested, since JAX sees one device. Run this on all the "
+            "devices of your job, or try --cpu-devices 4."
+        )
+    elif names == ["local"]:
+        _say("Nothing distributed was tested, since the local backend does not split the matrix.")
+    return passed
+
+
+def _obstacle(name: str, mesh: Mesh, size: int, wanted: str) -> str | None:
+    if name == "cusolvermg":
+        placement = Placement(mesh, mesh.axis_names, ())
+        if placement.platform == "cpu" and wanted != name:
+            return "it needs CUDA devices, and these are CPUs."
+        return cusolvermg.obstacle(placement, Layout.fitted(size, 256, mesh.size), "getrf")
+    if name == "local" and size > _LARGEST_LOCAL_ORDER and wanted != name:
+        return "it would hold this whole matrix on each device."
+    return None
+
+
+def _passes(trial: Trial, backend: str, routine: str, unit: float) -> bool:
+    row = f"  {backend:12}{routine:8}"
+    try:
+        outcome = trial.run(routine, None, backend, repeats=1)
+    except (jax.errors.JaxRuntimeError, np.linalg.LinAlgError, ImportError) as error:
+        print(f"{row}FAILED in process {jax.process_index()}: {error}", flush=True)
+        return False
+    passed = bool(outcome.error / unit < _LARGEST_ERROR)
+    figures = f"{outcome.error / unit:8.2f}{outcome.seconds:10.3f}{outcome.compile_seconds:9.1f}"
+    _say(f"{row}{figures}  {'ok' if passed else 'FAILED'}")
+    return passed
+
+
+def _say(line: str) -> None:
+    if jax.process_index() == 0:
+        print(line, flush=True)

@@ -1,0 +1,162 @@
+"""Finds the best tile size by timing."""
+
+import dataclasses
+import logging
+import math
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from jaxmg._api.tiles import choose_tile_size
+from jaxmg._backends import require_name, select
+from jaxmg._core.arguments import floating_type, require_integer
+from jaxmg._core.integers import ceil_div
+from jaxmg._launch.tile_size import TileSizeWarning
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.placement import Placement
+from jaxmg._routines.cost import FACTORISATIONS
+from jaxmg._tools.trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_USUAL_TILES = (32, 64, 128, 256, 512)
+_NO_EFFECT = (
+    "The tile has no effect here, since the local backend runs. To tune it, use the order and "
+    "the devices of a call that is distributed."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """What `tune_tile_size` measured.
+
+    Attributes:
+        times: The seconds of a warm call, by tile size.
+        compile_times: The seconds spent tracing and compiling, by tile size.
+        skipped: The tile sizes that ran out of memory.
+        title: What was timed.
+        tile_matters: False where the local backend runs, which has no tiles. One measurement
+            then stands for every tile size.
+    """
+
+    times: dict[int, float]
+    compile_times: dict[int, float]
+    skipped: tuple[int, ...]
+    title: str
+    tile_matters: bool = True
+
+    @property
+    def best(self) -> int:
+        """The fastest tile size. If the tile does not matter, it is merely the largest."""
+        return min(self.times, key=lambda tile: (self.times[tile], -tile))
+
+    def plot(self, ax: "Axes | None" = None) -> tuple["Figure", "Axes"]:
+        """Draws time against tile size, on ``ax`` or a new figure, and returns figure and axes."""
+        import matplotlib.pyplot as plt
+
+        if ax is None:
+            ax = plt.subplots(figsize=(6, 4), layout="constrained")[1]
+        tiles, best = sorted(self.times), self.best
+        [curve] = ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
+        if self.tile_matters:
+            label = f"best: T_A = {best}"
+            ax.plot(best, self.times[best], "*", color="#D55E00", ms=16, label=label)
+        else:
+            curve.set_label("the tile has no effect on the local backend")
+        ax.set(
+            xscale="log", xlabel="Tile size T_A", ylabel="Seconds per warm call", title=self.title
+        )
+        ax.set_ylim(0, 1.15 * max(self.times.values()))
+        ax.set_xticks(tiles, map(str, tiles))
+        ax.minorticks_off()
+        ax.grid(alpha=0.3)
+        ax.legend()
+        return ax.get_figure(root=True), ax  # type: ignore[return-value]
+
+
+def tune_tile_size(
+    N: int,
+    mesh: Mesh,
+    routine: str = "syevd",
+    dtype: DTypeLike = "float64",
+    candidates: Iterable[int] | None = None,
+    *,
+    backend: str = "auto",
+    repeats: int = 2,
+    progress: bool = True,
+) -> Tuning:
+    """Times a routine with several tile sizes, on a dense matrix split by rows over ``mesh``.
+
+    Over several processes, all must call it, and all get the same result. Where the local backend
+    runs, as on one device, it logs a warning that the tile has no effect, and times one call.
+
+    Args:
+        N: The order of the matrix.
+        mesh: The devices to use.
+        routine: As in `choose_tile_size`. A factorisation is timed with one solve.
+        dtype: The type of the matrix. A 64-bit one needs ``jax_enable_x64``, as in the real call.
+        candidates: The tile sizes. The default is the powers of two from 32 to 512 that fit a
+            shard, and that of `choose_tile_size`. One that runs out of memory is skipped.
+        backend: As in `syevd`.
+        repeats: The number of warm calls, of which the fastest counts.
+        progress: Whether to show a progress bar.
+
+    Raises:
+        MemoryError: if every candidate runs out of memory.
+    """
+    from tqdm import tqdm
+
+    if not isinstance(mesh, Mesh) or mesh.empty:
+        raise TypeError(f"mesh must be a Mesh with devices, as from jax.make_mesh, got {mesh!r}.")
+    require_name(backend)
+    size, repeats = require_integer("N", N, 1), require_integer("repeats", repeats, 1)
+    dtype = jax.dtypes.canonicalize_dtype(floating_type("the matrix", dtype))
+    platform = mesh.devices.flat[0].platform
+    chosen = choose_tile_size(size, mesh.size, routine, dtype, platform=platform, backend=backend)
+    if candidates is None:
+        candidates = [chosen, *(t for t in _USUAL_TILES if t <= ceil_div(size, mesh.size))]
+    tiles = sorted({require_integer("each of candidates", tile, 1) for tile in candidates})
+    if not tiles:
+        raise ValueError("candidates is empty. Give some tile sizes, or None.")
+
+    title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
+    trial = Trial(size, mesh, dtype)
+    placement, layout = Placement(mesh, mesh.axis_names, ()), Layout.fitted(size, chosen, mesh.size)
+    tile_matters = select(backend, FACTORISATIONS[routine], placement, layout, dtype) != "local"
+    speaks = jax.process_index() == 0
+    if speaks and not tile_matters:
+        logging.getLogger("jaxmg").warning(_NO_EFFECT)
+    timed = tiles if tile_matters else tiles[:1]
+    bar = tqdm(timed, title, unit="tile size", disable=not (progress and speaks))
+    measured = [_measure(trial, routine, tile, backend, repeats) for tile in bar]
+    seconds = np.full((len(tiles), 2), measured)
+    if mesh.is_multi_process:
+        seconds = multihost_utils.broadcast_one_to_all(seconds)
+    ran = {t: row for t, row in zip(tiles, seconds.tolist(), strict=True) if math.isfinite(row[0])}
+    if not ran:
+        raise MemoryError(f"Every tile size ran out of memory for {title}. See estimate_memory.")
+    times, compile_times = ({tile: row[k] for tile, row in ran.items()} for k in (0, 1))
+    skipped = tuple(tile for tile in tiles if tile not in ran)
+    return Tuning(times, compile_times, skipped, title, tile_matters)
+
+
+def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) -> list[float]:
+    """Warm and compile seconds, which are infinite if memory ran out."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=TileSizeWarning):
+            outcome = trial.run(routine, tile, backend, repeats)
+    except jax.errors.JaxRuntimeError as error:
+        if not any(
+            sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "ut of memory", "no room")
+        ):
+            raise
+        return [math.inf, math.inf]
+    return [outcome.seconds, outcome.compile_seconds]
