@@ -2,6 +2,6 @@
 
 import sys
 
-from jaxmg._tools.cli import main
+from jaxmg._tools.command import main
 
 sys.exit(main())

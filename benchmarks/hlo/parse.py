@@ -56,7 +56,7 @@ class Instruction:
 
     @property
     def usual_trips(self) -> int | None:
-        """The trips on ordinary input, of a loop that `jaxmg._strips` has named."""
+        """The trips on ordinary input, of a loop that `jaxmg._core.strips` has named."""
         scope = self.attribute("op_name").removesuffix("/while").rpartition("/")[2]
         return {"rarely": 0, "usually_once": 1}.get(scope)
 

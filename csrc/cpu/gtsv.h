@@ -1,4 +1,4 @@
-// CPU forms of the kernels in _chains/pivoted.py, and of `solve_whole`.
+// CPU forms of the kernels in _algorithms/chains/pivoted.py, and of `solve_whole`.
 //
 // They round as LAPACK's gtsv does, operation for operation, and so meet the same zero pivots.
 // Each row depends on the one before, so several systems advance side by side.

@@ -1,4 +1,4 @@
-// CPU forms of the kernels in _chains/steps.py. A column of a and b is one step.
+// CPU forms of the kernels in _algorithms/chains/steps.py. A column of a and b is one step.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// CPU forms of the kernels in _chains/segments.py.
+// CPU forms of the kernels in _algorithms/chains/segments.py.
 #pragma once
 
 #include "cpu/segment_lanes.h"

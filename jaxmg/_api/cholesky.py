@@ -1,7 +1,7 @@
 """Hermitian positive definite systems."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 
@@ -26,13 +26,41 @@ class CholeskyFactor(Factor):
             returns NaN.
     """
 
-    def solve(self, b: Matrix, *, return_status: bool = False) -> Any:
+    # fmt: off
+    @overload
+    def solve(
+        self, b: Matrix, *, return_status: Literal[False] = ...,
+    ) -> jax.Array: ...
+    @overload
+    def solve(
+        self, b: Matrix, *, return_status: Literal[True],
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def solve(
+        self, b: Matrix, *, return_status: bool = ...,
+    ) -> Any: ...
+    # fmt: on
+    def solve(self, b: Matrix, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
         """x with A x = b, for ``b`` of shape (N,) or (N, K), in O(N^2) work per column."""
         return self._solve(cholesky.A, b, return_status)
 
+    # fmt: off
+    @overload
+    def solve_triangular(
+        self, b: Matrix, adjoint: bool = ..., *, return_status: Literal[False] = ...,
+    ) -> jax.Array: ...
+    @overload
+    def solve_triangular(
+        self, b: Matrix, adjoint: bool = ..., *, return_status: Literal[True],
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def solve_triangular(
+        self, b: Matrix, adjoint: bool = ..., *, return_status: bool = ...,
+    ) -> Any: ...
+    # fmt: on
     def solve_triangular(
         self, b: Matrix, adjoint: bool = False, *, return_status: bool = False
-    ) -> Any:
+    ) -> jax.Array | tuple[jax.Array, ...]:
         """x with L x = b, or with L^H x = b if ``adjoint``."""
         return self._solve(cholesky.L._replace(adjoint=bool(adjoint)), b, return_status)
 
@@ -44,7 +72,21 @@ class CholeskyFactor(Factor):
         """L as an ordinary matrix, zero above the diagonal and sharded as ``in_specs`` says."""
         return self._run(cholesky.lower, self._plan.matrix)[0]
 
-    def inverse(self, *, return_status: bool = False) -> Any:
+    # fmt: off
+    @overload
+    def inverse(
+        self, *, return_status: Literal[False] = ...,
+    ) -> jax.Array: ...
+    @overload
+    def inverse(
+        self, *, return_status: Literal[True],
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def inverse(
+        self, *, return_status: bool = ...,
+    ) -> Any: ...
+    # fmt: on
+    def inverse(self, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
         """The inverse of A, with both triangles, sharded as ``in_specs`` says."""
         return bare_if_single(
             self._run(cholesky.inverse, self._plan.matrix, only_if(return_status))
@@ -66,7 +108,7 @@ def potrf(
     ``backend`` are as in `syevd`. The status is the factor's ``.status``.
     """
     a = require_array("a", a)
-    plan = make_plan("potrf", a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend)
     inputs, outputs = [(a, plan.matrix)], (REPLICATED, REPLICATED, plan.cyclic)
     # Under jit, only XLA knows whether the factor may take the place of a.
     copy = not donate and not isinstance(a, jax.core.Tracer)
@@ -76,6 +118,38 @@ def potrf(
     return CholeskyFactor(status, extras, packed, without_devices(plan))
 
 
+# fmt: off
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
+    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+) -> jax.Array: ...
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[True],
+    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
+    return_status: Literal[True], donate: bool = ..., backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[True], return_status: Literal[True],
+    donate: bool = ..., backend: str = ...,
+) -> tuple[jax.Array, jax.Array, jax.Array]: ...
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
+    donate: bool = ..., backend: str = ...,
+) -> Any: ...
+# fmt: on
 def potrs(
     a: Matrix,
     b: Matrix,
@@ -87,7 +161,7 @@ def potrs(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
-) -> Any:
+) -> jax.Array | tuple[jax.Array, ...]:
     """Solves A x = b for a Hermitian positive definite A. To solve again, use `potrf`.
 
     Args:
@@ -106,9 +180,26 @@ def potrs(
     """
     how, wanted = (T_A, mesh, in_specs, backend), (return_logdet, return_status)
     options = {"with_logdet": bool(return_logdet), "copy": not donate}
-    return factor_and_solve("potrf", cholesky.potrs, a, b, how, wanted, donate, **options)
+    return factor_and_solve(cholesky.POTRS, cholesky.potrs, a, b, how, wanted, donate, **options)
 
 
+# fmt: off
+@overload
+def potri(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+) -> jax.Array: ...
+@overload
+def potri(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_status: Literal[True], donate: bool = ..., backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def potri(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_status: bool = ..., donate: bool = ..., backend: str = ...,
+) -> Any: ...
+# fmt: on
 def potri(
     a: Matrix,
     T_A: int | None = None,
@@ -118,7 +209,7 @@ def potri(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
-) -> Any:
+) -> jax.Array | tuple[jax.Array, ...]:
     """Inverts a Hermitian positive definite matrix.
 
     The arguments are those of `potrf`, and ``return_status``.
@@ -129,7 +220,7 @@ def potri(
         `CholeskyFactor`.
     """
     a = require_array("a", a)
-    plan = make_plan("potrf", a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(cholesky.POTRI, a, None, T_A, mesh, in_specs, backend)
     inputs, outputs = [(a, plan.matrix)], (only_if(return_status), plan.matrix)
     copy = not donate and not isinstance(a, jax.core.Tracer)
     results = run(plan, cholesky.potri, inputs, outputs, only_if(donate, plan.matrix), copy=copy)

@@ -1,6 +1,8 @@
 """The Hermitian eigenproblem."""
 
-from typing import Any
+from typing import Any, Literal, overload
+
+import jax
 
 from jaxmg._core.arguments import Matrix, require_array
 from jaxmg._launch.call import bare_if_single, run
@@ -11,6 +13,38 @@ from jaxmg._matrix.view import REPLICATED, only_if
 from jaxmg._routines import eigh
 
 
+# fmt: off
+@overload
+def syevd(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_eigenvectors: Literal[False], return_status: Literal[False] = ..., donate: bool = ...,
+    backend: str = ...,
+) -> jax.Array: ...
+@overload
+def syevd(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_eigenvectors: Literal[True] = ..., return_status: Literal[False] = ...,
+    donate: bool = ..., backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def syevd(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_eigenvectors: Literal[False], return_status: Literal[True], donate: bool = ...,
+    backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def syevd(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_eigenvectors: Literal[True] = ..., return_status: Literal[True], donate: bool = ...,
+    backend: str = ...,
+) -> tuple[jax.Array, jax.Array, jax.Array]: ...
+@overload
+def syevd(
+    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
+    return_eigenvectors: bool = ..., return_status: bool = ..., donate: bool = ...,
+    backend: str = ...,
+) -> Any: ...
+# fmt: on
 def syevd(
     a: Matrix,
     T_A: int | None = None,
@@ -21,7 +55,7 @@ def syevd(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
-) -> Any:
+) -> jax.Array | tuple[jax.Array, ...]:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
     The eigenvectors of a repeated eigenvalue have no derivative, and their rotation into each
@@ -54,7 +88,7 @@ def syevd(
         TypeError, ValueError: for a wrong argument, or a named backend that cannot run.
     """
     a = require_array("a", a)
-    plan = make_plan("syevd", a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(eigh.SYEVD, a, None, T_A, mesh, in_specs, backend)
     vectors = bool(return_eigenvectors)
     outputs = REPLICATED, only_if(return_status), only_if(vectors, plan.matrix)
     w, *others = run(

@@ -16,6 +16,7 @@ from jaxmg._launch.planning import make_plan
 from jaxmg._launch.right_hand_side import right_hand_side_view
 from jaxmg._matrix.view import REPLICATED, View, only_if
 from jaxmg._routines.plan import Plan
+from jaxmg._routines.record import Routine
 from jaxmg._routines.shard import Shard
 from jaxmg._routines.solve import Operator, solve
 
@@ -87,7 +88,7 @@ def _on_shard(per_device: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def factor_and_solve(
-    routine: str,
+    routine: Routine,
     per_device: Callable[..., Any],
     a: Any,
     b: Any,
@@ -107,7 +108,7 @@ def factor_and_solve(
 
 @by_signature
 def _prepare(
-    routine: str,
+    routine: Routine,
     per_device: Callable[..., Any],
     wanted: tuple[bool, ...],
     donate: bool,

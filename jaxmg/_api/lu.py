@@ -1,7 +1,7 @@
 """General square systems."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 
@@ -27,7 +27,23 @@ class LUFactor(Factor):
             negative `Status`. Unless it is 0, every method returns NaN, but see `slogdet`.
     """
 
-    def solve(self, b: Matrix, trans: str = "N", *, return_status: bool = False) -> Any:
+    # fmt: off
+    @overload
+    def solve(
+        self, b: Matrix, trans: str = ..., *, return_status: Literal[False] = ...,
+    ) -> jax.Array: ...
+    @overload
+    def solve(
+        self, b: Matrix, trans: str = ..., *, return_status: Literal[True],
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def solve(
+        self, b: Matrix, trans: str = ..., *, return_status: bool = ...,
+    ) -> Any: ...
+    # fmt: on
+    def solve(
+        self, b: Matrix, trans: str = "N", *, return_status: bool = False
+    ) -> jax.Array | tuple[jax.Array, ...]:
         """x with A x = b, A^T x = b or A^H x = b, for ``trans`` "N", "T" or "C".
 
         ``b`` has shape (N,) or (N, K). The work is O(N^2) per column.
@@ -60,7 +76,7 @@ def getrf(
     the factor's ``.status``. If the entries grow too much, it starts again with shuffled columns.
     """
     a = require_array("a", a)
-    plan = make_plan("getrf", a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(lu.GETRF, a, None, T_A, mesh, in_specs, backend)
     outputs = REPLICATED, REPLICATED, plan.cyclic
     status, extras, packed = run(
         plan, lu.getrf, [(a, plan.matrix)], outputs, only_if(donate, plan.cyclic)
@@ -68,6 +84,26 @@ def getrf(
     return LUFactor(status, extras, packed, without_devices(plan))
 
 
+# fmt: off
+@overload
+def gesv(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_status: Literal[False] = ..., donate: bool = ...,
+    backend: str = ...,
+) -> jax.Array: ...
+@overload
+def gesv(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_status: Literal[True], donate: bool = ...,
+    backend: str = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def gesv(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_status: bool = ..., donate: bool = ...,
+    backend: str = ...,
+) -> Any: ...
+# fmt: on
 def gesv(
     a: Matrix,
     b: Matrix,
@@ -78,7 +114,7 @@ def gesv(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
-) -> Any:
+) -> jax.Array | tuple[jax.Array, ...]:
     """Solves A x = b for a square A. To solve again, use `getrf`.
 
     The arguments are those of `potrs`, without ``return_logdet``.
@@ -88,4 +124,4 @@ def gesv(
         ``x`` is NaN, and ``status`` is as in `LUFactor`.
     """
     how = T_A, mesh, in_specs, backend
-    return factor_and_solve("getrf", lu.gesv, a, b, how, (return_status,), donate)
+    return factor_and_solve(lu.GESV, lu.gesv, a, b, how, (return_status,), donate)

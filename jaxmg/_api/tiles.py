@@ -3,10 +3,15 @@
 import jax
 from jax.typing import DTypeLike
 
-from jaxmg._backends import require_name
+from jaxmg._backends.choice import require_name
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._launch.tile_size import best_tile
-from jaxmg._routines.cost import FACTORISATIONS
+from jaxmg._routines.cholesky import POTRF, POTRI, POTRS
+from jaxmg._routines.eigh import SYEVD
+from jaxmg._routines.lu import GESV, GETRF
+from jaxmg._routines.record import Routine
+
+ROUTINES = {record.name: record for record in (SYEVD, POTRF, POTRS, POTRI, GETRF, GESV)}
 
 
 def calculate_padding(shard_size: int, T_A: int) -> int:
@@ -42,15 +47,16 @@ def choose_tile_size(
         backend: As in `syevd`.
     """
     N, ndev = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
-    require_routine(routine)
+    record = require_routine(routine)
     require_name(backend)
     dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
-    return best_tile(N, ndev, routine, dtype, platform, backend)
+    return best_tile(N, ndev, record, dtype, platform, backend)
 
 
-def require_routine(routine: str) -> None:
-    if not isinstance(routine, str) or routine not in FACTORISATIONS:
-        raise ValueError(f"routine must be one of {tuple(FACTORISATIONS)}, got {routine!r}.")
+def require_routine(routine: str) -> Routine:
+    if not isinstance(routine, str) or routine not in ROUTINES:
+        raise ValueError(f"routine must be one of {tuple(ROUTINES)}, got {routine!r}.")
+    return ROUTINES[routine]
 
 
 def resolve_platform(platform: str | None, backend: str) -> str:

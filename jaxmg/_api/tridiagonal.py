@@ -1,7 +1,7 @@
 """Tridiagonal systems, split along their length or along a batch."""
 
 import functools
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,23 @@ from jaxmg._matrix.placement import AnyMesh, Placement
 from jaxmg._routines import tridiagonal
 
 
+# fmt: off
+@overload
+def tridiagonal_solve(
+    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
+    in_specs: P | None = ..., *, return_status: Literal[False] = ...,
+) -> jax.Array: ...
+@overload
+def tridiagonal_solve(
+    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
+    in_specs: P | None = ..., *, return_status: Literal[True],
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def tridiagonal_solve(
+    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
+    in_specs: P | None = ..., *, return_status: bool = ...,
+) -> Any: ...
+# fmt: on
 def tridiagonal_solve(
     dl: Matrix,
     d: Matrix,
@@ -29,7 +46,7 @@ def tridiagonal_solve(
     in_specs: P | None = None,
     *,
     return_status: bool = False,
-) -> Any:
+) -> jax.Array | tuple[jax.Array, ...]:
     """Solves A x = b for a tridiagonal A, which need not be diagonally dominant.
 
     Args:

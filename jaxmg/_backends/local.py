@@ -11,6 +11,10 @@ from jaxmg._core.status import Status, flag
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._matrix.layout import Layout
 
+IS_DISTRIBUTED = False
+USES_CUDA_FORMS = False
+TAKES_NON_FINITE = True
+
 
 def syevd(
     columns: jax.Array, layout: Layout, axes: Axes, vectors: bool

@@ -9,12 +9,8 @@ from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
 from jaxmg._launch.memo import by_signature
 from jaxmg._launch.resolve import matrix_entries, own_spec
-from jaxmg._matrix.view import View
+from jaxmg._matrix.view import MOST_NARROW, View
 from jaxmg._routines.plan import Plan
-
-# Up to this many right-hand sides are replicated, and come to the factor. More stay sharded, and
-# the factor's tiles come to them.
-MOST_NARROW = 64
 
 
 @by_signature
@@ -30,9 +26,9 @@ def right_hand_side_view(plan: Plan, b: Matrix, batch: tuple[int, ...]) -> View:
     if placement.manual:
         shape = tuple(n * placement.count(e) for n, e in zip(shape, (rows, columns), strict=False))
     if shape[:1] != (size,):
-        blocks = ", or be this device's block of that," * placement.manual
+        blocks = ", or be this device's block of that," if placement.manual else ","
         raise ValueError(
-            f"b must have shape ({size},) or ({size}, K){blocks or ','} got {b.shape}. A batch of "
+            f"b must have shape ({size},) or ({size}, K){blocks} got {b.shape}. A batch of "
             f"vectors has shape (..., {size}, 1)."
         )
     try:
@@ -59,7 +55,7 @@ def _axes_of(plan: Plan, b: Matrix) -> list[Axes]:
     if spec is None and placement.manual:
         spec = P() if b.shape[-2:][:1] == (plan.layout.size,) else P(placement.axes)
     elif spec is None:
-        spec = own_spec(b, placement.mesh) or P(placement.axes * _is_wide(b.shape))
+        spec = own_spec(b, placement.mesh) or P(placement.axes if _is_wide(b.shape) else ())
     # An axis that splits the batch, or that the user's shard_map has taken, is not ours to use.
     others = set(placement.free_axes if placement.manual else placement.mesh.manual_axes)
     others.update(itertools.chain(*placement.batch_axes))

@@ -10,7 +10,8 @@ import numpy as np
 from jaxmg._backends.cusolvermg.limits import MAX_TILE, TILE_MULTIPLE
 from jaxmg._core.integers import ceil_div
 from jaxmg._matrix.layout import Layout
-from jaxmg._routines.cost import FACTORISATIONS, slowdown
+from jaxmg._routines.cost import slowdown
+from jaxmg._routines.record import Routine
 
 # A panel of a tile's columns is replicated, so a larger one costs memory for little speed.
 _LARGEST_TILE = 1024
@@ -26,13 +27,13 @@ class TileSizeWarning(UserWarning):
 
 @functools.lru_cache(maxsize=1024)
 def best_tile(
-    size: int, parts: int, routine: str, dtype: np.dtype, platform: str, backend: str
+    size: int, parts: int, routine: Routine, dtype: np.dtype, platform: str, backend: str
 ) -> int:
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
     if platform != "cpu" and backend != "cusolvermg":
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
     if backend in ("auto", "cusolvermg"):
-        largest = int(min(largest, MAX_TILE[FACTORISATIONS[routine]]))
+        largest = int(min(largest, MAX_TILE[routine.factorisation]))
     step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
     return min(
         range(step, largest + 1, step),
@@ -42,7 +43,7 @@ def best_tile(
 
 @functools.cache  # each case warns once
 def warn_if_slow(
-    layout: Layout, routine: str, dtype: np.dtype, platform: str, backend: str
+    layout: Layout, routine: Routine, dtype: np.dtype, platform: str, backend: str
 ) -> None:
     if layout.size < _SMALLEST_ORDER_TO_WARN_OF or layout.tile > _LARGEST_TILE_TO_WARN_OF:
         return

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from jax.sharding import PartitionSpec as P
 
+# Up to this many right-hand sides are replicated, and come to the factor. More stay sharded, and
+# the factor's tiles come to them.
+MOST_NARROW = 64
+
 
 class View(NamedTuple):
     """Of one member of a batch. ``shape`` is global, also inside the user's ``shard_map``."""
@@ -12,6 +16,11 @@ class View(NamedTuple):
     spec: P = P()  # the user's
     transposed: bool = False  # the devices see its columns as rows; a vector as one row
     split: bool = False  # each device sees a block of those rows, and not all of them
+
+    @property
+    def column_count(self) -> int:
+        """A vector is one column."""
+        return self.shape[1] if self.shape and len(self.shape) > 1 else 1
 
 
 REPLICATED = View()

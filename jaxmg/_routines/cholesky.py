@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxmg._backends import cusolvermg
+from jaxmg._backends.protocol import SolvesAtOnce
 from jaxmg._core.collectives import psum
 from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import extremes, standard_promotion
@@ -15,14 +15,33 @@ from jaxmg._core.strips import pad_to
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import copied
+from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import to_blocks, transpose
 from jaxmg._matrix.view import View
 from jaxmg._routines import verify
+from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS
+from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed
 from jaxmg._routines.screen import screen_hermitian, survey
 from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
+
+
+def _columns_of_inverse(layout: Layout, platform: str) -> float:
+    """On GPUs, XLA does not let an array that padding has made larger share the result's memory."""
+    is_unshared = platform != "cpu" and layout.capacity != layout.block
+    return columns_of_panels(layout, platform) + (layout.capacity if is_unshared else 0)
+
+
+_SPEED = Speed(1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG})
+_OF_FACTOR = Footprint({"xla": 1.1, "cusolvermg": 1.15, "local": 4.2}, columns_of_panels)
+_OF_INVERSE = Footprint({"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse)
+_ADVICE = "To solve A x = b, use potrs(a, b)."
+POTRF = Routine("potrf", "potrf", _SPEED, _OF_FACTOR, if_given_b=_ADVICE)
+POTRS = Routine("potrs", "potrf", _SPEED, _OF_FACTOR, takes_b=True)
+POTRI = Routine("potri", "potrf", _SPEED, _OF_INVERSE, if_given_b=_ADVICE)
 
 
 def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
@@ -56,12 +75,13 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
             block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
         elif copy and axes and not is_copied_anyway:
             block = copied(block)
-        # A zero fails at the first pivot, and cuSolverMg must see no bad data at all. This also
-        # makes XLA finish the survey before it works in place.
-        if plan.backend == "cusolvermg":
+        # A zero fails at the first pivot, and a library may have to see no bad data at all. This
+        # also makes XLA finish the survey before it works in place.
+        if not plan.module.TAKES_NON_FINITE:
             block = jnp.where(screened == 0, block, 0)
         elif block.size:
-            block = block.at[jnp.where(screened == 0, len(block), 0), 0].set(0, mode="drop")
+            spoilt_row = jnp.where(screened == 0, len(block), 0)  # one past the end is dropped
+            block = block.at[spoilt_row, 0].set(0, mode="drop")
         block = rescaled(pad_to(block, (layout.capacity, layout.size)), power)
         packed, info = plan.module.potrf(block, layout, axes)
 
@@ -76,8 +96,8 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
 
 
 def _invert_a(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
-    if system.plan.backend == "cusolvermg":
-        return system.in_blocks(cusolvermg.potrs, x)
+    if isinstance(backend := system.plan.module, SolvesAtOnce):
+        return system.in_blocks(backend.potrs, x)
     return system.substitute(x, Triangle(lower=True), Triangle(lower=True, adjoint=True))
 
 

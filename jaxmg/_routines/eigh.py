@@ -5,6 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from jaxmg._algorithms.eigh.divide_conquer import leaves_and_order
+from jaxmg._algorithms.eigh.to_band import delayed_columns
 from jaxmg._core.collectives import position, psum
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import PROBES
@@ -12,15 +14,49 @@ from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._core.strips import indices
 from jaxmg._core.varying import vary, varying_axes
+from jaxmg._kernels.platforms import CUDA
+from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import verify
+from jaxmg._routines.cost import SYEVD_IN_CUSOLVERMG
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import adjoint_times, hermitian_part, times, without_padding
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed
 from jaxmg._routines.screen import Survey, screen_hermitian, survey
 from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
 
 # Eigenvalues within this many eps ||A|| of each other count as equal in a derivative.
 _SMALLEST_GAP = 8
+
+_BAND_COLUMNS = 700  # replicated: the band and its panels
+_CROSSED_ENTRIES = 4096 * 1024  # scratch for a run of a staircase, which XLA's plan does not show
+_UNSHARED_ON_GPUS = 0.4  # shards
+_LAPACKS_WORKSPACE = 2  # whole matrices
+
+
+def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
+    if platform == "cpu" or layout.size == 0:
+        return _BAND_COLUMNS
+    scratch = min(_CROSSED_ENTRIES / layout.size, layout.capacity) if platform == "gpu" else 0
+    columns = _BAND_COLUMNS + scratch
+    if not vectors:  # [V W] and [W V], which are gone before any vectors are made
+        return columns + 4 * delayed_columns(layout, CUDA)
+    # XLA does not let an array that padding has made larger share the result's memory.
+    growth = (leaves_and_order(layout, CUDA)[1] / layout.size) ** 2 - 1
+    return columns + (_UNSHARED_ON_GPUS + growth) * layout.capacity
+
+
+def _record(vectors: bool, **shards: float) -> Routine:
+    own = Costs(1, 0.24, 0)  # our band has a width of its own, whatever the tile
+    speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, {"xla": own, "cusolvermg": SYEVD_IN_CUSOLVERMG})
+    more_columns = functools.partial(_more_columns, vectors=vectors)
+    footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
+    advice = "syevd does not solve the generalised problem A v = w B v."
+    return Routine("syevd", "syevd", speed, footprint, if_given_b=advice)
+
+
+SYEVD = _record(vectors=True, xla=4.2, cusolvermg=3.2, local=3.1)
+SYEVD_VALUES = _record(vectors=False, xla=1.25, cusolvermg=2.2, local=3.1)
 
 
 def syevd(plan: Plan, block: jax.Array, vectors: bool, donate: bool) -> tuple:

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxmg._backends import cusolvermg
+from jaxmg._backends.protocol import SolvesAtOnce
 from jaxmg._core.collectives import psum
 from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import extremes, largest_part, standard_promotion
@@ -14,14 +14,24 @@ from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._matrix.view import View
+from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS
+from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.pivoting import eliminate, most_growth
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed
 from jaxmg._routines.screen import survey
 from jaxmg._routines.shard import Shard, diagonal, factorise, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
 
 _L, _U = Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)
+
+_SPEED = Speed(2 / 3, Costs(9, 0.8, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG})
+_FOOTPRINT = Footprint({"xla": 1.15, "cusolvermg": 1.15, "local": 3.1}, columns_of_panels)
+GETRF = Routine(
+    "getrf", "getrf", _SPEED, _FOOTPRINT, if_given_b="To solve A x = b, use gesv(a, b)."
+)
+GESV = Routine("gesv", "getrf", _SPEED, _FOOTPRINT, takes_b=True)
 
 
 def getrf(plan: Plan, block: jax.Array) -> tuple:
@@ -61,8 +71,8 @@ def _invert(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
     if adjoint:  # A^H = Q U^H L^H P
         triangles = _U._replace(adjoint=True), _L._replace(adjoint=True)
         return system.substitute(x[:, columns.permutation], *triangles)[:, rows.inverse]
-    if system.plan.backend == "cusolvermg":
-        return system.in_blocks(cusolvermg.getrs, x, rows.swaps)[:, columns.inverse]
+    if isinstance(backend := system.plan.module, SolvesAtOnce):
+        return system.in_blocks(backend.getrs, x, rows.swaps)[:, columns.inverse]
     return system.substitute(x[:, rows.permutation], _L, _U)[:, columns.inverse]
 
 

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
-from jaxmg import _backends
+from jaxmg._backends.choice import BACKENDS
+from jaxmg._backends.protocol import Backend
 from jaxmg._core.collectives import Axes
 from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import standard_promotion
@@ -34,13 +34,13 @@ class Plan:
     has_default_spec: bool = dataclasses.field(default=False, compare=False)
 
     @property
-    def module(self) -> ModuleType:
-        return _backends.MODULES[self.backend]
+    def module(self) -> Backend:
+        return BACKENDS[self.backend]
 
     @property
     def axes(self) -> Axes:
         """The axes that the work is split over."""
-        return () if self.backend == "local" else self.placement.axes
+        return self.placement.axes if self.module.IS_DISTRIBUTED else ()
 
     def free_axes(self) -> Axes:
         """Those of our mesh that no ``shard_map`` has taken at this point of a trace."""
@@ -66,7 +66,7 @@ class Plan:
         must close over no array.
         """
         wrapped = standard_promotion()(uniformly_varying(function))
-        if self.backend != "local":
+        if self.module.IS_DISTRIBUTED:
             wrapped = jax.custom_batching.sequential_vmap(self._with_kernels(wrapped))
 
         def call(*arrays: Any) -> Any:
@@ -78,16 +78,13 @@ class Plan:
         return call
 
     def _with_kernels(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The form is chosen at each trace, since ``vmap`` makes one after the call has returned.
-
-        ``cusolvermg`` uses too few of the CUDA forms to be worth building them.
-        """
+        """The form is chosen at each trace: ``vmap`` makes one after the call has returned."""
 
         def call(*arrays: Any) -> Any:
             # Right-hand sides may have a wider type than their factor.
             types = (x.dtype for x in jax.tree.leaves(arrays) if x.dtype.kind in "fc")
             dtype = np.result_type(self.dtype, *types)
-            with kernels_for(self.placement.mesh, dtype, may_use_cuda=self.backend == "xla"):
+            with kernels_for(self.placement.mesh, dtype, may_use_cuda=self.module.USES_CUDA_FORMS):
                 return function(*arrays)
 
         return call

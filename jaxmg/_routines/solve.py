@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmg._backends import xla
 from jaxmg._core.collectives import Axes, broadcast, gather, pmax, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.integers import ceil_div
@@ -43,15 +42,14 @@ class System:
     def substitute(self, x: jax.Array, *triangles: Triangle) -> jax.Array:
         """Solves with each of the factor's triangles in turn."""
         plan, packed = self.plan, self.shard.packed
-        module = xla if plan.backend == "cusolvermg" else plan.module
         for triangle in triangles:
-            x = module.substitute(packed, x, triangle, self.replicated, plan.layout, plan.axes)
+            x = plan.module.substitute(packed, x, triangle, self.replicated, plan.layout, plan.axes)
         return x
 
     def in_blocks(
         self, solve: Callable[..., jax.Array], x: jax.Array, *extras: jax.Array
     ) -> jax.Array:
-        """Calls a solver of cuSolverMg, which takes a block of the vectors on each device."""
+        """Calls a solver of `SolvesAtOnce`, which takes a block of the vectors on each device."""
         layout, axes, packed = self.plan.layout, self.plan.axes, self.shard.packed
         if not self.replicated:
             return solve(packed, *extras, x, self.count, layout, axes)
@@ -112,7 +110,7 @@ def solve_rows(plan: Plan, shard: Shard, b: jax.Array, operator: Operator) -> ja
 
 def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: View) -> jax.Array:
     """dx = M^-1 (db - dM x) comes from JAX's rule for a linear solve, to any order."""
-    layout, axes, count = plan.layout, plan.axes, _count(view)
+    layout, axes, count = plan.layout, plan.axes, view.column_count
     replicated = bool(axes) and not view.split
     constant = lax.stop_gradient(shard)
 
@@ -145,7 +143,7 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: Vie
 @kept
 def _inversion(plan: Plan, operator: Operator, view: View) -> Callable:
     """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
-    count, axes = _count(view), plan.axes
+    count, axes = view.column_count, plan.axes
     rows, columns = plan.layout.blocks, Layout(count, count, plan.layout.parts).blocks
     across = axes if view.split else ()
 
@@ -188,7 +186,3 @@ def with_verdict(plan: Plan, shard: Shard, operator: Operator) -> Shard:
         return shard
     verdict = if_ok(shard.status, try_solve, lambda _: jnp.int32(0), shard)
     return shard._replace(status=first_failure(shard.status, verdict))
-
-
-def _count(view: View) -> int:
-    return (*(view.shape or ()), 1)[1]

@@ -13,14 +13,13 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxmg._api.tiles import choose_tile_size
-from jaxmg._backends import require_name, select
+from jaxmg._api.tiles import ROUTINES, choose_tile_size
+from jaxmg._backends.choice import BACKENDS, require_name, select
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._core.integers import ceil_div
 from jaxmg._launch.tile_size import TileSizeWarning
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
-from jaxmg._routines.cost import FACTORISATIONS
 from jaxmg._tools.trial import Trial
 
 if TYPE_CHECKING:
@@ -130,7 +129,8 @@ def tune_tile_size(
     title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
     trial = Trial(size, mesh, dtype)
     placement, layout = Placement(mesh, mesh.axis_names, ()), Layout.fitted(size, chosen, mesh.size)
-    tile_matters = select(backend, FACTORISATIONS[routine], placement, layout, dtype) != "local"
+    selected = select(backend, ROUTINES[routine].factorisation, placement, layout, dtype)
+    tile_matters = BACKENDS[selected].IS_DISTRIBUTED
     speaks = jax.process_index() == 0
     if speaks and not tile_matters:
         logging.getLogger("jaxmg").warning(_NO_EFFECT)

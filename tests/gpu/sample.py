@@ -17,9 +17,9 @@ TESTS = Path(__file__).parents[1]
 # The files, and the parameters that a test must have.
 SELECTIONS = {
     "kernel tests, cuda": ("kernels/test_*.py", {"kernels": "cuda"}),
-    "accuracy, xla cuda": ("test_*_accuracy.py", {"backend": "xla", "kernels": "cuda"}),
-    "accuracy, xla lax": ("test_*_accuracy.py", {"backend": "xla", "kernels": "lax"}),
-    "accuracy, cusolvermg": ("test_*_accuracy.py", {"backend": "cusolvermg"}),
+    "accuracy, xla cuda": ("routines/test_*_accuracy.py", {"backend": "xla", "kernels": "cuda"}),
+    "accuracy, xla lax": ("routines/test_*_accuracy.py", {"backend": "xla", "kernels": "lax"}),
+    "accuracy, cusolvermg": ("routines/test_*_accuracy.py", {"backend": "cusolvermg"}),
 }
 
 

@@ -1,16 +1,28 @@
-"""The backend on NVIDIA's cuSolverMg: up to 32 GPUs of one process."""
+"""The backend on NVIDIA's cuSolverMg: up to 32 GPUs of one process.
 
+The library cannot solve with one triangle, so our own algorithm does that, on its factors.
+"""
+
+from jaxmg._algorithms.triangular import substitute
 from jaxmg._backends.cusolvermg.limits import obstacle, suits, workspace_entries
 from jaxmg._backends.cusolvermg.routines import getrf, getrs, potrf, potri, potrs, syevd
 
 __all__ = [
+    "IS_DISTRIBUTED",
+    "TAKES_NON_FINITE",
+    "USES_CUDA_FORMS",
     "getrf",
     "getrs",
     "obstacle",
     "potrf",
     "potri",
     "potrs",
+    "substitute",
     "suits",
     "syevd",
     "workspace_entries",
 ]
+
+IS_DISTRIBUTED = True
+USES_CUDA_FORMS = False
+TAKES_NON_FINITE = False

@@ -96,14 +96,14 @@ def _syevd_bytes(layout: Layout, dtype: DTypeLike) -> float:
     return entries * np.dtype(dtype).itemsize
 
 
-def workspace_entries(work: str, layout: Layout, count: int) -> float:
+def workspace_entries(routine: str, layout: Layout, count: int) -> float:
     """An estimate of the scratch memory on each device, with ``count`` right-hand sides.
 
     Syevd's is reported as 3.5, 2.3 and 2.0 N² on 1, 2 and 4 GPUs; 2 + 1.5 / parts covers these.
     The rest are guesses: N² for Potri, which is said to need much, and else a few tiles. Ours are
     a spare tile and a batch of right-hand sides. NVIDIA's samples show a floor of about 2²¹.
     """
-    squares = 2 + 1.5 / layout.parts if work in ("syevd", "values") else work == "potri"
+    squares = 2 + 1.5 / layout.parts if routine == "syevd" else routine == "potri"
     return (squares * layout.size + 4 * layout.tile + min(count, 1024)) * layout.size + 2**21
 
 

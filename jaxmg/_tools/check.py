@@ -4,7 +4,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmg._backends import MODULES, cusolvermg
+from jaxmg._backends import cusolvermg
+from jaxmg._backends.choice import BACKENDS
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
 from jaxmg._tools.trial import Trial
@@ -20,11 +21,11 @@ def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
     for device in mesh.devices.flat:
         _say(f"  {device.id:3}  {device.device_kind}, in process {device.process_index}")
 
-    obstacles = {name: _obstacle(name, mesh, size, backend) for name in MODULES}
+    obstacles = {name: _obstacle(name, mesh, size, backend) for name in BACKENDS}
     _say("\nBackends")
     for name, obstacle in obstacles.items():
         _say(f"  {name:12}{f'not available: {obstacle}' if obstacle else 'available'}")
-    names = [name for name in MODULES if backend in ("auto", name) and not obstacles[name]]
+    names = [name for name in BACKENDS if backend in ("auto", name) and not obstacles[name]]
 
     _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
     _say(f"  {'backend':12}{'routine':8}{'error':>8}{'seconds':>10}{'compile':>9}")

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._algorithms import factorize
+from jaxmg._algorithms import cholesky, lu
 from jaxmg._core.strips import pad_to
 from jaxmg._kernels.forms import chosen, constants
 from jaxmg._matrix.layout import Layout
@@ -36,14 +36,14 @@ def factored(factorisation, a):
 
 def test_cholesky():
     a = positive_definite(LAYOUT.size, "complex128")
-    packed, info = factored(factorize.potrf, a)
+    packed, info = factored(cholesky.potrf, a)
     assert info == 0
     np.testing.assert_allclose(np.tril(packed), np.linalg.cholesky(a), rtol=0, atol=1e-12)
 
 
 def test_lu_swaps_the_same_rows():
     a = gaussian((LAYOUT.size,) * 2, "float64")
-    packed, swaps, info = factored(factorize.getrf, a)
+    packed, swaps, info = factored(lu.getrf, a)
     expected, expected_swaps = scipy.linalg.lu_factor(a)
     assert info == 0
     np.testing.assert_array_equal(swaps, expected_swaps)

@@ -1,5 +1,6 @@
 """estimate_memory, against what XLA allots to the compiled program."""
 
+import dataclasses
 import functools
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends import cusolvermg
 from support.devices import AUTO, EXPLICIT, each_kernel_form, grid, line
 
@@ -47,8 +49,8 @@ def assert_close_above(problem, options, backend, platform="cpu"):
 @each_kernel_form
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):
-    for name in ("_BLAS_WORKSPACE_BYTES", "_CROSSED_ENTRIES"):
-        monkeypatch.setattr(f"jaxmg._api.memory.{name}", 0)
+    monkeypatch.setattr("jaxmg._routines.memory._BLAS_WORKSPACE_BYTES", 0)
+    monkeypatch.setattr("jaxmg._routines.eigh._CROSSED_ENTRIES", 0)
     assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
 
 
@@ -61,7 +63,9 @@ def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, m
 
 @pytest.mark.parametrize("routine", ["syevd", "potrs", "gesv", "potri"])
 def test_one_device(routine, monkeypatch):
-    monkeypatch.setattr("jaxmg._api.memory._LOCAL_EIGENSOLVER_WORKSPACE", 0)
+    record = ROUTINES[routine]  # XLA does not see LAPACK's workspace
+    seen = dataclasses.replace(record, footprint=record.footprint._replace(local_workspace=0))
+    monkeypatch.setitem(ROUTINES, routine, seen)
     assert_close_above((routine, 4000, 1, "float64"), {}, "auto")
 
 

@@ -5,8 +5,8 @@ import dataclasses
 import matplotlib.pyplot as plt
 import pytest
 
-from jaxmg._tools.cli import main
-from jaxmg._tools.cli.check import check_machine
+from jaxmg._tools.check import check_machine
+from jaxmg._tools.command import main
 from jaxmg._tools.trial import Trial
 from support.devices import line
 

@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg import _backends
+from jaxmg._backends.choice import select
 from jaxmg._core import extension
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
@@ -158,7 +158,7 @@ def test_a_named_backend_does_not_fall_back():
 )
 def test_what_auto_picks_on_cpus(size, devices, expected):
     placement, layout = Placement(line(devices), ("x",), ()), Layout(size, 4, devices)
-    assert _backends.select("auto", "syevd", placement, layout, np.dtype("float64")) == expected
+    assert select("auto", "syevd", placement, layout, np.dtype("float64")) == expected
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import jax
 from jax.sharding import Mesh
 
-from jaxmg._backends import NAMES
+from jaxmg._api.tiles import ROUTINES
+from jaxmg._backends.choice import NAMES
 from jaxmg._core.arguments import SUPPORTED_TYPES
-from jaxmg._routines.cost import FACTORISATIONS
-from jaxmg._tools.cli.check import check_machine
+from jaxmg._tools.check import check_machine
 from jaxmg._tools.plot import plot_block_to_cyclic
 from jaxmg._tools.tune import Tuning, tune_tile_size
 
@@ -105,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
 
     tune = commands.add_parser("tune", parents=[machine], help="time several tile sizes")
     tune.add_argument("N", type=_positive)
-    tune.add_argument("--routine", choices=FACTORISATIONS, default="syevd")
+    tune.add_argument("--routine", choices=ROUTINES, default="syevd")
     tune.add_argument("--candidates", type=_positive, nargs="+", metavar="T_A")
     tune.add_argument("--output", "-o", default="tuning.png", help="default: %(default)s")
     tune.set_defaults(run=_tune)

@@ -1,0 +1,41 @@
+"""How much memory a routine needs on each device, from its footprint. It is a model."""
+
+import math
+
+import numpy as np
+
+from jaxmg._backends import cusolvermg
+from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.view import MOST_NARROW
+from jaxmg._routines.record import Routine
+
+# Replicated, of a tile's columns each. On GPUs that is for the lax forms, which any call may fall
+# back to; it leaves room for the scratch memory of the CUDA forms.
+_PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
+_BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
+_COPIES_OF_B = 3
+
+
+def bytes_needed(
+    routine: Routine, backend: str, platform: str, layout: Layout, count: int, dtype: np.dtype
+) -> int:
+    """With ``count`` right-hand sides, and the input and results included."""
+    footprint, size = routine.footprint, layout.size
+    shards = footprint.shards[backend]
+    if backend == "local":
+        columns = layout.block + (shards + footprint.local_workspace) * size + _COPIES_OF_B * count
+        return math.ceil(dtype.itemsize * columns * size)
+    own_count = count if count <= MOST_NARROW else ceil_div(count, layout.parts)
+    columns = layout.block + shards * layout.capacity + _COPIES_OF_B * own_count
+    if backend == "cusolvermg":
+        columns += own_count  # XLA scales b once for the ticket and once for the solver
+        scratch = dtype.itemsize * cusolvermg.workspace_entries(routine.name, layout, count)
+    else:
+        columns += footprint.more_columns(layout, platform)
+        scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
+    return math.ceil(dtype.itemsize * columns * size + scratch)
+
+
+def columns_of_panels(layout: Layout, platform: str) -> float:
+    return (_PANELS_ON_CPUS if platform == "cpu" else _PANELS_ON_GPUS) * layout.tile

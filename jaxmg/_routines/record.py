@@ -1,0 +1,44 @@
+"""What planning and the tile helpers need to know of a routine. Its module holds the record."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from jaxmg._matrix.layout import Layout
+
+
+class Costs(NamedTuple):
+    """What makes a routine slower than its flops. `cost.slowdown` weighs them."""
+
+    half_speed_tile: float  # the tile at which float64 products run at half their best rate
+    idle_tiles: float  # the others wait for a panel's owner as if the shard had this many more
+    flops_per_step: float  # that a device could do in the latency of a step
+    worth_of_a_shard: float = 1  # the slowdown that it is worth not to pad, and so copy, the input
+
+
+class Speed(NamedTuple):
+    """The costs on CPUs are fitted to benchmarks/tiles.py. Those on GPUs are unmeasured."""
+
+    flops: float  # over N^3
+    on_cpus: Costs
+    on_gpus: Costs  # for a backend that has no entry below
+    by_backend: Mapping[str, Costs]
+
+
+class Footprint(NamedTuple):
+    """The memory of a call on each device, beyond its input and any right-hand sides."""
+
+    shards: Mapping[str, float]  # by backend: results, copies and strips
+    more_columns: Callable[[Layout, str], float]  # that our own algorithm holds, on a platform
+    local_workspace: float = 0  # whole matrices that LAPACK allocates
+    auto_checks_fit: bool = False  # "auto" takes cuSolverMg only if its workspace fits
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Routine:
+    name: str
+    factorisation: str  # the backend's function in which it spends its time
+    speed: Speed
+    footprint: Footprint
+    takes_b: bool = False
+    if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
