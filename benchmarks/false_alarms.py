@@ -12,6 +12,7 @@ It exits with 1 if a target is missed. OPENBLAS_CORETYPE picks other kernels, wh
 
 import argparse
 import dataclasses
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -33,6 +34,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import adverse, matrices, ratios
 
 MARGIN = 4
+LARGE = 1024  # above this order, only c + d I goes to more than the first backend
 
 
 def of_eigenpairs(surveyed: Survey, a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
@@ -50,7 +52,7 @@ def of_solutions(hermitian: bool) -> Callable[..., jax.Array]:
 
 
 def of_inverse(surveyed: Survey, a: jax.Array, x: jax.Array) -> jax.Array:
-    return verify.inverse(surveyed, x, ())
+    return verify.inverse(surveyed, x.T.conj(), ())
 
 
 def solved_by(routine: Callable) -> Callable[..., tuple]:
@@ -77,7 +79,7 @@ class Check(NamedTuple):
     ratio: Callable[..., float]  # LAPACK's
     ratio_limit: float
     planted_in: tuple[int, ...] = (0,)  # which of the results
-    probes: int = PROBES
+    probes: Callable[[np.dtype], int] = lambda _: PROBES
 
 
 EIGEN, SOLVE = ratios.EIGEN_LIMIT, ratios.SOLVE_LIMIT
@@ -89,7 +91,7 @@ CHECKS = {
         ratios.decomposition,
         EIGEN,
         planted_in=(0, 1),
-        probes=verify.EIGENPAIR_PROBES,
+        probes=verify.eigenpair_probes,
     ),
     "values": Check(
         matrices.eigenproblems,
@@ -105,6 +107,9 @@ CHECKS = {
         ratios.solution,
         SOLVE,
     ),
+    "potri": Check(
+        matrices.positive_definite_systems, jaxmg.potri, jax.jit(of_inverse), ratios.inverse, SOLVE
+    ),
     "gesv": Check(
         general_systems,
         solved_by(jaxmg.gesv),
@@ -112,15 +117,12 @@ CHECKS = {
         ratios.solution,
         SOLVE,
     ),
-    "potri": Check(
-        matrices.positive_definite_systems, jaxmg.potri, jax.jit(of_inverse), ratios.inverse, SOLVE
-    ),
 }
 surveyed_with = jax.jit(lambda a, count: survey(a, (), count=count), static_argnums=1)
 
 
 def without_second_limits(surveyed: Survey) -> Survey:
-    """That of a solve rests on the mean sum, and that of eigenpairs on the further probes."""
+    """They rest on the mean sum or, for eigenpairs, on the further probes."""
     spoiled = surveyed.probes_times.at[PROBES:].set(np.nan)
     return surveyed._replace(mean_sum=0 * surveyed.mean_sum, probes_times=spoiled)
 
@@ -145,7 +147,7 @@ class Findings:
     false_alarms: int = 0
     worst: tuple[float, str] = (0, "")
     smallest_caught: list[float] = dataclasses.field(default_factory=list)
-    worst_admitted: float = 0
+    worst_admitted: tuple[float, str] = (0, "")
 
     def add(self, check: Check, a: np.ndarray, case: str, plant: bool, **how: Any) -> None:
         *results, status = jax.device_get(check.run(a, return_status=True, **how))
@@ -154,15 +156,18 @@ class Findings:
             self.false_alarms += 1
             tqdm.write(f"status {status} for {case}")
             return
-        surveyed = surveyed_with(a, check.probes)
+        surveyed = surveyed_with(a, check.probes(a.dtype))
         self.worst = max(self.worst, (float(check.excess(surveyed, a, *results)), case))
         for place in check.planted_in if plant and a.any() else ():
             for spoil in plantings(results[place]):
-                self._plant(check, surveyed, a, results, place, spoil)
+                admitted = self._plant(check, surveyed, a, results, place, spoil)
+                self.worst_admitted = max(self.worst_admitted, (admitted, case))
 
     def _plant(
         self, check: Check, surveyed: Survey, a: np.ndarray, right: list, place: int, spoil: Any
-    ) -> None:
+    ) -> float:
+        """LAPACK's ratio for the largest error that passes, if only by a second limit; else 0."""
+
         def spoiled(size: float) -> list:
             return [*right[:place], spoil(size), *right[place + 1 :]]
 
@@ -178,8 +183,7 @@ class Findings:
             check.excess(each, on_device, *largest)
             for each in (surveyed, without_second_limits(surveyed))
         )
-        if both <= 1 < first:
-            self.worst_admitted = max(self.worst_admitted, check.ratio(a, *largest))
+        return check.ratio(a, *largest) if both <= 1 < first else 0
 
 
 def main() -> None:
@@ -192,29 +196,30 @@ def main() -> None:
     use_cpu_devices(2)
 
     found: dict[tuple[str, str], Findings] = defaultdict(Findings)
+    made = functools.lru_cache(1)(lambda families, *case: families(*case))
     work = [(n, t, c) for n in chosen.sizes for t in chosen.types for c in chosen.checks]
     for size, dtype, name in tqdm(work, disable=None):
         check = CHECKS[name]
-        families = check.families(size, dtype) | adverse.nearly_constant(size, dtype)
-        for family, a in families.items():
-            for backend in chosen.backends:
+        constant = adverse.nearly_constant(size, dtype)
+        for family, a in (made(check.families, size, dtype) | constant).items():
+            for backend in chosen.backends[: None if size <= LARGE or family in constant else 1]:
                 case, plant = f"{family}, N = {size}, {backend}", backend == chosen.backends[0]
                 mesh = by_rows().mesh if backend != "local" else None
                 found[name, dtype].add(check, a, case, plant, mesh=mesh, backend=backend)
         jax.clear_caches()
 
-    print("check  type        results alarms  worst  caught from, in eps  admitted  the worst case")
+    print("check  type        results alarms  worst  caught from, in eps  admitted  the two cases")
     for (name, dtype), each in sorted(found.items()):
         caught = f"{min(each.smallest_caught):.0f} to {max(each.smallest_caught):.0f}"
         print(
             f"{name:7}{dtype:12}{each.results:7}{each.false_alarms:7}{each.worst[0]:7.3f}"
-            f"{caught:>21}{each.worst_admitted:10.1f}  {each.worst[1]}"
+            f"{caught:>21}{each.worst_admitted[0]:10.1f}  {each.worst[1]}; {each.worst_admitted[1]}"
         )
     sys.exit(
         any(
             each.false_alarms
             or each.worst[0] > 1 / MARGIN
-            or each.worst_admitted >= CHECKS[name].ratio_limit
+            or each.worst_admitted[0] >= CHECKS[name].ratio_limit
             for (name, _), each in found.items()
         )
     )

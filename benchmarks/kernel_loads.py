@@ -103,11 +103,13 @@ def update_staircase(size: int, routine: str) -> Load:
     return Load(function, (a, tops, _random(rank, size)), 1, shape, 2 * entries * rank)
 
 
-def subtract_product(size: int) -> Load:
+def add_product(size: int) -> Load:
     pending = _rank(size) // 2  # the mean
 
     def function(c: jax.Array, left: jax.Array) -> jax.Array:
-        return products.subtract_product(Window(c), Window(left), Window(left)[:B, :])
+        return products.add_product(
+            Window(c), Window(left), Window(left)[:B, :], sign=-1, adjoint_right=True
+        )
 
     arguments, shape = (_random(B, size), _random(pending, size)), f"{size} x {B} x {pending}"
     return Load(function, arguments, 1, shape, 2 * size * B * pending, 8 * size * (pending + 2 * B))
@@ -210,7 +212,7 @@ LOADS: dict[str, Callable[[int], Load]] = {
     **{
         load.__name__: load
         for load in (
-            *(apply_groups, chase_bulges, factor_panel, multiply_staircase, subtract_product),
+            *(apply_groups, chase_bulges, factor_panel, multiply_staircase, add_product),
             *(delay_reflection, apply_reflectors, secular_roots),
             *(cholesky_panel, lu_panel, swap_rows, substitute),
         )

@@ -31,6 +31,7 @@ from jaxmg._core.integers import ceil_div
 from jaxmg._kernels import platforms
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
 from jaxmg._kernels.dense import Triangle
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from problems import PROBLEMS, by_rows, use_cpu_devices
 
@@ -69,19 +70,16 @@ def together(routine: str, layout: Layout) -> list[Counter]:
 
 def in_backend(routine: str, layout: Layout) -> Any:
     """The calls that a routine makes of its backend, for one right-hand side."""
+    distribution = Distribution.square(layout, AXES)
     if routine == "syevd":
-        return xla.syevd(jnp.zeros((layout.block, layout.size)), layout, AXES, True)
+        return xla.syevd(jnp.zeros((layout.block, layout.size)), distribution, True)
     factorise = xla.potrf if routine == "potrs" else xla.getrf
-    factor, *_ = factorise(jnp.zeros((layout.capacity, layout.size)), layout, AXES)
+    factor, *_ = factorise(jnp.zeros(distribution.packed_shape), distribution)
     triangles = {
         "potrs": (Triangle(True), Triangle(True, adjoint=True)),
-        # The rows of A are the columns of its transpose, which is what gets factored.
-        "gesv": (Triangle(False, adjoint=True), Triangle(True, adjoint=True, unit_diagonal=True)),
+        "gesv": (Triangle(True, unit_diagonal=True), Triangle(False)),
     }
-    x = jnp.ones((1, layout.size))
-    for triangle in triangles[routine]:
-        x = xla.substitute(factor, x, triangle, True, layout, AXES)
-    return x
+    return xla.substitute(factor, jnp.ones((1, layout.size)), triangles[routine], True)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,17 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
 from jaxmg._algorithms.eigh.divide_conquer import SplitVectors, solve_tridiagonal
-from jaxmg._algorithms.eigh.to_band import Panels, choose_band_width, reduce_to_band
+from jaxmg._algorithms.eigh.to_band import (
+    Panels,
+    choose_band_width,
+    distribute_padded,
+    reduce_to_band,
+)
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._kernels.choice import kernels_for
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.matrix import DistMatrix
 from problems import by_rows, hermitian, timed, use_cpu_devices, verify_eigenpairs
 
 DEVICES, AXES = 2, ("x",)
@@ -52,11 +59,11 @@ def run_stages(
         return timer(program, *jax.block_until_ready(arguments))
 
     def to_band(rows: jax.Array) -> tuple:
-        band, panels = reduce_to_band(rows, b, *where)
-        return band, panels.packed, panels.tau
+        band, panels = reduce_to_band(distribute_padded(rows, b, Distribution.square(*where)), b)
+        return band, panels.reflectors, panels.tau
 
-    def back_to_dense(x: jax.Array, packed: jax.Array, tau: jax.Array) -> jax.Array:
-        return apply_band_reflectors(x, Panels(packed, tau, b), *where)
+    def back_to_dense(x: jax.Array, reflectors: DistMatrix, tau: jax.Array) -> jax.Array:
+        return apply_band_reflectors(x, Panels(reflectors, tau, b))
 
     def back_to_band(z: SplitVectors, sweeps: jax.Array) -> jax.Array:
         return apply_sweeps(z, sweeps, *where)

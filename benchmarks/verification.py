@@ -41,7 +41,9 @@ def of_eigenvalues(rows: jax.Array) -> jax.Array:
 
 
 def of_eigenpairs(rows: jax.Array) -> jax.Array:
-    return verify.eigenpairs(_screened(rows, verify.EIGENPAIR_PROBES), rows[0], rows, AXES)
+    return verify.eigenpairs(
+        _screened(rows, verify.eigenpair_probes(rows.dtype)), rows[0], rows, AXES
+    )
 
 
 def least(call: Callable, argument: object, repeats: int) -> float:

@@ -4,10 +4,12 @@ from jaxmg._api.cholesky import CholeskyFactor, potrf, potri, potrs
 from jaxmg._api.cyclic import block_to_cyclic, cyclic_to_block
 from jaxmg._api.eigh import syevd
 from jaxmg._api.lu import LUFactor, gesv, getrf
+from jaxmg._api.matmul import matmul
 from jaxmg._api.memory import estimate_memory
 from jaxmg._api.recurrence import linear_recurrence
 from jaxmg._api.tiles import calculate_padding, choose_tile_size
 from jaxmg._api.tridiagonal import tridiagonal_solve
+from jaxmg._api.trsm import trsm
 from jaxmg._core.status import Status, check
 from jaxmg._kernels import targets as _targets
 from jaxmg._kernels.forms import kernel_form
@@ -31,12 +33,14 @@ __all__ = [
     "getrf",
     "kernel_form",
     "linear_recurrence",
+    "matmul",
     "plot_block_to_cyclic",
     "potrf",
     "potri",
     "potrs",
     "syevd",
     "tridiagonal_solve",
+    "trsm",
     "tune_tile_size",
 ]
 

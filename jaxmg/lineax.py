@@ -13,6 +13,7 @@ from lineax import internal
 
 import jaxmg
 from jaxmg._launch.resolve import resolve_mesh
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 
 __all__ = ["LU", "Cholesky", "Tridiagonal"]
@@ -68,12 +69,13 @@ class _Dense(_Solver):
     mesh: AnyMesh | None = eqx.field(static=True, default=None)
     T_A: int | None = eqx.field(static=True, default=None)
     backend: str = eqx.field(static=True, default="auto")
+    grid: GridShape | None = eqx.field(static=True, default=None)
 
     def _factored(
         self, factorise: Callable, a: jax.Array, structures: Any, negated: bool
     ) -> _State:
         mesh = resolve_mesh(a, self.mesh)
-        factor = factorise(a, self.T_A, self.mesh, backend=self.backend)
+        factor = factorise(a, self.T_A, self.mesh, backend=self.backend, grid=self.grid)
         return _State(factor, structures, mesh.abstract_mesh, negated)
 
 
@@ -81,7 +83,7 @@ class Cholesky(_Dense):
     """`jaxmg.potrf`, for an operator that is tagged as positive or negative semidefinite.
 
     Attributes:
-        mesh, T_A, backend: As in `jaxmg.syevd`.
+        mesh, T_A, backend, grid: As in `jaxmg.syevd`.
     """
 
     def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
@@ -100,7 +102,7 @@ class LU(_Dense):
     """`jaxmg.getrf`, for any square operator.
 
     Attributes:
-        mesh, T_A, backend: As in `jaxmg.syevd`.
+        mesh, T_A, backend, grid: As in `jaxmg.syevd`.
     """
 
     def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:

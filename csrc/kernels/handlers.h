@@ -56,12 +56,14 @@ void OnSubstitute(P& p, Array x, Array panel, Descriptor descriptor, ArrayResult
 }
 
 template <Provider P>
-void OnSubtractProduct(P& p, Array c, Array left, Array right, Descriptor descriptor,
-                       ArrayResult updated) {
+void OnAddProduct(P& p, Array c, Array left, Array right, Descriptor descriptor,
+                  ArrayResult updated, Option<"sign"> sign, Option<"adjoint_left"> adjoint_left,
+                  Option<"adjoint_right"> adjoint_right) {
   const auto in = Unpack<Windows<3>>(p.Read(descriptor));
   WithType(c, [&]<typename T>() {
-    SubtractProduct(p, InPlace<T>(p, c, updated).Window(in[0]), As<T>(left).Window(in[1]),
-                    As<T>(right).Window(in[2]));
+    AddProduct(p, sign, adjoint_left ? Op::kAdjoint : Op::kNone, As<T>(left).Window(in[1]),
+               adjoint_right ? Op::kAdjoint : Op::kNone, As<T>(right).Window(in[2]),
+               InPlace<T>(p, c, updated).Window(in[0]));
   });
 }
 
@@ -116,7 +118,7 @@ HandlerTable HandlersOverProvider() {
       {"cholesky_panel", Handler<OnCholeskyPanel<P>>},
       {"lu_panel", Handler<OnLuPanel<P>>},
       {"substitute", Handler<OnSubstitute<P>>},
-      {"subtract_product", Handler<OnSubtractProduct<P>>},
+      {"add_product", Handler<OnAddProduct<P>>},
       {"update_staircase", Handler<OnUpdateStaircase<P>>},
       {"multiply_staircase", Handler<OnMultiplyStaircase<P>>},
       {"apply_reflectors", Handler<OnApplyReflectors<P>>},

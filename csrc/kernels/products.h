@@ -39,12 +39,23 @@ void AddInShortSums(Provider auto& p, Op op, Matrix<T> a, Matrix<T> b, Matrix<T>
   }
 }
 
-template <typename T>
-void SubtractProduct(Provider auto& p, Matrix<T> c, Matrix<T> left, Matrix<T> right) {
-  if (c.Empty()) return;
-  Require(left.rows == c.rows && right.rows == c.cols && left.cols == right.cols,
+template <Provider P, typename T>
+void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<T> right,
+                Matrix<T> c) {
+  if (c.Empty() || left.Empty() || right.Empty()) return;
+  const bool projects = left_op == Op::kAdjoint, turns = right_op == Op::kAdjoint;
+  const int64_t terms = projects ? left.rows : left.cols;
+  Require((projects ? left.cols : left.rows) == c.rows &&
+              (turns ? right.rows : right.cols) == c.cols &&
+              (turns ? right.cols : right.rows) == terms,
           "the factors do not fit the window");
-  p.Gemm(-1, Op::kNone, left, Op::kAdjoint, right, 1, c);
+  // Sums down long columns go in pieces, for the reason above.
+  const int64_t piece = projects ? P::GramChunk(terms) : terms;
+  for (int64_t begin = 0; begin < terms; begin += piece) {
+    const int64_t end = std::min(begin + piece, terms);
+    p.Gemm(sign, left_op, projects ? left.Rows(begin, end) : left.Cols(begin, end), right_op,
+           turns ? right.Cols(begin, end) : right.Rows(begin, end), 1, c);
+  }
 }
 
 template <Provider P, typename T>

@@ -1,4 +1,7 @@
-"""The right-looking Cholesky factorisation, a tile of columns at a time."""
+"""The right-looking Cholesky factorisation, a tile of columns at a time.
+
+It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a look-ahead.
+"""
 
 from typing import Any
 
@@ -6,41 +9,45 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off
-from jaxmg._algorithms.panels import own_columns, send_panel, sent_panel
-from jaxmg._core.collectives import Axes, psum
+from jaxmg._blas.herk import herk
+from jaxmg._blas.trsm import solve_below_diagonal
+from jaxmg._core.collectives import psum
 from jaxmg._kernels.factorize import cholesky_panel
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.products import update_staircase
-from jaxmg._kernels.window import Staircase
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import cyclic_indices, to_cyclic
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import send_tile, sent_tile
 
 
-def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
     """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
-    own, size, tile = cyclic_indices(layout, axes), layout.size, layout.tile
+    columns, size, tile = a.columns, a.columns.size, a.columns.tile
 
-    def update(a: jax.Array, panels: jax.Array, start: Any, first: Any, stop: Any) -> jax.Array:
+    def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
         """A22 <- A22 - L21 L21^H for the panel at ``start``, in the columns first:stop."""
-        panel, end = sent_panel(panels, start), start + tile
-        a22 = Staircase(own_columns(a, first, stop, layout, axes)[end:, :], own)
-        return update_staircase(a22, panel[end:, :], panel, own, width=tile, sign=-1)
+        l21 = sent_tile(panels, start)
+        return herk(a, a[start + tile :, first:stop], l21, l21, width=tile, sign=-1)
 
     def advance(state: Progress) -> Progress:
         start, end = state.start, state.start + tile
-        # [A11; A21] = [L11; L21] L11^H
-        panel = own_columns(state.a, start, end, layout, axes)[start:, :]
-        a, info = cholesky_panel(panel, width=tile)
-        info, panels = psum(info, axes), send_panel(a, state.panels, start, layout, axes)
+        a, info = _factor_panel(state.a, start)
+        info, panels = psum(info, a.grid.axes), send_tile(a, state.panels, start)
         a = update(a, panels, start - tile, state.put_off, size)
 
-        # A device has m^2 / (2 parts) entries in the last m columns of a triangle.
+        # A grid column has m^2 / (2 parts) entries in the last m columns of a triangle.
         entries = constants().cholesky_panel_cost * tile * (size - end).astype(jnp.float32)
-        put_off = first_put_off(
-            jnp.sqrt(layout.parts * entries).astype(jnp.int32), end, layout, axes
-        )
+        put_off = first_put_off(jnp.sqrt(columns.parts * entries).astype(jnp.int32), end, columns)
         a = update(a, panels, start, end, put_off)
         return Progress(end, a, panels, (), put_off, jnp.where(info > 0, start + info, 0))
 
-    done = eliminate(advance, to_cyclic(columns, layout, axes, triangle=True), (), layout)
+    done = eliminate(advance, a, ())
     return done.a, done.info
+
+
+def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array]:
+    """[A11; A21] = [L11; L21] L11^H. Only the owner of A11 gives a status other than 0."""
+    tile, end = a.columns.tile, start + a.columns.tile
+    if a.grid.rows == 1:
+        local, info = cholesky_panel(a[start:, start:end], width=tile)
+        return a.of(local), info
+    local, info = cholesky_panel(a[start:end, start:end], width=tile)
+    return solve_below_diagonal(a.of(local), start), info

@@ -1,4 +1,8 @@
-"""The right-looking LU factorisation, a tile of columns at a time, pivoting over whole columns."""
+"""The right-looking LU factorisation, a tile of columns at a time, pivoting over whole columns.
+
+It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a look-ahead. But a
+panel is gathered, since a search for each pivot across devices would take N messages in all.
+"""
 
 from typing import Any
 
@@ -6,47 +10,62 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off
-from jaxmg._algorithms.panels import own_columns, send_panel, sent_panel
-from jaxmg._core.collectives import Axes, psum
+from jaxmg._blas.swaps import finish_swaps, swap_beside_tile
+from jaxmg._blas.trsm import solve_tile
+from jaxmg._core.collectives import psum
 from jaxmg._core.integers import round_up
 from jaxmg._core.strips import indices, with_window
-from jaxmg._kernels.factorize import lu_panel, substitute, swap_rows
+from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.factorize import lu_panel
 from jaxmg._kernels.forms import constants
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import to_cyclic
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import on_whole_columns, own_tile, send_tile, sent_tile, with_own_tile
+
+_L = Triangle(lower=True, unit_diagonal=True)
 
 
-def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
-    size, tile = layout.size, layout.tile
+    size, tile = a.columns.size, a.columns.tile
 
-    def update(a: jax.Array, panels: jax.Array, start: Any, first: Any, stop: Any) -> jax.Array:
+    def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
         """U12 = L11^-1 A12 and A22 <- A22 - L21 U12, in the columns first:stop."""
-        later, panel = own_columns(a, first, stop, layout, axes), sent_panel(panels, start)
-        how = {"lower": True, "adjoint": False, "unit_diagonal": True}
-        return substitute(later[start:, :], panel[start:, :], width=tile, **how)
+        return a.of(solve_tile(a[:, first:stop], sent_tile(panels, start), start, _L, a.rows))
 
     def advance(state: Progress) -> Progress:
         start, end = state.start, state.start + tile
-        # P [A11; A21] = [L11; L21] U11
-        panel = own_columns(state.a, start, end, layout, axes)[start:, :]
-        a, swaps, info = lu_panel(panel, width=tile)
-        swaps, info = psum((swaps, info), axes)  # only the owner's are not zero
-        panels = send_panel(a, state.panels, start, layout, axes)
+        a, swaps, info = _factor_panel(state.a, start)
+        swaps, info = psum((swaps, info), a.grid.axes)
+        panels = send_tile(a, state.panels, start)
         a = update(a, panels, start - tile, state.put_off, size)
 
+        # [A10 A12; A20 A22] <- P [A10 A12; A20 A22]
         swaps = jnp.maximum(swaps - 1, indices(tile))
-        for first, stop in ((0, start), (end, size)):
-            a = swap_rows(own_columns(a, first, stop, layout, axes)[start:, :], swaps)
+        a = swap_beside_tile(a, start, swaps)
         pivots = with_window(state.pivots, (start,), start + swaps)
 
-        # A device has m / parts entries of each row in the last m columns.
-        put_off = first_put_off(
-            int(constants().lu_panel_cost * layout.parts * tile / 2), end, layout, axes
-        )
+        # A device has m / devices entries for each row in the last m columns.
+        count = int(constants().lu_panel_cost * a.grid.size * tile / 2)
+        put_off = first_put_off(count, end, a.columns)
         a = update(a, panels, start, end, put_off)
         return Progress(end, a, panels, pivots, put_off, jnp.where(info > 0, start + info, 0))
 
-    a, pivots = to_cyclic(columns, layout, axes), indices(round_up(size, tile))
-    done = eliminate(advance, a, pivots, layout)
-    return done.a, done.pivots[:size], done.info
+    done = eliminate(advance, a, indices(round_up(size, tile)))
+    return finish_swaps(done.a, done.pivots[:size]), done.pivots[:size], done.info
+
+
+def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    """P [A11; A21] = [L11; L21] U11. The swaps and the status are 0 but on the owner of A11."""
+    size, tile = a.columns.size, a.columns.tile
+    if a.grid.rows == 1:
+        local, swaps, info = lu_panel(a[start:, start : start + tile], width=tile)
+        return a.of(local), swaps, info
+    is_mine = a.columns.owns(start)
+
+    def factor(whole: jax.Array) -> tuple[jax.Array, ...]:
+        return lu_panel(Window(whole)[start:size, : is_mine * (size - start)], width=tile)
+
+    panel, swaps, info = on_whole_columns(factor, own_tile(a, start), start, is_mine, a.rows)
+    reports = a.rows.owns(start)
+    return with_own_tile(a, start, panel), reports * swaps, reports * info

@@ -10,6 +10,7 @@ from jaxmg._core.arguments import Matrix, require_array
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, only_if
 from jaxmg._routines import cholesky
@@ -101,14 +102,15 @@ def potrf(
     *,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> CholeskyFactor:
     """Factors a Hermitian positive definite matrix, A = L L^H, for any number of later solves.
 
-    ``a`` must have both triangles filled in. ``T_A``, ``mesh``, ``in_specs``, ``donate`` and
-    ``backend`` are as in `syevd`. The status is the factor's ``.status``.
+    ``a`` must have both triangles filled in. ``T_A``, ``mesh``, ``in_specs``, ``donate``,
+    ``backend`` and ``grid`` are as in `syevd`. The status is the factor's ``.status``.
     """
     a = require_array("a", a)
-    plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend, grid)
     inputs, outputs = [(a, plan.matrix)], (REPLICATED, REPLICATED, plan.cyclic)
     # Under jit, only XLA knows whether the factor may take the place of a.
     copy = not donate and not isinstance(a, jax.core.Tracer)
@@ -124,30 +126,33 @@ def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
     return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> jax.Array: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[True],
     return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
     return_status: Literal[True], donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[True], return_status: Literal[True],
-    donate: bool = ..., backend: str = ...,
+    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
-    donate: bool = ..., backend: str = ...,
+    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def potrs(
@@ -161,6 +166,7 @@ def potrs(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Solves A x = b for a Hermitian positive definite A. To solve again, use `potrf`.
 
@@ -171,14 +177,14 @@ def potrs(
             sharded like ``b`` if that names an axis; else it is replicated for K up to 64, and
             sharded by rows above.
         return_logdet: Whether to return log det A.
-        T_A, mesh, return_status, donate, backend: As in `syevd`.
+        T_A, mesh, return_status, donate, backend, grid: As in `syevd`.
 
     Returns:
         ``x`` with the shape of ``b``, ``logdet`` and ``status``, as far as they were asked for;
         ``x`` alone is not in a tuple. On a numerical failure ``x`` and ``logdet`` are NaN, and
         ``status`` is as in `CholeskyFactor`.
     """
-    how, wanted = (T_A, mesh, in_specs, backend), (return_logdet, return_status)
+    how, wanted = (T_A, mesh, in_specs, backend, grid), (return_logdet, return_status)
     options = {"with_logdet": bool(return_logdet), "copy": not donate}
     return factor_and_solve(cholesky.POTRS, cholesky.potrs, a, b, how, wanted, donate, **options)
 
@@ -188,16 +194,18 @@ def potrs(
 def potri(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> jax.Array: ...
 @overload
 def potri(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_status: Literal[True], donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def potri(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: bool = ..., donate: bool = ..., backend: str = ...,
+    return_status: bool = ..., donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def potri(
@@ -209,6 +217,7 @@ def potri(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Inverts a Hermitian positive definite matrix.
 
@@ -220,7 +229,7 @@ def potri(
         `CholeskyFactor`.
     """
     a = require_array("a", a)
-    plan = make_plan(cholesky.POTRI, a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(cholesky.POTRI, a, None, T_A, mesh, in_specs, backend, grid)
     inputs, outputs = [(a, plan.matrix)], (only_if(return_status), plan.matrix)
     copy = not donate and not isinstance(a, jax.core.Tracer)
     results = run(plan, cholesky.potri, inputs, outputs, only_if(donate, plan.matrix), copy=copy)

@@ -8,6 +8,7 @@ from jaxmg._core.arguments import Matrix, require_array
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, only_if
 from jaxmg._routines import eigh
@@ -18,31 +19,31 @@ from jaxmg._routines import eigh
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[False], return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> jax.Array: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[True] = ..., return_status: Literal[False] = ...,
-    donate: bool = ..., backend: str = ...,
+    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[False], return_status: Literal[True], donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[True] = ..., return_status: Literal[True], donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: bool = ..., return_status: bool = ..., donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def syevd(
@@ -55,6 +56,7 @@ def syevd(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
@@ -77,6 +79,9 @@ def syevd(
         return_status: Whether to return ``status``.
         donate: Whether an eager call may reuse the memory of ``a``, which deletes it.
         backend: ``"cusolvermg"``, ``"xla"``, ``"local"``, or ``"auto"`` to have one picked.
+        grid: The rows and columns of the grid that the devices form, such as ``(2, 4)``. It need
+            not be the shape of the mesh. The default is that of ``in_specs`` if it splits ``a``
+            both ways; else one row within a host, and the choice of a model across hosts.
 
     Returns:
         ``w``, ``V`` and ``status``, as far as they were asked for; ``w`` alone is not in a tuple.
@@ -85,10 +90,11 @@ def syevd(
         it is a `Status` other than 0, which `check` explains, and ``w`` and ``V`` are all NaN.
 
     Raises:
-        TypeError, ValueError: for a wrong argument, or a named backend that cannot run.
+        TypeError, ValueError: for a wrong argument, a named backend that cannot run, or a grid
+            that cannot be formed.
     """
     a = require_array("a", a)
-    plan = make_plan(eigh.SYEVD, a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(eigh.SYEVD, a, None, T_A, mesh, in_specs, backend, grid)
     vectors = bool(return_eigenvectors)
     outputs = REPLICATED, only_if(return_status), only_if(vectors, plan.matrix)
     w, *others = run(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -32,9 +32,11 @@ class Factor:
 
     def __repr__(self) -> str:
         plan = self._static_plan
+        grid = plan.distribution.grid
+        shape = f", grid={grid.rows, grid.columns}" if grid.rows > 1 else ""
         return (
             f"{type(self).__name__}(N={plan.layout.size}, dtype={plan.dtype}, "
-            f"backend={plan.backend!r})"
+            f"backend={plan.backend!r}{shape})"
         )
 
     @property
@@ -95,13 +97,13 @@ def factor_and_solve(
     how: tuple[Any, ...],
     wanted: tuple[Any, ...],
     donate: bool,
-    **options: bool,
+    **options: Hashable,
 ) -> Any:
     """Runs ``per_device(plan, a, b, view) -> x, *extras, factor``, for x and the wanted extras.
 
-    ``how`` is the user's ``T_A``, ``mesh``, ``in_specs`` and ``backend``.
+    ``how`` is the user's ``T_A``, ``mesh``, ``in_specs``, ``backend`` and ``grid``.
     """
-    a, b = require_array("a", a), require_array("b", b)
+    a, b = require_array(routine.matrix_name, a), require_array("b", b)
     static = tuple(map(bool, wanted)), bool(donate) and b is not a, tuple(options.items())
     return bare_if_single(_prepare(routine, per_device, *static, a, b, *how)(a, b))
 
@@ -112,7 +114,7 @@ def _prepare(
     per_device: Callable[..., Any],
     wanted: tuple[bool, ...],
     donate: bool,
-    options: tuple[tuple[str, bool], ...],
+    options: tuple[tuple[str, Hashable], ...],
     a: Matrix,
     b: Matrix,
     *how: Any,

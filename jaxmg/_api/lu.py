@@ -6,15 +6,14 @@ from typing import Any, Literal, overload
 import jax
 
 from jaxmg._api.factor import Factor, factor_and_solve, without_devices
-from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._core.arguments import Matrix, require_array, require_trans
 from jaxmg._launch.call import run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, only_if
 from jaxmg._routines import lu
-
-_OPERATORS = {"N": lu.A, "T": lu.A.T, "C": lu.A._replace(adjoint=True)}
 
 
 @jax.tree_util.register_dataclass
@@ -48,9 +47,7 @@ class LUFactor(Factor):
 
         ``b`` has shape (N,) or (N, K). The work is O(N^2) per column.
         """
-        if not isinstance(trans, str) or trans not in _OPERATORS:
-            raise ValueError(f"trans must be 'N', 'T' or 'C', got {trans!r}.")
-        return self._solve(_OPERATORS[trans], b, return_status)
+        return self._solve(lu.A.with_trans(require_trans("trans", trans)), b, return_status)
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
         """The sign, or phase, of det A and the logarithm of its magnitude, both replicated.
@@ -69,14 +66,16 @@ def getrf(
     *,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> LUFactor:
     """Factors a square matrix with partial pivoting, P A = L U, for any number of later solves.
 
-    ``T_A``, ``mesh``, ``in_specs``, ``donate`` and ``backend`` are as in `syevd`. The status is
-    the factor's ``.status``. If the entries grow too much, it starts again with shuffled columns.
+    ``T_A``, ``mesh``, ``in_specs``, ``donate``, ``backend`` and ``grid`` are as in `syevd`. The
+    status is the factor's ``.status``. If the entries grow too much, it starts again with shuffled
+    columns.
     """
     a = require_array("a", a)
-    plan = make_plan(lu.GETRF, a, None, T_A, mesh, in_specs, backend)
+    plan = make_plan(lu.GETRF, a, None, T_A, mesh, in_specs, backend, grid)
     outputs = REPLICATED, REPLICATED, plan.cyclic
     status, extras, packed = run(
         plan, lu.getrf, [(a, plan.matrix)], outputs, only_if(donate, plan.cyclic)
@@ -89,19 +88,19 @@ def getrf(
 def gesv(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> jax.Array: ...
 @overload
 def gesv(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_status: Literal[True], donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def gesv(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_status: bool = ..., donate: bool = ...,
-    backend: str = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def gesv(
@@ -114,6 +113,7 @@ def gesv(
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Solves A x = b for a square A. To solve again, use `getrf`.
 
@@ -123,5 +123,5 @@ def gesv(
         ``x`` with the shape of ``b``, and ``status`` if it was asked for. On a numerical failure
         ``x`` is NaN, and ``status`` is as in `LUFactor`.
     """
-    how = T_A, mesh, in_specs, backend
+    how = T_A, mesh, in_specs, backend, grid
     return factor_and_solve(lu.GESV, lu.gesv, a, b, how, (return_status,), donate)

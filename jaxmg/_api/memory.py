@@ -2,10 +2,10 @@
 
 from jax.typing import DTypeLike
 
-from jaxmg._api.tiles import choose_tile_size, require_routine, resolve_platform
-from jaxmg._backends.choice import is_too_small_to_split, require_name
-from jaxmg._core.arguments import floating_type, require_integer
-from jaxmg._matrix.layout import Layout
+from jaxmg._api.tiles import foresee, require_routine
+from jaxmg._backends.choice import is_too_small_to_split
+from jaxmg._core.arguments import require_integer
+from jaxmg._matrix.grid import GridShape
 from jaxmg._routines.eigh import SYEVD, SYEVD_VALUES
 from jaxmg._routines.memory import bytes_needed
 
@@ -21,6 +21,7 @@ def estimate_memory(
     return_eigenvectors: bool = True,
     platform: str | None = None,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> int:
     """The bytes that a call needs on each device, input and results included. It runs nothing.
 
@@ -28,31 +29,29 @@ def estimate_memory(
     derivative. For cuSolverMg it includes the workspace, from figures that others have reported.
 
     Args:
-        N, ndev, routine, dtype, platform: As in `choose_tile_size`.
+        N, ndev, routine, dtype, platform, grid: As in `choose_tile_size`.
         T_A: The tile size. The default is that of `choose_tile_size`.
         nrhs: The number of right-hand sides of ``potrs`` and ``gesv``.
         return_eigenvectors: As in `syevd`.
         backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
             backends need, except for ``syevd``, where it takes cuSolverMg only if that fits.
     """
-    size, parts = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
     record = require_routine(routine)
     if record is SYEVD and not return_eigenvectors:
         record = SYEVD_VALUES
-    require_name(backend)
-    dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
-    if T_A is None:
-        T_A = choose_tile_size(size, parts, routine, dtype, platform=platform, backend=backend)
-    layout = Layout.fitted(size, require_integer("T_A", T_A, 1), parts)
+    distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid)
     nrhs = require_integer("nrhs", nrhs, 0)
     count = nrhs if record.takes_b else 0
 
+    layout, platform = distribution.flat, setting.platform
+    is_small = is_too_small_to_split(record.factorisation, platform, layout)
+    may_be_flat = grid is None or distribution.grid.rows == 1
     if backend != "auto":
         backends = [backend]
-    elif is_too_small_to_split(record.factorisation, platform, layout):
+    elif is_small and (grid is None or layout.parts == 1):
         backends = ["local"]
-    elif platform == "gpu" and not record.footprint.auto_checks_fit:
+    elif platform == "gpu" and may_be_flat and not record.footprint.auto_checks_fit:
         backends = ["xla", "cusolvermg"]
     else:
         backends = ["xla"]
-    return max(bytes_needed(record, name, platform, layout, count, dtype) for name in backends)
+    return max(bytes_needed(distribution, setting._replace(backend=x), count) for x in backends)

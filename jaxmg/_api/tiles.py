@@ -5,8 +5,11 @@ from jax.typing import DTypeLike
 
 from jaxmg._backends.choice import require_name
 from jaxmg._core.arguments import floating_type, require_integer
-from jaxmg._launch.tile_size import best_tile
+from jaxmg._launch.grid_shape import best_distribution, require_grid, setting_of
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import GridShape
 from jaxmg._routines.cholesky import POTRF, POTRI, POTRS
+from jaxmg._routines.cost import Setting
 from jaxmg._routines.eigh import SYEVD
 from jaxmg._routines.lu import GESV, GETRF
 from jaxmg._routines.record import Routine
@@ -30,6 +33,7 @@ def choose_tile_size(
     *,
     platform: str | None = None,
     backend: str = "auto",
+    grid: GridShape | None = None,
 ) -> int:
     """A good tile size ``T_A`` for a matrix of order ``N`` on ``ndev`` devices. It runs nothing.
 
@@ -44,13 +48,31 @@ def choose_tile_size(
         routine: ``"syevd"``, ``"potrf"``, ``"potrs"``, ``"potri"``, ``"getrf"`` or ``"gesv"``.
         dtype: The type of the matrix.
         platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
-        backend: As in `syevd`.
+        backend, grid: As in `syevd`, for a matrix that is split by rows.
     """
-    N, ndev = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
     record = require_routine(routine)
+    return foresee(N, ndev, record, dtype, None, platform, backend, grid)[0].flat.tile
+
+
+def foresee(
+    N: int,
+    ndev: int,
+    routine: Routine,
+    dtype: DTypeLike,
+    T_A: int | None,
+    platform: str | None,
+    backend: str,
+    grid: GridShape | None,
+) -> tuple[Distribution, Setting]:
+    """Checks a helper's arguments, and makes the choices that a call would make."""
+    size, parts = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
     require_name(backend)
+    tile = None if T_A is None else require_integer("T_A", T_A, 1)
     dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
-    return best_tile(N, ndev, record, dtype, platform, backend)
+    setting = setting_of(routine, dtype, platform, backend, parts)
+    return best_distribution(
+        size, parts, tile, require_grid(grid, parts, backend), setting
+    ), setting
 
 
 def require_routine(routine: str) -> Routine:

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmg._backends import cusolvermg, local, xla
 from jaxmg._backends.protocol import Backend
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
 
@@ -14,7 +15,7 @@ NAMES = ("auto", *BACKENDS)
 
 # Up to this order, splitting the matrix is slower than solving it on every device.
 # The figures for CPUs come from benchmarks/crossover.py; that for GPUs is a guess.
-_LARGEST_LOCAL_ORDER_ON_CPUS = {"syevd": 128, "potrf": 128, "getrf": 256}
+_LARGEST_LOCAL_ORDER_ON_CPUS = {"syevd": 128, "potrf": 128, "getrf": 256, None: 256}
 _LARGEST_LOCAL_ORDER = 2048
 
 # Indices are 32-bit, in LAPACK too, and padding needs some room.
@@ -28,15 +29,23 @@ def require_name(backend: Any) -> None:
         raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {backend!r}.")
 
 
-def is_too_small_to_split(routine: str, platform: str, layout: Layout) -> bool:
+def is_too_small_to_split(routine: str | None, platform: str, layout: Layout) -> bool:
     largest = _LARGEST_LOCAL_ORDER_ON_CPUS[routine] if platform == "cpu" else _LARGEST_LOCAL_ORDER
     return layout.parts == 1 or layout.size <= largest
 
 
 def select(
-    backend: str, routine: str, placement: Placement, layout: Layout, dtype: np.dtype
+    backend: str,
+    routine: str | None,
+    placement: Placement,
+    layout: Layout,
+    dtype: np.dtype,
+    grid: GridShape | None = None,
 ) -> str:
-    """The backend that runs a call. One that the user named never falls back to another."""
+    """The backend that runs a factorisation, or a call that has none.
+
+    One that the user named never falls back to another, and a ``grid`` is never ignored.
+    """
     require_name(backend)
     if backend == "cusolvermg" and (reason := cusolvermg.obstacle(placement, layout, routine)):
         raise ValueError(f"backend='cusolvermg' cannot run: {reason}")
@@ -51,6 +60,10 @@ def select(
         )
     if backend != "auto":
         return backend
-    if is_too_small_to_split(routine, placement.platform, layout) and not beyond_lapack:
+    rows, columns = grid or (1, 1)
+    is_small = is_too_small_to_split(routine, placement.platform, layout)
+    if is_small and rows == columns == 1 and not beyond_lapack:
         return "local"
+    if rows > 1:
+        return "xla"
     return "cusolvermg" if cusolvermg.suits(placement, layout, dtype, routine) else "xla"

@@ -1,70 +1,56 @@
 """What a backend offers. Each is a module, whose functions run per device inside ``shard_map``.
 
-Matrices are stored one column to a row. ``columns`` is a device's block of columns, which for a
-factorisation is padded to the layout's capacity. A factor is LAPACK's, in the cyclic layout.
+Arrays hold a column to a row. A ``block`` is a device's block of columns, which for a factorisation
+is padded to the packed shape. A backend distributes it, since a library may do that its own way. A
+factor is LAPACK's.
 """
 
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 import jax
 
-from jaxmg._core.collectives import Axes
 from jaxmg._kernels.dense import Triangle
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.matrix import DistMatrix
 
 
 class Backend(Protocol):
     IS_DISTRIBUTED: bool  # else every device works on the whole matrix
+    TAKES_ANY_GRID: bool  # else only a grid of one row
     USES_CUDA_FORMS: bool  # enough of them to be worth their build
     TAKES_NON_FINITE: bool  # whether NaN and Inf may reach its factorisations
 
     def syevd(
-        self, columns: jax.Array, layout: Layout, axes: Axes, vectors: bool, /
+        self, block: jax.Array, distribution: Distribution, vectors: bool, /
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The ascending eigenvalues, this device's block of eigenvectors, and the status."""
 
     def potrf(
-        self, columns: jax.Array, layout: Layout, axes: Axes, /
-    ) -> tuple[jax.Array, jax.Array]:
+        self, block: jax.Array, distribution: Distribution, /
+    ) -> tuple[DistMatrix, jax.Array]:
         """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
 
     def getrf(
-        self, columns: jax.Array, layout: Layout, axes: Axes, /
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        self, block: jax.Array, distribution: Distribution, /
+    ) -> tuple[DistMatrix, jax.Array, jax.Array]:
         """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
 
-    def potri(self, factor: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
-        """The lower triangle of (L L^H)^-1, in the cyclic layout."""
+    def potri(self, factor: DistMatrix, /) -> DistMatrix:
+        """The lower triangle of (L L^H)^-1."""
 
     def substitute(
-        self,
-        factor: jax.Array,
-        x: jax.Array,
-        triangle: Triangle,
-        replicated: bool,
-        layout: Layout,
-        axes: Axes,
-        /,
+        self, factor: DistMatrix, x: jax.Array, triangles: Sequence[Triangle], replicated: bool, /
     ) -> jax.Array:
-        """Solves with one triangle, for all the vectors if they are ``replicated``, or a block."""
+        """Solves with each triangle in turn, for all vectors if ``replicated``, or for a block."""
 
 
 @runtime_checkable
 class SolvesAtOnce(Protocol):
     """A backend that also solves with a whole factor, for ``count`` vectors in blocks."""
 
-    def potrs(
-        self, factor: jax.Array, x: jax.Array, count: int, layout: Layout, axes: Axes
-    ) -> jax.Array:
+    def potrs(self, factor: DistMatrix, x: jax.Array, count: int) -> jax.Array:
         """(L L^H)^-1 x"""
 
-    def getrs(
-        self,
-        factor: jax.Array,
-        pivots: jax.Array,
-        x: jax.Array,
-        count: int,
-        layout: Layout,
-        axes: Axes,
-    ) -> jax.Array:
+    def getrs(self, factor: DistMatrix, pivots: jax.Array, x: jax.Array, count: int) -> jax.Array:
         """U^-1 L^-1 P x"""

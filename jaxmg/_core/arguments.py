@@ -91,6 +91,12 @@ def working_type(**arrays: Matrix) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(common)
 
 
+def require_trans(name: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in ("N", "T", "C"):
+        raise ValueError(f"{name} must be 'N', 'T' or 'C', got {value!r}.")
+    return value
+
+
 def require_integer(name: str, value: Any, minimum: int) -> int:
     """``value`` as a Python int, or an error that names the argument."""
     expected = f"{name} must be an integer of at least {minimum}, got {value!r}"

@@ -1,21 +1,54 @@
 """Communication inside ``shard_map``. With no ``axes`` there is one part, and none is needed."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.extend.core.primitives import psum_p
+
+from jaxmg._core.varying import vary, varying_axes
 
 Axes = tuple[str, ...]
 
 
-def position(axes: Axes) -> jax.Array:
+@dataclasses.dataclass(frozen=True)
+class Team:
+    """``size`` of the devices along ``axes``, ``stride`` positions apart. No axis names them."""
+
+    axes: Axes
+    size: int
+    stride: int
+
+    @property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        """The positions of the members of this team, and of every other one like it."""
+        positions = np.arange(lax.axis_size(self.axes)).reshape(-1, self.size, self.stride)
+        return tuple(map(tuple, positions.mT.reshape(-1, self.size).tolist()))
+
+
+Among = Axes | Team
+
+
+def position(among: Among) -> jax.Array:
     """Which part of the work this device has."""
-    return lax.axis_index(axes) if axes else jnp.int32(0)
+    if isinstance(among, Team):
+        return position(among.axes) // among.stride % among.size
+    return lax.axis_index(among) if among else jnp.int32(0)
 
 
-def psum(arrays: Any, axes: Axes) -> Any:
-    return lax.psum(arrays, axes) if axes else arrays
+def psum(arrays: Any, among: Among) -> Any:
+    if not isinstance(among, Team):
+        return lax.psum(arrays, among) if among else arrays
+
+    # lax.psum refuses groups where shard_map tracks which values vary.
+    def add_up(array: jax.Array) -> jax.Array:
+        total = psum_p.bind(array, axes=among.axes, axis_index_groups=among.groups)
+        return vary(total, varying_axes(array))
+
+    return jax.tree.map(add_up, arrays)
 
 
 def pmax(array: jax.Array, axes: Axes) -> jax.Array:
@@ -26,20 +59,24 @@ def pmin(array: jax.Array, axes: Axes) -> jax.Array:
     return lax.pmin(array, axes) if axes else array
 
 
-def gather(part: jax.Array, axes: Axes) -> jax.Array:
+def gather(part: jax.Array, among: Among) -> jax.Array:
     """Every part's array, stacked along a new first axis."""
-    return lax.all_gather(part, axes) if axes else part[None]
+    if isinstance(among, Team):
+        return lax.all_gather(part, among.axes, axis_index_groups=among.groups)
+    return lax.all_gather(part, among) if among else part[None]
 
 
-def broadcast(arrays: Any, root: Any, axes: Axes) -> Any:
+def broadcast(arrays: Any, root: Any, among: Among) -> Any:
     """The arrays of part ``root``, with the same bits on every device."""
-    is_root = position(axes) == root
-    return psum(jax.tree.map(lambda array: jnp.where(is_root, array, 0), arrays), axes)
+    is_root = position(among) == root
+    return psum(jax.tree.map(lambda array: jnp.where(is_root, array, 0), arrays), among)
 
 
-def exchange(parcels: jax.Array, axes: Axes) -> jax.Array:
+def exchange(parcels: jax.Array, among: Among) -> jax.Array:
     """Sends ``parcels[p]`` to part p; entry p of the result came from part p."""
-    return lax.all_to_all(parcels, axes, 0, 0) if axes else parcels
+    if isinstance(among, Team):
+        return lax.all_to_all(parcels, among.axes, 0, 0, axis_index_groups=among.groups)
+    return lax.all_to_all(parcels, among, 0, 0) if among else parcels
 
 
 def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:

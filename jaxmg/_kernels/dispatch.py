@@ -56,7 +56,7 @@ def kernel(
                 lax_form=lax_form,
                 tree=tree,
                 static=tuple(leaf if isinstance(leaf, int) else None for leaf in leaves),
-                options=tuple(options.items()),
+                options=tuple(((lax_form.__kwdefaults__ or {}) | options).items()),
                 attributes=attributes,
                 updates=updates,
                 results=tuple(shapes),

@@ -10,7 +10,7 @@ from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_widt
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._kernels.dispatch import Spec, kernel
-from jaxmg._kernels.window import Window
+from jaxmg._kernels.window import Window, is_occupied
 
 _FEWEST_VECTORS_AT_ONCE = 64
 _INFO = Spec((), jnp.int32)
@@ -121,10 +121,6 @@ def substitute(
         return array if adjoint else over_blocks(r.rows, height, scatter, array)
 
     return over_blocks(jnp.where(is_occupied(panel), x.cols, 0), at_once, solve, x.array)
-
-
-def is_occupied(a: Window) -> jax.Array:
-    return jnp.logical_and(a.rows > 0, a.cols > 0)
 
 
 def whole_panel(a: Window, width: int) -> jax.Array:

@@ -12,9 +12,9 @@ from jaxmg._core.numerics import abs_squared, adjoint, matmul, normalizer
 from jaxmg._core.strips import indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
-from jaxmg._kernels.factorize import is_occupied, whole_panel
+from jaxmg._kernels.factorize import whole_panel
 from jaxmg._kernels.products import project_by_strips, subtract_by_strips
-from jaxmg._kernels.window import Window
+from jaxmg._kernels.window import Window, is_occupied
 
 
 def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -39,10 +39,10 @@ def compact_factor(v_gram: jax.Array, tau: jax.Array) -> jax.Array:
     return lax.linalg.triangular_solve(coupling, diagonal, lower=True, unit_diagonal=True)
 
 
-def unpack(packed: jax.Array, start: jax.Array | int) -> jax.Array:
-    """The reflectors of a factored panel, with their zeros and ones written out."""
+def unpack(packed: jax.Array, start: jax.Array | int, rows: jax.Array | None = None) -> jax.Array:
+    """The reflectors of a factored panel, or of some ``rows``, with zeros and ones written out."""
     count, length = packed.shape
-    below = indices(length) - (start + indices(count))[:, None]
+    below = (indices(length) if rows is None else rows) - (start + indices(count))[:, None]
     return jnp.where(below > 0, packed, (below == 0).astype(packed.dtype))
 
 

@@ -6,9 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.strips import indices, window, with_window
+from jaxmg._core.strips import (
+    BLOCKS_PER_SIDE,
+    indices,
+    over_blocks,
+    strip_width,
+    window,
+    with_window,
+)
 from jaxmg._kernels.dispatch import Spec, kernel, like
 from jaxmg._kernels.forms import row_major
+from jaxmg._kernels.window import Window
 
 
 def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
@@ -63,6 +71,30 @@ def unpack_strip(
     moved = parcels.reshape(-1, width).take(source, axis=0, mode="fill", fill_value=0)
     strip = window(rows, (0, start), moved.shape)
     return with_window(rows, (0, start), jnp.where(indices(width) >= seen, moved, strip))
+
+
+@kernel(updates=1)
+def put_rows(a: Window, rows: jax.Array, values: jax.Array) -> jax.Array:
+    """Sets some rows of the array, in the window's columns, to those of ``values``.
+
+    The rows differ from each other, but for any past the end, which are dropped.
+    """
+    cols, height = a.array.shape
+    if a.array.dtype != jnp.complex128:
+        wanted = (a.left <= indices(cols)) & (indices(cols) < a.right)
+        new = jnp.where(wanted[:, None], values, a.array.take(rows, 1, mode="clip"))
+        return a.array.at[:, rows].set(new, mode="drop")
+
+    # On GPUs, XLA would scatter entries of this size in a loop of one row a trip.
+    width, sources = strip_width(cols, BLOCKS_PER_SIDE), indices(height)
+    sources = sources.at[rows].set(height + indices(len(rows)), mode="drop")
+
+    def rebuild(col: jax.Array, array: jax.Array) -> jax.Array:
+        old, new = a.of(array)[0:height, :], a.of(values)[0 : len(rows), :]
+        both = [old.read(0, col, height, width), new.read(0, col, len(rows), width)]
+        return old.write(0, col, jnp.concatenate(both, 1).take(sources, 1, mode="clip"))
+
+    return over_blocks(a.cols, width, rebuild, a.array)
 
 
 @kernel(results=lambda swaps: [like(swaps)], types=("int32",))

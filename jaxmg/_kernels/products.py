@@ -9,15 +9,57 @@ import jax.numpy as jnp
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
 from jaxmg._kernels.dispatch import kernel, like
-from jaxmg._kernels.window import Staircase, Window
+from jaxmg._kernels.window import Bound, Staircase, Window, is_occupied
 
 State = TypeVar("State")
 
 
-@kernel(updates=1)
-def subtract_product(c: Window, left: Window, right: Window) -> jax.Array:
-    """C <- C - left right^H"""
-    return subtract_by_strips(c, left, adjoint(right.read(0, 0, len(c.array), len(left.array))))
+@kernel(updates=1, attributes=("sign", "adjoint_left", "adjoint_right"))
+def add_product(
+    c: Window,
+    left: Window,
+    right: Window,
+    *,
+    sign: int = 1,
+    adjoint_left: bool = False,
+    adjoint_right: bool = False,
+) -> jax.Array:
+    """C <- C + sign op(left) op(right). An empty factor counts as zero, whatever its shape."""
+
+    def read(factor: Window, turned: bool, row: Bound, col: Bound, *shape: int) -> jax.Array:
+        if turned:
+            return adjoint(factor.read(col, row, *shape[::-1]))
+        return factor.read(row, col, *shape)
+
+    most_terms = min(left.array.shape[adjoint_left], right.array.shape[not adjoint_right])
+    height, width, depth = _block_sides(*c.array.shape[::-1], most_terms)
+    terms = left.rows if adjoint_left else left.cols
+
+    def add_block(row: jax.Array, col: jax.Array, array: jax.Array) -> jax.Array:
+        def add(k: jax.Array, total: jax.Array) -> jax.Array:
+            return total + matmul(
+                read(right, adjoint_right, k, col, depth, width),
+                read(left, adjoint_left, row, k, height, depth),
+            )
+
+        zeros = jnp.zeros((width, height), array.dtype)
+        total = (
+            add(jnp.int32(0), zeros)
+            if depth == most_terms
+            else over_blocks(terms, depth, add, zeros)
+        )
+        return c.of(array).write(row, col, total if sign > 0 else -total, add=True)
+
+    def down(col: jax.Array, array: jax.Array) -> jax.Array:
+        return over_blocks(c.rows, height, lambda row, array: add_block(row, col, array), array)
+
+    return over_blocks(jnp.where(is_occupied(left), c.cols, 0), width, down, c.array)
+
+
+def _block_sides(*sides: int) -> list[int]:
+    """The sides of a panel stay whole."""
+    longest = max(sides)
+    return [x if 4 * x <= longest else strip_width(x, BLOCKS_PER_SIDE) for x in sides]
 
 
 def subtract_by_strips(c: Window, left: Window, weights: jax.Array) -> jax.Array:

@@ -122,6 +122,10 @@ class Staircase(NamedTuple):
     tops: jax.Array
 
 
+def is_occupied(a: Window) -> jax.Array:
+    return jnp.logical_and(a.rows > 0, a.cols > 0)
+
+
 def _clip(value: Bound, low: Bound, high: int) -> Bound:
     if isinstance(value, int) and isinstance(low, int):
         return max(low, min(value, high))

@@ -86,8 +86,8 @@ def _fits(plan: Plan, array: Matrix, result: View) -> bool:
     """XLA reuses a donated buffer only for a result of the same type and size."""
     if isinstance(array, jax.core.Tracer | np.ndarray) or array.dtype != plan.dtype:
         return False
-    layout, mesh = plan.layout, plan.placement.mesh
-    shape = result.shape or (layout.capacity * layout.parts, layout.size)
+    (count, length), mesh = plan.distribution.packed_shape, plan.placement.mesh
+    shape = result.shape or (count * plan.layout.parts, length)
     if array.shape != shape or mesh.empty:
         return array.shape == shape
     if mesh_of(array) != mesh:  # it will be moved, into the shards of the result

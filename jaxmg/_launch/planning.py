@@ -1,14 +1,18 @@
-"""From the user's arguments to a plan: the placement, the tile and the backend."""
+"""From the user's arguments to a plan: the placement, the grid, the tile and the backend."""
 
 from typing import Any
 
+import numpy as np
+
 from jaxmg._backends.choice import BACKENDS, require_name, select
 from jaxmg._core.arguments import Matrix, require_integer, working_type
+from jaxmg._launch.grid_shape import best_distribution, require_grid, setting_of
 from jaxmg._launch.memo import by_signature
 from jaxmg._launch.resolve import Specs, order_of, resolve
-from jaxmg._launch.tile_size import best_tile, warn_if_slow
+from jaxmg._launch.tile_size import warn_if_slow
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.placement import AnyMesh, Placement
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.record import Routine
 
@@ -22,20 +26,41 @@ def make_plan(
     mesh: AnyMesh | None,
     in_specs: Specs | None,
     backend: str,
+    grid: GridShape | None,
 ) -> Plan:
+    """For a square matrix."""
     _refuse_array_as_tile(routine, T_A)
-    dtype = working_type(a=a) if b is None else working_type(a=a, b=b)
+    dtype = working_type(**{routine.matrix_name: a}, **({} if b is None else {"b": b}))
     placement = resolve(a, mesh, in_specs)
-    size = order_of(a, placement)
+    size = order_of(a, placement, routine.matrix_name)
+    return plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
+
+
+def plan_on(
+    placement: Placement,
+    routine: Routine,
+    size: int,
+    dtype: np.dtype,
+    T_A: int | None,
+    backend: str,
+    grid: GridShape | None,
+    has_default_spec: bool = False,
+) -> Plan:
+    """The grid depends on the backend, so the backend is chosen for a grid of one row."""
     require_name(backend)
-    if T_A is None:
-        T_A = best_tile(size, placement.parts, routine, dtype, placement.platform, backend)
-    layout = Layout.fitted(size, require_integer("T_A", T_A, 1), placement.parts)
-    backend = select(backend, routine.factorisation, placement, layout, dtype)
+    tile = None if T_A is None else require_integer("T_A", T_A, 1)
+    parts, grid = placement.parts, require_grid(grid, placement.parts, backend)
+    setting = setting_of(routine, dtype, placement.platform, backend, parts)
+    layout = best_distribution(size, parts, tile, (1, parts), setting).flat
+    backend = select(backend, routine.factorisation, placement, layout, dtype, grid)
     if size == 0 or not BACKENDS[backend].IS_DISTRIBUTED:
-        return Plan(placement, Layout(size, max(size, 1), 1), "local", dtype, in_specs is None)
-    warn_if_slow(layout, routine, dtype, placement.platform, backend)
-    return Plan(placement, layout, backend, dtype)
+        return Plan(placement, Layout(size, max(size, 1), 1), "local", dtype, has_default_spec)
+    rows = 1
+    if BACKENDS[backend].TAKES_ANY_GRID:
+        chosen = best_distribution(size, parts, tile, grid or placement.own_grid, setting)
+        layout, rows = chosen.flat, chosen.grid.rows
+    warn_if_slow(layout, rows, setting._replace(backend=backend))
+    return Plan(placement, layout, backend, dtype, grid_rows=rows)
 
 
 def _refuse_array_as_tile(routine: Routine, T_A: Any) -> None:

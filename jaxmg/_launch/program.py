@@ -162,13 +162,14 @@ class Program:
         """Of an array as the user has it, in our ``shard_map``."""
         if self.plan.placement.manual or not self._is_split(view):
             return P()
-        if self._is_own_grid(view):
+        if view.in_blocks or self._is_own_grid(view):
             return view.spec
         return P(None, self.plan.axes) if view.transposed else P(self.plan.axes, None)
 
     def _is_own_grid(self, view: View) -> bool:
         """One exchange within each row of such a grid leaves each device its block of rows."""
-        return self._is_grid(view) and sum(map(entry_axes, view.spec), ()) == self.plan.axes
+        is_own = sum(map(entry_axes, view.spec), ()) == self.plan.axes
+        return self._is_grid(view) and is_own and not view.in_blocks
 
     def _from_shard(self, array: Any, view: View) -> Any:
         if view.shape is None:

@@ -15,10 +15,10 @@ from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
 Specs = P | tuple[P, ...] | list[P]
 
 
-def resolve(a: Matrix, mesh: Any, in_specs: Any) -> Placement:
+def resolve(a: Matrix, mesh: Any, in_specs: Any, is_square: bool = True) -> Placement:
     mesh = resolve_mesh(a, mesh)
     if in_specs is None:
-        specs = [_default_spec(a, mesh)]
+        specs = [_default_spec(a, mesh, is_square)]
     else:
         specs = _checked_specs(in_specs, mesh, max(a.ndim, 2))
     spec = specs[0] if len(specs[0]) <= 2 else P(*specs[0], *[None] * (a.ndim - len(specs[0])))
@@ -41,7 +41,7 @@ def matrix_entries(spec: P) -> list[Axes]:
     return [*map(entry_axes, spec), *[()] * (2 - len(spec))]
 
 
-def order_of(a: Matrix, placement: Placement) -> int:
+def order_of(a: Matrix, placement: Placement, name: str = "a") -> int:
     """N, of a square matrix, of a batch of them, or of a device's block inside ``shard_map``."""
     if a.ndim >= 2:
         rows, columns = a.shape[-2:]
@@ -52,11 +52,11 @@ def order_of(a: Matrix, placement: Placement) -> int:
             return rows
     if placement.mesh.manual_axes:
         raise ValueError(
-            f"a must be a square matrix, or this device's block of one, got shape {a.shape} with "
-            f"{placement.spec} on {dict(placement.mesh.shape)}. Inside shard_map, name the axis "
-            "that splits it: in_specs=P('x', None)."
+            f"{name} must be a square matrix, or this device's block of one, got shape {a.shape} "
+            f"with {placement.spec} on {dict(placement.mesh.shape)}. Inside shard_map, name the "
+            "axis that splits it: in_specs=P('x', None)."
         )
-    raise ValueError(f"a must be a square matrix, of shape (..., N, N), got {a.shape}.")
+    raise ValueError(f"{name} must be a square matrix, of shape (..., N, N), got {a.shape}.")
 
 
 def own_spec(array: Matrix, mesh: AnyMesh) -> P | None:
@@ -68,9 +68,9 @@ def own_spec(array: Matrix, mesh: AnyMesh) -> P | None:
     return P(*sharding.spec, *[None] * (array.ndim - len(sharding.spec)))
 
 
-def _default_spec(a: Matrix, mesh: AnyMesh) -> P:
-    """Inside ``shard_map``, a square matrix is a problem of its own, and any other a block."""
-    if mesh.manual_axes and a.ndim >= 2 and a.shape[-2] != a.shape[-1]:
+def _default_spec(a: Matrix, mesh: AnyMesh, is_square: bool) -> P:
+    """Inside ``shard_map``, a matrix is a problem of its own, unless its shape shows it a block."""
+    if is_square and mesh.manual_axes and a.ndim >= 2 and a.shape[-2] != a.shape[-1]:
         return P(tuple(mesh.manual_axes))
     is_traced = isinstance(a, jax.core.Tracer)
     return own_spec(a, mesh) or P(usable_axes(mesh) if is_traced else _not_manual(mesh))

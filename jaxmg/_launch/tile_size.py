@@ -5,13 +5,11 @@ import inspect
 import warnings
 from pathlib import Path
 
-import numpy as np
-
 from jaxmg._backends.cusolvermg.limits import MAX_TILE, TILE_MULTIPLE
 from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
-from jaxmg._routines.cost import slowdown
-from jaxmg._routines.record import Routine
+from jaxmg._routines.cost import Setting, slowdown
 
 # A panel of a tile's columns is replicated, so a larger one costs memory for little speed.
 _LARGEST_TILE = 1024
@@ -26,37 +24,38 @@ class TileSizeWarning(UserWarning):
 
 
 @functools.lru_cache(maxsize=1024)
-def best_tile(
-    size: int, parts: int, routine: Routine, dtype: np.dtype, platform: str, backend: str
-) -> int:
+def best_tile(size: int, parts: int, grid_rows: int, setting: Setting) -> int:
+    platform, backend = setting.platform, setting.backend
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
     if platform != "cpu" and backend != "cusolvermg":
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
-    if backend in ("auto", "cusolvermg"):
-        largest = int(min(largest, MAX_TILE[routine.factorisation]))
+    if backend in ("auto", "cusolvermg") and setting.routine.factorisation:
+        largest = int(min(largest, MAX_TILE[setting.routine.factorisation]))
     step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
     return min(
         range(step, largest + 1, step),
-        key=lambda tile: slowdown(Layout(size, tile, parts), routine, dtype, platform, backend),
+        key=lambda tile: _slowdown(Layout(size, tile, parts), grid_rows, setting),
     )
 
 
 @functools.cache  # each case warns once
-def warn_if_slow(
-    layout: Layout, routine: Routine, dtype: np.dtype, platform: str, backend: str
-) -> None:
-    if layout.size < _SMALLEST_ORDER_TO_WARN_OF or layout.tile > _LARGEST_TILE_TO_WARN_OF:
+def warn_if_slow(layout: Layout, grid_rows: int, setting: Setting) -> None:
+    size, tile, parts = layout.size, layout.tile, layout.parts
+    if size < _SMALLEST_ORDER_TO_WARN_OF or tile > _LARGEST_TILE_TO_WARN_OF:
         return
-    case = routine, dtype, platform, backend
-    best = Layout(layout.size, best_tile(layout.size, layout.parts, *case), layout.parts)
-    over_best = slowdown(layout, *case) / slowdown(best, *case)
-    if layout.tile < best.tile and over_best > _TOLERATED_SLOWDOWN:
+    best = Layout(size, best_tile(size, parts, grid_rows, setting), parts)
+    over_best = _slowdown(layout, grid_rows, setting) / _slowdown(best, grid_rows, setting)
+    if tile < best.tile and over_best > _TOLERATED_SLOWDOWN:
         warnings.warn(
-            f"T_A={layout.tile} will be slow for N={layout.size} on {layout.parts} devices. Use "
-            f"T_A={best.tile}, or leave it out.",
+            f"T_A={tile} will be slow for N={size} on {parts} devices. Use T_A={best.tile}, or "
+            "leave it out.",
             TileSizeWarning,
             stacklevel=_depth_of_users_call(),
         )
+
+
+def _slowdown(layout: Layout, grid_rows: int, setting: Setting) -> float:
+    return slowdown(Distribution.square(layout, (), grid_rows), setting)
 
 
 def _depth_of_users_call() -> int:

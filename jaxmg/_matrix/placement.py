@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.collectives import Axes
 from jaxmg._core.platform import platform_of
+from jaxmg._matrix.grid import GridShape
 
 AnyMesh = Mesh | AbstractMesh
 
@@ -42,6 +43,12 @@ class Placement:
     @property
     def parts(self) -> int:
         return self.count(self.axes)
+
+    @property
+    def own_grid(self) -> GridShape | None:
+        """That of the user's blocks, if they are split both ways."""
+        rows, columns = self.count(self.row_axes), self.count(self.column_axes)
+        return (rows, columns) if min(rows, columns) > 1 else None
 
     @property
     def platform(self) -> str:

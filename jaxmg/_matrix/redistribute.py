@@ -11,10 +11,76 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, exchange, gather, position
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices, over_strips, rarely, strip_width, window, with_window
+from jaxmg._core.strips import (
+    indices,
+    over_blocks,
+    over_strips,
+    rarely,
+    strip_width,
+    window,
+    with_window,
+)
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import blank, pack_strip, take_columns, unpack_strip
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.matrix import DistMatrix
+
+
+def distribute(block: jax.Array, distribution: Distribution, triangle: bool = False) -> DistMatrix:
+    """From this device's block of columns, padded to the packed shape, in place.
+
+    Tiles of columns are dealt out to all devices, and each column of the grid then trades tiles of
+    rows. With ``triangle``, what lies above the diagonal may be left over from the block.
+    """
+    flat = to_cyclic(block, distribution.flat, distribution.grid.axes, triangle)
+    return spread(flat, distribution)
+
+
+def undistribute(a: DistMatrix) -> jax.Array:
+    """This device's block of columns."""
+    layout = a.distribution.flat
+    return to_blocks(flatten(a).local, layout, a.grid.axes)[: layout.block]
+
+
+def spread(flat: jax.Array, distribution: Distribution) -> DistMatrix:
+    """From whole columns in the flat layout, whose padding rows may hold anything, in place."""
+    rows = distribution.rows
+
+    def trade(columns: jax.Array) -> jax.Array:
+        columns = jnp.where(indices(columns.shape[1]) < rows.size, columns, 0)
+        parcels = columns.reshape(len(columns), -1, rows.parts, rows.tile).transpose(2, 0, 1, 3)
+        return exchange(parcels, rows.among).reshape(columns.shape)
+
+    return DistMatrix.unpack(_by_tiles(trade, flat, distribution), distribution)
+
+
+def flatten(a: DistMatrix) -> DistMatrix:
+    """Undoes `spread`: the same matrix on a grid of one row."""
+    rows, columns = a.rows, a.columns
+
+    def trade(parcels: jax.Array) -> jax.Array:
+        tiles = exchange(parcels.reshape(rows.parts, len(parcels), -1, rows.tile), rows.among)
+        return tiles.transpose(1, 2, 0, 3).reshape(parcels.shape)
+
+    grid = Grid(a.grid.axes, 1, a.grid.size)
+    flat = Distribution.of((rows.size, columns.size), (rows.tile, columns.tile), grid)
+    return DistMatrix(_by_tiles(trade, a.packed, a.distribution)[:, : rows.size], flat)
+
+
+def _by_tiles(
+    trade: Callable[[jax.Array], jax.Array], packed: jax.Array, distribution: Distribution
+) -> jax.Array:
+    """A tile of whole columns takes the same memory as the tiles that it is traded for."""
+    if distribution.grid.rows == 1:
+        return packed
+    shape = distribution.columns.tile, packed.shape[1]
+
+    def step(start: jax.Array, packed: jax.Array) -> jax.Array:
+        return with_window(packed, (start, 0), trade(window(packed, (start, 0), shape)))
+
+    return over_blocks(len(packed), shape[0], step, packed)
 
 
 def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:

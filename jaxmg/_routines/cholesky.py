@@ -16,17 +16,17 @@ from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import copied
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import to_blocks, transpose
+from jaxmg._matrix.redistribute import flatten, transpose, undistribute
 from jaxmg._matrix.view import View
 from jaxmg._routines import verify
-from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS
+from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS, TRIANGLE
 from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
-from jaxmg._routines.record import Costs, Footprint, Routine, Speed
-from jaxmg._routines.screen import screen_hermitian, survey
-from jaxmg._routines.shard import Shard, diagonal, factorise, no_tangent, rows_of_a
-from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
+from jaxmg._routines.screen import Survey
+from jaxmg._routines.shard import Shard, factorise, no_tangent, rows_of_a
+from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
 
 
 def _columns_of_inverse(layout: Layout, platform: str) -> float:
@@ -35,7 +35,10 @@ def _columns_of_inverse(layout: Layout, platform: str) -> float:
     return columns_of_panels(layout, platform) + (layout.capacity if is_unshared else 0)
 
 
-_SPEED = Speed(1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG})
+_TRAFFIC = Traffic(TRIANGLE, TRIANGLE)
+_SPEED = Speed(
+    1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
+)
 _OF_FACTOR = Footprint({"xla": 1.1, "cusolvermg": 1.15, "local": 4.2}, columns_of_panels)
 _OF_INVERSE = Footprint({"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse)
 _ADVICE = "To solve A x = b, use potrs(a, b)."
@@ -64,12 +67,11 @@ def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
 
 def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
     """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
-    layout, axes = plan.layout, plan.axes
-    is_copied_anyway = plan.matrix.transposed or layout.block != layout.capacity
+    axes, shape = plan.axes, plan.distribution.packed_shape
+    is_copied_anyway = plan.matrix.transposed or block.shape != shape
 
-    def factorisation(block: jax.Array) -> Shard:
-        surveyed = survey(block, axes, plan.matrix.transposed)
-        screened, largest = screen_hermitian(block, surveyed, axes), surveyed.largest_exponent
+    def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> Shard:
+        largest = surveyed.largest_exponent
         power = power_for(largest, jnp.zeros_like(largest), plan.dtype)  # Cholesky has no growth
         if jnp.iscomplexobj(block) and not plan.matrix.transposed:
             block = block.conj()  # a row of a Hermitian matrix is the conjugate of a column
@@ -82,17 +84,17 @@ def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
         elif block.size:
             spoilt_row = jnp.where(screened == 0, len(block), 0)  # one past the end is dropped
             block = block.at[spoilt_row, 0].set(0, mode="drop")
-        block = rescaled(pad_to(block, (layout.capacity, layout.size)), power)
-        packed, info = plan.module.potrf(block, layout, axes)
+        block = rescaled(pad_to(block, shape), power)
+        factor, info = plan.module.potrf(block, plan.distribution)
 
-        least_root, greatest_root = extremes(diagonal(plan, packed).real)
+        least_root, greatest_root = extremes(factor.diagonal().real)
         overflowed = ~(greatest_root < jnp.inf)
-        status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
+        status = first_failure(info, flag(overflowed, Status.VERIFICATION_FAILED))
         scaling = Scaling(power, largest + power, 2 * exponent(least_root))
-        shard = Shard(packed, status, surveyed, scaling)
-        return with_verdict(plan, shard, A) if verified else shard
+        return Shard(factor.packed, status, surveyed, scaling)
 
-    return factorise(plan, factorisation, block, hermitian=True)
+    verdict = functools.partial(verdict_on_factor, plan, A) if verified else None
+    return factorise(plan, block, compute, verdict, hermitian=True)
 
 
 def _invert_a(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
@@ -119,7 +121,8 @@ def logdet(plan: Plan, shard: Shard) -> tuple[jax.Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _logdet(plan: Plan, shard: Shard) -> jax.Array:
-    roots = ldexp(diagonal(plan, no_derivative(shard.packed)).real, -shard.scaling.of_root.power)
+    diagonal = plan.unpack(no_derivative(shard.packed)).diagonal()
+    roots = ldexp(diagonal.real, -shard.scaling.of_root.power)
     return nan_unless_ok(shard.status, 2 * jnp.log(roots).sum())
 
 
@@ -141,11 +144,12 @@ def _lower(plan: Plan, by_columns: bool, shard: Shard) -> jax.Array:
     layout, axes = plan.layout, plan.axes
 
     def unpack(packed: jax.Array, status: jax.Array, power: jax.Array) -> jax.Array:
-        past = past_diagonal(layout.block, layout.size, axes)
+        past, factor = past_diagonal(layout.block, layout.size, axes), plan.unpack(packed)
         if by_columns:
-            block = jnp.where(past >= 0, to_blocks(packed, layout, axes)[: layout.block], 0)
+            block = jnp.where(past >= 0, undistribute(factor), 0)
         else:
-            block = jnp.where(past <= 0, transpose(packed, layout, layout.blocks, axes), 0)
+            rows = transpose(flatten(factor).local, layout, layout.blocks, axes)
+            block = jnp.where(past <= 0, rows, 0)
         return nan_unless_ok(status, ldexp(block, -power))
 
     return plan.opaque(unpack)(shard.packed, shard.status, shard.scaling.of_root.power)
@@ -173,10 +177,10 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
     layout, axes = plan.layout, plan.axes
 
     def invert(shard: Shard) -> tuple[jax.Array, jax.Array]:
-        potri = functools.partial(plan.module.potri, layout=layout, axes=axes)
         power = shard.scaling.power_for_inverse(plan.dtype)
-        lower = if_ok(shard.status, potri, jnp.zeros_like, rescaled(shard.packed, power // 2))
-        columns = to_blocks(lower, layout, axes)[: layout.block]
+        factor = plan.unpack(rescaled(shard.packed, power // 2))
+        skip = functools.partial(jax.tree.map, jnp.zeros_like)
+        columns = undistribute(if_ok(shard.status, plan.module.potri, skip, factor))
         rows = transpose(columns, layout.blocks, layout.blocks, axes)
         past = past_diagonal(layout.block, layout.size, axes)
         rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))

@@ -1,8 +1,10 @@
-"""How much slower than its flops a routine runs with a given tile size. It is a model."""
+"""How long a routine takes with a given tile size and grid. It is a model."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._routines.record import Costs, Routine
 
 # A step of a solve waits about ten times for the host, for 0.1 ms of an H100 in all. These put
@@ -10,28 +12,77 @@ from jaxmg._routines.record import Costs, Routine
 SOLVE_ON_GPUS = Costs(128, 2, 5e9, 1.2)
 # These put it near NVIDIA's advice of 256 to 512.
 SOLVE_IN_CUSOLVERMG, SYEVD_IN_CUSOLVERMG = Costs(64, 2, 1e8), Costs(30, 2, 0)
+# The entries of a triangle over N^2, when its columns go in pieces of a quarter.
+TRIANGLE = 5 / 8
 
 _COPY = 0.03  # a shard that needs padding is copied, and cannot be worked on in place
 _RAGGED = 0.02  # a tile that does not fill vector registers
+_STEPS_ON_A_GRID = 2  # with several rows, a step has about twice the kernels and messages
 
 
-def slowdown(
-    layout: Layout, routine: Routine, dtype: np.dtype, platform: str, backend: str
-) -> float:
-    """The time of a call over that of its flops at the best rate."""
+class _Rates(NamedTuple):
+    """Of one device. They are round figures, and none is measured."""
+
+    flops: float  # in float64
+    within_host: float  # bytes a second
+    between_hosts: float
+
+
+_ON_CPUS, _ON_GPUS = _Rates(70e9, 5e9, 1e9), _Rates(30e12, 400e9, 25e9)
+
+
+class Setting(NamedTuple):
+    """All that the time depends on, but the distribution."""
+
+    routine: Routine
+    dtype: np.dtype
+    platform: str
+    backend: str
+    per_host: int  # devices, which are consecutive in the mesh
+
+    @property
+    def flops(self) -> float:
+        """Over N^3. A complex entry takes four times the flops; a short one half the time."""
+        weight = (4 if self.dtype.kind == "c" else 1) * np.finfo(self.dtype).bits / 64
+        return weight * self.routine.speed.flops
+
+
+def slowdown(distribution: Distribution, setting: Setting) -> float:
+    """The time of a call, if links took none, over that of its flops at the best rate."""
+    layout, grid, speed = distribution.flat, distribution.grid, setting.routine.speed
     size, tile, block = max(layout.size, 1), layout.tile, max(layout.block, 1)
-    speed = routine.speed
-    costs = speed.by_backend.get(backend, speed.on_cpus if platform == "cpu" else speed.on_gpus)
-    # A complex entry takes four times the flops for twice the bytes; a short one half the time.
-    weight = (4 if dtype.kind == "c" else 1) * np.finfo(dtype).bits / 64
-    half_speed_tile = costs.half_speed_tile / (2 if dtype.kind == "c" else 1)
-    flops_per_tile = weight * speed.flops * size * block * tile
+    usual = speed.on_cpus if setting.platform == "cpu" else speed.on_gpus
+    costs = speed.by_backend.get(setting.backend, usual)
+    half_speed_tile = costs.half_speed_tile / (2 if setting.dtype.kind == "c" else 1)
+    flops_per_step = costs.flops_per_step * (_STEPS_ON_A_GRID if grid.rows > 1 else 1)
+    sharers_of_a_panel = 1 if speed.traffic.gathered else grid.rows
     padding = max(layout.capacity - block, 0) / block
     return (costs.worth_of_a_shard if padding else 1) * (
         1
         + half_speed_tile / tile
-        + costs.flops_per_step / flops_per_tile
-        + costs.idle_tiles * tile / block
+        + flops_per_step / (setting.flops * size * block * tile)
+        + costs.idle_tiles * tile / (block * sharers_of_a_panel)
         + (_COPY + padding) * (padding > 0)
         + _RAGGED * (tile % 8 != 0)
     )
+
+
+def seconds(distribution: Distribution, setting: Setting) -> float:
+    """Sending does not overlap with computing."""
+    grid, size, traffic = distribution.grid, distribution.rows.size, setting.routine.speed.traffic
+    rates = _ON_CPUS if setting.platform == "cpu" else _ON_GPUS
+
+    def to_gather(entries: float, team: int, reach: int) -> float:
+        """Among ``team`` of ``reach`` consecutive devices. A sum or a broadcast takes two."""
+        spans_hosts = grid.size > setting.per_host and setting.per_host % reach != 0
+        rate = rates.between_hosts if spans_hosts else rates.within_host
+        return entries * size**2 * setting.dtype.itemsize * (1 - 1 / team) / rate
+
+    down_columns = 2 * traffic.along_columns / grid.columns + traffic.gathered
+    sending = (
+        to_gather(2 * traffic.along_rows / grid.rows, grid.columns, grid.columns)
+        + to_gather(down_columns, grid.rows, grid.size)
+        + to_gather(2 * traffic.to_all, grid.size, grid.size)
+    )
+    computing = setting.flops * size**3 / (grid.size * rates.flops)
+    return computing * slowdown(distribution, setting) + sending

@@ -18,11 +18,12 @@ from jaxmg._kernels.platforms import CUDA
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import verify
-from jaxmg._routines.cost import SYEVD_IN_CUSOLVERMG
+from jaxmg._routines.cost import SYEVD_IN_CUSOLVERMG, TRIANGLE
+from jaxmg._routines.guard import guarded
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import adjoint_times, hermitian_part, times, without_padding
-from jaxmg._routines.record import Costs, Footprint, Routine, Speed
-from jaxmg._routines.screen import Survey, screen_hermitian, survey
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
+from jaxmg._routines.screen import Survey
 from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
 
 # Eigenvalues within this many eps ||A|| of each other count as equal in a derivative.
@@ -48,7 +49,10 @@ def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
 
 def _record(vectors: bool, **shards: float) -> Routine:
     own = Costs(1, 0.24, 0)  # our band has a width of its own, whatever the tile
-    speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, {"xla": own, "cusolvermg": SYEVD_IN_CUSOLVERMG})
+    by_backend = {"xla": own, "cusolvermg": SYEVD_IN_CUSOLVERMG}
+    # A panel, V and A V along rows; V and A V along columns; both sets of reflectors to all.
+    traffic = Traffic(3, 2, gathered=TRIANGLE, to_all=2 * vectors)
+    speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, by_backend, traffic)
     more_columns = functools.partial(_more_columns, vectors=vectors)
     footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
     advice = "syevd does not solve the generalised problem A v = w B v."
@@ -72,28 +76,33 @@ def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
         scaled = ldexp(block, -surveyed.largest_exponent)
-        w, v, status = plan.module.syevd(scaled, layout, axes, vectors)
-        excess = (
-            verify.eigenpairs(surveyed, w, v, axes)
-            if vectors
-            else verify.eigenvalues(surveyed, trace, w)
-        )
-        return w, v[:rows], first_failure(status, verify.verdict(excess))
+        w, v, status = plan.module.syevd(scaled, plan.distribution, vectors)
+        return w, v[:rows], trace, status
 
     def skip(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         w = jnp.zeros(layout.size, surveyed.scale.dtype)
-        return w, jnp.zeros_like(block[:rows]), jnp.int32(0)
+        return w, jnp.zeros_like(block[:rows]), w.sum(), jnp.int32(0)
+
+    def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple[tuple, jax.Array]:
+        *found, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
+        return (*found, surveyed), status
+
+    def verdict(found: tuple) -> jax.Array:
+        w, v, trace, surveyed = found
+        if not vectors:
+            return verify.verdict(verify.eigenvalues(surveyed, trace, w))
+        of_block = surveyed.T if plan.matrix.transposed else surveyed
+        return verify.verdict(verify.eigenpairs(of_block, w, v, axes))
 
     def diagonalise(block: jax.Array) -> tuple[jax.Array, ...]:
-        surveyed = survey(block, axes, count=verify.EIGENPAIR_PROBES if vectors else PROBES)
-        screened = screen_hermitian(block, surveyed, axes)
-        w, v, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
+        probes = verify.eigenpair_probes(plan.dtype) if vectors else PROBES
+        (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, True, probes)
         # Rows of A are columns of its conjugate, and gave the conjugates of the columns of V.
         if vectors and not plan.matrix.transposed:
             v = transpose(v, layout.blocks, layout.blocks, axes).conj()
         w = ldexp(w, surveyed.largest_exponent)
         overflowed = flag(jnp.isinf(w).any(), Status.VERIFICATION_FAILED)
-        status = first_failure(screened, status, overflowed)
+        status = first_failure(status, overflowed)
         return nan_unless_ok(status, w), status, nan_unless_ok(status, v)
 
     return plan.opaque(diagonalise)(block)

@@ -14,19 +14,22 @@ from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._matrix.view import View
-from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS
+from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS, TRIANGLE
 from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.pivoting import eliminate, most_growth
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal
-from jaxmg._routines.record import Costs, Footprint, Routine, Speed
-from jaxmg._routines.screen import survey
-from jaxmg._routines.shard import Shard, diagonal, factorise, rows_of_a
-from jaxmg._routines.solve import Operator, System, solve, solve_rows, with_verdict
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
+from jaxmg._routines.screen import Survey
+from jaxmg._routines.shard import Shard, factorise, rows_of_a
+from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
 
 _L, _U = Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)
 
-_SPEED = Speed(2 / 3, Costs(9, 0.8, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG})
+_TRAFFIC = Traffic(TRIANGLE, 2 * TRIANGLE, gathered=TRIANGLE)  # L; U and the swaps; the panels
+_SPEED = Speed(
+    2 / 3, Costs(9, 0.8, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
+)
 _FOOTPRINT = Footprint({"xla": 1.15, "cusolvermg": 1.15, "local": 3.1}, columns_of_panels)
 GETRF = Routine(
     "getrf", "getrf", _SPEED, _FOOTPRINT, if_given_b="To solve A x = b, use gesv(a, b)."
@@ -44,9 +47,8 @@ def gesv(plan: Plan, block: jax.Array, b: jax.Array, view: View) -> tuple:
 
 
 def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
-    def factorisation(block: jax.Array) -> Shard:
-        surveyed = survey(block, plan.axes, plan.matrix.transposed)
-        screened, largest = surveyed.finite_status, surveyed.largest_exponent
+    def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> Shard:
+        largest = surveyed.largest_exponent
         # Even after growth, the reciprocal of a pivot must not be subnormal. Nor must the smaller
         # part of a complex one, unless it is below the rounding of the other.
         limits = jnp.finfo(plan.dtype)
@@ -56,14 +58,14 @@ def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
         norm = ldexp(jnp.maximum(surveyed.norm, 1), largest + power)  # it misses subnormals
         packed, rows, columns, info = eliminate(plan, block, power, norm, screened == 0)
 
-        least_pivot, greatest_pivot = extremes(largest_part(diagonal(plan, packed)))
+        least_pivot, greatest_pivot = extremes(largest_part(plan.unpack(packed).diagonal()))
         overflowed = ~(greatest_pivot < 0.5 / limits.tiny)
-        status = first_failure(screened, info, flag(overflowed, Status.VERIFICATION_FAILED))
+        status = first_failure(info, flag(overflowed, Status.VERIFICATION_FAILED))
         scaling = Scaling(power, largest + power, exponent(least_pivot))
-        shard = Shard(packed, status, surveyed, scaling, (rows, columns))
-        return with_verdict(plan, shard, A) if verified else shard
+        return Shard(packed, status, surveyed, scaling, (rows, columns))
 
-    return factorise(plan, factorisation, block, hermitian=False)
+    verdict = functools.partial(verdict_on_factor, plan, A) if verified else None
+    return factorise(plan, block, compute, verdict, hermitian=False)
 
 
 def _invert(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
@@ -81,7 +83,7 @@ A = Operator(_invert)
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _slogdet(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
-    u, (rows, columns) = diagonal(plan, no_derivative(shard.packed)), shard.pivots
+    u, (rows, columns) = plan.unpack(no_derivative(shard.packed)).diagonal(), shard.pivots
     # The second sign removes the rounding that N factors leave in the magnitude.
     sign = jnp.sign((jnp.sign(u) * (rows.signs * columns.signs)).prod())
     logarithm = (jnp.log(jnp.abs(u)) - shard.scaling.logarithm(plan.dtype)).sum()

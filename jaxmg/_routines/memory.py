@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-
 from jaxmg._backends import cusolvermg
 from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.view import MOST_NARROW
-from jaxmg._routines.record import Routine
+from jaxmg._routines.cost import Setting
 
 # Replicated, of a tile's columns each. On GPUs that is for the lax forms, which any call may fall
 # back to; it leaves room for the scratch memory of the CUDA forms.
@@ -17,12 +16,11 @@ _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not
 _COPIES_OF_B = 3
 
 
-def bytes_needed(
-    routine: Routine, backend: str, platform: str, layout: Layout, count: int, dtype: np.dtype
-) -> int:
+def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> int:
     """With ``count`` right-hand sides, and the input and results included."""
-    footprint, size = routine.footprint, layout.size
-    shards = footprint.shards[backend]
+    routine, dtype, platform, backend, _ = setting
+    footprint, layout = routine.footprint, distribution.flat
+    shards, size = footprint.shards[backend], layout.size
     if backend == "local":
         columns = layout.block + (shards + footprint.local_workspace) * size + _COPIES_OF_B * count
         return math.ceil(dtype.itemsize * columns * size)
@@ -31,10 +29,10 @@ def bytes_needed(
     if backend == "cusolvermg":
         columns += own_count  # XLA scales b once for the ticket and once for the solver
         scratch = dtype.itemsize * cusolvermg.workspace_entries(routine.name, layout, count)
-    else:
-        columns += footprint.more_columns(layout, platform)
-        scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
-    return math.ceil(dtype.itemsize * columns * size + scratch)
+        return math.ceil(dtype.itemsize * columns * size + scratch)
+    columns += footprint.more_columns(layout, platform)
+    scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
+    return math.ceil(dtype.itemsize * columns * distribution.packed_shape[1] + scratch)
 
 
 def columns_of_panels(layout: Layout, platform: str) -> float:

@@ -10,15 +10,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import pmax
+from jaxmg._blas.norms import longest_column_of_upper
 from jaxmg._core.numerics import error_in_eps, normalizer
 from jaxmg._core.probes import scrambled
 from jaxmg._core.scaling import rescaled
 from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.moves import blank, swaps_to_permutation, take_columns
-from jaxmg._kernels.survey import longest_head
-from jaxmg._matrix.redistribute import cyclic_indices, permute_rows, transpose
+from jaxmg._matrix.redistribute import permute_rows, transpose
 from jaxmg._routines.plan import Plan
 
 _MOST_ATTEMPTS = 3
@@ -66,7 +65,7 @@ def eliminate(
 ) -> Elimination:
     """Factors 2^power A, which has that ``norm``. Unless it is ``wanted``, this gives scratch."""
     layout, axes = plan.layout, plan.axes
-    shape, index = (layout.capacity, layout.size), indices(layout.size)
+    shape, index = plan.distribution.packed_shape, indices(layout.size)
     as_given = block.T if plan.matrix.transposed else block  # outside the loop, this is no copy
 
     def attempt(state: tuple) -> tuple:
@@ -81,11 +80,11 @@ def eliminate(
         order = Pivots.of(index + ahead.astype(jnp.int32))
         columns = permute_rows(rescaled(columns, power), order.permutation, done > 0, layout, axes)
 
-        packed, swaps, info = plan.module.getrf(columns, layout, axes)
-        own, scale = cyclic_indices(layout, axes), normalizer(norm)
-        longest = pmax(longest_head(packed, jnp.where(own < layout.size, own + 1, 0), scale), axes)
+        factor, swaps, info = plan.module.getrf(columns, plan.distribution)
+        scale = normalizer(norm)
+        longest = longest_column_of_upper(factor, scale)
         has_grown = (info == 0) & (longest > (most_growth(layout.size) * (scale * norm)) ** 2)
-        return done + 1, has_grown, Elimination(packed, Pivots.of(swaps), order, info)
+        return done + 1, has_grown, Elimination(factor.packed, Pivots.of(swaps), order, info)
 
     start = blank(shape, norm.astype(block.dtype)) if layout.size else pad_to(block, shape)
     none = Elimination(start, Pivots(index, index), Pivots(index, index), jnp.int32(0))

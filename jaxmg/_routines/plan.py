@@ -16,7 +16,9 @@ from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.varying import uniformly_varying
 from jaxmg._kernels.choice import kernels_for
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.placement import Placement
 from jaxmg._matrix.view import View
 from jaxmg._routines.members import as_member
@@ -32,6 +34,7 @@ class Plan:
     dtype: np.dtype
     # Not compared, so that the type of a factor does not depend on how its spec was found.
     has_default_spec: bool = dataclasses.field(default=False, compare=False)
+    grid_rows: int = 1
 
     @property
     def module(self) -> Backend:
@@ -41,6 +44,14 @@ class Plan:
     def axes(self) -> Axes:
         """The axes that the work is split over."""
         return self.placement.axes if self.module.IS_DISTRIBUTED else ()
+
+    @functools.cached_property
+    def distribution(self) -> Distribution:
+        """Of an N x N matrix."""
+        return Distribution.square(self.layout, self.axes, self.grid_rows)
+
+    def unpack(self, packed: jax.Array) -> DistMatrix:
+        return DistMatrix.unpack(packed, self.distribution)
 
     def free_axes(self) -> Axes:
         """Those of our mesh that no ``shard_map`` has taken at this point of a trace."""
@@ -56,7 +67,7 @@ class Plan:
 
     @functools.cached_property
     def cyclic(self) -> View:
-        """A matrix in the cyclic layout, which stays padded and sharded."""
+        """A packed `DistMatrix`, which stays padded and sharded."""
         return View(spec=P(self.axes or None, None), split=True)
 
     def opaque(self, function: Callable[..., Any]) -> Callable[..., Any]:

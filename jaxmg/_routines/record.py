@@ -16,6 +16,15 @@ class Costs(NamedTuple):
     worth_of_a_shard: float = 1  # the slowdown that it is worth not to pad, and so copy, the input
 
 
+class Traffic(NamedTuple):
+    """The entries of all panels, over N^2. A device gets its part of those that cross the grid."""
+
+    along_rows: float
+    along_columns: float
+    gathered: float = 0  # whole, within a grid column, while the others wait
+    to_all: float = 0  # by the stages that see the devices as a line
+
+
 class Speed(NamedTuple):
     """The costs on CPUs are fitted to benchmarks/tiles.py. Those on GPUs are unmeasured."""
 
@@ -23,6 +32,7 @@ class Speed(NamedTuple):
     on_cpus: Costs
     on_gpus: Costs  # for a backend that has no entry below
     by_backend: Mapping[str, Costs]
+    traffic: Traffic
 
 
 class Footprint(NamedTuple):
@@ -37,8 +47,9 @@ class Footprint(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Routine:
     name: str
-    factorisation: str  # the backend's function in which it spends its time
+    factorisation: str | None  # the backend's function in which it spends its time, if any
     speed: Speed
     footprint: Footprint
     takes_b: bool = False
+    matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A

@@ -9,20 +9,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
-from jaxmg._core.collectives import Axes, gather, position
+from jaxmg._core.collectives import Axes, position
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.scaling import Scaling
 from jaxmg._core.strips import indices, pad_to
-from jaxmg._matrix.redistribute import cyclic_indices
+from jaxmg._routines.guard import guarded
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import hermitian_part, transposed
 from jaxmg._routines.screen import Survey
 
 
 class Shard(NamedTuple):
-    packed: jax.Array  # in the cyclic layout
+    packed: jax.Array  # see `DistMatrix`
     status: jax.Array
     survey: Survey  # of A
     scaling: Scaling
@@ -35,9 +34,21 @@ class Shard(NamedTuple):
 
 
 def factorise(
-    plan: Plan, factorisation: Callable[[jax.Array], Shard], block: jax.Array, hermitian: bool
+    plan: Plan,
+    block: jax.Array,
+    compute: Callable[[jax.Array, Survey, jax.Array], Shard],
+    verify: Callable[[Shard], jax.Array] | None,
+    hermitian: bool,
 ) -> Shard:
-    """``factorisation(block)``, for the user's block of A."""
+    """`guarded`, for the user's block of A, with the derivative of a factor."""
+
+    def with_status(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple:
+        shard = compute(block, surveyed, screened)
+        return shard, shard.status
+
+    def factorisation(block: jax.Array) -> Shard:
+        shard, status = guarded(plan, block, with_status, verify, hermitian)
+        return shard._replace(status=status)
 
     @jax.custom_jvp
     def differentiable(block: jax.Array) -> Shard:
@@ -55,7 +66,7 @@ def factorise(
 
 def rows_of_a(plan: Plan, shard: Shard) -> jax.Array:
     """An array that has the tangent of this device's rows of A, though not their value."""
-    return shard.packed[: plan.layout.block]
+    return shard.packed[: plan.layout.block, : plan.layout.size]
 
 
 def as_rows(plan: Plan, block: jax.Array) -> jax.Array:
@@ -65,15 +76,6 @@ def as_rows(plan: Plan, block: jax.Array) -> jax.Array:
 
 def no_tangent(tree: Any) -> Any:
     return jax.custom_derivatives.zero_from_primal(tree, symbolic_zeros=True)
-
-
-def diagonal(plan: Plan, packed: jax.Array) -> jax.Array:
-    """The diagonal of a matrix in the cyclic layout, on every device."""
-    layout, index = plan.layout, indices(plan.layout.size)
-    if layout.parts == 1:
-        return jnp.diag(packed)
-    own = packed.at[indices(layout.capacity), cyclic_indices(layout, plan.axes)].get(mode="clip")
-    return gather(own, plan.axes)[layout.owner(index), layout.to_local(index)]
 
 
 def block_diagonal(block: jax.Array, axes: Axes) -> jax.Array:

@@ -41,22 +41,20 @@ class System:
 
     def substitute(self, x: jax.Array, *triangles: Triangle) -> jax.Array:
         """Solves with each of the factor's triangles in turn."""
-        plan, packed = self.plan, self.shard.packed
-        for triangle in triangles:
-            x = plan.module.substitute(packed, x, triangle, self.replicated, plan.layout, plan.axes)
-        return x
+        factor = self.plan.unpack(self.shard.packed)
+        return self.plan.module.substitute(factor, x, triangles, self.replicated)
 
     def in_blocks(
         self, solve: Callable[..., jax.Array], x: jax.Array, *extras: jax.Array
     ) -> jax.Array:
         """Calls a solver of `SolvesAtOnce`, which takes a block of the vectors on each device."""
-        layout, axes, packed = self.plan.layout, self.plan.axes, self.shard.packed
+        layout, axes, factor = self.plan.layout, self.plan.axes, self.plan.unpack(self.shard.packed)
         if not self.replicated:
-            return solve(packed, *extras, x, self.count, layout, axes)
+            return solve(factor, *extras, x, self.count)
         each = ceil_div(self.count, layout.parts)
         padded = pad_to(x, (each * layout.parts, layout.size))
         mine = window(padded, (position(axes) * each, 0), (each, layout.size))
-        solved = solve(packed, *extras, mine, self.count, layout, axes)
+        solved = solve(factor, *extras, mine, self.count)
         return gather(solved, axes).reshape(padded.shape)[: self.count]
 
 
@@ -74,6 +72,10 @@ class Operator(NamedTuple):
     def T(self) -> "Operator":
         adjoint = not (self.adjoint or self.hermitian)
         return self._replace(adjoint=adjoint, conjugate=not self.conjugate)
+
+    def with_trans(self, trans: str) -> "Operator":
+        """M, M^T or M^H, for "N", "T" or "C"."""
+        return self._replace(adjoint=trans != "N", conjugate=trans == "T")
 
     def conj(self, x: jax.Array) -> jax.Array:
         return x.conj() if self.conjugate else x
@@ -172,17 +174,10 @@ def _verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Arr
     return x, verify.verdict(verify.solutions(system.shard.survey, x, checksums, *how))
 
 
-def with_verdict(plan: Plan, shard: Shard, operator: Operator) -> Shard:
+def verdict_on_factor(plan: Plan, operator: Operator, shard: Shard) -> jax.Array:
     """Fails a factor that does not solve A x = A p, for a probe p, with a small residual."""
-
-    def try_solve(shard: Shard) -> jax.Array:
-        # Half of the scale goes to each side, so that neither b nor x leaves the range.
-        b = shard.survey.times_probes[:1] / jnp.sqrt(shard.survey.scale)
-        x, verdict = _verified(System(plan, shard, 1, replicated=True), operator, b)
-        # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
-        return jnp.where(jnp.isfinite(x).all(), verdict, 0)
-
-    if plan.layout.size == 0:
-        return shard
-    verdict = if_ok(shard.status, try_solve, lambda _: jnp.int32(0), shard)
-    return shard._replace(status=first_failure(shard.status, verdict))
+    # Half of the scale goes to each side, so that neither b nor x leaves the range.
+    b = shard.survey.times_probes[:1] / jnp.sqrt(shard.survey.scale)
+    x, verdict = _verified(System(plan, shard, 1, replicated=True), operator, b)
+    # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
+    return jnp.where(jnp.isfinite(x).all(), verdict, 0)

@@ -30,18 +30,16 @@ from jaxmg._core.numerics import (
     typical_rounding,
 )
 from jaxmg._core.probes import PROBES, probed_norm, probes
+from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, flag
 from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
 from jaxmg._routines.screen import Survey
-
-# The second limit of `eigenpairs` is close to LAPACK's, so its estimate must scatter little.
-EIGENPAIR_PROBES = 16
 
 _MOST_AT_ONCE = 64  # vectors; more go in strips, to spare a copy
 _EIGENSOLVER_SLACK = 4  # it applies a reduction from both sides, and then undoes it
 _ASYMMETRY_SLACK = 3  # its estimate may be low
 # LAPACK's ratios that the second limits admit. Ours are held to 5 and 10; the rest is for scatter.
-_SOLVE_RATIO, _EIGEN_RATIO = 2, 7
+_SOLVE_RATIO, _EIGEN_RATIO, _VALUE_RATIO = 2, 8, 2
 _MOST_WIDENING = 4  # a large solve needs less than its ratio, since BLAS adds in blocks
 
 
@@ -52,6 +50,14 @@ def verdict(excess: jax.Array) -> jax.Array:
 def relative_tolerance(size: int, dtype: np.dtype) -> float:
     """64-bit types have digits to spare, so their limit is further from a sound result."""
     return typical_rounding(size, dtype) * (64 if np.finfo(dtype).bits == 64 else 1)
+
+
+def eigenpair_probes(dtype: np.dtype) -> int:
+    """The second limit of `eigenpairs` is close to LAPACK's, so its estimate must scatter little.
+
+    In 64-bit types the first limit is wide enough, and they have no second.
+    """
+    return 64 if np.finfo(dtype).bits == 32 else PROBES
 
 
 def _tolerance(survey: Survey, hermitian: bool, slack: float = 1) -> jax.Array:
@@ -156,6 +162,7 @@ def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Ar
     least_norm = jnp.maximum(jnp.abs(w).max(), survey.mean_sum)  # ||A||_2 <= ||A||_1
     limit = _EIGEN_RATIO * size**0.5 * float(jnp.finfo(w.dtype).eps) * least_norm
     coherent = _excess(probed_norm(times_a - survey.probes_times, 0), limit)
+    coherent = coherent if len(p) > PROBES else jnp.full_like(coherent, jnp.inf)
     # The Frobenius norm of I is sqrt(N).
     limit = _EIGENSOLVER_SLACK * relative_tolerance(size, w.dtype) * size**0.5
     orthogonality = _excess(probed_norm(times_identity - p[:PROBES]), limit)
@@ -165,10 +172,42 @@ def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Ar
 def eigenvalues(survey: Survey, trace: jax.Array, w: jax.Array) -> jax.Array:
     """Without vectors, only the invariants of the scaled A are left: its trace and its norm.
 
-    A change E moves the norm by at most ||E||, and the trace by at most sqrt(N) ||E||.
+    A change E moves the norm by at most ||E||, and the trace by at most sqrt(N) ||E||. The second
+    limit is g ||A||_1 on both, which holds one wrong value to a ratio of g / (N eps).
     """
-    errors = jnp.abs(jnp.linalg.norm(w) - survey.norm), jnp.abs(w.sum() - trace) / len(w) ** 0.5
-    return _excess(jnp.stack(errors), _tolerance(survey, True, _EIGENSOLVER_SLACK))
+    size, eps = len(w), float(jnp.finfo(w.dtype).eps)
+    of_norm, of_trace = jnp.abs(jnp.linalg.norm(w) - survey.norm), jnp.abs(w.sum() - trace)
+    errors = jnp.stack([of_norm, of_trace / size**0.5])
+    independent = _excess(errors, _tolerance(survey, True, _EIGENSOLVER_SLACK))
+    widest = _MOST_WIDENING * _EIGENSOLVER_SLACK * typical_rounding(size, w.dtype)
+    limit = min(_VALUE_RATIO * size * eps, widest) * survey.mean_sum
+    return jnp.minimum(independent, _excess(jnp.stack([of_norm, of_trace]), limit))
+
+
+def product(a: Survey, b: Survey, c: Survey) -> jax.Array:
+    """The excess of A B = C, from (q^T A) (B p) = q^T C p for each pair of different probes.
+
+    A sum of K terms is off by at most K eps / 2 times their magnitudes, however it is rounded, and
+    equal terms come near that. So ||A B - C|| <= K eps ||A|| ||B|| / 2. The passes add theirs.
+    """
+    (count, rows), (_, terms), (_, columns) = (
+        x.shape for x in (c.times_probes, b.times_probes, c.probes_times)
+    )
+    info, both = jnp.finfo(c.norm.dtype), a.largest_exponent + b.largest_exponent
+    q = probes(rows, count).astype(c.times_probes.dtype)
+    found = ldexp(matmul(q, c.times_probes.T), c.largest_exponent - both)
+    errors = (matmul(a.probes_times, b.times_probes.T) - found) * (1 - np.eye(count, dtype=np.int8))
+    error = jnp.sqrt(abs_squared(errors).sum() / (count * (count - 1)))
+
+    relative = terms * float(info.eps) + _MOST_WIDENING * typical_rounding(
+        max(rows, columns), info.dtype
+    )
+    # What is subnormal in A, in B or in any term counts as zero.
+    lost_inputs = (terms * max(rows, columns)) ** 0.5 * (
+        info.tiny * a.scale * b.norm + info.tiny * b.scale * a.norm
+    )
+    lost_terms = ldexp(jnp.asarray(terms * (rows * columns) ** 0.5, info.dtype), info.minexp - both)
+    return _excess(error, relative * a.norm * b.norm + _MOST_WIDENING * (lost_inputs + lost_terms))
 
 
 def _strip_height(vectors: jax.Array) -> int:

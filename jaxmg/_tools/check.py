@@ -6,6 +6,8 @@ from jax.sharding import Mesh
 
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.choice import BACKENDS
+from jaxmg._launch.grid_shape import require_grid
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
 from jaxmg._tools.trial import Trial
@@ -15,13 +17,16 @@ _LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
 _LARGEST_LOCAL_ORDER = 8192
 
 
-def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
+def check_machine(
+    mesh: Mesh, size: int, dtype: str, backend: str, grid: GridShape | None = None
+) -> bool:
     """Whether all passed. ``"auto"`` stands for every backend that is available."""
+    grid = require_grid(grid, mesh.size, backend)
     _say(f"JAX {jax.__version__}: {mesh.size} devices in {jax.process_count()} processes")
     for device in mesh.devices.flat:
         _say(f"  {device.id:3}  {device.device_kind}, in process {device.process_index}")
 
-    obstacles = {name: _obstacle(name, mesh, size, backend) for name in BACKENDS}
+    obstacles = {name: _obstacle(name, mesh, size, backend, grid) for name in BACKENDS}
     _say("\nBackends")
     for name, obstacle in obstacles.items():
         _say(f"  {name:12}{f'not available: {obstacle}' if obstacle else 'available'}")
@@ -29,7 +34,7 @@ def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
 
     _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
     _say(f"  {'backend':12}{'routine':8}{'error':>8}{'seconds':>10}{'compile':>9}")
-    trial, unit = Trial(size, mesh, np.dtype(dtype)), size**0.5 * np.finfo(dtype).eps
+    trial, unit = Trial(size, mesh, np.dtype(dtype), grid), size**0.5 * np.finfo(dtype).eps
     results = [_passes(trial, name, routine, unit) for name in names for routine in _ROUTINES]
     passed = bool(results) and all(results)
     _say(f"\n{sum(results)} of {len(results)} passed." + ("" if passed else " The check FAILED."))
@@ -43,7 +48,11 @@ def check_machine(mesh: Mesh, size: int, dtype: str, backend: str) -> bool:
     return passed
 
 
-def _obstacle(name: str, mesh: Mesh, size: int, wanted: str) -> str | None:
+def _obstacle(name: str, mesh: Mesh, size: int, wanted: str, grid: GridShape | None) -> str | None:
+    try:
+        require_grid(grid, mesh.size, name)
+    except ValueError:
+        return f"it cannot form the grid {grid}."
     if name == "cusolvermg":
         placement = Placement(mesh, mesh.axis_names, ())
         if placement.platform == "cpu" and wanted != name:

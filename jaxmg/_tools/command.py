@@ -28,12 +28,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    return 0 if check_machine(_mesh(options), options.size, options.dtype, options.backend) else 1
+    how = options.size, options.dtype, options.backend, options.grid
+    return 0 if check_machine(_mesh(options), *how) else 1
 
 
 def _tune(options: argparse.Namespace) -> int:
     problem = options.N, _mesh(options), options.routine, options.dtype
-    tuning = tune_tile_size(*problem, options.candidates, backend=options.backend)
+    tuning = tune_tile_size(
+        *problem, options.candidates, backend=options.backend, grid=options.grid
+    )
     if jax.process_index() == 0:
         _print_times(tuning)
         tuning.plot()[0].savefig(options.output)
@@ -56,7 +59,8 @@ def _print_times(tuning: Tuning) -> None:
 
 
 def _layout(options: argparse.Namespace) -> int:
-    plot_block_to_cyclic(options.N, options.T_A, options.ndev)[0].savefig(options.output)
+    figure, _ = plot_block_to_cyclic(options.N, options.T_A, options.ndev, grid=options.grid)
+    figure.savefig(options.output)
     print(f"Saved {options.output}")
     return 0
 
@@ -79,7 +83,15 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    machine = argparse.ArgumentParser(add_help=False)
+    shape = argparse.ArgumentParser(add_help=False)
+    shape.add_argument(
+        "--grid",
+        type=_positive,
+        nargs=2,
+        metavar=("ROWS", "COLUMNS"),
+        help="the grid that the devices form",
+    )
+    machine = argparse.ArgumentParser(add_help=False, parents=[shape])
     machine.add_argument("--dtype", choices=SUPPORTED_TYPES, default="float64")
     machine.add_argument("--backend", choices=NAMES, default="auto")
     machine.add_argument(
@@ -110,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     tune.add_argument("--output", "-o", default="tuning.png", help="default: %(default)s")
     tune.set_defaults(run=_tune)
 
-    layout = commands.add_parser("layout", help="draw the block-cyclic layout")
+    layout = commands.add_parser("layout", parents=[shape], help="draw the block-cyclic layout")
     for name in ("N", "T_A", "ndev"):
         layout.add_argument(name, type=_positive)
     layout.add_argument("--output", "-o", default="layout.png", help="default: %(default)s")

@@ -6,6 +6,9 @@ import numpy as np
 
 from jaxmg._api.tiles import calculate_padding
 from jaxmg._core.arguments import require_integer
+from jaxmg._launch.grid_shape import require_grid
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 
 if TYPE_CHECKING:
@@ -23,17 +26,20 @@ _PADDING: dict[str, Any] = {
 _MOST_LABELS = 45  # across a panel
 
 
-def plot_block_to_cyclic(N: int, T_A: int, ndev: int) -> tuple["Figure", np.ndarray]:
+def plot_block_to_cyclic(
+    N: int, T_A: int, ndev: int, *, grid: GridShape | None = None
+) -> tuple["Figure", np.ndarray]:
     """Draws which device holds which columns, before and after they are dealt out in tiles.
 
     Args:
         N: The order of the matrix.
         T_A: The tile size.
         ndev: The number of devices.
+        grid: Their rows and columns. The default is one row, where each has whole columns.
 
     Returns:
         The figure and its two axes: JAX's blocks, each padded to whole tiles, and the cyclic
-        layout. Columns are coloured by device, and padding is hatched.
+        layout. Tiles are coloured by device, and padding is hatched.
     """
     import matplotlib.pyplot as plt
     from matplotlib.patches import Patch
@@ -41,6 +47,7 @@ def plot_block_to_cyclic(N: int, T_A: int, ndev: int) -> tuple["Figure", np.ndar
     names = {"N": N, "T_A": T_A, "ndev": ndev}
     layout = Layout(*(require_integer(name, value, 1) for name, value in names.items()))
     size, tile, parts, block = layout.size, layout.tile, layout.parts, layout.block
+    grid_rows, _ = require_grid(grid, parts) or (1, parts)
     ramp = plt.get_cmap("viridis")(np.linspace(0, 1, parts))
     colours = list(_COLOURS[:parts] if parts <= len(_COLOURS) else ramp)
 
@@ -48,11 +55,17 @@ def plot_block_to_cyclic(N: int, T_A: int, ndev: int) -> tuple["Figure", np.ndar
     device = np.arange(parts)
     widths = np.clip(size - device * block, 0, block)
     _draw(axes[0], layout, device * layout.capacity, widths, colours)
-    starts = np.arange(0, size, tile)
-    _draw(axes[1], layout, starts, np.minimum(tile, size - starts), colours)
+    if grid_rows == 1:
+        starts = np.arange(0, size, tile)
+        _draw(axes[1], layout, starts, np.minimum(tile, size - starts), colours)
+        axes[1].set_title(f"1D block-cyclic (tile size = {tile})")
+    else:
+        _draw_grid(axes[1], Distribution.square(layout, (), grid_rows), colours)
+        axes[1].set_title(
+            f"Block-cyclic on a {grid_rows} x {parts // grid_rows} grid (tile size = {tile})"
+        )
     padding = calculate_padding(block, tile)
     axes[0].set_title(f"Column-block sharded (shard_size={block}, required padding={padding})")
-    axes[1].set_title(f"1D block-cyclic (tile size = {tile})")
 
     handles = [Patch(facecolor=colour, label=f"Device {i}") for i, colour in enumerate(colours)]
     if layout.capacity * parts > size:
@@ -65,8 +78,6 @@ def _draw(
     axes: "Axes", layout: Layout, starts: np.ndarray, widths: np.ndarray, colours: list
 ) -> None:
     """Run i belongs to device i modulo their number. What no run covers is padding."""
-    from matplotlib.colors import to_rgb
-
     size, total = layout.size, layout.capacity * layout.parts
     ends = starts + widths
     gaps = [(end, after - end) for end, after in zip(ends, [*starts[1:], total], strict=True)]
@@ -75,8 +86,35 @@ def _draw(
     for device, colour in enumerate(colours):
         runs = np.stack([starts, widths], 1)[device :: layout.parts]
         axes.broken_barh(runs.tolist(), (0, size), facecolor=colour, edgecolor="white", lw=outline)
-        ink = "black" if np.dot(to_rgb(colour), (0.3, 0.6, 0.1)) > 0.5 else "white"
         for start, width in runs[runs[:, 1] * _MOST_LABELS >= total * len(str(device))]:
-            axes.text(start + width / 2, size / 2, str(device), color=ink, ha="center", va="center")
+            _label(axes, start + width / 2, size / 2, device, colour)
     axes.set(xlim=(0, total), ylim=(size, 0), xlabel="Columns", ylabel="Rows")
     axes.locator_params(integer=True)
+
+
+def _draw_grid(axes: "Axes", distribution: Distribution, colours: list) -> None:
+    """Padding is hatched, as far as the devices hold any."""
+    from matplotlib.colors import to_rgb
+    from matplotlib.patches import Rectangle
+
+    rows, columns, flat = distribution.rows, distribution.columns, distribution.flat
+    size, tile = flat.size, flat.tile
+    width, height = flat.capacity * flat.parts, distribution.packed_shape[1]
+    axes.add_patch(Rectangle((0, 0), width, height, zorder=0, **_PADDING))
+    starts = np.arange(0, size, tile)
+    edges, palette = np.append(starts, size), np.array([to_rgb(colour) for colour in colours])
+    owners = rows.owner(starts)[:, None] * columns.parts + columns.owner(starts)
+    outline = 0.6 if len(starts) < 100 else 0
+    axes.pcolormesh(edges, edges, palette[owners], edgecolors="white", linewidth=outline)
+    if len(starts) * len(str(flat.parts)) <= _MOST_LABELS // 2:
+        for i, j in np.ndindex(size // tile, size // tile):
+            _label(axes, (j + 0.5) * tile, (i + 0.5) * tile, owners[i, j], colours[owners[i, j]])
+    axes.set(xlim=(0, width), ylim=(height, 0), xlabel="Columns", ylabel="Rows")
+    axes.locator_params(integer=True)
+
+
+def _label(axes: "Axes", x: float, y: float, device: int, colour: Any) -> None:
+    from matplotlib.colors import to_rgb
+
+    ink = "black" if np.dot(to_rgb(colour), (0.3, 0.6, 0.1)) > 0.5 else "white"
+    axes.text(x, y, str(device), color=ink, ha="center", va="center")

@@ -17,6 +17,7 @@ from jaxmg._api.lu import gesv
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import matmul, standard_promotion
 from jaxmg._core.status import check
+from jaxmg._matrix.grid import GridShape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,10 @@ class Outcome:
 class Trial:
     """Only vectors leave ``jit``, so the matrix stays sharded whatever its order."""
 
-    def __init__(self, size: int, mesh: Mesh, dtype: np.dtype) -> None:
+    def __init__(
+        self, size: int, mesh: Mesh, dtype: np.dtype, grid: GridShape | None = None
+    ) -> None:
+        self._grid = grid
         self._mesh = mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
         rows = jax.NamedSharding(self._mesh, P(self._mesh.axis_names))
         with jax.set_mesh(self._mesh):
@@ -38,7 +42,8 @@ class Trial:
 
     def run(self, routine: str, tile: int | None, backend: str, repeats: int) -> Outcome:
         """The best of ``repeats`` warm calls. It raises if a call's status is not 0."""
-        options = {"T_A": tile, "mesh": self._mesh, "backend": backend, "return_status": True}
+        place = {"T_A": tile, "mesh": self._mesh, "grid": self._grid}
+        options = {**place, "backend": backend, "return_status": True}
         jitted = jax.jit(functools.partial(_residual, routine, options), out_shardings=P())
         with jax.set_mesh(self._mesh):
             start = time.perf_counter()

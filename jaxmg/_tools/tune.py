@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,7 +17,9 @@ from jaxmg._api.tiles import ROUTINES, choose_tile_size
 from jaxmg._backends.choice import BACKENDS, require_name, select
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._core.integers import ceil_div
+from jaxmg._launch.grid_shape import require_grid
 from jaxmg._launch.tile_size import TileSizeWarning
+from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
 from jaxmg._tools.trial import Trial
@@ -89,6 +91,7 @@ def tune_tile_size(
     candidates: Iterable[int] | None = None,
     *,
     backend: str = "auto",
+    grid: GridShape | None = None,
     repeats: int = 2,
     progress: bool = True,
 ) -> Tuning:
@@ -104,7 +107,7 @@ def tune_tile_size(
         dtype: The type of the matrix. A 64-bit one needs ``jax_enable_x64``, as in the real call.
         candidates: The tile sizes. The default is the powers of two from 32 to 512 that fit a
             shard, and that of `choose_tile_size`. One that runs out of memory is skipped.
-        backend: As in `syevd`.
+        backend, grid: As in `syevd`. To compare grids, tune each.
         repeats: The number of warm calls, of which the fastest counts.
         progress: Whether to show a progress bar.
 
@@ -119,7 +122,9 @@ def tune_tile_size(
     size, repeats = require_integer("N", N, 1), require_integer("repeats", repeats, 1)
     dtype = jax.dtypes.canonicalize_dtype(floating_type("the matrix", dtype))
     platform = mesh.devices.flat[0].platform
-    chosen = choose_tile_size(size, mesh.size, routine, dtype, platform=platform, backend=backend)
+    grid = require_grid(grid, mesh.size, backend)
+    how: dict[str, Any] = {"platform": platform, "backend": backend, "grid": grid}
+    chosen = choose_tile_size(size, mesh.size, routine, dtype, **how)
     if candidates is None:
         candidates = [chosen, *(t for t in _USUAL_TILES if t <= ceil_div(size, mesh.size))]
     tiles = sorted({require_integer("each of candidates", tile, 1) for tile in candidates})
@@ -127,9 +132,10 @@ def tune_tile_size(
         raise ValueError("candidates is empty. Give some tile sizes, or None.")
 
     title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
-    trial = Trial(size, mesh, dtype)
+    title += f", grid {grid[0]} x {grid[1]}" if grid else ""
+    trial = Trial(size, mesh, dtype, grid)
     placement, layout = Placement(mesh, mesh.axis_names, ()), Layout.fitted(size, chosen, mesh.size)
-    selected = select(backend, ROUTINES[routine].factorisation, placement, layout, dtype)
+    selected = select(backend, ROUTINES[routine].factorisation, placement, layout, dtype, grid)
     tile_matters = BACKENDS[selected].IS_DISTRIBUTED
     speaks = jax.process_index() == 0
     if speaks and not tile_matters:

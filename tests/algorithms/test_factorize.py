@@ -1,5 +1,8 @@
 """The factorisations, held against LAPACK's own, entry by entry."""
 
+import math
+
+import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -8,14 +11,14 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._algorithms import cholesky, lu
 from jaxmg._core.strips import pad_to
 from jaxmg._kernels.forms import chosen, constants
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import to_blocks
+from jaxmg._matrix.redistribute import distribute, undistribute
 from support.devices import each_kernel_form, per_device
 from support.matrices import gaussian, positive_definite
 
-pytestmark = each_kernel_form
-AXES = ("x",)
-LAYOUT = Layout(size=111, tile=4, parts=3)  # the last tile is ragged
+pytestmark = [each_kernel_form, pytest.mark.parametrize("grid", [(1, 3), (3, 2)], ids=str)]
+SIZE, TILE = 114, 4  # the last tile is ragged
 
 
 @pytest.fixture(autouse=True)
@@ -24,26 +27,31 @@ def panels_go_in_many_strips(bare_kernels):
         yield
 
 
-def factored(factorisation, a):
-    def run(columns):
-        padded = pad_to(columns, (LAYOUT.capacity, LAYOUT.size))
-        packed, *rest = factorisation(padded, LAYOUT, AXES)
-        return to_blocks(packed, LAYOUT, AXES)[: LAYOUT.block], rest
+def factored(factorisation, a, grid):
+    parts = math.prod(grid)
+    distribution = Distribution.square(Layout(SIZE, TILE, parts), ("x",), grid[0])
 
-    packed, rest = per_device(run, LAYOUT.parts, P("x"), (P("x"), P()))(a.T)
+    def run(block):
+        padded = pad_to(block, distribution.packed_shape)
+        factor, *rest = factorisation(distribute(padded, distribution))
+        return undistribute(factor), rest
+
+    if parts > jax.device_count():
+        pytest.skip("too few devices")
+    packed, rest = per_device(run, parts, P("x"), (P("x"), P()))(a.T)
     return np.asarray(packed).T, *rest
 
 
-def test_cholesky():
-    a = positive_definite(LAYOUT.size, "complex128")
-    packed, info = factored(cholesky.potrf, a)
+def test_cholesky(grid):
+    a = positive_definite(SIZE, "complex128")
+    packed, info = factored(cholesky.potrf, a, grid)
     assert info == 0
     np.testing.assert_allclose(np.tril(packed), np.linalg.cholesky(a), rtol=0, atol=1e-12)
 
 
-def test_lu_swaps_the_same_rows():
-    a = gaussian((LAYOUT.size,) * 2, "float64")
-    packed, swaps, info = factored(lu.getrf, a)
+def test_lu_swaps_the_same_rows(grid):
+    a = gaussian((SIZE,) * 2, "float64")
+    packed, swaps, info = factored(lu.getrf, a, grid)
     expected, expected_swaps = scipy.linalg.lu_factor(a)
     assert info == 0
     np.testing.assert_array_equal(swaps, expected_swaps)

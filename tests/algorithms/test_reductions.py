@@ -7,10 +7,11 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
 from jaxmg._algorithms.eigh.divide_conquer import SplitVectors
-from jaxmg._algorithms.eigh.to_band import padded_length, reduce_to_band
+from jaxmg._algorithms.eigh.to_band import distribute_padded, padded_length, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import position
 from jaxmg._kernels import bulge
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
 from support.matrices import hermitian, tridiagonal
@@ -48,10 +49,9 @@ def test_dense_to_band(dtype, b, layout):
     size = layout.size
 
     def reduce(columns):
-        band, panels = reduce_to_band(columns, b, layout, AXES)
-        return band, apply_band_reflectors(
-            my_rows_of_the_identity(size, dtype), panels, layout, AXES
-        )
+        a = distribute_padded(columns, b, Distribution.square(layout, AXES))
+        band, panels = reduce_to_band(a, b)
+        return band, apply_band_reflectors(my_rows_of_the_identity(size, dtype), panels)
 
     a = hermitian(size, dtype)
     band, q = map(np.asarray, per_device(reduce, PARTS, P("x"), (P(), P("x")))(a.T))

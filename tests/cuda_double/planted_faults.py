@@ -33,7 +33,7 @@ FAULTS = {
         "cuda/queue.cc",
         "    Wait();\n",
         "",
-        "test_products.py::test_subtract_product",
+        "test_products.py::test_add_product",
     ),
     "first-piece-of-the-descriptor-again": Fault(
         "cuda/queue.cc",
@@ -45,7 +45,7 @@ FAULTS = {
         "cuda/queue.cc",
         "Cuda().cublasSetWorkspace_v2(gpu_.blas(), Allocate(kWorkspaceBytes), kWorkspaceBytes);",
         "",
-        "test_products.py::test_subtract_product",
+        "test_products.py::test_add_product",
     ),
     "no-room-to-align-scratch": Fault(
         "cuda/queue.cc",

@@ -27,8 +27,8 @@ def results(dtype):
     }
 
 
-def _syevd(rows, layout, axes):
-    return cusolvermg.syevd(rows, layout, axes, True)
+def _syevd(rows, distribution):
+    return cusolvermg.syevd(rows, distribution, True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

@@ -15,7 +15,9 @@ from cusolvermg import double
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.integers import ceil_div
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.matrix import DistMatrix
 from support.matrices import TYPES, gaussian
 
 N = 23
@@ -35,12 +37,20 @@ class Rig:
         return Layout(self.size, self.tile, len(self.devices))
 
     def jit(self, routine, *static):
-        """``routine`` is the name of one of the backend's, or a function that is called alike."""
+        """``routine`` is the name of one of the backend's, or a function like its potrf."""
         function = getattr(cusolvermg, routine) if isinstance(routine, str) else routine
+        distribution = Distribution.square(self.layout, self.axes)
+
+        def is_matrix(x):
+            return isinstance(x, DistMatrix)
 
         def each(*arrays):
-            results = function(*(array[0] for array in arrays), *static, self.layout, self.axes)
-            return jax.tree.map(lambda result: result[None], results)
+            first, *others = (array[0] for array in arrays)
+            if routine in ("potrs", "getrs", "potri"):
+                results = function(DistMatrix(first, distribution), *others, *static)
+            else:
+                results = function(first, *others, *static, distribution)
+            return jax.tree.map(lambda x: jax.tree.leaves(x)[0][None], results, is_leaf=is_matrix)
 
         if not self.axes:
             return jax.jit(each)
@@ -200,11 +210,13 @@ def test_a_foreign_factor_serves_many_calls_and_stays_intact(handlers):
     rig, a, b = Rig(), definite(), gaussian((N, 3), seed=1)
     factor = rig.cyclic(np.linalg.cholesky(a) + np.triu(np.full((N, N), np.nan), 1))
 
-    def program(factor, x, layout, axes):
-        def solve(x, _):
-            return (cusolvermg.potrs(factor, x, 3, layout, axes),) * 2
+    def program(local, x, distribution):
+        factor = DistMatrix(local, distribution)
 
-        return cusolvermg.potri(factor, layout, axes), lax.scan(solve, x, length=2)[1], factor
+        def solve(x, _):
+            return (cusolvermg.potrs(factor, x, 3),) * 2
+
+        return cusolvermg.potri(factor), lax.scan(solve, x, length=2)[1], factor
 
     inverse, solutions, afterwards = rig.run(program, factor, rig.blocks(b))
     once, twice = solutions[:, :, 0].transpose(1, 2, 0)

@@ -12,6 +12,7 @@ from cusolvermg import double
 from cusolvermg.test_factorisations import Rig, definite
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import routines
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 
 ROUTINES = ("syevd", "potrf", "potrs", "potri", "getrf", "getrs")
@@ -20,8 +21,8 @@ RIG = Rig(devices=(3, 1, 6), tile=2, size=7)
 INVALID_VALUE, OUT_OF_MEMORY, EXECUTION_FAILED, NO_PEER_ACCESS = 1, 2, 6, 217
 
 
-def syevd(rows, layout, axes):
-    return cusolvermg.syevd(rows[: layout.block], layout, axes, True)
+def syevd(rows, distribution):
+    return cusolvermg.syevd(rows[: distribution.flat.block], distribution, True)
 
 
 def program(routine, rig=RIG):
@@ -128,9 +129,10 @@ def test_a_refused_peer_copy_names_both_devices(handlers):
 
 
 def expecting_one_more(call):
-    def altered(routine, operands, results, layout, *rest, **options):
-        layout = Layout(layout.size, layout.tile, layout.parts + 1)
-        return call(routine, operands, results, layout, *rest, **options)
+    def altered(routine, operands, results, distribution, **options):
+        flat = distribution.flat
+        larger = Distribution.square(Layout(flat.size, flat.tile, flat.parts + 1), RIG.axes)
+        return call(routine, operands, results, larger, **options)
 
     return altered
 

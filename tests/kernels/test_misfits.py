@@ -7,7 +7,7 @@ import pytest
 from jaxmg._kernels.bulge import apply_groups, chase_bulges
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute
 from jaxmg._kernels.householder import apply_reflectors, delay_reflection, factor_panel
-from jaxmg._kernels.products import multiply_staircase, subtract_product, update_staircase
+from jaxmg._kernels.products import add_product, multiply_staircase, update_staircase
 from jaxmg._kernels.window import Staircase, Window
 from support.kernels import call, forms
 
@@ -22,7 +22,7 @@ MISFITS = {
     "wider than it is tall": (cholesky_panel, [A[:5, :]], {"width": 6}),
     "wider than its swaps": (lu_panel, [A], {"width": 5}),
     "panel does not fit": (substitute, [A, A[1:, :]], SOLVE),
-    "factors do not fit": (subtract_product, [A, A, A[:5, :]], {}),
+    "factors do not fit": (add_product, [A, A, A[:5, :]], {}),
     "do not fit the window": (
         update_staircase,
         [STAIRS, A[1:, :], A, INDEX],

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmg._kernels.products import multiply_staircase, subtract_product, update_staircase
+from jaxmg._kernels.products import add_product, multiply_staircase, update_staircase
 from jaxmg._kernels.window import Staircase
 from support.kernels import (
     FRAMES,
@@ -16,6 +16,7 @@ from support.kernels import (
     each_form,
     each_type,
     framings,
+    precise,
     slices,
     types,
 )
@@ -38,23 +39,38 @@ SIZES = [
 
 
 @each_type
-def test_subtract_product(dtype):
-    for frame, (rows, cols, rank) in framings(*SIZES):
+@pytest.mark.parametrize(
+    "turned", ["", "left", "right", pytest.param("left right", marks=pytest.mark.slow)]
+)
+def test_add_product(dtype, turned):
+    how = {"adjoint_left": "left" in turned, "adjoint_right": "right" in turned}
+    sign = -1 if "right" in turned else 1
+
+    def stored(frame, factor, shape, is_turned):
+        return frame(factor.conj().T, shape[::-1]) if is_turned else frame(factor, shape)
+
+    # With the longer sums, no side is that of a panel.
+    most_terms = 70 if turned == "left" else 9
+    for frame, (rows, cols, terms) in framings(*SIZES, (20, 30, most_terms - 2)):
         c = gaussian((rows, cols), dtype)
-        left, right = gaussian((rows, rank), dtype, 1), gaussian((cols, rank), dtype, 2)
+        left, right = gaussian((rows, terms), dtype, 1), gaussian((terms, cols), dtype, 2)
         window = frame(c, SHAPE)
-        found = call(subtract_product, window, frame(left, (66, 9)), frame(right, (52, 7)))
-        assert_close(contents(window, found), c - left @ adjoint(right), dtype)
+        factors = (
+            stored(frame, left, (66, most_terms), how["adjoint_left"]),
+            stored(frame, right, (most_terms - 2, 52), how["adjoint_right"]),
+        )
+        found = call(add_product, window, *factors, sign=sign, **how)
+        assert_close(contents(window, found), c + sign * precise(left) @ right, dtype)
 
 
 def test_vmap_gives_each_member_its_own_window():
     c, left, right = gaussian((8, 5)), gaussian((8, 2), seed=1), gaussian((5, 2), seed=2)
     windows = [frame(k * c, (12, 9)) for k, frame in enumerate(FRAMES)]
     batch = jax.tree.map(lambda *x: np.stack(x, -1), *windows)
-    mapped = jax.jit(jax.vmap(subtract_product, in_axes=(-1, None, None)))
-    found = np.asarray(mapped(batch, INSIDE(left, (11, 4)), INSIDE(right, (9, 3))))
+    mapped = jax.jit(jax.vmap(add_product, in_axes=(-1, None, None)))
+    found = np.asarray(mapped(batch, INSIDE(left, (11, 4)), INSIDE(right.T, (3, 9))))
     for k, window in enumerate(windows):
-        assert_close(contents(window, found[k]), k * c - left @ right.T, "float64")
+        assert_close(contents(window, found[k]), k * c + left @ right.T, "float64")
 
 
 def on_a_grid(shape, tile, grid, device):

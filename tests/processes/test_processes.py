@@ -21,6 +21,12 @@ def test_results_are_right_and_the_same_everywhere(count, devices):
     assert_all_agree(count, "cpu", devices)
 
 
+def test_a_grid_whose_rows_and_columns_both_span_processes():
+    for code, output in launch(3, WORKER, "on_grids", "cpu", 2):
+        assert code == 0, output
+        assert "grid=(3, 2)" in output
+
+
 def test_when_one_is_killed_the_others_end_with_an_error():
     *others, (code, _) = launch(3, WORKER, "die", "cpu", 1)
     assert code == -signal.SIGKILL

@@ -1,4 +1,4 @@
-"""One process of a job. Usage: worker.py agree|die|fall_back cpu|gpu [CPU devices per process]"""
+"""One process of a job. Usage: worker.py TASK cpu|gpu [CPU devices per process]"""
 
 import contextlib
 import hashlib
@@ -70,6 +70,23 @@ def agree(mesh):
     print("digest", hashlib.sha256(bits + choices.encode()).hexdigest())
 
 
+def on_grids(mesh):
+    """Each kind of exchange along the rows and the columns of a grid crosses processes."""
+    size = 48
+    a, b = positive_definite(size, "complex128"), gaussian((size,), "complex128")
+    sharded = jax.make_array_from_callback(a.shape, jax.NamedSharding(mesh, P("x")), a.__getitem__)
+    how = {"T_A": 5, "backend": "xla", "grid": (2, mesh.size // 2)}
+    w, v = jaxmg.syevd(sharded, **how)
+    ratios.assert_eigenpairs(a, w, whole(v))
+    assert ratios.inverse(a, whole(jaxmg.potri(sharded, **how))) < ratios.SOLVE_LIMIT
+    ratios.assert_solution(a[::-1], jaxmg.gesv(a[::-1], b, mesh=mesh, **how), b)
+    np.testing.assert_allclose(whole(jaxmg.matmul(sharded, sharded, **how)), a @ a, atol=1e-13)
+
+    # Between hosts, the model prefers a grid.
+    large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
+    print(jax.eval_shape(jaxmg.potrf, large))
+
+
 def die(mesh):
     """Solves for ever, but the last process is killed."""
     a = jax.jit(lambda: jnp.eye(1200) + 1, out_shardings=jax.NamedSharding(mesh, P("x")))()
@@ -120,5 +137,5 @@ if __name__ == "__main__":
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", int(*devices))
     jax.distributed.initialize(**({"heartbeat_timeout_seconds": 5} if task == "die" else {}))
-    tasks = {"agree": agree, "die": die, "fall_back": fall_back}
+    tasks = {"agree": agree, "on_grids": on_grids, "die": die, "fall_back": fall_back}
     tasks[task](jax.sharding.Mesh(jax.devices(), ("x",)))

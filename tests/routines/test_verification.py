@@ -86,8 +86,18 @@ def test_right_results_clear_the_limits_and_wrong_ones_do_not(name):
         found.add(check, a, family, plant=True, T_A=7, mesh=line(3), backend="xla")
     assert found.false_alarms == 0
     assert found.worst[0] < 1 / false_alarms.MARGIN
-    assert found.worst_admitted < check.ratio_limit
+    assert found.worst_admitted[0] < check.ratio_limit
     assert min(found.smallest_caught) < 1000  # in eps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["syevd", "values"])
+@pytest.mark.usefixtures("inside_a_routine")
+def test_lapacks_worst_rounding_clears_the_limits(name):
+    found, a = false_alarms.Findings(), nearly_constant(2048, "float32")["0.7 + 1 I"]
+    found.add(false_alarms.CHECKS[name], a, "", plant=False, backend="local")
+    assert found.false_alarms == 0
+    assert found.worst[0] < 1 / false_alarms.MARGIN
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])

@@ -52,6 +52,13 @@ def line(count, axis_type=EXPLICIT):
     return grid((min(count, jax.device_count()),), (axis_type,))
 
 
+def on_grid(shape, **options):
+    """The arguments that arrange a line of devices as this grid. Too few of them skip the test."""
+    if math.prod(shape) > jax.device_count():
+        pytest.skip("too few devices")
+    return {"mesh": line(math.prod(shape)), "grid": shape, "backend": "xla", **options}
+
+
 def grid(shape, axis_types):
     devices = np.reshape(jax.devices()[: math.prod(shape)], shape)
     return Mesh(devices, ("x", "y")[: len(shape)], axis_types=axis_types)

@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix.grid import grid_shapes
+from jaxmg._matrix.placement import Placement, entry_axes
 from support.devices import AUTO, EXPLICIT, grid, place, release_programs_if_many
 from support.matrices import TYPES
 
@@ -89,7 +90,11 @@ def dense_calls(draw):
     """A site, and the arguments that send a dense routine there."""
     backend, form = draw(st.sampled_from(_BACKENDS_AND_FORMS))
     site, tile = draw(sites([form])), draw(st.none() | st.integers(1, 12) | st.integers(13, 70))
-    return site, {"T_A": tile, "mesh": site.mesh, "in_specs": site.spec, "backend": backend}
+    how = {"T_A": tile, "mesh": site.mesh, "in_specs": site.spec, "backend": backend}
+    if backend == "xla":
+        devices = math.prod(site.mesh.shape[x] for entry in site.spec for x in entry_axes(entry))
+        how["grid"] = draw(st.sampled_from([None, *grid_shapes(devices)]))
+    return site, how
 
 
 @dataclasses.dataclass(frozen=True)

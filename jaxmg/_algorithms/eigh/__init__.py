@@ -1,7 +1,8 @@
 """The two-stage eigensolver: A = Q1 B Q1^H, B = Q2 T Q2^H, T = Z diag(w) Z^T, V = Q1 Q2 Z.
 
 Going through a band matrix B makes nearly all the work matrix products. Only B, T and one panel
-at a time are replicated; Q1, Q2 and Z stay distributed.
+at a time are replicated; Q1, Q2 and Z stay distributed. The first stage runs on the grid. In the
+later ones each device has whole vectors, or rows of all of them, so they see the devices as a line.
 """
 
 import jax
@@ -9,20 +10,22 @@ import jax.numpy as jnp
 
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
-from jaxmg._algorithms.eigh.to_band import choose_band_width, reduce_to_band
+from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, pmin, psum
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.distribution import Distribution
 
 
 def syevd(
-    rows: jax.Array, layout: Layout, axes: Axes, vectors: bool
+    block: jax.Array, distribution: Distribution, vectors: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """From a block of the columns of a matrix of norm O(1): values, a block of vectors, status."""
+    layout, axes = distribution.flat, distribution.grid.axes
     if layout.size == 1:  # nothing to reduce, and XLA's simplifier aborts on the general program
-        return psum(rows[0].real, axes), jnp.ones_like(rows), jnp.int32(0)
-    band, panels = reduce_to_band(rows, choose_band_width(layout), layout, axes)
+        return psum(block[0].real, axes), jnp.ones_like(block), jnp.int32(0)
+    b = choose_band_width(layout)
+    band, panels = reduce_to_band(distribute_padded(block, b, distribution), b)
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, vectors)
     values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, vectors)
     status = first_failure(
@@ -32,9 +35,9 @@ def syevd(
         flag(_differs(jnp.concatenate([diagonal, subdiagonal]), axes), Status.VERIFICATION_FAILED),
     )
     if z is None:
-        return values, panels.packed[: layout.block, : layout.size], status
+        return values, panels.reflectors.packed[: layout.block, : layout.size], status
     x = apply_sweeps(z, sweeps, layout, axes)
-    return values, apply_band_reflectors(x, panels, layout, axes), status
+    return values, apply_band_reflectors(x, panels), status
 
 
 def _differs(replicated: jax.Array, axes: Axes) -> jax.Array:

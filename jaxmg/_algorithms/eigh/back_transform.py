@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxmg._algorithms.eigh.divide_conquer import SplitVectors
 from jaxmg._algorithms.eigh.to_band import Panels, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
-from jaxmg._algorithms.panels import fetch_panel
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.strips import count_up, indices, over_strips, pad_to, with_window
@@ -19,6 +18,8 @@ from jaxmg._kernels.householder import apply_reflectors, unpack
 from jaxmg._kernels.moves import blank
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.panels import fetch_columns
+from jaxmg._matrix.redistribute import flatten
 
 
 def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
@@ -52,15 +53,16 @@ def _interleaved(
     return over_strips(count, at_once, step, blank((count, length, lanes), z.z[0, 0].astype(dtype)))
 
 
-def apply_band_reflectors(x: jax.Array, panels: Panels, layout: Layout, axes: Axes) -> jax.Array:
+def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:
     """Q1 X, for this device's block of vectors."""
-    b = panels.band_width
+    b, packed = panels.band_width, flatten(panels.reflectors)
+    layout = packed.columns
     width = max(b, min(constants().reflectors_at_once, layout.block // 4))
     count = max(0, ceil_div(layout.size - b, width))
 
     def step(k: jax.Array, x: jax.Array) -> jax.Array:
         first = (count - 1 - k) * width
-        v = unpack(fetch_panel(panels.packed, first, width, layout, axes), first + b)
+        v = unpack(fetch_columns(packed, first, width), first + b)
         tau = jnp.take(panels.tau, first + indices(width), mode="fill", fill_value=0)
         return apply_reflectors(
             Window(x)[first + b :, :], Window(v)[first + b : layout.size, :], tau

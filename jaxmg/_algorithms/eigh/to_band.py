@@ -1,7 +1,9 @@
 """Stage 1: from a dense Hermitian matrix to a band matrix, B = Q1^H A Q1.
 
-The update of the rest of the matrix may be delayed for several panels, to make it one product of
-high rank (Wang et al., SC'25). Meanwhile A is the stored matrix less ``left right^H``.
+Each panel is factored, and its reflectors are applied from both sides (Bischof, Lang and Sun, ACM
+TOMS 26, 2000). The update of the rest of the matrix may be delayed for several panels, to make it
+one product of high rank (Wang et al., SC'25). Meanwhile A is the stored matrix less
+``left right^H``.
 """
 
 from typing import NamedTuple
@@ -9,18 +11,22 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._algorithms.panels import fetch_panel, own_columns, store_panel
-from jaxmg._core.collectives import Axes, broadcast, position, psum
+from jaxmg._blas.herk import herk
+from jaxmg._blas.reflectors import extend_update, hemm
+from jaxmg._core.collectives import broadcast, position
 from jaxmg._core.integers import ceil_div, round_up
-from jaxmg._core.strips import count_up, indices, window, with_window
+from jaxmg._core.strips import count_up, indices, with_window
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.householder import delay_reflection, factor_panel, unpack
+from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import blank, filled
 from jaxmg._kernels.platforms import Platform
-from jaxmg._kernels.products import multiply_staircase, subtract_product, update_staircase
-from jaxmg._kernels.window import Staircase, Window
+from jaxmg._kernels.products import add_product
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import cyclic_indices, to_cyclic
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import fetch_columns, fetch_rows, on_whole_columns, store_columns
+from jaxmg._matrix.redistribute import distribute
 
 _FEWEST_DELAYED_COLUMNS = 64
 
@@ -28,13 +34,13 @@ _FEWEST_DELAYED_COLUMNS = 64
 class Panels(NamedTuple):
     """Q1, as a product of reflectors. Reflector j starts in row j + ``band_width``."""
 
-    packed: jax.Array  # in cyclic layout, below the band of column j
+    reflectors: DistMatrix  # below the band of column j
     tau: jax.Array  # replicated
     band_width: int
 
 
 class _Reduction(NamedTuple):
-    a: jax.Array
+    a: DistMatrix
     left: jax.Array  # [V W] of each delayed panel
     right: jax.Array  # [W V]
     band: jax.Array
@@ -57,62 +63,60 @@ def padded_length(size: int, band_width: int) -> int:
     return round_up(size, band_width) + band_width
 
 
-def reduce_to_band(rows: jax.Array, b: int, layout: Layout, axes: Axes) -> tuple[jax.Array, Panels]:
-    """From this device's block of columns: the replicated ``band[j, k]`` = B[j + k, j], and Q1."""
-    length = padded_length(layout.size, b)
-    delayed = max(1, delayed_columns(layout, constants()) // b)  # panels
-    own, updates = cyclic_indices(layout, axes), ceil_div(layout.size, delayed * b)
+def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMatrix:
+    """From this device's block of columns, the matrix with the rows that `reduce_to_band` needs."""
+    size, tile = square.columns.size, square.columns.tile
+    distribution = Distribution.of((padded_length(size, b), size), (tile, tile), square.grid)
+    count, length = distribution.packed_shape
+    zeros = filled(jnp.zeros((), block.dtype), count=count, length=length)
+    return distribute(with_window(zeros, (0, 0), block), distribution)
+
+
+def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
+    """The replicated ``band[j, k]`` = B[j + k, j], and Q1."""
+    rows, own_row, dtype = a.rows, a.grid.own_row, a.local.dtype
+    delayed = max(1, delayed_columns(a.distribution.flat, constants()) // b)  # panels
+    updates, rank = ceil_div(a.columns.size, delayed * b), 2 * delayed * b
 
     def reduce_panel(first: jax.Array, pending: jax.Array, state: _Reduction) -> _Reduction:
-        start, root = first + b, first // b % layout.parts
-        left, right = Window(state.left), Window(state.right)
-        # A[start:, first:start] = Q R, on one device, since several might round unalike.
-        panel = fetch_panel(state.a, first, b, layout, axes)
-        width = jnp.where(position(axes) == root, b, 0)
+        # One grid column factors a panel, since several might round unalike.
+        start, root = first + b, first // b % a.grid.columns
+        is_root = position(own_row) == root
+        panel, width = fetch_columns(state.a, first, b), jnp.where(is_root, b, 0)
         if delayed > 1:
-            stale = Window(panel)[first:, :width]
-            panel = subtract_product(stale, left[first:, :pending], right[first:start, :pending])
-        panel, t = broadcast(factor_panel(Window(panel)[start:, :width], width=b), root, axes)
-        a = store_panel(state.a, first, panel, layout, axes)
+            # A[first:, first:start] <- A[first:, first:start] - left right[first:start]^H
+            left = Window(state.left)[rows.span(first), :pending]
+            right = fetch_rows(state.right, first, b, rows)[:, :pending]
+            stale = Window(panel)[rows.span(first), :width]
+            panel = add_product(stale, left, right, sign=-1, adjoint_right=True)
+
+        # A[start:, first:start] = Q R
+        def factor(whole: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return factor_panel(Window(whole)[start : rows.size, :width], width=b)
+
+        panel, t = broadcast(on_whole_columns(factor, panel, start, is_root, rows), root, own_row)
+        stored = store_columns(state.a, first, panel)
 
         # A[start:, start:] <- Q^H A[start:, start:] Q
-        v = unpack(panel, start)
-        y = _hermitian_product(a, v, start, layout, axes)
-        left, right = (each[start:, : pending + 2 * b] for each in (left, right))
-        extended = delay_reflection(left, right, Window(v)[start:, :], Window(y)[start:, :], t)
+        v = unpack(panel, start, stored.own_rows)
+        y = hemm(stored, v, start)
+        extended = extend_update(state.left, state.right, pending, (v, t), y, start, rows)
 
-        near_diagonal = window(panel, (0, first), (b, 2 * b))
+        near_diagonal = rows.fetch(panel, first + indices(2 * b))
         diagonals = near_diagonal[indices(b)[:, None], indices(b)[:, None] + indices(b + 1)]
         band = with_window(state.band, (first, 0), diagonals)
-        return _Reduction(a, *extended, band, with_window(state.tau, (first,), jnp.diag(t)))
+        return _Reduction(stored, *extended, band, with_window(state.tau, (first,), jnp.diag(t)))
 
     def reduce_and_update(k: jax.Array, state: _Reduction) -> _Reduction:
         # The last few panels may lie past the end, where all windows are empty.
         first, start = k * delayed * b, (k + 1) * delayed * b
         state = count_up(delayed, lambda j, x: reduce_panel(first + j * b, 2 * j * b, x), state)
-        rest = Staircase(own_columns(state.a, start, layout.size, layout, axes)[start:, :], own)
-        factors = Window(state.left)[start:, :], Window(state.right)
-        return state._replace(a=update_staircase(rest, *factors, own, width=rank, sign=-1))
+        # A[start:, start:] <- A[start:, start:] - left right^H
+        rest, factors = state.a[start:, start:], (Window(state.left), Window(state.right))
+        return state._replace(a=herk(state.a, rest, *factors, width=rank, sign=-1))
 
-    zeros = filled(jnp.zeros((), rows.dtype), count=layout.capacity, length=length)
-    a = to_cyclic(with_window(zeros, (0, 0), rows), layout, axes)
-    rank, reduced = 2 * delayed * b, updates * delayed * b + b
-    band, tau = jnp.zeros((reduced, b + 1), a.dtype), jnp.zeros(reduced, a.dtype)
-    state = _Reduction(a, blank((rank, length), a), blank((rank, length), a), band, tau)
+    reduced, shape = updates * delayed * b + b, (rank, a.local.shape[1])
+    band, tau = jnp.zeros((reduced, b + 1), dtype), jnp.zeros(reduced, dtype)
+    state = _Reduction(a, blank(shape, a.local), blank(shape, a.local), band, tau)
     state = count_up(updates, reduce_and_update, state)
-    return state.band[:length], Panels(state.a, state.tau[:length], b)
-
-
-def _hermitian_product(
-    a: jax.Array, v: jax.Array, start: jax.Array, layout: Layout, axes: Axes
-) -> jax.Array:
-    """A V = L V + (D + L^H) V for A[start:, start:], whose strict lower triangle is L."""
-    own, rest = cyclic_indices(layout, axes), own_columns(a, start, layout.size, layout, axes)
-    own_v = v.take(own, axis=1, mode="fill", fill_value=0)
-    lower, vectors = Staircase(rest[start:, :], own + 1), Window(own_v)[rest.left : rest.right, :]
-    down, across = multiply_staircase(lower, vectors, Window(v)[start:, :])
-    across += a.at[indices(len(a)), own].get(mode="clip").real * own_v
-
-    index = indices(v.shape[1])
-    local = jnp.where(layout.owner(index) == position(axes), layout.to_local(index), len(a))
-    return psum(down + across.take(local, axis=1, mode="fill", fill_value=0), axes)
+    return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)

@@ -9,6 +9,7 @@ from jaxmg._backends.cusolvermg.routines import getrf, getrs, potrf, potri, potr
 
 __all__ = [
     "IS_DISTRIBUTED",
+    "TAKES_ANY_GRID",
     "TAKES_NON_FINITE",
     "USES_CUDA_FORMS",
     "getrf",
@@ -24,5 +25,6 @@ __all__ = [
 ]
 
 IS_DISTRIBUTED = True
+TAKES_ANY_GRID = False
 USES_CUDA_FORMS = False
 TAKES_NON_FINITE = False

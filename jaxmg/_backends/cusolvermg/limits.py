@@ -26,7 +26,7 @@ _NO_GPU = (
 )
 
 
-def obstacle(placement: Placement, layout: Layout, routine: str) -> str | None:
+def obstacle(placement: Placement, layout: Layout, routine: str | None) -> str | None:
     """Why this backend cannot run ``routine`` here, with a remedy, or None if it can."""
     if reason := _exceeded_limit(placement, layout, routine):
         return reason
@@ -40,7 +40,7 @@ def obstacle(placement: Placement, layout: Layout, routine: str) -> str | None:
     return None
 
 
-def suits(placement: Placement, layout: Layout, dtype: DTypeLike, routine: str) -> bool:
+def suits(placement: Placement, layout: Layout, dtype: DTypeLike, routine: str | None) -> bool:
     """Whether ``"auto"`` picks this backend for ``routine``."""
     return (
         placement.platform == "gpu"
@@ -76,7 +76,9 @@ def _cuda_ordinal(device: Any) -> int:
     return ordinal if device.platform == "gpu" and ordinal is not None else -1
 
 
-def _exceeded_limit(placement: Placement, layout: Layout, routine: str) -> str | None:
+def _exceeded_limit(placement: Placement, layout: Layout, routine: str | None) -> str | None:
+    if routine is None:
+        return "the library has no such routine. Use backend='xla'."
     if (platform := platform_of(placement.mesh)) not in ("cpu", "cuda"):
         return f"it needs CUDA devices, got a mesh on {platform}. Use backend='xla'."
     if not placement.single_process:

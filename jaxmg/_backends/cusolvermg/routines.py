@@ -1,7 +1,6 @@
 """cuSolverMg's routines, as each device calls them inside ``shard_map``.
 
-With no ``axes`` one device works alone, and needs no ``shard_map``. Matrices are stored one column
-to a row. A factor has ``layout.capacity`` rows, in the cyclic layout, and its padding is zero.
+On a grid of no axes one device works alone, and needs no ``shard_map``.
 """
 
 from collections.abc import Sequence
@@ -12,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._backends.cusolvermg import library
-from jaxmg._core.collectives import Axes, gather, pmax, position
+from jaxmg._core.collectives import pmax, position
 from jaxmg._core.status import Status, flag, nan_unless_ok
-from jaxmg._core.strips import indices
 from jaxmg._core.varying import vary
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import cyclic_indices
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.matrix import DistMatrix
 
 # How long a device waits for the others. They have all just left a collective, so this only
 # expires if one has failed. The solve itself may take any time.
@@ -27,68 +25,64 @@ _INT32 = jax.ShapeDtypeStruct((), np.int32)
 
 
 def syevd(
-    rows: jax.Array, layout: Layout, axes: Axes, vectors: bool
+    block: jax.Array, distribution: Distribution, vectors: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Diagonalises Aᵀ, of which this device's ``rows`` of A are a column-major column block.
+    """Diagonalises the matrix of which this device has a block of columns.
 
     Returns the ascending eigenvalues, this device's block of eigenvectors as rows, and the
     status. The block is undefined in its padding rows, and everywhere unless ``vectors``.
     """
-    padded = jnp.pad(rows, ((0, layout.capacity - layout.block), (0, 0)))
-    values = jax.ShapeDtypeStruct((layout.size,), np.finfo(rows.dtype).dtype)
-    out, w, info = _call("syevd", [padded], [values, _INT32], layout, axes, vectors=vectors)
+    layout = distribution.flat
+    padded = jnp.pad(block, ((0, layout.capacity - layout.block), (0, 0)))
+    values = jax.ShapeDtypeStruct((layout.size,), np.finfo(block.dtype).dtype)
+    out, w, info = _call("syevd", [padded], [values, _INT32], distribution, vectors=vectors)
     return w, out[: layout.block], flag(info != 0, Status.NO_CONVERGENCE)
 
 
-def potrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
     """Factors A = L Lᴴ in place, from this part's block of columns padded to the capacity.
 
     Returns the factor, whose upper triangle is undefined, and 0 or the order of the first leading
     minor that is not positive definite.
     """
-    factor, info = _call("potrf", [columns], [_INT32], layout, axes)
-    return factor, info
+    factor, info = _call("potrf", [block], [_INT32], distribution)
+    return DistMatrix(factor, distribution), info
 
 
-def potrs(factor: jax.Array, x: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
+def potrs(factor: DistMatrix, x: jax.Array, count: int) -> jax.Array:
     """(L Lᴴ)⁻¹ x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
-    return _solve("potrs", [factor, x], count, layout, axes)
+    return _solve("potrs", factor, [x], count)
 
 
-def potri(factor: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
-    """The lower triangle of (L Lᴴ)⁻¹ in the cyclic layout, or NaN if L is singular.
+def potri(factor: DistMatrix) -> DistMatrix:
+    """The lower triangle of (L Lᴴ)⁻¹, or NaN if L is singular.
 
     The upper triangle and the padding are undefined. XLA copies a factor that is still in use.
     """
-    lower, info = _call("potri", [factor], [_INT32], layout, axes)
-    return nan_unless_ok(info, lower)
+    lower, info = _call("potri", [factor.local], [_INT32], factor.distribution)
+    return factor.of(nan_unless_ok(info, lower))
 
 
-def getrf(columns: jax.Array, layout: Layout, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """Factors P A = L U in place, from this part's block of columns padded to the capacity.
 
     Returns the factor, all N row swaps counted from 0, and 0 or the position, counted from 1, of
     a zero pivot.
     """
     # The library counts its pivots from 1 and deals them out like the columns.
-    own_pivots = jax.ShapeDtypeStruct((layout.capacity,), np.int32)
-    factor, dealt, info = _call("getrf", [columns], [own_pivots, _INT32], layout, axes)
-    index = indices(layout.size)
-    return factor, gather(dealt, axes)[layout.owner(index), layout.to_local(index)] - 1, info
+    own_pivots = jax.ShapeDtypeStruct((len(block),), np.int32)
+    factor, dealt, info = _call("getrf", [block], [own_pivots, _INT32], distribution)
+    return DistMatrix(factor, distribution), distribution.columns.whole(dealt[None])[0] - 1, info
 
 
-def getrs(
-    factor: jax.Array, pivots: jax.Array, x: jax.Array, count: int, layout: Layout, axes: Axes
-) -> jax.Array:
+def getrs(factor: DistMatrix, pivots: jax.Array, x: jax.Array, count: int) -> jax.Array:
     """U⁻¹ L⁻¹ P x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
-    own = cyclic_indices(layout, axes)
-    return _solve("getrs", [factor, x, pivots.take(own, mode="clip") + 1], count, layout, axes)
+    return _solve("getrs", factor, [x, pivots.take(factor.own_columns, mode="clip") + 1], count)
 
 
-def _solve(
-    routine: str, operands: Sequence[jax.Array], count: int, layout: Layout, axes: Axes
-) -> jax.Array:
-    [x] = _call(routine, operands, [], layout, axes, updated=1, count=np.int64(count))
+def _solve(routine: str, factor: DistMatrix, others: Sequence[jax.Array], count: int) -> jax.Array:
+    operands = [factor.local, *others]
+    [x] = _call(routine, operands, [], factor.distribution, updated=1, count=np.int64(count))
     return x
 
 
@@ -96,16 +90,16 @@ def _call(
     routine: str,
     operands: Sequence[jax.Array],
     further_results: Sequence[jax.ShapeDtypeStruct],
-    layout: Layout,
-    axes: Axes,
+    distribution: Distribution,
     updated: int = 0,
     **options: Any,
 ) -> Sequence[jax.Array]:
-    """Calls a native routine, which runs once for all the devices along ``axes``.
+    """Calls a native routine, which runs once for all the devices of a grid of one row.
 
     Its first result is operand number ``updated``, changed in place.
     """
     library.load()
+    layout, axes = distribution.flat, distribution.grid.axes
     attributes = {
         "routine": routine,
         "size": np.int64(layout.size),

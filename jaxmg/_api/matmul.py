@@ -1,0 +1,89 @@
+"""The product of two matrices."""
+
+from typing import Any, Literal, overload
+
+import jax
+
+from jaxmg._core.arguments import Matrix, require_array, require_trans
+from jaxmg._launch.call import bare_if_single, run
+from jaxmg._launch.operands import plan_product
+from jaxmg._launch.resolve import Specs
+from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import only_if
+from jaxmg._routines.matmul import matmul as on_device
+
+
+# fmt: off
+@overload
+def matmul(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
+    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
+) -> jax.Array: ...
+@overload
+def matmul(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
+    return_status: Literal[True], donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def matmul(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
+    return_status: bool = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
+) -> Any: ...
+# fmt: on
+def matmul(
+    a: Matrix,
+    b: Matrix,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    trans_a: str = "N",
+    trans_b: str = "N",
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+    grid: GridShape | None = None,
+) -> jax.Array | tuple[jax.Array, ...]:
+    """C = op(A) op(B). Unlike ``a @ b``, it gathers neither, and holds little more than C.
+
+    Args:
+        a: A matrix of any shape, or a batch of them.
+        b: Likewise, or a vector. Leading axes broadcast. It is not copied if it is split as ``a``
+            is; to multiply by a transpose, prefer ``trans_b`` to ``b.T``.
+        T_A: The width of the panels that travel. The default is an eighth of a shard, from 32 to
+            1024.
+        in_specs: As in `syevd`, for ``a`` and ``c``. The second of a pair says how ``b`` is split.
+            Inside ``shard_map`` the arguments are blocks only if this names a Manual axis.
+        trans_a, trans_b: ``"N"`` for the matrix, ``"T"`` to transpose it, ``"C"`` for its adjoint.
+        grid: Over the rows and the columns of ``c``. The default within a host is the grid of
+            ``in_specs``, or rows alone if the sides differ by more than a factor of 4. Any other
+            grid than that of ``in_specs`` takes a copy of ``a`` and of ``b``.
+        backend: As in `syevd`, but cuSolverMg has no product.
+        mesh, return_status, donate: As in `syevd`.
+
+    Returns:
+        ``c``, and ``status`` if it was asked for. If an input is not finite, or the product
+        overflows or fails verification, all of ``c`` is NaN and ``status`` is a negative `Status`.
+    """
+    a, b = require_array("a", a), require_array("b", b)
+    trans = require_trans("trans_a", trans_a), require_trans("trans_b", trans_b)
+    is_vector = b.ndim == 1
+    if a.ndim < 2 or b.ndim < 1 or (is_vector and trans_b != "N"):
+        raise ValueError(
+            "a must have shape (..., M, K), and b (..., K, N) or, unless it is transposed, (K,); "
+            f"got {a.shape} and {b.shape}."
+        )
+    b = b[:, None] if is_vector else b
+    plan, product, (of_a, of_b, of_c) = plan_product(
+        a, b, trans, T_A, mesh, in_specs, backend, grid
+    )
+    outputs, donate_for = (only_if(return_status), of_c), only_if(donate and b is not a, of_c)
+    *status, c = run(plan, on_device, [(a, of_a), (b, of_b)], outputs, donate_for, product=product)
+    return bare_if_single((c[..., 0] if is_vector else c, *status))

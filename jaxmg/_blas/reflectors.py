@@ -1,0 +1,60 @@
+"""Applies a panel of reflectors, Q = I - V T V^H, to both sides of a Hermitian matrix.
+
+Of V and of the other panels here, each device has the rows that it has of the matrix.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import psum
+from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.strips import with_window
+from jaxmg._kernels.householder import delay_reflection
+from jaxmg._kernels.products import add_product, multiply_staircase
+from jaxmg._kernels.window import Staircase, Window
+from jaxmg._matrix.distribution import Dimension
+from jaxmg._matrix.matrix import DistMatrix
+
+
+def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
+    """A V = L V + (D + L^H) V for A[start:, start:], whose strict lower triangle is L."""
+    rest, own = a[start:, start:], a.own_columns
+    own_v = a.rows.fetch(v, own)
+    down, across = multiply_staircase(
+        Staircase(rest, a.rows.before(own + 1)),
+        Window(own_v)[rest.left : rest.right, :],
+        Window(v)[rest.top : rest.bottom, :],
+    )
+    across = psum(across + a.own_diagonal().real * own_v, a.grid.own_column)
+    return psum(down + a.columns.take(across, a.own_rows), a.grid.own_row)
+
+
+def extend_update(
+    left: jax.Array,
+    right: jax.Array,
+    pending: jax.Array,
+    reflectors: tuple[jax.Array, jax.Array],
+    y: jax.Array,
+    start: jax.Array,
+    rows: Dimension,
+) -> tuple[jax.Array, jax.Array]:
+    """As the kernel `delay_reflection`, for the rows from ``start`` and ``pending`` old columns."""
+    (v, t), rest = reflectors, rows.span(start)
+    if rows.parts == 1:
+        new_left, new_right = (Window(x)[rest, : pending + 2 * len(t)] for x in (left, right))
+        return delay_reflection(new_left, new_right, Window(v)[rest, :], Window(y)[rest, :], t)
+
+    def project(basis: Window, x: jax.Array) -> jax.Array:
+        sums = Window(jnp.zeros((len(x), len(basis.array)), x.dtype))[: basis.right, :]
+        local = add_product(sums, basis[rest, :], Window(x)[rest, :], adjoint_left=True)
+        return psum(local, rows.among)
+
+    # Z = (Y - left right^H V) T
+    overlap = Window(project(Window(right)[:, :pending], v))[:pending, :]
+    z = matmul(t, add_product(Window(y)[rest, :], Window(left)[rest, :pending], overlap, sign=-1))
+    # W = Z - V (T^H V^H Z) / 2
+    w = z - matmul(matmul(project(Window(v), z), adjoint(t)), v) / 2
+    return (
+        with_window(left, (pending, 0), jnp.concatenate([v, w])),
+        with_window(right, (pending, 0), jnp.concatenate([w, v])),
+    )

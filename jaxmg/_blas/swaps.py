@@ -1,0 +1,71 @@
+"""The row swaps of partial pivoting."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmg._core.collectives import exchange, position, psum
+from jaxmg._core.strips import indices, over_blocks, pad_to, window, with_window
+from jaxmg._kernels.factorize import swap_rows
+from jaxmg._kernels.moves import put_rows, swaps_to_permutation
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import across_columns
+
+
+def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
+    """Swaps row ``start + i`` with row ``start + swaps[i]``, in turn, outside the tile's columns.
+
+    If that takes messages, the columns on the left wait for `finish_swaps`.
+    """
+    end = start + len(swaps)
+    if a.grid.rows > 1:
+        return _trade_rows(a, start, swaps)
+    a = a.of(swap_rows(a[start:, :start], swaps))
+    return a.of(swap_rows(a[start:, end:], swaps))
+
+
+def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
+    """Each row that rises into the tile leaves its place to one of the tile's.
+
+    One sum carries both. It is of their bits, as integers, so each side gets the other's row
+    exactly by subtracting its own.
+    """
+    rows, tile, later = a.rows, len(swaps), a[:, start + len(swaps) :]
+    sources = lax.linalg.lu_pivots_to_permutation(swaps, rows.size)
+    is_traded = sources[:tile] >= tile
+    nowhere = rows.parts * a.local.shape[1]
+    rising = start + sources[:tile]
+    sinking = jnp.where(is_traded, start + sources[sources[:tile]], nowhere)
+    bits = jnp.dtype(f"uint{jnp.finfo(a.local.dtype).bits}")
+
+    risen, sunk = (rows.take(a.local, each).view(bits) for each in (rising, sinking))
+
+    def add_up(first: jax.Array, count: int) -> jax.Array:
+        return psum(window(risen + sunk, (first, 0), (count, risen.shape[1])), rows.among)
+
+    sums = across_columns(add_up, later.of(risen), risen.shape[1])
+    values = jnp.concatenate([sums - sunk, sums - risen], 1).view(a.local.dtype)
+    targets = jnp.concatenate([start + indices(tile), jnp.where(is_traded, rising, nowhere)])
+    places = jnp.where(rows.owns(targets), rows.to_local(targets), nowhere)
+    return a.of(put_rows(later, places, values))
+
+
+def finish_swaps(a: DistMatrix, pivots: jax.Array) -> DistMatrix:
+    """Makes in each tile of columns the later swaps that were left out. An entry moves twice."""
+    if a.grid.rows == 1:
+        return a
+    rows, flat = a.rows, a.distribution.flat
+    shape = tile, length = flat.tile, a.packed.shape[1]
+    index, pivots = indices(length), pad_to(pivots, (length,))
+
+    def step(local: jax.Array, packed: jax.Array) -> jax.Array:
+        # For a moment, each device has a tile of whole columns.
+        end = flat.to_global(position(a.grid.axes), local) + tile
+        order = swaps_to_permutation(jnp.where((end <= index) & (index < rows.size), pivots, index))
+        parcels = window(packed, (local, 0), shape).reshape(rows.parts, tile, -1, rows.tile)
+        whole = exchange(parcels, rows.among).transpose(1, 2, 0, 3).reshape(shape)
+        swapped = whole.take(order, 1, mode="clip").reshape(tile, -1, rows.parts, rows.tile)
+        parcels = exchange(swapped.transpose(2, 0, 1, 3), rows.among)
+        return with_window(packed, (local, 0), parcels.reshape(shape))
+
+    return DistMatrix.unpack(over_blocks(flat.capacity, tile, step, a.packed), a.distribution)

@@ -1,0 +1,116 @@
+"""Solves with a triangle of a distributed matrix, a tile of unknowns at a time."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import broadcast, position, psum
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.numerics import adjoint
+from jaxmg._core.strips import count_up, window, with_window
+from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.factorize import substitute
+from jaxmg._kernels.products import add_product
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Dimension
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import across_columns, fetch_tile, own_tile, with_own_tile
+
+State = TypeVar("State")
+
+
+def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle, is_upper: bool = False) -> DistMatrix:
+    """op(T)^-1 X. The tiles of T come to X. If both ``is_upper``, the zeros are left alone."""
+
+    def step(start: jax.Array, x: DistMatrix) -> DistMatrix:
+        reached = x[:, start:] if is_upper else Window(x.local)
+        return x.of(solve_tile(reached, fetch_tile(t, start), start, triangle, t.rows))
+
+    return _over_tiles(step, x, triangle, t.rows)
+
+
+def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
+    """op(T)^-1 x for a few replicated vectors. T stays, and a tile's worth of each moves in a step.
+
+    A column of T contributes to many unknowns, so the devices of a grid row keep partial sums of
+    x, and add up those that the owner is about to need. In the adjoint a column gives one unknown,
+    so they keep equal copies, and the owner announces what it found.
+    """
+    rows, own_row = t.rows, t.grid.own_row
+
+    def step(start: jax.Array, x: jax.Array) -> jax.Array:
+        corner = 0, jnp.minimum(rows.before(start), x.shape[1] - rows.tile)
+        shape = len(x), rows.tile
+        if not triangle.adjoint:
+            total = psum(window(x, corner, shape), own_row)
+            x = with_window(x, corner, jnp.where(t.columns.owns(start), total, 0))
+        x = solve_tile(Window(x), t[:, start : start + rows.tile], start, triangle, rows)
+        if triangle.adjoint:
+            found = broadcast(window(x, corner, shape), t.columns.owner(start), own_row)
+            x = with_window(x, corner, found)
+        return x
+
+    x = rows.part_of(vectors)
+    if triangle.adjoint:
+        return rows.whole(_over_tiles(step, x, triangle, rows))
+    x = jnp.where(position(own_row) == 0, x, 0)
+    return rows.whole(psum(_over_tiles(step, x, triangle, rows), own_row))
+
+
+def solve_tile(
+    x: Window, panel: Window, start: jax.Array, triangle: Triangle, rows: Dimension
+) -> jax.Array:
+    """Finds the unknowns of the tile at ``start``, from the columns of T there.
+
+    Those are a triangle D, and a rectangle R below it, or above it in an upper T.
+    """
+    end, how = start + rows.tile, triangle._asdict()
+    if rows.parts == 1:
+        both = slice(start, None) if triangle.lower else slice(end)
+        return substitute(x[both, :], panel[both, :], width=rows.tile, **how)
+    d, r = rows.span(start, end), rows.span(end) if triangle.lower else rows.span(None, start)
+
+    def with_d_solved(array: jax.Array) -> jax.Array:
+        return substitute(x.of(array)[d, :], panel[d, :], width=rows.tile, **how)
+
+    def in_d(array: jax.Array) -> Window:
+        """Of an array that has a row for each unknown of the tile."""
+        return x.of(array)[0 : panel.clipped().cols, :]
+
+    if triangle.adjoint:
+        # x_D <- D^-H (x_D - R^H x_R)
+        zeros = jnp.zeros((len(x.array), rows.tile), x.array.dtype)
+        sums = add_product(in_d(zeros), panel[r, :], x[r, :], sign=-1, adjoint_left=True)
+        return with_d_solved(x[d, :].clipped().write(0, -x.left, psum(sums, rows.among), add=True))
+
+    # x_D <- D^-1 x_D
+    solved = with_d_solved(x.array)
+
+    def send(first: jax.Array, count: int) -> jax.Array:
+        piece = window(solved, (first, rows.to_local(start)), (count, rows.tile))
+        return broadcast(piece, rows.owner(start), rows.among)
+
+    # x_R <- x_R - R x_D
+    found = in_d(across_columns(send, x, rows.tile))
+    return add_product(x.of(solved)[r, :], panel[r, :], found, sign=-1)
+
+
+def solve_below_diagonal(a: DistMatrix, start: jax.Array) -> DistMatrix:
+    """A21 <- A21 L11^-H in the tile of columns at ``start``, whose diagonal block holds L11."""
+    rows, tile = a.rows, own_tile(a, start)
+    corner = window(tile, (0, rows.to_local(start)), (rows.tile, rows.tile))
+    l11 = Window(broadcast(corner, rows.owner(start), rows.among))
+    below = rows.span(start + rows.tile, jnp.where(a.columns.owns(start), rows.size, 0))
+    how: dict[str, Any] = Triangle(lower=True)._asdict()
+    solved = substitute(Window(adjoint(tile))[:, below], l11, width=rows.tile, **how)
+    return with_own_tile(a, start, adjoint(solved))
+
+
+def _over_tiles(
+    step: Callable[[jax.Array, State], State], x: State, triangle: Triangle, rows: Dimension
+) -> State:
+    """Folds ``step(start, x)`` over the tiles, in the order in which their unknowns are found."""
+    tiles, forward = ceil_div(rows.size, rows.tile), triangle.lower != triangle.adjoint
+    return count_up(tiles, lambda k, x: step((k if forward else tiles - 1 - k) * rows.tile, x), x)

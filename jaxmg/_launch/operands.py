@@ -1,0 +1,96 @@
+"""Checks the operands of a product, and plans it."""
+
+import numpy as np
+from jax.sharding import PartitionSpec as P
+
+from jaxmg._core.arguments import Matrix, working_type
+from jaxmg._launch.grid_shape import require_grid
+from jaxmg._launch.memo import by_signature
+from jaxmg._launch.planning import plan_on
+from jaxmg._launch.resolve import Specs, matrix_entries, own_spec, resolve
+from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._matrix.view import View
+from jaxmg._routines.matmul import MATMUL, Product, Use
+from jaxmg._routines.plan import Plan
+
+# A panel is as wide as an eighth of a shard, within these bounds.
+_PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 8, 32, 1024
+_MOST_NEARLY_SQUARE = 4  # the longest side over the shortest
+
+
+@by_signature
+def plan_product(
+    a: Matrix,
+    b: Matrix,
+    trans: tuple[str, str],
+    T_A: int | None,
+    mesh: AnyMesh | None,
+    in_specs: Specs | None,
+    backend: str,
+    grid: GridShape | None,
+) -> tuple[Plan, Product, list[View]]:
+    """Also the views of ``a``, of ``b`` and of their product."""
+    dtype, placement = working_type(a=a, b=b), resolve(a, mesh, in_specs, is_square=False)
+    views = [_view(a, placement, False), _view(b, placement, _is_split_crosswise(b, placement))]
+    left, right = map(_use, views, trans)
+    (rows, terms), (other_terms, columns) = left.result_shape, right.result_shape
+    if terms != other_terms:
+        raise ValueError(
+            f"op(a) has shape {rows, terms}, so op(b) must have {terms} rows, but it has shape "
+            f"{other_terms, columns}. trans_a is {trans[0]!r} and trans_b is {trans[1]!r}."
+        )
+    try:
+        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ValueError(
+            f"The leading axes of b, {b.shape[:-2]}, do not broadcast with those of a, "
+            f"{a.shape[:-2]}."
+        ) from None
+
+    shortest, middle, longest = sorted((rows, terms, columns))
+    if T_A is None:
+        steps = middle // (placement.parts * _PANELS_PER_SHARD * _NARROWEST_PANEL)
+        T_A = min(max(steps, 1) * _NARROWEST_PANEL, _WIDEST_PANEL)
+    size = longest if shortest else 0
+    plan = plan_on(placement, MATMUL, size, dtype, T_A, backend, grid, in_specs is None)
+    is_skinny = longest > _MOST_NEARLY_SQUARE * shortest
+    shape = require_grid(grid, placement.parts, backend) or _default_grid(plan, is_skinny)
+    result = View((rows, columns), placement.spec, split=True, in_blocks=True)
+    return plan, Product(left, right, shape), [*views, result]
+
+
+def _default_grid(plan: Plan, is_skinny: bool) -> GridShape:
+    """The user's own spares copies. But by rows, the largest of three unequal matrices can stay."""
+    placement, modelled = plan.placement, plan.distribution.grid
+    if is_skinny:
+        return placement.parts, 1
+    if modelled.rows > 1 and not placement.own_grid:
+        return modelled.columns, modelled.rows  # the model's is that of the transposes
+    return placement.count(placement.row_axes), placement.count(placement.column_axes)
+
+
+def _is_split_crosswise(b: Matrix, placement: Placement) -> bool:
+    """Whether its rows are split as the columns of ``a`` are, and the reverse. Then b^T fits."""
+    spec = own_spec(b, placement.mesh) if placement.b_spec is None else placement.b_spec
+    split, of_a = matrix_entries(spec or P())[-2:], [placement.row_axes, placement.column_axes]
+    if placement.manual and placement.b_spec is not None and split not in (of_a, of_a[::-1]):
+        raise ValueError(
+            f"Inside shard_map, the rows or the columns of b must be split over {placement.axes}, "
+            f"as those of a are; got {spec}. If b is whole, use jax.numpy.matmul."
+        )
+    return split == of_a[::-1] != of_a
+
+
+def _view(array: Matrix, placement: Placement, crosswise: bool) -> View:
+    split = (placement.row_axes, placement.column_axes)[:: -1 if crosswise else 1]
+    parts = [placement.count(axes) if placement.manual else 1 for axes in split]
+    shape = array.shape[-2] * parts[0], array.shape[-1] * parts[1]
+    return View(shape, P(*(axes or None for axes in split)), crosswise, True, in_blocks=True)
+
+
+def _use(view: View, trans: str) -> Use:
+    assert view.shape is not None
+    rows, columns = view.shape
+    as_seen = (columns, rows) if view.transposed else (rows, columns)
+    return Use(as_seen, (trans != "N") != view.transposed, trans == "C")

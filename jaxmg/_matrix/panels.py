@@ -1,0 +1,132 @@
+"""Moves panels, which are a few consecutive columns or rows, along a row or column of the grid.
+
+A device gets only those entries of a panel that lie in its own rows, or in its own columns.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import broadcast, gather, position
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.strips import indices, over_strips, window, with_window
+from jaxmg._kernels.forms import constants
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Dimension
+from jaxmg._matrix.matrix import DistMatrix
+
+
+def piece_length(length: int, width: int) -> int:
+    """A panel goes in pieces of this length, so that those which are finished can stay behind."""
+    platform = constants()
+    shortest = platform.smallest_message // width
+    return min(length, max(ceil_div(length, platform.panel_pieces), shortest))
+
+
+def fetch_columns(a: DistMatrix, first: jax.Array, count: int) -> jax.Array:
+    """``count`` consecutive columns, whichever devices hold them; zeros past the end."""
+    return a.columns.fetch(a.local, first + indices(count), axis=0)
+
+
+def store_columns(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
+    """Undoes `fetch_columns`: each device keeps those that it owns, which lie side by side."""
+    count = min(len(panel), len(a.local))
+    corner = (jnp.minimum(a.columns.before(first), len(a.local) - count), 0)
+    source = a.columns.to_global(position(a.grid.own_row), corner[0] + indices(count)) - first
+    inside = (source >= 0) & (source < len(panel))
+    new, old = panel.take(source, 0, mode="clip"), window(a.local, corner, (count, panel.shape[1]))
+    return a.of(with_window(a.local, corner, jnp.where(inside[:, None], new, old)))
+
+
+def fetch_rows(local: jax.Array, first: jax.Array, count: int, rows: Dimension) -> Window:
+    """``count`` consecutive rows of some columns, whichever devices hold them."""
+    if rows.parts == 1:
+        return Window(local)[first : first + count, :]
+    return Window(rows.fetch(local, first + indices(count)))
+
+
+def own_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
+    """The tile of columns at ``start``, if this device has it."""
+    return window(a.local, (a.columns.to_local(start), 0), (a.columns.tile, a.local.shape[1]))
+
+
+def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatrix:
+    return a.of(with_window(a.local, (a.columns.to_local(start), 0), tile))
+
+
+def fetch_tile(a: DistMatrix, start: jax.Array) -> Window:
+    """The tile of columns at ``start``."""
+    tile = broadcast(own_tile(a, start), a.columns.owner(start), a.grid.own_row)
+    return Window(tile)[:, : a.columns.size - start]
+
+
+def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
+    """Sends the tile of columns at ``start``, from its diagonal down; the rows above stay stale.
+
+    ``panels`` has room for two tiles, which take turns: column j goes to row j mod len(panels).
+    """
+    height, tile = a.local.shape[1], a.columns.tile
+    length = piece_length(height, tile)
+
+    def send(at: jax.Array, _: jax.Array, panels: jax.Array) -> jax.Array:
+        piece = window(a.local, (a.columns.to_local(start), at), (tile, length))
+        piece = broadcast(piece, a.columns.owner(start), a.grid.own_row)
+        return with_window(panels, (start % len(panels), at), piece)
+
+    return over_strips(height, length, send, panels, a.rows.before(start))
+
+
+def sent_tile(panels: jax.Array, start: jax.Array) -> Window:
+    """The tile at ``start``, which is one of the last two that `send_tile` sent."""
+    first = start % len(panels)
+    return Window(panels)[:, first : first + len(panels) // 2]
+
+
+def across_columns(
+    piece: Callable[[jax.Array, int], jax.Array], part: Window, width: int
+) -> jax.Array:
+    """``width`` entries for each column of a window, which ``piece(first, count)`` fetches.
+
+    They stand in that column's place in an array like the window's. The rest is arbitrary.
+    """
+    count = len(part.array)
+    length, part = piece_length(count, width), part.clipped()
+
+    def add(at: jax.Array, _: jax.Array, panel: jax.Array) -> jax.Array:
+        return with_window(panel, (at, 0), piece(at, length))
+
+    panel = jnp.zeros((count, width), part.array.dtype)
+    return over_strips(count, length, add, panel, part.left, part.right)
+
+
+def on_whole_columns(
+    factor: Callable[[jax.Array], tuple[Any, ...]],
+    panel: jax.Array,
+    top: jax.Array,
+    wanted: jax.Array,
+    rows: Dimension,
+) -> tuple[Any, ...]:
+    """``factor(panel)``, which updates the panel and needs all of its rows from ``top`` down.
+
+    The devices of a grid column gather those rows if it is ``wanted`` there. Each then does the
+    same arithmetic on the same numbers, which spares them a second exchange.
+    """
+    if rows.parts == 1:
+        return factor(panel)
+    width, height = panel.shape
+    tiles = panel.reshape(width, -1, rows.tile)
+    count, length = tiles.shape[1], ceil_div(piece_length(height, width), rows.tile)
+
+    def add(at: jax.Array, _: jax.Array, whole: jax.Array) -> jax.Array:
+        pieces = gather(window(tiles, (0, at, 0), (width, length, rows.tile)), rows.among)
+        return with_window(whole, (0, at, 0, 0), pieces.transpose(1, 2, 0, 3))
+
+    whole = jnp.zeros((width, count, rows.parts, rows.tile), panel.dtype)
+    whole = over_strips(count, length, add, whole, top // (rows.parts * rows.tile), wanted * count)
+    updated, *others = factor(whole.reshape(width, -1))
+    corner = 0, 0, position(rows.among), 0
+    own = window(updated.reshape(whole.shape), corner, (width, count, 1, rows.tile))
+    is_new = wanted & (rows.own(height) >= top)
+    return jnp.where(is_new, own.reshape(panel.shape), panel), *others

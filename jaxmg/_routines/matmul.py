@@ -1,0 +1,183 @@
+"""The product of two matrices.
+
+A device gets its block of each as the user has split it. Read a column to a row, that is its part
+of the transpose, so C^T = op(B^T) op(A^T) needs no copy of either on the user's own grid.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxmg._blas.gemm import Operand, gemm
+from jaxmg._core import numerics
+from jaxmg._core.collectives import Axes
+from jaxmg._core.integers import round_up
+from jaxmg._core.status import first_failure, nan_unless_ok
+from jaxmg._core.strips import pad_to
+from jaxmg._kernels.moves import filled
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import Grid, GridShape
+from jaxmg._matrix.layout import Layout
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.redistribute import distribute, undistribute
+from jaxmg._routines import verify
+from jaxmg._routines.cost import SOLVE_ON_GPUS
+from jaxmg._routines.memory import columns_of_panels
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.products import times, transposed
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
+from jaxmg._routines.screen import Survey, survey_block
+from jaxmg._routines.shard import no_tangent
+
+Shape = tuple[int, int]
+
+_SPEED = Speed(2, Costs(9, 0, 2.5e6), SOLVE_ON_GPUS._replace(idle_tiles=0), {}, Traffic(1, 1))
+MATMUL = Routine("matmul", None, _SPEED, Footprint({}, columns_of_panels), takes_b=True)
+
+
+class Use(NamedTuple):
+    """How a matrix of this shape enters the product."""
+
+    shape: Shape
+    transposed: bool
+    conjugated: bool
+
+    @property
+    def result_shape(self) -> Shape:
+        return (self.shape[1], self.shape[0]) if self.transposed else self.shape
+
+    def conj(self, x: jax.Array) -> jax.Array:
+        return x.conj() if self.conjugated else x
+
+
+class Product(NamedTuple):
+    a: Use
+    b: Use
+    grid: GridShape  # over the rows and the columns of C
+
+    @property
+    def shape(self) -> Shape:
+        return self.a.result_shape[0], self.b.result_shape[1]
+
+
+class _Blocks(NamedTuple):
+    """How the user splits all three matrices. A side that is split is padded as if all did so."""
+
+    row_axes: Axes
+    column_axes: Axes
+
+    @classmethod
+    def of(cls, plan: Plan) -> "_Blocks":
+        placement = plan.placement
+        return cls(placement.row_axes, placement.column_axes) if plan.axes else cls((), ())
+
+    @property
+    def axes(self) -> Axes:
+        return self.row_axes + self.column_axes
+
+    @property
+    def grid(self) -> GridShape:
+        return lax.axis_size(self.row_axes), lax.axis_size(self.column_axes)
+
+    def own_shape(self, shape: Shape) -> Shape:
+        rows, columns = (
+            round_up(size, lax.axis_size(self.axes)) // parts if split else size
+            for size, parts, split in zip(shape, self.grid, self, strict=True)
+        )
+        return rows, columns
+
+    def as_rows(self, block: jax.Array, shape: Shape) -> jax.Array:
+        """This device's block of whole rows."""
+        if not self.column_axes:
+            return block
+        padded = pad_to(block, (round_up(len(block), self.grid[1]), block.shape[1]))
+        return lax.all_to_all(padded, self.column_axes, 0, 1, tiled=True)[:, : shape[1]]
+
+    def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
+        if not self.column_axes:
+            return rows
+        height, width = self.own_shape(shape)
+        padded = pad_to(rows, (len(rows), width * self.grid[1]))
+        return lax.all_to_all(padded, self.column_axes, 1, 0, tiled=True)[:height]
+
+
+def matmul(plan: Plan, a: jax.Array, b: jax.Array, product: Product) -> tuple[jax.Array, ...]:
+    """The status, and this device's block of op(A) op(B)."""
+    a, b = a.astype(plan.dtype), b.astype(plan.dtype)
+    if plan.layout.size == 0:
+        return jnp.int32(0), _whole(a, b, product)
+    return _matmul(plan, product, a, b)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _matmul(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
+    blocks = _Blocks.of(plan)
+
+    def surveyed(block: jax.Array, use: Use) -> Survey:
+        found = survey_block(block, use.shape, *blocks)
+        right, left = use.conj(found.times_probes), use.conj(found.probes_times)
+        found = found._replace(times_probes=right, probes_times=left)
+        return found.T if use.transposed else found
+
+    def multiply(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        c = _on_grid(plan, product, a, b) if plan.module.IS_DISTRIBUTED else _whole(a, b, product)
+        inputs = surveyed(a, product.a), surveyed(b, product.b)
+        excess = verify.product(*inputs, survey_block(c, product.shape, *blocks))
+        status = first_failure(*(each.finite_status for each in inputs), verify.verdict(excess))
+        return status, nan_unless_ok(status, c)
+
+    return plan.opaque(multiply)(a, b)
+
+
+def _whole(a: jax.Array, b: jax.Array, product: Product) -> jax.Array:
+    pairs = (a, product.a), (b, product.b)
+    return numerics.matmul(*(use.conj(x.T if use.transposed else x) for x, use in pairs))
+
+
+def _on_grid(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> jax.Array:
+    blocks, (rows, columns) = _Blocks.of(plan), product.grid
+    is_own = product.grid == blocks.grid
+    grid = Grid(blocks.column_axes + blocks.row_axes if is_own else plan.axes, columns, rows)
+
+    def of_transpose(shape: Shape) -> Distribution:
+        tile = plan.layout.tile if grid.rows > 1 else max(shape)  # one row needs only blocks
+        height, width = (Layout.fitted(size, tile, grid.size).tile for size in shape)
+        height, width = blocks.own_shape(shape) if is_own else (height, width)
+        return Distribution.of((shape[1], shape[0]), (width, height), grid)
+
+    def operand(block: jax.Array, use: Use) -> Operand:
+        distribution = of_transpose(use.shape)
+        if is_own:
+            return Operand(DistMatrix(block, distribution), use.transposed, use.conjugated)
+        padded = pad_to(blocks.as_rows(block, use.shape), distribution.packed_shape)
+        return Operand(distribute(padded, distribution), use.transposed, use.conjugated)
+
+    distribution = of_transpose(product.shape)
+    count, length = blocks.own_shape(product.shape) if is_own else distribution.packed_shape
+    zeros = filled(jnp.zeros((), plan.dtype), count=count, length=length)
+    c = DistMatrix(zeros, distribution) if is_own else DistMatrix.unpack(zeros, distribution)
+    c = gemm(c, operand(b, product.b), operand(a, product.a), plan.layout.tile)
+    return c.local if is_own else blocks.from_rows(undistribute(c), product.shape)
+
+
+@functools.partial(_matmul.defjvp, symbolic_zeros=True)
+@numerics.standard_promotion()
+def _(plan: Plan, product: Product, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """dC = op(dA) op(B) + op(A) op(dB)"""
+    blocks, (a, b), (da, db) = _Blocks.of(plan), primals, tangents
+
+    def rows_of(block: jax.Array, use: Use) -> jax.Array:
+        rows = use.conj(blocks.as_rows(block, use.shape))
+        return transposed(rows, use.shape[0], blocks.axes) if use.transposed else rows
+
+    dc: Any = sum(
+        times(rows_of(left, product.a), rows_of(right, product.b), blocks.axes)
+        for left, right, moving in ((da, b, da), (a, db, db))
+        if not isinstance(moving, SymbolicZero)
+    )
+    status, c = _matmul(plan, product, a, b)
+    return (status, c), (no_tangent(status), blocks.from_rows(dc, product.shape))
