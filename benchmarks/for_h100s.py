@@ -41,10 +41,15 @@ class Case(NamedTuple):
     size: int = 32768
     devices: int = 8
     tile: int | None = None
+    grid_rows: int | None = None
 
     @property
     def name(self) -> str:
         return "-".join(str(field) for field in self if field is not None)
+
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        return (self.grid_rows, self.devices // self.grid_rows) if self.grid_rows else None
 
     @property
     def shard(self) -> float:
@@ -72,6 +77,7 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesv", "float32", "native", 131072, 4): None,  # where the transpose sets the peak
     Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
     Case("syevd", "float32", "native", 46344, 8): None,
+    Case("gesv", "float64", "native", grid_rows=2): None,
 }
 
 
@@ -85,7 +91,7 @@ class Findings(NamedTuple):
 
 def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> Findings:
     jax.config.update("jax_enable_x64", True)
-    call = functools.partial(ROUTINES[case.routine], T_A=case.tile, backend="xla")
+    call = functools.partial(ROUTINES[case.routine], T_A=case.tile, backend="xla", grid=case.grid)
     mesh = h100s(case.devices)
     with jaxmg.kernel_form(case.form):
         by_rows = jax.NamedSharding(mesh, P("x"))
@@ -100,6 +106,7 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
             return_eigenvectors=case.routine != "values",
             platform="gpu",
             backend="xla",
+            grid=case.grid,
         )
     text, memory = program.as_text(), program.memory_analysis()
     if dump:
@@ -173,6 +180,7 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add("--size", type=int, default=usual["size"])
     add("--devices", type=int, default=usual["devices"])
     add("--tile", type=int, help="by default the routine's own choice")
+    add("--grid-rows", type=int, help="likewise")
     add("--dtype", nargs="+", choices=DTYPES, default=["float64"])
     add("--form", nargs="+", choices=("native", "lax", "auto"), default=["native"])
     add("--xla", type=json.loads, default={}, metavar="JSON", help="compiler options")
@@ -186,14 +194,15 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
         parser.error(f"choose routines from {', '.join(allowed)}, not {', '.join(unknown)}")
     routines = options.routines or allowed
     if options.check:
-        for name in ("size", "devices", "tile", "dtype", "form", "xla"):
+        for name in ("size", "devices", "tile", "grid_rows", "dtype", "form", "xla"):
             if getattr(options, name) != parser.get_default(name):
-                parser.error(f"--check has its own cases, and takes no --{name}")
+                parser.error(f"--check has its own cases, and takes no --{name.replace('_', '-')}")
         return [case for case in CHECKS if case.routine in routines], options
     if min(options.size, options.devices) < 1 or options.size % options.devices:
         parser.error("--size must be a positive multiple of --devices")
     chosen = itertools.product(routines, options.dtype, options.form)
-    return [Case(*each, options.size, options.devices, options.tile) for each in chosen], options
+    place = options.size, options.devices, options.tile, options.grid_rows
+    return [Case(*each, *place) for each in chosen], options
 
 
 def main() -> None:

@@ -21,6 +21,16 @@ CASES = [  # title, N, T_A, routine
     ("gesv, padded", 16392, 128, PROBLEMS["gesv"].ours),
     ("potrf, input donated", 16384, 128, jaxmg.potrf),
     ("potri", 16384, 128, jaxmg.potri),
+    ("syevd, 2 x 4", 16384, 128, functools.partial(jaxmg.syevd, grid=(2, 4))),
+    ("potrs, 2 x 4", 16384, 128, functools.partial(PROBLEMS["potrs"].ours, grid=(2, 4))),
+    ("gesv, 2 x 4", 16384, 128, functools.partial(PROBLEMS["gesv"].ours, grid=(2, 4))),
+    ("matmul", 16384, None, lambda a, **how: jaxmg.matmul(a, a, **how)),
+    (
+        "matmul, A^T B^T",
+        16384,
+        None,
+        lambda a, **how: jaxmg.matmul(a, a, trans_a="T", trans_b="T", **how),
+    ),
 ]
 
 

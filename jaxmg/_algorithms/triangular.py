@@ -36,9 +36,10 @@ def substitute(
 
 
 def potri(factor: DistMatrix) -> DistMatrix:
-    """The lower triangle of Z Z^H for Z = L^-H (Du Croz and Higham, IMA J. Numer. Anal. 12, 1992).
+    """The lower triangle of Z Z^H for Z = L^-H.
 
-    Two solves would be as fast, but half of their result, mirrored, has a large residual.
+    Two solves would be as fast, but half of their result, mirrored, has a large residual. On such
+    residuals see Du Croz and Higham, IMA J. Numer. Anal. 12, 1992.
     """
     size, tile, rows = factor.rows.size, factor.rows.tile, factor.own_rows
     identity = (factor.own_columns[:, None] == rows) & (rows < size)

@@ -54,17 +54,17 @@ def matmul(
     """C = op(A) op(B). Unlike ``a @ b``, it gathers neither, and holds little more than C.
 
     Args:
-        a: A matrix of any shape, or a batch of them.
+        a: A matrix of any shape, or a batch of them. Integers become floating, as in `syevd`.
         b: Likewise, or a vector. Leading axes broadcast. It is not copied if it is split as ``a``
             is; to multiply by a transpose, prefer ``trans_b`` to ``b.T``.
-        T_A: The width of the panels that travel. The default is an eighth of a shard, from 32 to
-            1024.
+        T_A: The most columns of a panel that travels. The default is an eighth of a shard, from 32
+            to 1024.
         in_specs: As in `syevd`, for ``a`` and ``c``. The second of a pair says how ``b`` is split.
-            Inside ``shard_map`` the arguments are blocks only if this names a Manual axis.
+            If ``a`` shows no mesh or no spec, the default is that of ``b``. Inside ``shard_map``
+            the arguments are blocks only if this names a Manual axis.
         trans_a, trans_b: ``"N"`` for the matrix, ``"T"`` to transpose it, ``"C"`` for its adjoint.
         grid: Over the rows and the columns of ``c``. The default within a host is the grid of
-            ``in_specs``, or rows alone if the sides differ by more than a factor of 4. Any other
-            grid than that of ``in_specs`` takes a copy of ``a`` and of ``b``.
+            ``in_specs``. Any other takes a copy of ``a`` and of ``b``.
         backend: As in `syevd`, but cuSolverMg has no product.
         mesh, return_status, donate: As in `syevd`.
 

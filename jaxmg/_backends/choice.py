@@ -29,6 +29,11 @@ def require_name(backend: Any) -> None:
         raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {backend!r}.")
 
 
+def candidates(backend: str) -> list[Backend]:
+    """Those that a name may come to mean."""
+    return list(BACKENDS.values()) if backend == "auto" else [BACKENDS[backend]]
+
+
 def is_too_small_to_split(routine: str | None, platform: str, layout: Layout) -> bool:
     largest = _LARGEST_LOCAL_ORDER_ON_CPUS[routine] if platform == "cpu" else _LARGEST_LOCAL_ORDER
     return layout.parts == 1 or layout.size <= largest

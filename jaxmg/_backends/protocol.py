@@ -5,13 +5,14 @@ is padded to the packed shape. A backend distributes it, since a library may do 
 factor is LAPACK's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import jax
 
 from jaxmg._kernels.dense import Triangle
 from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
 
 
@@ -54,3 +55,13 @@ class SolvesAtOnce(Protocol):
 
     def getrs(self, factor: DistMatrix, pivots: jax.Array, x: jax.Array, count: int) -> jax.Array:
         """U^-1 L^-1 P x"""
+
+
+@runtime_checkable
+class Library(Protocol):
+    """A backend on a library, which has limits and a workspace of its own."""
+
+    MAX_TILE: Mapping[str, float]  # by factorisation
+
+    def workspace_entries(self, routine: str, layout: Layout, count: int) -> float:
+        """On each device, with ``count`` right-hand sides."""

@@ -1,6 +1,5 @@
 """Products, solves, swaps, reflectors and norms of distributed matrices. None redistributes one.
 
 On a grid of one row each device has whole columns, and a step is often one kernel in place. On any
-other, the same step has an exchange in its middle. The schemes are those of the PBLAS (Choi et al.,
-LAPACK Working Note 100, 1995).
+other, the same step has an exchange in its middle.
 """

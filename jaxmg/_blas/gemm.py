@@ -1,7 +1,7 @@
 """The product of two distributed matrices, a panel at a time.
 
-One of the three matrices stays where it is, as in SUMMA (van de Geijn and Watts, Concurrency 9,
-1997) and its variants (Gunnels et al., IPPS 1998).
+One of the three matrices stays where it is: C in SUMMA (van de Geijn and Watts, Concurrency 9,
+1997), and A or B in its variants for unequal sides.
 """
 
 from typing import NamedTuple
@@ -10,12 +10,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
+from jaxmg._core.numerics import adjoint
+from jaxmg._core.scaling import rescaled
 from jaxmg._core.strips import indices, over_blocks
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_columns, fetch_rows, store_columns
+from jaxmg._matrix.panels import fetch_columns, fetch_rows, store_columns, store_rows
+
+_ROOM_FOR_ANY_PANEL = 2**20  # entries; a larger one is held to half of the largest shard
 
 
 class Operand(NamedTuple):
@@ -37,56 +41,92 @@ class Operand(NamedTuple):
     def columns(self) -> Dimension:
         return self.matrix.rows if self.transposed else self.matrix.columns
 
-    def panel(self, first: jax.Array, count: int, rows: Dimension, height: int) -> Window:
+    def panel(self, first: jax.Array, count: int, rows: Dimension, height: int) -> jax.Array:
         """``count`` columns, in the ``height`` rows that ``rows`` gives this device."""
         if self.transposed:
             panel = self.columns.fetch(self.matrix.local, first + indices(count)).T
         else:
             panel = fetch_columns(self.matrix, first, count)
-        if rows != self.rows:
-            panel = self.rows.fetch(panel, rows.own(height))
-        return Window(panel.conj() if self.conjugated else panel)[rows.span(), :]
+        panel = _realigned(panel, self.rows, rows, height)
+        return panel.conj() if self.conjugated else panel
+
+    def times(self, panel: jax.Array) -> jax.Array:
+        """The product with a panel, whose rows are split as the columns of this are."""
+        local, flips = self.matrix.local, self.conjugated != self.transposed
+        zeros = jnp.zeros((len(panel), local.shape[not self.transposed]), local.dtype)
+        right = Window(panel.conj() if flips else panel)[self.columns.span(), :]
+        sums = Window(zeros)[self.rows.span(), :]
+        own = add_product(sums, self.matrix[:, :], right, adjoint_left=self.transposed)
+        return psum(own.conj() if flips else own, self.columns.among)
 
     def received(self, rows: Dimension) -> int:
-        """The entries that a device receives for each column of a `panel`."""
+        """The entries that a device receives for each column of a `panel`, or of `times`."""
         fetched = self.rows.block if self.columns.parts > 1 else 0
         return fetched + (rows.block if rows != self.rows and self.rows.parts > 1 else 0)
 
 
-def gemm(c: DistMatrix, a: Operand, b: Operand, width: int) -> DistMatrix:
-    """A B in the place of the zeros ``c``, by panels of at most ``width``. All share one grid."""
-    terms, count = a.columns.size, c.columns.size
+def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
+    """2^power A B in the place of the zeros ``c``, by panels of at most ``width``.
+
+    All three share one grid. The one stays that leaves the fewest entries to send.
+    """
+    terms, (count, height) = a.columns.size, c.local.shape
     if_c_stays = terms * (a.received(c.rows) + b.H.received(c.columns))
-    if_a_stays = count * (b.received(a.columns) + c.rows.block)
-    if a.rows == c.rows and not (a.transposed or a.conjugated) and if_a_stays < if_c_stays:
-        return _at_a(c, a.matrix, b, min(width, count))
-    return _at_c(c, a, b, min(width, terms))
+    if_a_stays = c.columns.size * (b.received(a.columns) + a.received(c.rows))
+    if_b_stays = c.rows.size * (a.H.received(b.rows) + b.H.received(c.columns))
+    room = max(_ROOM_FOR_ANY_PANEL, *(x.local.size // 2 for x in (c, a.matrix, b.matrix)))
+
+    def fitted(total: int, *lengths: Dimension) -> int:
+        return max(1, min(width, total, room // max(each.block for each in lengths)))
+
+    if if_c_stays <= min(if_a_stays, if_b_stays):
+        return _by_terms(c, a, b, fitted(terms, a.rows, c.rows, b.columns, c.columns), power)
+
+    if if_a_stays <= if_b_stays:
+        width = fitted(c.columns.size, a.rows, a.columns, b.rows, c.rows)
+
+        def add_columns(first: jax.Array, c: DistMatrix) -> DistMatrix:
+            # C[:, j] = A B[:, j]
+            columns = _times_columns(a, b, first, width, power)
+            return store_columns(c, first, _realigned(columns, a.rows, c.rows, height))
+
+        return over_blocks(c.columns.size, width, add_columns, c)
+
+    width = fitted(c.rows.size, b.rows, b.columns, a.columns, c.columns)
+
+    def add_rows(first: jax.Array, c: DistMatrix) -> DistMatrix:
+        # C[i, :] = (B^H A[i, :]^H)^H
+        rows = _times_columns(b.H, a.H, first, width, power)
+        return store_rows(c, first, adjoint(_realigned(rows, b.columns, c.columns, count)))
+
+    return over_blocks(c.rows.size, width, add_rows, c)
 
 
-def _at_c(c: DistMatrix, a: Operand, b: Operand, width: int) -> DistMatrix:
+def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
     """C = sum over k of A[:, k] B[k, :]"""
     count, height = c.local.shape
     is_aligned = b.columns == c.columns and not (b.transposed or b.conjugated)
 
     def step(first: jax.Array, c: DistMatrix) -> DistMatrix:
         terms = jnp.minimum(width, a.columns.size - first)
-        left = a.panel(first, width, c.rows, height)[:, :terms]
+        left = Window(rescaled(a.panel(first, width, c.rows, height), power))[c.rows.span(), :terms]
         if is_aligned:
             right = fetch_rows(b.matrix.local, first, width, b.rows)
             right = right[: right.top + terms, c.columns.span()]
         else:
-            right = b.H.panel(first, width, c.columns, count)[:, :terms]
+            right = Window(b.H.panel(first, width, c.columns, count))[c.columns.span(), :terms]
         return c.of(add_product(c[:, :], left, right, adjoint_right=not is_aligned))
 
     return over_blocks(a.columns.size, width, step, c)
 
 
-def _at_a(c: DistMatrix, a: DistMatrix, b: Operand, width: int) -> DistMatrix:
-    """C[:, j] = A B[:, j], whose terms are added up along the rows of the grid."""
+def _times_columns(
+    a: Operand, b: Operand, first: jax.Array, count: int, power: jax.Array
+) -> jax.Array:
+    """2^power A B[:, first : first + count], split as the rows of A are."""
+    length = a.matrix.local.shape[a.transposed]
+    return a.times(rescaled(b.panel(first, count, a.columns, length), power))
 
-    def step(first: jax.Array, c: DistMatrix) -> DistMatrix:
-        sums = Window(jnp.zeros((width, c.local.shape[1]), c.local.dtype))[c.rows.span(), :]
-        local = add_product(sums, a[:, :], b.panel(first, width, a.columns, len(a.local)))
-        return store_columns(c, first, psum(local, c.grid.own_row))
 
-    return over_blocks(c.columns.size, width, step, c)
+def _realigned(panel: jax.Array, source: Dimension, target: Dimension, height: int) -> jax.Array:
+    return panel if source == target else source.fetch(panel, target.own(height))

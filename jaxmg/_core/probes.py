@@ -18,14 +18,14 @@ def scrambled(counters: jax.Array) -> jax.Array:
     return bits
 
 
-def probes(size: int, count: int = PROBES) -> jax.Array:
+def probes(size: int, count: int = PROBES, first: jax.Array | int = 0) -> jax.Array:
     """Real vectors, one to a row, whose entries are scattered with a variance of 1.
 
     No entry is near zero, so each entry of a matrix shows in every product. Asking for more or
-    longer ones leaves the others as they are.
+    longer ones leaves the others as they are, and these are their entries from ``first`` on.
     """
     group, member = jnp.divmod(indices(count).astype(jnp.uint32)[:, None], PROBES)
-    bits = scrambled((group << 28) + indices(size).astype(jnp.uint32) * PROBES + member)
+    bits = scrambled((group << 28) + (first + indices(size)).astype(jnp.uint32) * PROBES + member)
     uniform = bits.astype(jnp.float32) / 2.0**31 - 1
     return (uniform + jnp.where(uniform < 0, -0.5, 0.5)) * (12 / 13) ** 0.5
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmg._backends.choice import BACKENDS
+from jaxmg._backends.choice import BACKENDS, candidates
 from jaxmg._core.arguments import require_integer
 from jaxmg._launch.tile_size import best_tile
 from jaxmg._matrix.distribution import Distribution
@@ -39,7 +39,7 @@ def require_grid(grid: Any, devices: int, backend: str = "auto") -> GridShape | 
 
 
 def takes_any_grid(backend: str) -> bool:
-    return backend == "auto" or BACKENDS[backend].TAKES_ANY_GRID
+    return any(each.TAKES_ANY_GRID for each in candidates(backend))
 
 
 def setting_of(

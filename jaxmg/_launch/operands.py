@@ -6,8 +6,9 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._core.arguments import Matrix, working_type
 from jaxmg._launch.grid_shape import require_grid
 from jaxmg._launch.memo import by_signature
+from jaxmg._launch.meshes import mesh_of
 from jaxmg._launch.planning import plan_on
-from jaxmg._launch.resolve import Specs, matrix_entries, own_spec, resolve
+from jaxmg._launch.resolve import Specs, matrix_entries, own_spec, resolve, resolve_mesh
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh, Placement
 from jaxmg._matrix.view import View
@@ -17,6 +18,7 @@ from jaxmg._routines.plan import Plan
 # A panel is as wide as an eighth of a shard, within these bounds.
 _PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 8, 32, 1024
 _MOST_NEARLY_SQUARE = 4  # the longest side over the shortest
+_ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul."
 
 
 @by_signature
@@ -31,7 +33,7 @@ def plan_product(
     grid: GridShape | None,
 ) -> tuple[Plan, Product, list[View]]:
     """Also the views of ``a``, of ``b`` and of their product."""
-    dtype, placement = working_type(a=a, b=b), resolve(a, mesh, in_specs, is_square=False)
+    dtype, placement = working_type(a=a, b=b), _placement(a, b, mesh, in_specs)
     views = [_view(a, placement, False), _view(b, placement, _is_split_crosswise(b, placement))]
     left, right = map(_use, views, trans)
     (rows, terms), (other_terms, columns) = left.result_shape, right.result_shape
@@ -39,6 +41,7 @@ def plan_product(
         raise ValueError(
             f"op(a) has shape {rows, terms}, so op(b) must have {terms} rows, but it has shape "
             f"{other_terms, columns}. trans_a is {trans[0]!r} and trans_b is {trans[1]!r}."
+            + (_ONLY_BLOCKS if placement.manual else "")
         )
     try:
         np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -47,6 +50,12 @@ def plan_product(
             f"The leading axes of b, {b.shape[:-2]}, do not broadcast with those of a, "
             f"{a.shape[:-2]}."
         ) from None
+
+    if placement.manual and placement.even(placement.spec, (rows, columns)) != placement.spec:
+        raise ValueError(
+            f"The product has shape {rows, columns}, which {placement.spec} cannot split into "
+            f"{placement.parts} equal blocks. Pad it, or multiply outside shard_map."
+        )
 
     shortest, middle, longest = sorted((rows, terms, columns))
     if T_A is None:
@@ -60,12 +69,17 @@ def plan_product(
     return plan, Product(left, right, shape), [*views, result]
 
 
+def _placement(a: Matrix, b: Matrix, mesh: AnyMesh | None, in_specs: Specs | None) -> Placement:
+    """Where ``a`` shows no mesh or no spec, ``b`` does, or else it would be gathered."""
+    mesh = resolve_mesh(a if mesh_of(a) or not mesh_of(b) else b, mesh)
+    leader = b if in_specs is None and own_spec(b, mesh) and not own_spec(a, mesh) else a
+    return resolve(leader, None if mesh.empty else mesh, in_specs, is_square=False)
+
+
 def _default_grid(plan: Plan, is_skinny: bool) -> GridShape:
-    """The user's own spares copies. But by rows, the largest of three unequal matrices can stay."""
+    """The user's own spares copies. The model, which is for square matrices, may know better."""
     placement, modelled = plan.placement, plan.distribution.grid
-    if is_skinny:
-        return placement.parts, 1
-    if modelled.rows > 1 and not placement.own_grid:
+    if modelled.rows > 1 and not (is_skinny or placement.own_grid):
         return modelled.columns, modelled.rows  # the model's is that of the transposes
     return placement.count(placement.row_axes), placement.count(placement.column_axes)
 
@@ -77,13 +91,14 @@ def _is_split_crosswise(b: Matrix, placement: Placement) -> bool:
     if placement.manual and placement.b_spec is not None and split not in (of_a, of_a[::-1]):
         raise ValueError(
             f"Inside shard_map, the rows or the columns of b must be split over {placement.axes}, "
-            f"as those of a are; got {spec}. If b is whole, use jax.numpy.matmul."
+            f"as those of a are; got {spec}.{_ONLY_BLOCKS}"
         )
     return split == of_a[::-1] != of_a
 
 
 def _view(array: Matrix, placement: Placement, crosswise: bool) -> View:
-    split = (placement.row_axes, placement.column_axes)[:: -1 if crosswise else 1]
+    rows, columns = placement.row_axes, placement.column_axes
+    split = (columns, rows) if crosswise else (rows, columns)
     parts = [placement.count(axes) if placement.manual else 1 for axes in split]
     shape = array.shape[-2] * parts[0], array.shape[-1] * parts[1]
     return View(shape, P(*(axes or None for axes in split)), crosswise, True, in_blocks=True)

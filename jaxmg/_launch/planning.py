@@ -33,7 +33,10 @@ def make_plan(
     dtype = working_type(**{routine.matrix_name: a}, **({} if b is None else {"b": b}))
     placement = resolve(a, mesh, in_specs)
     size = order_of(a, placement, routine.matrix_name)
-    return plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
+    plan = plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
+    setting = setting_of(routine, dtype, placement.platform, plan.backend, placement.parts)
+    warn_if_slow(plan.layout, plan.grid_rows, setting)
+    return plan
 
 
 def plan_on(
@@ -44,7 +47,7 @@ def plan_on(
     T_A: int | None,
     backend: str,
     grid: GridShape | None,
-    has_default_spec: bool = False,
+    has_default_spec: bool,
 ) -> Plan:
     """The grid depends on the backend, so the backend is chosen for a grid of one row."""
     require_name(backend)
@@ -59,7 +62,6 @@ def plan_on(
     if BACKENDS[backend].TAKES_ANY_GRID:
         chosen = best_distribution(size, parts, tile, grid or placement.own_grid, setting)
         layout, rows = chosen.flat, chosen.grid.rows
-    warn_if_slow(layout, rows, setting._replace(backend=backend))
     return Plan(placement, layout, backend, dtype, grid_rows=rows)
 
 

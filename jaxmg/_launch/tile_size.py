@@ -5,7 +5,9 @@ import inspect
 import warnings
 from pathlib import Path
 
-from jaxmg._backends.cusolvermg.limits import MAX_TILE, TILE_MULTIPLE
+from jaxmg._backends.choice import candidates
+from jaxmg._backends.cusolvermg.limits import TILE_MULTIPLE
+from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
@@ -25,12 +27,13 @@ class TileSizeWarning(UserWarning):
 
 @functools.lru_cache(maxsize=1024)
 def best_tile(size: int, parts: int, grid_rows: int, setting: Setting) -> int:
-    platform, backend = setting.platform, setting.backend
+    platform, backends = setting.platform, candidates(setting.backend)
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
-    if platform != "cpu" and backend != "cusolvermg":
+    libraries = [each for each in backends if isinstance(each, Library)]
+    if platform != "cpu" and len(libraries) < len(backends):
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
-    if backend in ("auto", "cusolvermg") and setting.routine.factorisation:
-        largest = int(min(largest, MAX_TILE[setting.routine.factorisation]))
+    if factorisation := setting.routine.factorisation:
+        largest = int(min([largest, *(each.MAX_TILE[factorisation] for each in libraries)]))
     step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
     return min(
         range(step, largest + 1, step),

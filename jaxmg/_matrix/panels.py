@@ -31,13 +31,24 @@ def fetch_columns(a: DistMatrix, first: jax.Array, count: int) -> jax.Array:
 
 
 def store_columns(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
-    """Undoes `fetch_columns`: each device keeps those that it owns, which lie side by side."""
-    count = min(len(panel), len(a.local))
-    corner = (jnp.minimum(a.columns.before(first), len(a.local) - count), 0)
-    source = a.columns.to_global(position(a.grid.own_row), corner[0] + indices(count)) - first
-    inside = (source >= 0) & (source < len(panel))
-    new, old = panel.take(source, 0, mode="clip"), window(a.local, corner, (count, panel.shape[1]))
-    return a.of(with_window(a.local, corner, jnp.where(inside[:, None], new, old)))
+    """Undoes `fetch_columns`: each device keeps those that it owns."""
+    return a.of(_store(a.local, first, panel, a.columns, axis=0))
+
+
+def store_rows(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
+    return a.of(_store(a.local, first, panel, a.rows, axis=1))
+
+
+def _store(
+    local: jax.Array, first: jax.Array, panel: jax.Array, dimension: Dimension, axis: int
+) -> jax.Array:
+    """What a device owns of consecutive indices lies side by side."""
+    count = min(panel.shape[axis], local.shape[axis])
+    start = jnp.minimum(dimension.before(first), local.shape[axis] - count)
+    source = dimension.to_global(position(dimension.among), start + indices(count)) - first
+    inside = jnp.expand_dims((source >= 0) & (source < panel.shape[axis]), 1 - axis)
+    corner, new = (0, start) if axis else (start, 0), panel.take(source, axis, mode="clip")
+    return with_window(local, corner, jnp.where(inside, new, window(local, corner, new.shape)))
 
 
 def fetch_rows(local: jax.Array, first: jax.Array, count: int, rows: Dimension) -> Window:

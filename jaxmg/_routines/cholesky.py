@@ -40,7 +40,9 @@ _SPEED = Speed(
     1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
 )
 _OF_FACTOR = Footprint({"xla": 1.1, "cusolvermg": 1.15, "local": 4.2}, columns_of_panels)
-_OF_INVERSE = Footprint({"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse)
+_OF_INVERSE = Footprint(
+    {"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse, more_on_a_grid=1
+)
 _ADVICE = "To solve A x = b, use potrs(a, b)."
 POTRF = Routine("potrf", "potrf", _SPEED, _OF_FACTOR, if_given_b=_ADVICE)
 POTRS = Routine("potrs", "potrf", _SPEED, _OF_FACTOR, takes_b=True)

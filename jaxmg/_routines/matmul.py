@@ -16,6 +16,7 @@ from jaxmg._blas.gemm import Operand, gemm
 from jaxmg._core import numerics
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import round_up
+from jaxmg._core.scaling import rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
 from jaxmg._core.strips import pad_to
 from jaxmg._kernels.moves import filled
@@ -24,14 +25,13 @@ from jaxmg._matrix.grid import Grid, GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.redistribute import distribute, undistribute
-from jaxmg._routines import verify
 from jaxmg._routines.cost import SOLVE_ON_GPUS
 from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import times, transposed
 from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
-from jaxmg._routines.screen import Survey, survey_block
 from jaxmg._routines.shard import no_tangent
+from jaxmg._routines.verify_product import Sketch, verdict_on_product
 
 Shape = tuple[int, int]
 
@@ -117,17 +117,23 @@ def matmul(plan: Plan, a: jax.Array, b: jax.Array, product: Product) -> tuple[ja
 def _matmul(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
     blocks = _Blocks.of(plan)
 
-    def surveyed(block: jax.Array, use: Use) -> Survey:
-        found = survey_block(block, use.shape, *blocks)
-        right, left = use.conj(found.times_probes), use.conj(found.probes_times)
-        found = found._replace(times_probes=right, probes_times=left)
+    def sketch(block: jax.Array, use: Use) -> Sketch:
+        found = Sketch.of(block, use.shape, blocks)
+        found = found.conj() if use.conjugated else found
         return found.T if use.transposed else found
 
     def multiply(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        c = _on_grid(plan, product, a, b) if plan.module.IS_DISTRIBUTED else _whole(a, b, product)
-        inputs = surveyed(a, product.a), surveyed(b, product.b)
-        excess = verify.product(*inputs, survey_block(c, product.shape, *blocks))
-        status = first_failure(*(each.finite_status for each in inputs), verify.verdict(excess))
+        of_a, of_b = sketch(a, product.a), sketch(b, product.b)
+        # Tiny terms are made O(1), or XLA would take many of them for zero.
+        largest = of_a.largest_exponent + of_b.largest_exponent
+        power = jnp.where(largest < -roomy_exponent(plan.dtype), -largest, 0)
+        if plan.module.IS_DISTRIBUTED:
+            c = rescaled(_on_grid(plan, product, a, b, power), -power)
+        else:
+            c = rescaled(_whole(rescaled(a, power), b, product), -power)
+        of_c = Sketch.of(c, product.shape, blocks)
+        verdict = verdict_on_product(of_a, of_b, of_c, plan.layout.tile)
+        status = first_failure(of_a.finite_status, of_b.finite_status, verdict)
         return status, nan_unless_ok(status, c)
 
     return plan.opaque(multiply)(a, b)
@@ -138,7 +144,9 @@ def _whole(a: jax.Array, b: jax.Array, product: Product) -> jax.Array:
     return numerics.matmul(*(use.conj(x.T if use.transposed else x) for x, use in pairs))
 
 
-def _on_grid(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> jax.Array:
+def _on_grid(
+    plan: Plan, product: Product, a: jax.Array, b: jax.Array, power: jax.Array
+) -> jax.Array:
     blocks, (rows, columns) = _Blocks.of(plan), product.grid
     is_own = product.grid == blocks.grid
     grid = Grid(blocks.column_axes + blocks.row_axes if is_own else plan.axes, columns, rows)
@@ -160,7 +168,7 @@ def _on_grid(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> jax.Ar
     count, length = blocks.own_shape(product.shape) if is_own else distribution.packed_shape
     zeros = filled(jnp.zeros((), plan.dtype), count=count, length=length)
     c = DistMatrix(zeros, distribution) if is_own else DistMatrix.unpack(zeros, distribution)
-    c = gemm(c, operand(b, product.b), operand(a, product.a), plan.layout.tile)
+    c = gemm(c, operand(b, product.b), operand(a, product.a), plan.layout.tile, power)
     return c.local if is_own else blocks.from_rows(undistribute(c), product.shape)
 
 
@@ -180,4 +188,5 @@ def _(plan: Plan, product: Product, primals: tuple, tangents: tuple) -> tuple[tu
         if not isinstance(moving, SymbolicZero)
     )
     status, c = _matmul(plan, product, a, b)
-    return (status, c), (no_tangent(status), blocks.from_rows(dc, product.shape))
+    dc = blocks.from_rows(dc, product.shape) * nan_unless_ok(status, jnp.ones((), plan.dtype))
+    return (status, c), (no_tangent(status), dc)

@@ -2,7 +2,8 @@
 
 import math
 
-from jaxmg._backends import cusolvermg
+from jaxmg._backends.choice import BACKENDS
+from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
@@ -18,19 +19,21 @@ _COPIES_OF_B = 3
 
 def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> int:
     """With ``count`` right-hand sides, and the input and results included."""
-    routine, dtype, platform, backend, _ = setting
-    footprint, layout = routine.footprint, distribution.flat
-    shards, size = footprint.shards[backend], layout.size
-    if backend == "local":
+    routine, dtype, platform, name, _ = setting
+    backend, footprint, layout = BACKENDS[name], routine.footprint, distribution.flat
+    shards, size = footprint.shards[name], layout.size
+    if not backend.IS_DISTRIBUTED:
         columns = layout.block + (shards + footprint.local_workspace) * size + _COPIES_OF_B * count
         return math.ceil(dtype.itemsize * columns * size)
     own_count = count if count <= MOST_NARROW else ceil_div(count, layout.parts)
     columns = layout.block + shards * layout.capacity + _COPIES_OF_B * own_count
-    if backend == "cusolvermg":
+    if isinstance(backend, Library):
         columns += own_count  # XLA scales b once for the ticket and once for the solver
-        scratch = dtype.itemsize * cusolvermg.workspace_entries(routine.name, layout, count)
+        scratch = dtype.itemsize * backend.workspace_entries(routine.name, layout, count)
         return math.ceil(dtype.itemsize * columns * size + scratch)
     columns += footprint.more_columns(layout, platform)
+    if distribution.grid.rows > 1:
+        columns += footprint.more_on_a_grid * layout.capacity
     scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
     return math.ceil(dtype.itemsize * columns * distribution.packed_shape[1] + scratch)
 

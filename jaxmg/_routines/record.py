@@ -42,6 +42,7 @@ class Footprint(NamedTuple):
     more_columns: Callable[[Layout, str], float]  # that our own algorithm holds, on a platform
     local_workspace: float = 0  # whole matrices that LAPACK allocates
     auto_checks_fit: bool = False  # "auto" takes cuSolverMg only if its workspace fits
+    more_on_a_grid: float = 0  # shards, if it has several rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

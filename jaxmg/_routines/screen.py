@@ -59,42 +59,22 @@ def survey(rows: jax.Array, axes: Axes, transposed: bool = False, count: int = P
 
     It uses ``count`` probes.
     """
-    found = survey_block(rows, (rows.shape[1],) * 2, axes, (), count)
-    return found.T if transposed else found
-
-
-def survey_block(
-    block: jax.Array, shape: tuple[int, int], row_axes: Axes, column_axes: Axes, count: int = PROBES
-) -> Survey:
-    """Of a matrix of any shape, which may be split both ways."""
-    axes, sides = (
-        row_axes + column_axes,
-        list(zip(block.shape, (row_axes, column_axes), strict=True)),
-    )
-    longest = max(length * lax.axis_size(split) for length, split in sides)
-    p = probes(longest + 3, count).astype(block.dtype)  # the native form reads four at a time
-
-    def own_probes(length: int, split: Axes) -> jax.Array:
-        return window(p, (0, position(split) * length), (count, round_up(length, 4)))
-
-    def in_place(products: jax.Array, length: int, split: Axes) -> jax.Array:
-        zeros = jnp.zeros((count, length * lax.axis_size(split)), block.dtype)
-        return with_window(zeros, (0, position(split) * length), products[:, :length])
-
-    of_rows, of_columns = (own_probes(*side) for side in sides)
-    own_scale, squares, parts, right, left = survey_rows(block, of_columns, of_rows)
-    right, left = (
-        in_place(right, *sides[0])[:, : shape[0]],
-        in_place(left, *sides[1])[:, : shape[1]],
-    )
+    height, size = rows.shape
+    first, total = position(axes) * height, height * lax.axis_size(axes)
+    p = probes(total + 3, count).astype(rows.dtype)  # the native form reads four at a time
+    own = window(p, (0, first), (count, round_up(height, 4)))
+    own_scale, squares, parts, right, left = survey_rows(rows, p[:, : round_up(size, 4)], own)
+    right, left = right[:, :height], left[:, :size]
     scale = pmin(own_scale, axes)
     if axes:
         ratio = scale / own_scale
+        right = with_window(jnp.zeros((count, total), rows.dtype), (0, first), right)[:, :size]
         sums = squares * ratio**2, parts * ratio, right * ratio, left * ratio
         squares, parts, right, left = psum(sums, axes)
     # |z| >= (|Re z| + |Im z|) / sqrt(2)
-    mean_sum = parts / (max(*shape, 1) * (2**0.5 if jnp.iscomplexobj(block) else 1))
-    return Survey(scale, jnp.sqrt(squares), mean_sum, right, left)
+    mean_sum = parts / (max(size, 1) * (2**0.5 if jnp.iscomplexobj(rows) else 1))
+    found = Survey(scale, jnp.sqrt(squares), mean_sum, right, left)
+    return found.T if transposed else found
 
 
 def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array:

@@ -30,7 +30,6 @@ from jaxmg._core.numerics import (
     typical_rounding,
 )
 from jaxmg._core.probes import PROBES, probed_norm, probes
-from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, flag
 from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
 from jaxmg._routines.screen import Survey
@@ -182,32 +181,6 @@ def eigenvalues(survey: Survey, trace: jax.Array, w: jax.Array) -> jax.Array:
     widest = _MOST_WIDENING * _EIGENSOLVER_SLACK * typical_rounding(size, w.dtype)
     limit = min(_VALUE_RATIO * size * eps, widest) * survey.mean_sum
     return jnp.minimum(independent, _excess(jnp.stack([of_norm, of_trace]), limit))
-
-
-def product(a: Survey, b: Survey, c: Survey) -> jax.Array:
-    """The excess of A B = C, from (q^T A) (B p) = q^T C p for each pair of different probes.
-
-    A sum of K terms is off by at most K eps / 2 times their magnitudes, however it is rounded, and
-    equal terms come near that. So ||A B - C|| <= K eps ||A|| ||B|| / 2. The passes add theirs.
-    """
-    (count, rows), (_, terms), (_, columns) = (
-        x.shape for x in (c.times_probes, b.times_probes, c.probes_times)
-    )
-    info, both = jnp.finfo(c.norm.dtype), a.largest_exponent + b.largest_exponent
-    q = probes(rows, count).astype(c.times_probes.dtype)
-    found = ldexp(matmul(q, c.times_probes.T), c.largest_exponent - both)
-    errors = (matmul(a.probes_times, b.times_probes.T) - found) * (1 - np.eye(count, dtype=np.int8))
-    error = jnp.sqrt(abs_squared(errors).sum() / (count * (count - 1)))
-
-    relative = terms * float(info.eps) + _MOST_WIDENING * typical_rounding(
-        max(rows, columns), info.dtype
-    )
-    # What is subnormal in A, in B or in any term counts as zero.
-    lost_inputs = (terms * max(rows, columns)) ** 0.5 * (
-        info.tiny * a.scale * b.norm + info.tiny * b.scale * a.norm
-    )
-    lost_terms = ldexp(jnp.asarray(terms * (rows * columns) ** 0.5, info.dtype), info.minexp - both)
-    return _excess(error, relative * a.norm * b.norm + _MOST_WIDENING * (lost_inputs + lost_terms))
 
 
 def _strip_height(vectors: jax.Array) -> int:

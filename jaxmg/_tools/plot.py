@@ -108,7 +108,8 @@ def _draw_grid(axes: "Axes", distribution: Distribution, colours: list) -> None:
     axes.pcolormesh(edges, edges, palette[owners], edgecolors="white", linewidth=outline)
     if len(starts) * len(str(flat.parts)) <= _MOST_LABELS // 2:
         for i, j in np.ndindex(size // tile, size // tile):
-            _label(axes, (j + 0.5) * tile, (i + 0.5) * tile, owners[i, j], colours[owners[i, j]])
+            device = int(owners[i, j])
+            _label(axes, (j + 0.5) * tile, (i + 0.5) * tile, device, colours[device])
     axes.set(xlim=(0, width), ylim=(height, 0), xlabel="Columns", ylabel="Rows")
     axes.locator_params(integer=True)
 

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxmg
+from jaxmg._api.tiles import ROUTINES, foresee
 from jaxmg._tools.trial import Trial
 from support.devices import AUTO, line
 
@@ -137,3 +138,31 @@ def test_the_picture(shape, shard, padding):
 def test_misuse(wrong):
     with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be"):
         jaxmg.choose_tile_size(**{"N": 100, "ndev": 2, **wrong})
+
+
+def test_across_hosts_the_model_prefers_a_grid():
+    def grid_for(devices, platform, backend="xla"):
+        case = 2**17, devices, ROUTINES["potrf"], "float64", None, platform, backend, None
+        grid = foresee(*case)[0].grid
+        return grid.rows, grid.columns
+
+    assert grid_for(64, "gpu") == (8, 8)
+    assert grid_for(8, "gpu") == (1, 8)
+    assert grid_for(64, "cpu") == (1, 64)
+    assert grid_for(16, "gpu", "cusolvermg") == (1, 16)
+
+
+def test_the_picture_of_a_grid():
+    figure, (_, cyclic) = jaxmg.plot_block_to_cyclic(20, 3, 6, grid=(2, 3))
+    assert cyclic.get_title() == "Block-cyclic on a 2 x 3 grid (tile size = 3)"
+    for label in cyclic.texts:
+        column, row = (int(x // 3) for x in label.get_position())
+        assert int(label.get_text()) == row % 2 * 3 + column % 3
+    assert len(cyclic.texts) == 36
+    plt.close(figure)
+
+
+@pytest.mark.parametrize("helper", [jaxmg.choose_tile_size, jaxmg.estimate_memory])
+def test_the_helpers_refuse_a_wrong_grid(helper):
+    with pytest.raises(ValueError, match=r"These work: \(1, 4\), \(2, 2\), \(4, 1\)"):
+        helper(1000, 4, grid=(2, 3))

@@ -79,6 +79,9 @@ def test_every_pair_of_transposes(spec):
     [
         ((3, 200, 2), "CN", "xla"),
         ((200, 2, 90), "NT", "xla"),
+        ((90, 70, 3), "NN", "xla"),  # each of the large matrices stays, in each of its guises
+        ((90, 70, 3), "TC", "xla"),
+        ((3, 70, 90), "NC", "xla"),
         ((1, 1, 1), "NN", "xla"),
         ((5, 0, 4), "NN", "xla"),
         ((0, 3, 4), "TN", "xla"),
@@ -112,6 +115,10 @@ def test_no_false_alarm(dtype):
         assert_product(left, right, **how)
     for first, second in [(0.45, 0.45), (-0.9, 0.9), (-0.45, -0.4)]:
         assert_product(a * info.max**first, b * info.max**second, **how)
+    root = info.tiny**0.5  # about half of the terms are subnormal
+    assert_product(abs(a) * root + 0 * a, abs(b) * root + 0 * b, **how)
+    halves = np.repeat([1, -1], 1500).astype(dtype)[:, None]
+    assert_product(0 * a + 0.7, (0 * b + 0.3) * halves, **how)
     c, status = jaxmg.matmul(a * info.tiny**0.8, b * info.tiny**0.8, return_status=True, **how)
     assert status == 0
     assert not np.asarray(c).any()
@@ -133,6 +140,14 @@ def test_failures_give_nan_and_a_status():
 
     with mock.patch.object(matmul, "gemm", faulty):
         assert status_of(a, b, tile=3) == Status.VERIFICATION_FAILED
+    with mock.patch.object(matmul, "gemm", lambda zeros, *_: zeros):
+        long_sums = operands((8, 70000, 8), dtype="float32")
+        assert status_of(*long_sums, tile=None) == Status.VERIFICATION_FAILED
+
+
+def test_a_sharded_b_is_not_gathered_for_a_plain_a():
+    a, b = gaussian((300, 300)), place(gaussian((300, 600)), line(3), P(None, "x"))
+    assert_sharded(assert_product(a, b), line(3), P(None, "x"))
 
 
 @pytest.mark.parametrize(
@@ -190,6 +205,44 @@ def test_it_holds_little_more_than_the_result(spec, trans):
     product = jax.jit(lambda a, b: jaxmg.matmul(a, b, trans_a=trans[0], trans_b=trans[1]))
     memory = product.lower(a, a).compile().memory_analysis()
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes == 8192**2
+
+
+@pytest.mark.parametrize(
+    ("shapes", "spec", "trans_a"),
+    [
+        ([(8192, 8192), (8192, 1)], P("x", "y"), "N"),
+        ([(8192, 8192), (8192, 1)], P(None, ("x", "y")), "N"),
+        ([(2**20, 64), (2**20, 64)], P(("x", "y")), "T"),
+        ([(64, 64), (64, 2**20)], P(("x", "y")), "N"),
+    ],
+    ids=str,
+)
+def test_unequal_sides_gather_no_matrix(shapes, spec, trans_a):
+    mesh = grid((2, 4), (AUTO,) * 2)
+    a, b = (
+        jax.ShapeDtypeStruct(
+            x, "float32", sharding=jax.NamedSharding(mesh, spec if x[1] > 1 else P())
+        )
+        for x in shapes
+    )
+    product = jax.jit(lambda a, b: jaxmg.matmul(a, b, in_specs=spec, trans_a=trans_a))
+    temporaries = product.lower(a, b).compile().memory_analysis().temp_size_in_bytes
+    assert temporaries < 2.1 * 4 * max(a.size, b.size) / 8
+
+
+@pytest.mark.parametrize(
+    ("b_spec", "message"),
+    [(P("x"), r"\(6, 6\).* 4 equal blocks"), (P(), "If it is whole, use jax.numpy")],
+)
+def test_misuse_inside_shard_map(b_spec, message):
+    mapped = jax.shard_map(
+        lambda a, b: jaxmg.matmul(a, b, in_specs=P("x"), trans_a="T"),
+        mesh=line(4, AUTO),
+        in_specs=(P("x"), b_spec),
+        out_specs=P("x"),
+    )
+    with pytest.raises(ValueError, match=message):
+        mapped(np.ones((16, 6)), np.ones((16, 6)))
 
 
 def test_donation():

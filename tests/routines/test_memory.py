@@ -55,6 +55,22 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("problem", "options"),
+    [
+        (("syevd", 16392, 8, "float64"), {"grid": (2, 4)}),
+        (("potrs", 30000, 6, "complex128"), {"grid": (3, 2)}),
+        (("gesv", 16392, 8, "float64"), {"grid": (4, 2), "T_A": 500}),
+        (("gesv", 8192, 4, "float64"), {"grid": (2, 2), "nrhs": 8192}),
+        (("potri", 16384, 8, "float64"), {"grid": (8, 1)}),
+    ],
+    ids=str,
+)
+def test_on_a_grid(problem, options):
+    assert_close_above(problem, options, "xla")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
     monkeypatch.setattr(cusolvermg, "workspace_entries", lambda *_: 0)

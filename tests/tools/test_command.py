@@ -5,6 +5,7 @@ import dataclasses
 import matplotlib.pyplot as plt
 import pytest
 
+import jaxmg
 from jaxmg._tools.check import check_machine
 from jaxmg._tools.command import main
 from jaxmg._tools.trial import Trial
@@ -53,6 +54,24 @@ def test_tune_names_a_best_tile_only_where_it_matters(backend, tile_matters, tmp
 def test_plots_are_saved(arguments, tmp_path):
     assert main([*arguments, "-o", str(tmp_path / "plot.png")]) == 0
     assert plt.imread(tmp_path / "plot.png").std() > 0
+    plt.close("all")
+
+
+def test_a_grid_reaches_the_routine(monkeypatch, tmp_path, capsys):
+    grids, output = [], ["-o", str(tmp_path / "plot.png")]
+
+    def potrs(*arguments, **options):
+        grids.append(options["grid"])
+        return jaxmg.potrs(*arguments, **options)
+
+    monkeypatch.setattr("jaxmg._tools.trial.potrs", potrs)
+    tune = ["tune", "32", "--routine", "potrs", "--candidates", "2"]
+    assert main([*tune, "--grid", "2", "4", *output]) == 0
+    assert grids == [(2, 4)]
+    assert "grid 2 x 4" in capsys.readouterr().out
+    assert main(["layout", "100", "7", "4", "--grid", "2", "2", *output]) == 0
+    assert main(["check", "--grid", "3", "3"]) == 1
+    assert "These work: (1, 8), (2, 4)" in capsys.readouterr().err
     plt.close("all")
 
 

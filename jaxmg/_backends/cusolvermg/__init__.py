@@ -4,11 +4,12 @@ The library cannot solve with one triangle, so our own algorithm does that, on i
 """
 
 from jaxmg._algorithms.triangular import substitute
-from jaxmg._backends.cusolvermg.limits import obstacle, suits, workspace_entries
+from jaxmg._backends.cusolvermg.limits import MAX_TILE, obstacle, suits, workspace_entries
 from jaxmg._backends.cusolvermg.routines import getrf, getrs, potrf, potri, potrs, syevd
 
 __all__ = [
     "IS_DISTRIBUTED",
+    "MAX_TILE",
     "TAKES_ANY_GRID",
     "TAKES_NON_FINITE",
     "USES_CUDA_FORMS",
