@@ -27,8 +27,9 @@ nav:
   - Install: index.md
   - Guide: guide.md
   - Linear systems: solves.md
+  - Products: products.md
   - Derivatives, batches and shard_map: jax.md
-  - Tile size and memory: tiles.md
+  - Tile size, grid and memory: tiles.md
   - Tridiagonal systems and recurrences: chains.md
   - Many GPUs and many hosts: clusters.md
   - Threads, many shapes and saved programs: programs.md

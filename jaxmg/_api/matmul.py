@@ -57,7 +57,7 @@ def matmul(
         a: A matrix of any shape, or a batch of them. Integers become floating, as in `syevd`.
         b: Likewise, or a vector. Leading axes broadcast. It is not copied if it is split as ``a``
             is; to multiply by a transpose, prefer ``trans_b`` to ``b.T``.
-        T_A: The most columns of a panel that travels. The default is an eighth of a shard, from 32
+        T_A: The most columns of a panel that travels. The default is a sixth of a shard, from 32
             to 1024.
         in_specs: As in `syevd`, for ``a`` and ``c``. The second of a pair says how ``b`` is split.
             If ``a`` shows no mesh or no spec, the default is that of ``b``. Inside ``shard_map``

@@ -86,8 +86,9 @@ def _explain(code: int) -> str:
         return _EXPLANATIONS.get(code, "no routine of jaxmg returns this code.")
     return (
         f"pivot {code} failed. For potrf, potrs and potri, the leading minor of order {code} is "
-        "not positive definite: add a multiple of the identity, or use gesv. For getrf, gesv and "
-        "tridiagonal_solve, the matrix is singular: remove its dependent rows, or regularise it."
+        "not positive definite: add a multiple of the identity, or use gesv. For getrf, gesv, "
+        "trsm and tridiagonal_solve, the matrix is singular: remove its dependent rows, or "
+        "regularise it."
     )
 
 

@@ -15,8 +15,8 @@ from jaxmg._matrix.view import View
 from jaxmg._routines.matmul import MATMUL, Product, Use
 from jaxmg._routines.plan import Plan
 
-# A panel is as wide as an eighth of a shard, within these bounds.
-_PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 8, 32, 1024
+# A panel is as wide as a sixth of a shard, within these bounds.
+_PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 6, 32, 1024
 _MOST_NEARLY_SQUARE = 4  # the longest side over the shortest
 _ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul."
 
