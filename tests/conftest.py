@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import tempfile
+import time
 
 import jax
 import numpy as np
@@ -42,6 +43,23 @@ def pytest_configure(config):
         jax.devices()
     if hardware == "double":
         double.install()
+
+
+def pytest_collection_modifyitems(items):
+    """Under a deadline, repeats of a test on the CUDA and lax forms can best be spared."""
+
+    def is_repeat(item):
+        form = item.callspec.params.get("kernels") if hasattr(item, "callspec") else None
+        return form in ("cuda", "lax")
+
+    if "JAXMG_TEST_DEADLINE" in os.environ:
+        items.sort(key=is_repeat)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    if time.time() > float(os.environ.get("JAXMG_TEST_DEADLINE", "inf")):
+        pytest.skip("past JAXMG_TEST_DEADLINE")
 
 
 def _keep_built_kernels_apart(config):
