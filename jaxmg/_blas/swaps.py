@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.collectives import exchange, position, psum
+from jaxmg._core.collectives import position, psum
 from jaxmg._core.strips import indices, over_blocks, pad_to, window, with_window
 from jaxmg._kernels.factorize import swap_rows
 from jaxmg._kernels.moves import put_rows, swaps_to_permutation
@@ -62,10 +62,8 @@ def finish_swaps(a: DistMatrix, pivots: jax.Array) -> DistMatrix:
         # For a moment, each device has a tile of whole columns.
         end = flat.to_global(position(a.grid.axes), local) + tile
         order = swaps_to_permutation(jnp.where((end <= index) & (index < rows.size), pivots, index))
-        parcels = window(packed, (local, 0), shape).reshape(rows.parts, tile, -1, rows.tile)
-        whole = exchange(parcels, rows.among).transpose(1, 2, 0, 3).reshape(shape)
-        swapped = whole.take(order, 1, mode="clip").reshape(tile, -1, rows.parts, rows.tile)
-        parcels = exchange(swapped.transpose(2, 0, 1, 3), rows.among)
-        return with_window(packed, (local, 0), parcels.reshape(shape))
+        whole = rows.trade_for_whole(window(packed, (local, 0), shape))
+        swapped = whole.take(order, 1, mode="clip")
+        return with_window(packed, (local, 0), rows.trade_for_parts(swapped))
 
     return DistMatrix.unpack(over_blocks(flat.capacity, tile, step, a.packed), a.distribution)

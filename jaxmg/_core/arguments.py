@@ -91,6 +91,15 @@ def working_type(**arrays: Matrix) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(common)
 
 
+def require_broadcast(of_a: tuple[int, ...], of_b: tuple[int, ...]) -> None:
+    try:
+        np.broadcast_shapes(of_a, of_b)
+    except ValueError:
+        raise ValueError(
+            f"The leading axes of b, {of_b}, do not broadcast with those of a, {of_a}."
+        ) from None
+
+
 def require_trans(name: str, value: Any) -> str:
     if not isinstance(value, str) or value not in ("N", "T", "C"):
         raise ValueError(f"{name} must be 'N', 'T' or 'C', got {value!r}.")

@@ -1,9 +1,8 @@
 """Checks the operands of a product, and plans it."""
 
-import numpy as np
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix, working_type
+from jaxmg._core.arguments import Matrix, require_broadcast, working_type
 from jaxmg._launch.grid_shape import require_grid
 from jaxmg._launch.memo import by_signature
 from jaxmg._launch.meshes import mesh_of
@@ -43,14 +42,7 @@ def plan_product(
             f"{other_terms, columns}. trans_a is {trans[0]!r} and trans_b is {trans[1]!r}."
             + (_ONLY_BLOCKS if placement.manual else "")
         )
-    try:
-        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ValueError(
-            f"The leading axes of b, {b.shape[:-2]}, do not broadcast with those of a, "
-            f"{a.shape[:-2]}."
-        ) from None
-
+    require_broadcast(a.shape[:-2], b.shape[:-2])
     if placement.manual and placement.even(placement.spec, (rows, columns)) != placement.spec:
         raise ValueError(
             f"The product has shape {rows, columns}, which {placement.spec} cannot split into "

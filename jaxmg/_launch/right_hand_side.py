@@ -2,10 +2,9 @@
 
 import itertools
 
-import numpy as np
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
+from jaxmg._core.arguments import Matrix, require_broadcast
 from jaxmg._core.collectives import Axes
 from jaxmg._launch.memo import by_signature
 from jaxmg._launch.resolve import matrix_entries, own_spec
@@ -31,12 +30,7 @@ def right_hand_side_view(plan: Plan, b: Matrix, batch: tuple[int, ...]) -> View:
             f"b must have shape ({size},) or ({size}, K){blocks} got {b.shape}. A batch of "
             f"vectors has shape (..., {size}, 1)."
         )
-    try:
-        np.broadcast_shapes(batch, b.shape[:-2])
-    except ValueError:
-        raise ValueError(
-            f"The leading axes of b, {b.shape[:-2]}, do not broadcast with those of a, {batch}."
-        ) from None
+    require_broadcast(batch, b.shape[:-2])
 
     split = bool(plan.axes) and _is_wide(shape)
     if placement.manual:  # nothing can reshard it there

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import Among, gather, position, psum
+from jaxmg._core.collectives import Among, exchange, gather, position, psum
 from jaxmg._core.strips import indices
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
@@ -61,6 +61,16 @@ class Dimension(Layout):
             return vectors[:, : self.size]
         tiles = gather(vectors, self.among).reshape(self.parts, len(vectors), -1, self.tile)
         return tiles.transpose(1, 2, 0, 3).reshape(len(vectors), -1)[:, : self.size]
+
+    def trade_for_parts(self, vectors: jax.Array) -> jax.Array:
+        """From whole padded vectors, this device's part of everyone's, packed in the same shape."""
+        parcels = vectors.reshape(len(vectors), -1, self.parts, self.tile).transpose(2, 0, 1, 3)
+        return exchange(parcels, self.among).reshape(vectors.shape)
+
+    def trade_for_whole(self, packed: jax.Array) -> jax.Array:
+        """Undoes `trade_for_parts`."""
+        tiles = exchange(packed.reshape(self.parts, len(packed), -1, self.tile), self.among)
+        return tiles.transpose(1, 2, 0, 3).reshape(packed.shape)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,9 +49,7 @@ def spread(flat: jax.Array, distribution: Distribution) -> DistMatrix:
     rows = distribution.rows
 
     def trade(columns: jax.Array) -> jax.Array:
-        columns = jnp.where(indices(columns.shape[1]) < rows.size, columns, 0)
-        parcels = columns.reshape(len(columns), -1, rows.parts, rows.tile).transpose(2, 0, 1, 3)
-        return exchange(parcels, rows.among).reshape(columns.shape)
+        return rows.trade_for_parts(jnp.where(indices(columns.shape[1]) < rows.size, columns, 0))
 
     return DistMatrix.unpack(_by_tiles(trade, flat, distribution), distribution)
 
@@ -59,14 +57,10 @@ def spread(flat: jax.Array, distribution: Distribution) -> DistMatrix:
 def flatten(a: DistMatrix) -> DistMatrix:
     """Undoes `spread`: the same matrix on a grid of one row."""
     rows, columns = a.rows, a.columns
-
-    def trade(parcels: jax.Array) -> jax.Array:
-        tiles = exchange(parcels.reshape(rows.parts, len(parcels), -1, rows.tile), rows.among)
-        return tiles.transpose(1, 2, 0, 3).reshape(parcels.shape)
-
     grid = Grid(a.grid.axes, 1, a.grid.size)
     flat = Distribution.of((rows.size, columns.size), (rows.tile, columns.tile), grid)
-    return DistMatrix(_by_tiles(trade, a.packed, a.distribution)[:, : rows.size], flat)
+    whole = _by_tiles(rows.trade_for_whole, a.packed, a.distribution)
+    return DistMatrix(whole[:, : rows.size], flat)
 
 
 def _by_tiles(
@@ -81,11 +75,6 @@ def _by_tiles(
         return with_window(packed, (start, 0), trade(window(packed, (start, 0), shape)))
 
     return over_blocks(len(packed), shape[0], step, packed)
-
-
-def cyclic_indices(layout: Layout, axes: Axes) -> jax.Array:
-    """The global index of each of this device's rows in the cyclic layout."""
-    return layout.to_global(position(axes), indices(layout.capacity))
 
 
 def transpose(
@@ -139,7 +128,7 @@ def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = Fals
     """
     me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
     sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
-    wanted = cyclic_indices(layout, axes)
+    wanted = layout.to_global(me, indices(layout.capacity))
     sender = wanted // block
     slot = indices(layout.capacity) - layout.count_below(me, sender * block)
 
