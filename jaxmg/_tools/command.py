@@ -110,7 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     check = commands.add_parser(
-        "check", parents=[machine], help="run every routine on every backend that is available"
+        "check",
+        parents=[machine],
+        help="run syevd, potrs, gesv and potri on each available backend",
     )
     check.add_argument("--size", type=_positive, default=1024, help="the order of the matrix")
     check.set_defaults(run=_check)

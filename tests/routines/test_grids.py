@@ -130,7 +130,7 @@ def test_a_bad_pivot_is_reported_by_its_position():
 
 @pytest.mark.quick
 def test_inside_shard_map():
-    how, rows = {"T_A": 2, "in_specs": P("x"), "grid": (2, 2)}, P("x")
+    how, rows = {"T_A": 2, "in_specs": P("x"), "grid": (2, 2), "backend": "xla"}, P("x")
     a, b = positive_definite(12, "complex128"), gaussian((12, 2), "complex128")
 
     def solve(a, b):

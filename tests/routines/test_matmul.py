@@ -96,13 +96,14 @@ def test_shapes(sides, trans, backend):
 
 def test_a_vector_and_mixed_types():
     a, b = gaussian((300, 40), "float32"), gaussian((300,), "complex128")
-    assert_close(jaxmg.matmul(a, b, mesh=line(3), trans_a="T"), a.T @ b)
+    assert_close(jaxmg.matmul(a, b, mesh=line(3), trans_a="T", backend="xla"), a.T @ b)
 
 
 def test_a_matrix_is_rebuilt_from_its_eigenpairs():
     a = place(np.eye(300) + 1, line(3), P("x"))
     w, v = jaxmg.syevd(a, backend="local")
-    for rebuilt in (jaxmg.matmul(v * w[None], v, trans_b="C"), jaxmg.matmul(v * w[None], v.T)):
+    for right, trans_b in ((v, "C"), (v.T, "N")):
+        rebuilt = jaxmg.matmul(v * w[None], right, trans_b=trans_b, backend="xla")
         assert_sharded(rebuilt, line(3), P("x"))
         assert_close(rebuilt, np.asarray(a))
 
@@ -147,7 +148,7 @@ def test_failures_give_nan_and_a_status():
 
 def test_a_sharded_b_is_not_gathered_for_a_plain_a():
     a, b = gaussian((300, 300)), place(gaussian((300, 600)), line(3), P(None, "x"))
-    assert_sharded(assert_product(a, b), line(3), P(None, "x"))
+    assert_sharded(assert_product(a, b, backend="xla"), line(3), P(None, "x"))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,9 @@ def test_without_in_specs_each_device_has_a_product_of_its_own():
 def test_it_holds_little_more_than_the_result(spec, trans):
     sharding = jax.NamedSharding(grid((2, 4), (EXPLICIT,) * 2), spec)
     a = jax.ShapeDtypeStruct((8192, 8192), "complex64", sharding=sharding)
-    product = jax.jit(lambda a, b: jaxmg.matmul(a, b, trans_a=trans[0], trans_b=trans[1]))
+    product = jax.jit(
+        lambda a, b: jaxmg.matmul(a, b, trans_a=trans[0], trans_b=trans[1], backend="xla")
+    )
     memory = product.lower(a, a).compile().memory_analysis()
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes == 8192**2
 
@@ -225,7 +228,9 @@ def test_unequal_sides_gather_no_matrix(shapes, spec, trans_a):
         )
         for x in shapes
     )
-    product = jax.jit(lambda a, b: jaxmg.matmul(a, b, in_specs=spec, trans_a=trans_a))
+    product = jax.jit(
+        lambda a, b: jaxmg.matmul(a, b, in_specs=spec, trans_a=trans_a, backend="xla")
+    )
     temporaries = product.lower(a, b).compile().memory_analysis().temp_size_in_bytes
     assert temporaries < 2.1 * 4 * max(a.size, b.size) / 8
 
