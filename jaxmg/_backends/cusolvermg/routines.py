@@ -13,7 +13,8 @@ import numpy as np
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
 from jaxmg._core.status import Status, flag, nan_unless_ok
-from jaxmg._core.varying import vary
+from jaxmg._core.strips import usually_once
+from jaxmg._core.varying import vary, while_loop
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
 
@@ -22,6 +23,7 @@ from jaxmg._matrix.matrix import DistMatrix
 ARRIVAL_TIMEOUT_SECONDS = 120.0
 
 _INT32 = jax.ShapeDtypeStruct((), np.int32)
+_NO_TICKET = -1  # none that is drawn is negative
 
 
 def syevd(
@@ -108,15 +110,26 @@ def _call(
         "timeout": np.float64(ARRIVAL_TIMEOUT_SECONDS),
         **options,
     }
-    place = jnp.int32(position(axes))
-    # The largest of the devices' tickets names their meeting. A ticket ignores its arguments;
-    # they keep XLA from merging the tickets of different calls.
+    place, before, after = jnp.int32(position(axes)), operands[:updated], operands[updated + 1 :]
     draw = jax.ffi.ffi_call(library.target("ticket"), _INT32, vmap_method="sequential")
-    ticket = pmax(vary(draw(*vary((*operands, place)), **attributes)), axes)
     run = jax.ffi.ffi_call(
         library.target(routine),
         [jax.ShapeDtypeStruct(operands[updated].shape, operands[updated].dtype), *further_results],
         input_output_aliases={updated: 0},
         vmap_method="sequential",
     )
-    return vary(run(*vary((*operands, jnp.stack([ticket, place]))), **attributes))
+
+    def meet(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        arrays = *before, state[1], *after
+        # The largest of the devices' tickets names their meeting. A ticket ignores its arguments;
+        # they keep XLA from merging the tickets of different calls.
+        ticket = pmax(vary(draw(*vary((*arrays, place)), **attributes)), axes)
+        return ticket, *run(*vary((*arrays, jnp.stack([ticket, place]))), **attributes)
+
+    # On CPUs, XLA keeps collectives in one order, but may run any other operation beside them. One
+    # device could then wait in a collective, even the user's, while the others wait at the meeting.
+    # A loop that holds a collective takes its place in that order as a whole.
+    unset = (jnp.zeros(x.shape, x.dtype) for x in further_results)
+    with usually_once():
+        state = jnp.int32(_NO_TICKET), operands[updated], *unset
+        return while_loop(lambda state: state[0] == _NO_TICKET, meet, state)[1:]
