@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg._launch import turns
 from support.devices import AUTO, line, place
-from support.matrices import gaussian, positive_definite
+from support.matrices import gaussian, hermitian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution
 
 pytestmark = pytest.mark.quick
@@ -52,6 +52,15 @@ def test_independent_solves_in_one_program(backend):
         for a, x in zip((A, c, c), solves, strict=True):
             assert_solution(a, x, B)
         assert_eigenvalues(A, w)
+
+
+def test_a_collective_beside_a_meeting_of_the_devices():
+    """The trace is summed while the devices meet. If the order is free, one call in ten hangs."""
+    a, mesh = hermitian(100, "complex128"), line(3)
+    for _ in range(150):
+        w, _, status = jaxmg.syevd(a, 7, mesh, P("x"), return_status=True, backend="cusolvermg")
+        assert status == 0
+    assert_eigenvalues(a, w)
 
 
 @each_backend
