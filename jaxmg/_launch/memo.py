@@ -1,6 +1,7 @@
 """Spares a repeated eager call its planning, which takes longer than solving a small system."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from jaxmg._launch.meshes import concrete_context_mesh
 Result = TypeVar("Result")
 
 _MOST_ENTRIES = 1024
+_AS_THEY_ARE = frozenset({types.NoneType, types.FunctionType, str, tuple})
 
 
 def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -39,7 +41,7 @@ def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def _signature(value: Any) -> Any:
-    if value is None or isinstance(value, str | tuple):
+    if type(value) in _AS_THEY_ARE:  # the test for a JAX array is slow
         return value
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype

@@ -74,9 +74,10 @@ def eliminate(
             columns = _own_columns(as_given, into=last.packed)
         else:  # Factoring A^T would spare this exchange, but would pivot on columns.
             columns = transpose(as_given, layout.blocks, layout, axes, into=last.packed)
-        # The swaps of Fisher and Yates.
-        reach = jnp.where(done > 0, layout.size - index, 1).astype(jnp.uint32)
-        ahead = scrambled(index * _MOST_ATTEMPTS + done) % reach
+        # The swaps of Fisher and Yates. Every term depends on the attempt: XLA would hoist any
+        # other, and with more than eight first steps a small call goes to CPU threads, and waits.
+        reach = jnp.maximum((done > 0) * layout.size - index, 1).astype(jnp.uint32)
+        ahead = scrambled(index + done * layout.size) % reach
         order = Pivots.of(index + ahead.astype(jnp.int32))
         columns = permute_rows(rescaled(columns, power), order.permutation, done > 0, layout, axes)
 
