@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.integers import round_up
-from jaxmg._core.strips import over_blocks, pad_to, strip_width
+from jaxmg._core.strips import pad_to, strip_width
 from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_tile
+from jaxmg._matrix.panels import over_fetched_tiles
 from jaxmg._matrix.redistribute import flatten, spread
 
 
@@ -46,9 +47,9 @@ def potri(factor: DistMatrix) -> DistMatrix:
     z = factor.of(identity.astype(factor.local.dtype))
     z = trsm(factor, z, Triangle(lower=True, adjoint=True), is_upper=True)
 
-    def add_tile(start: jax.Array, x: DistMatrix) -> DistMatrix:
+    def add_tile(start: jax.Array, panel: Window, x: DistMatrix) -> DistMatrix:
         # X <- X + Z Z^H, for columns of Z that are zero from row `end` on.
-        panel, end = fetch_tile(z, start), start + tile
+        end = start + tile
         return herk(x, x[:end, :end], panel, panel, width=tile, sign=1)
 
-    return over_blocks(size, tile, add_tile, z.of(jnp.zeros_like(z.local)))
+    return over_fetched_tiles(z, add_tile, z.of(jnp.zeros_like(z.local)))

@@ -1,7 +1,6 @@
 """Solves with a triangle of a distributed matrix, a tile of unknowns at a time."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +15,23 @@ from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import across_columns, fetch_tile, own_tile, with_own_tile
-
-State = TypeVar("State")
+from jaxmg._matrix.panels import (
+    across_columns,
+    fetch_corner,
+    over_fetched_tiles,
+    own_tile,
+    with_own_tile,
+)
 
 
 def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle, is_upper: bool = False) -> DistMatrix:
     """op(T)^-1 X. The tiles of T come to X. If both ``is_upper``, the zeros are left alone."""
 
-    def step(start: jax.Array, x: DistMatrix) -> DistMatrix:
+    def step(start: jax.Array, tile: Window, x: DistMatrix) -> DistMatrix:
         reached = x[:, start:] if is_upper else Window(x.local)
-        return x.of(solve_tile(reached, fetch_tile(t, start), start, triangle, t.rows))
+        return x.of(solve_tile(reached, tile, start, triangle, t.rows))
 
-    return _over_tiles(step, x, triangle, t.rows)
+    return over_fetched_tiles(t, step, x, triangle.goes_forward)
 
 
 def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
@@ -38,9 +41,10 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
     x, and add up those that the owner is about to need. In the adjoint a column gives one unknown,
     so they keep equal copies, and the owner announces what it found.
     """
-    rows, own_row = t.rows, t.grid.own_row
+    rows, own_row, tiles = t.rows, t.grid.own_row, ceil_div(t.rows.size, t.rows.tile)
 
-    def step(start: jax.Array, x: jax.Array) -> jax.Array:
+    def step(k: jax.Array, x: jax.Array) -> jax.Array:
+        start = (k if triangle.goes_forward else tiles - 1 - k) * rows.tile
         corner = 0, jnp.minimum(rows.before(start), x.shape[1] - rows.tile)
         shape = len(x), rows.tile
         if not triangle.adjoint:
@@ -54,9 +58,9 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
 
     x = rows.part_of(vectors)
     if triangle.adjoint:
-        return rows.whole(_over_tiles(step, x, triangle, rows))
+        return rows.whole(count_up(tiles, step, x))
     x = jnp.where(position(own_row) == 0, x, 0)
-    return rows.whole(psum(_over_tiles(step, x, triangle, rows), own_row))
+    return rows.whole(psum(count_up(tiles, step, x), own_row))
 
 
 def solve_tile(
@@ -100,17 +104,12 @@ def solve_tile(
 def solve_below_diagonal(a: DistMatrix, start: jax.Array) -> DistMatrix:
     """A21 <- A21 L11^-H in the tile of columns at ``start``, whose diagonal block holds L11."""
     rows, tile = a.rows, own_tile(a, start)
-    corner = window(tile, (0, rows.to_local(start)), (rows.tile, rows.tile))
-    l11 = Window(broadcast(corner, rows.owner(start), rows.among))
     below = rows.span(start + rows.tile, jnp.where(a.columns.owns(start), rows.size, 0))
+    return with_own_tile(a, start, solve_on_right(tile, below, fetch_corner(tile, start, rows)))
+
+
+def solve_on_right(panel: jax.Array, rows: slice, lower: jax.Array) -> jax.Array:
+    """X <- X L^-H in some rows of a panel, for an L that this device has whole."""
     how: dict[str, Any] = Triangle(lower=True)._asdict()
-    solved = substitute(Window(adjoint(tile))[:, below], l11, width=rows.tile, **how)
-    return with_own_tile(a, start, adjoint(solved))
-
-
-def _over_tiles(
-    step: Callable[[jax.Array, State], State], x: State, triangle: Triangle, rows: Dimension
-) -> State:
-    """Folds ``step(start, x)`` over the tiles, in the order in which their unknowns are found."""
-    tiles, forward = ceil_div(rows.size, rows.tile), triangle.lower != triangle.adjoint
-    return count_up(tiles, lambda k, x: step((k if forward else tiles - 1 - k) * rows.tile, x), x)
+    transposed = Window(adjoint(panel))[:, rows]
+    return adjoint(substitute(transposed, Window(lower), width=len(lower), **how))

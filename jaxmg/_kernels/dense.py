@@ -19,6 +19,11 @@ class Triangle(NamedTuple):
     adjoint: bool = False
     unit_diagonal: bool = False
 
+    @property
+    def goes_forward(self) -> bool:
+        """Whether the first unknown is found first."""
+        return self.lower != self.adjoint
+
     def solve(self, columns: jax.Array, vectors: jax.Array) -> jax.Array:
         """Both the factor's columns and the vectors are stored as rows."""
         substitute = functools.partial(

@@ -18,6 +18,7 @@ class Platform(NamedTuple):
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
     exchange_strips: int  # in which a shard is redistributed
+    sends_ahead: bool  # whether a finished tile travels while the one before it is in use
 
 
 CPU = Platform(
@@ -32,6 +33,7 @@ CPU = Platform(
     panel_pieces=16,
     smallest_message=2**15,
     exchange_strips=128,  # a strip is copied several times on its way, and should stay in the cache
+    sends_ahead=False,  # sending takes a core too, and the second buffer costs 3%
 )
 
 # These follow from the kernels' design and published figures; none is measured.
@@ -47,6 +49,7 @@ CUDA = Platform(
     panel_pieces=4,  # each costs a wait of the host
     smallest_message=2**20,
     exchange_strips=32,
+    sends_ahead=True,  # collectives have a stream of their own
 )
 
 # For the lax forms on GPUs and TPUs, whose launches grow as the square of the number of panels.

@@ -4,18 +4,20 @@ A device gets only those entries of a panel that lie in its own rows, or in its 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import broadcast, gather, position
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices, over_strips, window, with_window
+from jaxmg._core.strips import count_up, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
+
+State = TypeVar("State")
 
 
 def piece_length(length: int, width: int) -> int:
@@ -67,10 +69,42 @@ def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatri
     return a.of(with_window(a.local, (a.columns.to_local(start), 0), tile))
 
 
-def fetch_tile(a: DistMatrix, start: jax.Array) -> Window:
+def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
     """The tile of columns at ``start``."""
-    tile = broadcast(own_tile(a, start), a.columns.owner(start), a.grid.own_row)
-    return Window(tile)[:, : a.columns.size - start]
+    return broadcast(own_tile(a, start), a.columns.owner(start), a.grid.own_row)
+
+
+def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Array:
+    """The diagonal block of the tile of columns at ``start``, which this grid column has."""
+    corner = window(tile, (0, rows.to_local(start)), (rows.tile, rows.tile))
+    return broadcast(corner, rows.owner(start), rows.among)
+
+
+def over_fetched_tiles(
+    a: DistMatrix,
+    step: Callable[[jax.Array, Window, State], State],
+    state: State,
+    forward: bool = True,
+) -> State:
+    """Folds ``step(start, tile, state)`` over the tiles of columns of a finished matrix.
+
+    On GPUs it looks ahead: the next tile is sent beside a step, which does not wait for it.
+    """
+    size, count = a.columns.size, ceil_div(a.columns.size, a.columns.tile)
+
+    def start_of(k: jax.Array) -> jax.Array:
+        return (k if forward else count - 1 - k) * a.columns.tile
+
+    def visit(k: jax.Array, tile: jax.Array, state: State) -> State:
+        return step(start_of(k), Window(tile)[:, : size - start_of(k)], state)
+
+    def fetch(k: jax.Array) -> jax.Array:
+        return fetch_tile(a, start_of(jnp.minimum(k, count - 1)))
+
+    if not constants().sends_ahead:
+        return count_up(count, lambda k, state: visit(k, fetch(k), state), state)
+    carried = fetch(jnp.int32(0)), state
+    return count_up(count, lambda k, carried: (fetch(k + 1), visit(k, *carried)), carried)[1]
 
 
 def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
