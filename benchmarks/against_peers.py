@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from problems import PROBLEMS, best_time, by_rows, timed, use_cpu_devices
+from problems import EIGENPROBLEMS, PROBLEMS, best_time, by_rows, timed, use_cpu_devices
 
 DRIVER = Path(__file__).with_name("peers") / "run"
 BLOCKS = (16, 32, 64, 128, 256)
@@ -17,6 +17,8 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "values": (6144, ("elpa2-values",), 3),
     "potrs": (8192, ("pdposv",), 7),
     "gesv": (8192, ("pdgesv",), 4),
+    "sygvd": (4096, ("elpa2-generalised",), 3),
+    "tenth": (4096, ("elpa2-tenth",), 3),
 }
 
 
@@ -39,7 +41,7 @@ def product_rate() -> float:
 
 def race(name: str, size: int, blocks: list[int]) -> None:
     """The contenders take turns, and each one's best time counts."""
-    problem, (_, peers, rounds) = PROBLEMS[name], CASES[name]
+    problem, (_, peers, rounds) = (PROBLEMS | EIGENPROBLEMS)[name], CASES[name]
     a = problem.matrix(size, "float64")
     sharded = jax.device_put(a, by_rows())
     jax.block_until_ready(problem.ours(sharded))  # compiles
@@ -49,6 +51,10 @@ def race(name: str, size: int, blocks: list[int]) -> None:
         block = best_block(routine, size, blocks)
         contenders[f"{routine}, block {block}"] = partial(time_peer, routine, size, block)
     contenders["LAPACK, not distributed"] = partial(best_time, problem, a, problem.in_lapack, a)
+    if name == "tenth":
+        full = PROBLEMS["syevd"]
+        jax.block_until_ready(full.ours(sharded))
+        contenders["jaxmg, all pairs"] = partial(best_time, full, a, full.ours, sharded)
     least = np.min([[run() for run in contenders.values()] for _ in range(rounds)], 0)
     times = dict(zip(contenders, least, strict=True))
 
@@ -56,7 +62,7 @@ def race(name: str, size: int, blocks: list[int]) -> None:
     share = problem.flops * size**3 / seconds / rate
     print(f"{name}, N = {size}: {seconds:.2f} s, {share:.0%} of {rate / 1e9:.0f} Gflop/s")
     for title, theirs in times.items():
-        print(f"  {title:26}{theirs:7.2f} s   ratio {seconds / theirs:.2f}", flush=True)
+        print(f"  {title:30}{theirs:7.2f} s   ratio {seconds / theirs:.2f}", flush=True)
 
 
 def main() -> None:

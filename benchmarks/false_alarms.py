@@ -26,7 +26,7 @@ from tqdm import tqdm
 
 import jaxmg
 from jaxmg._core.probes import PROBES
-from jaxmg._routines import verify
+from jaxmg._routines import verify, verify_eigh
 from jaxmg._routines.screen import Survey, survey
 from problems import by_rows, use_cpu_devices
 
@@ -38,11 +38,11 @@ LARGE = 1024  # above this order, only c + d I goes to more than the first backe
 
 
 def of_eigenpairs(surveyed: Survey, a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
-    return verify.eigenpairs(surveyed, w * surveyed.scale, v.T.conj(), ())
+    return verify_eigh.eigenpairs(surveyed, w * surveyed.scale, v.T.conj(), ())
 
 
 def of_eigenvalues(surveyed: Survey, a: jax.Array, w: jax.Array) -> jax.Array:
-    return verify.eigenvalues(surveyed, jnp.trace(a.real * surveyed.scale), w * surveyed.scale)
+    return verify_eigh.eigenvalues(surveyed, jnp.trace(a.real * surveyed.scale), w * surveyed.scale)
 
 
 def of_solutions(hermitian: bool) -> Callable[..., jax.Array]:
@@ -91,7 +91,7 @@ CHECKS = {
         ratios.decomposition,
         EIGEN,
         planted_in=(0, 1),
-        probes=verify.eigenpair_probes,
+        probes=verify_eigh.eigenpair_probes,
     ),
     "values": Check(
         matrices.eigenproblems,

@@ -25,17 +25,17 @@ def by_rows() -> jax.NamedSharding:
     return jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("x",)), P("x"))
 
 
-def general(size: int, dtype: str) -> np.ndarray:
+def general(size: int, dtype: str, seed: int = 0) -> np.ndarray:
     real = np.finfo(dtype).dtype
-    entries = np.random.default_rng(0).random(
+    entries = np.random.default_rng(seed).random(
         (size, size * np.dtype(dtype).itemsize // real.itemsize), real
     )
     entries -= 0.5
     return entries.view(dtype)
 
 
-def hermitian(size: int, dtype: str) -> np.ndarray:
-    a = general(size, dtype)
+def hermitian(size: int, dtype: str, seed: int = 0) -> np.ndarray:
+    a = general(size, dtype, seed)
     return a + a.conj().T
 
 
@@ -68,6 +68,15 @@ def verify_solution(a: np.ndarray, x: np.ndarray) -> None:
     _assert_small(np.linalg.norm(a @ x - 1), norm * np.linalg.norm(x), a)
 
 
+def verify_some(pencil: tuple[np.ndarray, ...], results: tuple[np.ndarray, np.ndarray]) -> None:
+    """Some pairs of A, or of A and B, by one combination of their vectors."""
+    (a, *b), (w, v) = pencil, results
+    x = np.random.default_rng(1).standard_normal(len(w))
+    weighted, plain = (b[0] @ y if b else y for y in (v @ (w * x), v @ x))
+    _assert_small(np.linalg.norm(a @ (v @ x) - weighted), np.linalg.norm(weighted), a)
+    _assert_small(np.linalg.norm(plain @ v - x), np.linalg.norm(x), a)
+
+
 def _for_ones(solve: Callable) -> Callable:
     return lambda a, **options: solve(a, np.ones(len(a), a.dtype), **options)
 
@@ -82,11 +91,11 @@ def _lu_solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class Problem(NamedTuple):
-    matrix: Callable[[int, str], np.ndarray]
-    verify: Callable[[np.ndarray, Any], None]
+    matrix: Callable[[int, str], Any]  # or a tuple of them
+    verify: Callable[[Any, Any], None]
     flops: float  # that our algorithm needs for a real matrix, over N^3
     ours: Callable
-    in_jax: Callable
+    in_jax: Callable | None
     in_lapack: Callable  # of a real matrix, which it gets in its own column-major order
 
 
@@ -122,6 +131,31 @@ PROBLEMS = {
         _for_ones(jaxmg.gesv),
         _for_ones(jnp.linalg.solve),
         _for_ones(_lu_solve),
+    ),
+}
+
+
+def lowest_tenth(a: Any, **options: Any) -> Any:
+    return jaxmg.syevd(a, subset_by_index=(0, a.shape[-1] // 10), **options)
+
+
+# These have no counterpart in jax.numpy.linalg.
+EIGENPROBLEMS = {
+    "sygvd": Problem(
+        lambda size, dtype: (hermitian(size, dtype, 1), positive_definite(size, dtype)),
+        verify_some,
+        9,
+        lambda pencil, **options: jaxmg.sygvd(*pencil, **options),
+        None,
+        lambda pencil: scipy.linalg.eigh(*(x.T for x in pencil), driver="gvd", check_finite=False),
+    ),
+    "tenth": Problem(
+        hermitian,
+        lambda a, results: verify_some((a,), results),
+        2,
+        lowest_tenth,
+        None,
+        lambda a: scipy.linalg.eigh(a.T, subset_by_index=(0, len(a) // 10 - 1), check_finite=False),
     ),
 }
 

@@ -72,7 +72,7 @@ def in_backend(routine: str, layout: Layout) -> Any:
     """The calls that a routine makes of its backend, for one right-hand side."""
     distribution = Distribution.square(layout, AXES)
     if routine == "syevd":
-        return xla.syevd(jnp.zeros((layout.block, layout.size)), distribution, True)
+        return xla.syevd(jnp.zeros((layout.block, layout.size)), distribution, range(layout.size))
     factorise = xla.potrf if routine == "potrs" else xla.getrf
     factor, *_ = factorise(jnp.zeros(distribution.packed_shape), distribution)
     triangles = {

@@ -73,7 +73,7 @@ def run_stages(
     yield seconds, band
     seconds, (d, e, sweeps) = stage(lambda x: reduce_to_tridiagonal(x, *where, True), band)
     yield seconds, (d, e)
-    seconds, (w, z) = stage(lambda d, e: solve_tridiagonal(d, e, *where, True), d, e)
+    seconds, (w, z) = stage(lambda d, e: solve_tridiagonal(d, e, *where, range(layout.size)), d, e)
     w = jax.device_get(w)[: layout.size]
     yield seconds, (w, z)
     seconds, x = stage(back_to_band, z, sweeps)

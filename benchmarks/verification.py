@@ -13,7 +13,7 @@ from jaxmg._core.probes import PROBES
 from jaxmg._core.strips import indices
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.survey import longest_head
-from jaxmg._routines import verify
+from jaxmg._routines import verify, verify_eigh
 from jaxmg._routines.screen import Survey, screen_hermitian, survey
 from problems import PROBLEMS, by_rows, compiled, positive_definite, timed, use_cpu_devices
 
@@ -37,12 +37,12 @@ def of_growth(rows: jax.Array) -> jax.Array:
 
 
 def of_eigenvalues(rows: jax.Array) -> jax.Array:
-    return verify.eigenvalues(_screened(rows), rows[0, 0], rows[0])
+    return verify_eigh.eigenvalues(_screened(rows), rows[0, 0], rows[0])
 
 
 def of_eigenpairs(rows: jax.Array) -> jax.Array:
-    return verify.eigenpairs(
-        _screened(rows, verify.eigenpair_probes(rows.dtype)), rows[0], rows, AXES
+    return verify_eigh.eigenpairs(
+        _screened(rows, verify_eigh.eigenpair_probes(rows.dtype)), rows[0], rows, AXES
     )
 
 

@@ -3,6 +3,8 @@
 from jaxmg._api.cholesky import CholeskyFactor, potrf, potri, potrs
 from jaxmg._api.cyclic import block_to_cyclic, cyclic_to_block
 from jaxmg._api.eigh import syevd
+from jaxmg._api.funm import funm, funm_multiply
+from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor, gesv, getrf
 from jaxmg._api.matmul import matmul
 from jaxmg._api.memory import estimate_memory
@@ -29,6 +31,8 @@ __all__ = [
     "choose_tile_size",
     "cyclic_to_block",
     "estimate_memory",
+    "funm",
+    "funm_multiply",
     "gesv",
     "getrf",
     "kernel_form",
@@ -39,6 +43,7 @@ __all__ = [
     "potri",
     "potrs",
     "syevd",
+    "sygvd",
     "tridiagonal_solve",
     "trsm",
     "tune_tile_size",

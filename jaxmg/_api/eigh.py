@@ -4,13 +4,12 @@ from typing import Any, Literal, overload
 
 import jax
 
+from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
 from jaxmg._core.arguments import Matrix, require_array
-from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, only_if
 from jaxmg._routines import eigh
 
 
@@ -19,31 +18,32 @@ from jaxmg._routines import eigh
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[False], return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
+    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
 ) -> jax.Array: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[True] = ..., return_status: Literal[False] = ...,
     donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+    subset_by_index: Subset | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[False], return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
+    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: Literal[True] = ..., return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
+    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
 ) -> tuple[jax.Array, jax.Array, jax.Array]: ...
 @overload
 def syevd(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
     return_eigenvectors: bool = ..., return_status: bool = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
+    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
 ) -> Any: ...
 # fmt: on
 def syevd(
@@ -57,12 +57,13 @@ def syevd(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
+    subset_by_index: Subset | None = None,
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
     The eigenvectors of a repeated eigenvalue have no derivative, and their rotation into each
     other counts as zero. If a loss depends on that rotation, its gradient is finite but wrong:
-    for an entry of V f(w) V^H at A = I, it can be 0 in place of f'(1) / 2.
+    for an entry of V f(w) V^H at A = I, it can be 0 in place of f'(1) / 2. `funm` has that right.
 
     Args:
         a: The matrix, of shape (..., N, N), with both triangles filled in. It may be a NumPy
@@ -82,6 +83,10 @@ def syevd(
         grid: The rows and columns of the grid that the devices form, such as ``(2, 4)``. It need
             not be the shape of the mesh. The default is that of ``in_specs`` if it splits ``a``
             both ways; else one row within a host, and the choice of a model across hosts.
+        subset_by_index: ``(first, stop)``, for the pairs ``first`` to ``stop - 1`` only, counted
+            from the lowest. It is static. Time and memory fall with their number. If it cuts a
+            cluster of equal eigenvalues, the vectors are some of the cluster's, and any derivative
+            is NaN, with the status `Status.NO_DERIVATIVE`.
 
     Returns:
         ``w``, ``V`` and ``status``, as far as they were asked for; ``w`` alone is not in a tuple.
@@ -95,15 +100,5 @@ def syevd(
     """
     a = require_array("a", a)
     plan = make_plan(eigh.SYEVD, a, None, T_A, mesh, in_specs, backend, grid)
-    vectors = bool(return_eigenvectors)
-    outputs = REPLICATED, only_if(return_status), only_if(vectors, plan.matrix)
-    w, *others = run(
-        plan,
-        eigh.syevd,
-        [(a, plan.matrix)],
-        outputs,
-        only_if(donate, plan.matrix),
-        vectors=vectors,
-        donate=bool(donate),
-    )
-    return bare_if_single((w, *reversed(others)))
+    wanted = require_wanted(plan, subset_by_index, return_eigenvectors, donate)
+    return run_eigenproblem(plan, eigh.syevd, [(a, plan.matrix)], wanted, return_status)

@@ -67,10 +67,14 @@ class Factor:
         **options: Any,
     ) -> Any:
         """``per_device(plan, shard, *inputs, **options)``."""
-        plan = self._plan
-        # In tuples, so that they are not compared between processes as a user's arrays are.
-        own = ((self._packed,), plan.cyclic), ((self.status, *self._extras), REPLICATED)
-        return run(plan, _on_shard(per_device), (*own, *inputs), outputs, **options)
+        inputs = *self._inputs, *inputs
+        return run(self._plan, _on_shard(per_device), inputs, outputs, **options)
+
+    @property
+    def _inputs(self) -> tuple[tuple[Any, View], ...]:
+        """In tuples, so that they are not compared between processes as a user's arrays are."""
+        packed, rest = (self._packed,), (self.status, *self._extras)
+        return (packed, self._static_plan.cyclic), (rest, REPLICATED)
 
     def _solve(self, operator: Operator, b: Any, return_status: bool) -> Any:
         b = require_array("b", b)

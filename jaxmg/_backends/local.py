@@ -1,5 +1,6 @@
 """The backend for one device or a small matrix: ``jax.lax.linalg`` on the whole of it."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -20,9 +21,20 @@ TAKES_NON_FINITE = True
 
 
 def syevd(
-    block: jax.Array, distribution: Distribution, vectors: bool
+    block: jax.Array, distribution: Distribution, wanted: range
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    v, w = in_one_thread(lax.linalg.eigh, 5 * len(block) ** 3, block.T)
+    return diagonalise(DistMatrix((block + adjoint(block)) / 2, distribution), wanted)
+
+
+def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
+    solve = functools.partial(Triangle(lower=True).solve, factor.local)
+    return factor.of(solve(adjoint(solve(block))))
+
+
+def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
+    eigh = functools.partial(lax.linalg.eigh, symmetrize_input=False)
+    v, w = in_one_thread(eigh, 5 * len(a.local) ** 3, a.local.T)
+    v = v[:, wanted.start : wanted.stop] if wanted else v
     return w, v.T, flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
 
 

@@ -23,9 +23,20 @@ class Backend(Protocol):
     TAKES_NON_FINITE: bool  # whether NaN and Inf may reach its factorisations
 
     def syevd(
-        self, block: jax.Array, distribution: Distribution, vectors: bool, /
+        self, block: jax.Array, distribution: Distribution, wanted: range, /
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The ascending eigenvalues, this device's block of eigenvectors, and the status."""
+        """All eigenvalues, ascending; this device's block of the wanted vectors; and the status.
+
+        If none is wanted, their place has a block of scratch. The matrix has a norm of O(1).
+        """
+
+    def sygst(self, block: jax.Array, factor: DistMatrix, /) -> DistMatrix:
+        """The lower triangle of L^-1 A L^-H."""
+
+    def diagonalise(
+        self, a: DistMatrix, wanted: range, /
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """As `syevd`, for a matrix that is stored as `sygst` leaves it."""
 
     def potrf(
         self, block: jax.Array, distribution: Distribution, /

@@ -2,8 +2,8 @@
 
 import jax
 
-from jaxmg._algorithms import cholesky, lu
-from jaxmg._algorithms.eigh import syevd
+from jaxmg._algorithms import cholesky, eigh, lu
+from jaxmg._algorithms.eigh import diagonalise, syevd, to_standard
 from jaxmg._algorithms.triangular import potri, substitute
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
@@ -14,11 +14,13 @@ __all__ = [
     "TAKES_ANY_GRID",
     "TAKES_NON_FINITE",
     "USES_CUDA_FORMS",
+    "diagonalise",
     "getrf",
     "potrf",
     "potri",
     "substitute",
     "syevd",
+    "sygst",
 ]
 
 IS_DISTRIBUTED = True
@@ -33,3 +35,7 @@ def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax
 
 def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
     return lu.getrf(distribute(block, distribution))
+
+
+def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
+    return to_standard.sygst(eigh.distribute(block, factor.distribution), factor)

@@ -106,6 +106,20 @@ def require_trans(name: str, value: Any) -> str:
     return value
 
 
+def require_subset(value: Any, size: int) -> range:
+    if value is None:
+        return range(size)
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"subset_by_index must be a pair (first, stop) or None, got {value!r}.")
+    first, stop = (require_integer("each end of subset_by_index", end, 0) for end in value)
+    if not first <= stop <= size:
+        raise ValueError(
+            f"subset_by_index must have first <= stop <= N = {size}, got {first, stop}. The pair "
+            "with the index stop is left out."
+        )
+    return range(first, stop) if stop > first else range(0)
+
+
 def require_integer(name: str, value: Any, minimum: int) -> int:
     """``value`` as a Python int, or an error that names the argument."""
     expected = f"{name} must be an integer of at least {minimum}, got {value!r}"

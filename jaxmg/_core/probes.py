@@ -33,3 +33,9 @@ def probes(size: int, count: int = PROBES, first: jax.Array | int = 0) -> jax.Ar
 def probed_norm(products: jax.Array, axis: int | None = None) -> jax.Array:
     """From the rows p^T E, estimates the Frobenius norm of E, or with axis 0 each column's norm."""
     return jnp.sqrt(abs_squared(products).sum(axis) / len(products))
+
+
+def norm_from_forms(forms: jax.Array) -> jax.Array:
+    """The same from p^T E q. For p = q the trace would count, which can be far larger."""
+    squares = jnp.where(jnp.eye(PROBES, dtype=bool), 0, abs_squared(forms))
+    return jnp.sqrt(squares.sum() / (PROBES * (PROBES - 1)))

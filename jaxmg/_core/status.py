@@ -22,12 +22,13 @@ class Status(enum.IntEnum):
     NOT_HERMITIAN = -2
     NO_CONVERGENCE = -3
     VERIFICATION_FAILED = -4
+    NO_DERIVATIVE = -5
 
 
 _EXPLANATIONS: dict[int, str] = {
     Status.NON_FINITE: (
-        "the input holds NaN or Inf. Find the entries with jnp.isfinite and mend the code that "
-        "made them."
+        "the input holds NaN or Inf, or the f of funm gave one. Find the entries with "
+        "jnp.isfinite and mend the code that made them."
     ),
     Status.NOT_HERMITIAN: (
         "the matrix is not Hermitian. Fill in both triangles, or pass (a + a.conj().T) / 2. "
@@ -39,6 +40,10 @@ _EXPLANATIONS: dict[int, str] = {
     Status.VERIFICATION_FAILED: (
         "the result overflowed, or failed verification against the input. Try a 64-bit type or "
         "another backend, and rescale the problem."
+    ),
+    Status.NO_DERIVATIVE: (
+        "subset_by_index cuts a cluster of equal eigenvalues, so the results are right but have no "
+        "derivative. Widen the subset to the whole cluster, or use funm."
     ),
 }
 
@@ -85,10 +90,10 @@ def _explain(code: int) -> str:
     if code < 0:
         return _EXPLANATIONS.get(code, "no routine of jaxmg returns this code.")
     return (
-        f"pivot {code} failed. For potrf, potrs and potri, the leading minor of order {code} is "
-        "not positive definite: add a multiple of the identity, or use gesv. For getrf, gesv, "
-        "trsm and tridiagonal_solve, the matrix is singular: remove its dependent rows, or "
-        "regularise it."
+        f"pivot {code} failed. For potrf, potrs, potri and the b of sygvd, the leading minor of "
+        f"order {code} is not positive definite: add a multiple of the identity, or use gesv, or "
+        "sygvd's cutoff. For getrf, gesv, trsm and tridiagonal_solve, the matrix is singular: "
+        "remove its dependent rows, or regularise it."
     )
 
 

@@ -11,11 +11,9 @@ from jaxmg._launch.resolve import Specs, matrix_entries, own_spec, resolve, reso
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh, Placement
 from jaxmg._matrix.view import View
-from jaxmg._routines.matmul import MATMUL, Product, Use
+from jaxmg._routines.matmul import MATMUL, Product, Use, panel_width
 from jaxmg._routines.plan import Plan
 
-# A panel is as wide as a sixth of a shard, within these bounds.
-_PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 6, 32, 1024
 _MOST_NEARLY_SQUARE = 4  # the longest side over the shortest
 _ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul."
 
@@ -50,9 +48,7 @@ def plan_product(
         )
 
     shortest, middle, longest = sorted((rows, terms, columns))
-    if T_A is None:
-        steps = middle // (placement.parts * _PANELS_PER_SHARD * _NARROWEST_PANEL)
-        T_A = min(max(steps, 1) * _NARROWEST_PANEL, _WIDEST_PANEL)
+    T_A = panel_width(middle, placement.parts) if T_A is None else T_A
     size = longest if shortest else 0
     plan = plan_on(placement, MATMUL, size, dtype, T_A, backend, grid, in_specs is None)
     is_skinny = longest > _MOST_NEARLY_SQUARE * shortest

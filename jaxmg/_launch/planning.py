@@ -69,7 +69,7 @@ def _refuse_array_as_tile(routine: Routine, T_A: Any) -> None:
     shape = getattr(T_A, "shape", ())
     if not shape:
         return
-    place = "third" if routine.takes_b else "second"
+    place = routine.tile_place or ("third" if routine.takes_b else "second")
     raise TypeError(
         f"The {place} argument is the tile size T_A, which must be an integer or None, but got an "
         f"array of shape {shape}. {routine.if_given_b}".rstrip()

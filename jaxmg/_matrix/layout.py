@@ -39,6 +39,10 @@ class Layout:
         """The block layout, as the cyclic one with a single tile to each part."""
         return Layout(self.size, max(self.block, 1), self.parts)
 
+    def resized(self, size: int) -> "Layout":
+        """The block layout of another number of indices, on the same parts."""
+        return Layout(size, 1, self.parts).blocks
+
     def owner(self, index: Index) -> Index:
         """The part that holds a global index in the cyclic layout."""
         return index // self.tile % self.parts

@@ -101,6 +101,14 @@ def transpose(
     return over_strips(target.capacity, height, step, blank(shape, rows) if into is None else into)
 
 
+def select_rows(rows: jax.Array, wanted: range, layout: Layout, axes: Axes) -> jax.Array:
+    """From this device's block of a square matrix, its block of the ``wanted`` rows."""
+    if len(wanted) == layout.size:
+        return rows
+    columns = transpose(rows, layout.blocks, layout.blocks, axes)[:, wanted.start : wanted.stop]
+    return transpose(columns, layout.blocks, layout.resized(len(wanted)), axes)
+
+
 def permute_rows(
     rows: jax.Array, order: jax.Array, wanted: jax.Array, layout: Layout, axes: Axes
 ) -> jax.Array:

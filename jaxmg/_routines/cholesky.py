@@ -50,13 +50,13 @@ POTRI = Routine("potri", "potrf", _SPEED, _OF_INVERSE, if_given_b=_ADVICE)
 
 
 def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
-    return _factor(plan, block, copy, verified=True).fields
+    return factor_of(plan, block, copy, verified=True).fields
 
 
 def potrs(
     plan: Plan, block: jax.Array, b: jax.Array, view: View, copy: bool, with_logdet: bool
 ) -> tuple:
-    shard = _factor(plan, block, copy, verified=with_logdet)  # x is verified anyway
+    shard = factor_of(plan, block, copy, verified=with_logdet)  # x is verified anyway
     x, status = solve(plan, shard, b, A, view, plan.dtype)
     value = logdet(plan, shard._replace(status=status))[0] if with_logdet else None
     return x, value, status, shard.packed
@@ -64,10 +64,10 @@ def potrs(
 
 def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
     """In one program, so that a batch holds one factor at a time."""
-    return inverse(plan, _factor(plan, block, copy, verified=True))[::-1]
+    return inverse(plan, factor_of(plan, block, copy, verified=True))[::-1]
 
 
-def _factor(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
+def factor_of(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
     """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
     axes, shape = plan.axes, plan.distribution.packed_shape
     is_copied_anyway = plan.matrix.transposed or block.shape != shape
@@ -186,7 +186,7 @@ def _inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
         rows = transpose(columns, layout.blocks, layout.blocks, axes)
         past = past_diagonal(layout.block, layout.size, axes)
         rows = jnp.where(past < 0, rows, jnp.where(past > 0, columns.conj(), rows.real))
-        rows = rescaled(without_padding(rows, axes), shard.scaling.power + power)
+        rows = rescaled(without_padding(rows, layout.size, axes), shard.scaling.power + power)
         verdict = verify.verdict(verify.inverse(shard.survey, rows, axes))
         status = first_failure(shard.status, verdict)
         return nan_unless_ok(status, rows), status

@@ -7,27 +7,28 @@ import jax.numpy as jnp
 
 from jaxmg._algorithms.eigh.divide_conquer import leaves_and_order
 from jaxmg._algorithms.eigh.to_band import delayed_columns
-from jaxmg._core.collectives import position, psum
+from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import PROBES
 from jaxmg._core.scaling import ldexp
-from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._core.strips import indices
-from jaxmg._core.varying import vary, varying_axes
+from jaxmg._core.status import Status, first_failure, flag, if_ok
 from jaxmg._kernels.platforms import CUDA
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import transpose
-from jaxmg._routines import verify
+from jaxmg._routines import verify, verify_eigh
 from jaxmg._routines.cost import SYEVD_IN_CUSOLVERMG, TRIANGLE
+from jaxmg._routines.eigenpairs import (
+    Eigenpairs,
+    Solution,
+    Wanted,
+    differentiate,
+    for_user,
+    hermitian_tangent,
+)
 from jaxmg._routines.guard import guarded
 from jaxmg._routines.plan import Plan
-from jaxmg._routines.products import adjoint_times, hermitian_part, times, without_padding
 from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
 from jaxmg._routines.screen import Survey
-from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
-
-# Eigenvalues within this many eps ||A|| of each other count as equal in a derivative.
-_SMALLEST_GAP = 8
+from jaxmg._routines.shard import block_diagonal
 
 _BAND_COLUMNS = 700  # replicated: the band and its panels
 _CROSSED_ENTRIES = 4096 * 1024  # scratch for a run of a staircase, which XLA's plan does not show
@@ -55,7 +56,7 @@ def _record(vectors: bool, **shards: float) -> Routine:
     speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, by_backend, traffic)
     more_columns = functools.partial(_more_columns, vectors=vectors)
     footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
-    advice = "syevd does not solve the generalised problem A v = w B v."
+    advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
     return Routine("syevd", "syevd", speed, footprint, if_given_b=advice)
 
 
@@ -63,25 +64,39 @@ SYEVD = _record(vectors=True, xla=4.2, cusolvermg=3.2, local=3.1)
 SYEVD_VALUES = _record(vectors=False, xla=1.25, cusolvermg=2.2, local=3.1)
 
 
-def syevd(plan: Plan, block: jax.Array, vectors: bool, donate: bool) -> tuple:
-    """The values, the status, and this device's block of V or of workspace to hold a donation."""
-    return _syevd(plan, vectors, donate, block.astype(plan.dtype))
+def syevd(plan: Plan, block: jax.Array, wanted: Wanted) -> tuple:
+    """The values, the status, and this device's block of V or of scratch to hold a donation."""
+    return _syevd(plan, wanted, block.astype(plan.dtype))[:3]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
-    layout, axes = plan.layout, plan.axes
-    rows = layout.block if vectors or donate else 0
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _syevd(plan: Plan, wanted: Wanted, block: jax.Array) -> Eigenpairs:
+    return plan.opaque(lambda block: for_user(plan, wanted, diagonalise(plan, wanted, block)))(
+        block
+    )
+
+
+@functools.partial(_syevd.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: Plan, wanted: Wanted, primals: tuple, tangents: tuple) -> tuple:
+    da = hermitian_tangent(plan, *tangents)
+    return differentiate(plan, wanted, lambda x: _syevd(plan, x, *primals), da, is_standard=True)
+
+
+def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array) -> Solution:
+    """Screens, solves and verifies, within the opaque part of a routine."""
+    layout, axes, count = plan.layout, plan.axes, wanted.count(plan)
+    is_whole = wanted.vectors and len(wanted.subset) == layout.size
 
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
         scaled = ldexp(block, -surveyed.largest_exponent)
-        w, v, status = plan.module.syevd(scaled, plan.distribution, vectors)
-        return w, v[:rows], trace, status
+        w, v, status = plan.module.syevd(scaled, plan.distribution, wanted.of_vectors)
+        return w, v[:count], trace, status
 
     def skip(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         w = jnp.zeros(layout.size, surveyed.scale.dtype)
-        return w, jnp.zeros_like(block[:rows]), w.sum(), jnp.int32(0)
+        return w, jnp.zeros_like(block[:count]), w.sum(), jnp.int32(0)
 
     def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple[tuple, jax.Array]:
         *found, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
@@ -89,42 +104,22 @@ def _syevd(plan: Plan, vectors: bool, donate: bool, block: jax.Array) -> tuple:
 
     def verdict(found: tuple) -> jax.Array:
         w, v, trace, surveyed = found
-        if not vectors:
-            return verify.verdict(verify.eigenvalues(surveyed, trace, w))
         of_block = surveyed.T if plan.matrix.transposed else surveyed
-        return verify.verdict(verify.eigenpairs(of_block, w, v, axes))
+        if is_whole:
+            return verify.verdict(verify_eigh.eigenpairs(of_block, w, v, axes))
+        excess = verify_eigh.eigenvalues(surveyed, trace, w)
+        if wanted.vectors:
+            of_vectors = verify_eigh.some_eigenpairs(of_block, w, v, wanted.subset, axes)
+            excess = jnp.maximum(excess, of_vectors)
+        return verify.verdict(excess)
 
-    def diagonalise(block: jax.Array) -> tuple[jax.Array, ...]:
-        probes = verify.eigenpair_probes(plan.dtype) if vectors else PROBES
-        (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, True, probes)
-        # Rows of A are columns of its conjugate, and gave the conjugates of the columns of V.
-        if vectors and not plan.matrix.transposed:
-            v = transpose(v, layout.blocks, layout.blocks, axes).conj()
-        w = ldexp(w, surveyed.largest_exponent)
-        overflowed = flag(jnp.isinf(w).any(), Status.VERIFICATION_FAILED)
-        status = first_failure(status, overflowed)
-        return nan_unless_ok(status, w), status, nan_unless_ok(status, v)
-
-    return plan.opaque(diagonalise)(block)
+    probes = verify_eigh.eigenpair_probes(plan.dtype) if is_whole else PROBES
+    (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, True, probes)
+    return scaled_back(Solution(w, v, status), surveyed.largest_exponent, wanted)
 
 
-@functools.partial(_syevd.defjvp, symbolic_zeros=True)
-@standard_promotion()
-def _(plan: Plan, vectors: bool, donate: bool, primals: tuple, tangents: tuple) -> tuple:
-    """With M = V^H dA V: dw = diag(M), and dV = V X where X_ij = M_ij / (w_j - w_i).
-
-    X is zero between equal eigenvalues, whose vectors have no derivative.
-    """
-    axes = plan.axes
-    w, status, block = _syevd(plan, True, False, *primals)
-    v = as_rows(plan, without_padding(block, axes))
-    da_v = times(hermitian_part(as_rows(plan, *tangents), axes), v, axes)
-    dw = vary(psum((v.conj() * da_v).real.sum(0), axes), varying_axes(w))
-    if not vectors:
-        unused = block if donate else block[:0]
-        return (w, status, unused), (dw, *no_tangent((status, unused)))
-
-    gaps = w - w.take(position(axes) * len(v) + indices(len(v)), mode="clip")[:, None]
-    equal = jnp.abs(gaps) <= _SMALLEST_GAP * jnp.finfo(w.dtype).eps * jnp.abs(w).max(initial=0)
-    x = jnp.where(equal, 0, adjoint_times(v, da_v, axes) / jnp.where(equal, 1, gaps))
-    return (w, status, block), (dw, no_tangent(status), as_rows(plan, times(v, x, axes)))
+def scaled_back(solution: Solution, power: jax.Array, wanted: Wanted) -> Solution:
+    """With 2^power times the eigenvalues. It fails if a wanted one overflows."""
+    w, subset = ldexp(solution.spectrum, power), wanted.subset
+    overflowed = flag(jnp.isinf(w[subset.start : subset.stop]).any(), Status.VERIFICATION_FAILED)
+    return Solution(w, solution.vectors, first_failure(solution.status, overflowed))

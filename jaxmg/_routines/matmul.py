@@ -4,6 +4,7 @@ A device gets its block of each as the user has split it. Read a column to a row
 of the transpose, so C^T = op(B^T) op(A^T) needs no copy of either on the user's own grid.
 """
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ from jaxmg._routines.verify_product import Sketch, verdict_on_product
 
 Shape = tuple[int, int]
 
+_PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 6, 32, 1024
 _SPEED = Speed(2, Costs(9, 0, 2.5e6), SOLVE_ON_GPUS._replace(idle_tiles=0), {}, Traffic(1, 1))
 MATMUL = Routine("matmul", None, _SPEED, Footprint({}, columns_of_panels), takes_b=True)
 
@@ -43,8 +45,12 @@ class Use(NamedTuple):
     """How a matrix of this shape enters the product."""
 
     shape: Shape
-    transposed: bool
-    conjugated: bool
+    transposed: bool = False
+    conjugated: bool = False
+
+    @property
+    def H(self) -> "Use":
+        return Use(self.shape, not self.transposed, not self.conjugated)
 
     @property
     def result_shape(self) -> Shape:
@@ -115,6 +121,35 @@ def matmul(plan: Plan, a: jax.Array, b: jax.Array, product: Product) -> tuple[ja
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _matmul(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
+    return plan.opaque(functools.partial(_verified, plan, product))(a, b)
+
+
+def multiply_rows(
+    plan: Plan, a: jax.Array, b: jax.Array, of_a: Use, of_b: Use
+) -> tuple[jax.Array, ...]:
+    """As `matmul`, for blocks of rows, within the opaque part of another routine."""
+    if jnp.iscomplexobj(b) and not jnp.iscomplexobj(a) and not of_b.transposed:
+        # A real matrix acts on the real and the imaginary parts apart, in half the flops.
+        halves, (rows, columns) = of_b.conj(b).view(numerics.real_type(b)), of_b.shape
+        status, c = multiply_rows(plan, a, halves, of_a, Use((rows, 2 * columns)))
+        return status, c.view(b.dtype)
+    dtype, parts = jnp.result_type(a, b), plan.layout.parts
+    on_rows = dataclasses.replace(
+        plan,
+        placement=dataclasses.replace(plan.placement, row_axes=plan.axes, column_axes=()),
+        layout=dataclasses.replace(plan.layout, tile=panel_width(plan.layout.size, parts)),
+        dtype=dtype,
+    )
+    return _verified(on_rows, Product(of_a, of_b, (parts, 1)), a.astype(dtype), b.astype(dtype))
+
+
+def panel_width(size: int, parts: int) -> int:
+    """A sixth of a shard, within bounds."""
+    steps = size // (parts * _PANELS_PER_SHARD * _NARROWEST_PANEL)
+    return min(max(steps, 1) * _NARROWEST_PANEL, _WIDEST_PANEL)
+
+
+def _verified(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
     blocks = _Blocks.of(plan)
 
     def sketch(block: jax.Array, use: Use) -> Sketch:
@@ -122,21 +157,17 @@ def _matmul(plan: Plan, product: Product, a: jax.Array, b: jax.Array) -> tuple[j
         found = found.conj() if use.conjugated else found
         return found.T if use.transposed else found
 
-    def multiply(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        of_a, of_b = sketch(a, product.a), sketch(b, product.b)
-        # Tiny terms are made O(1), or XLA would take many of them for zero.
-        largest = of_a.largest_exponent + of_b.largest_exponent
-        power = jnp.where(largest < -roomy_exponent(plan.dtype), -largest, 0)
-        if plan.module.IS_DISTRIBUTED:
-            c = rescaled(_on_grid(plan, product, a, b, power), -power)
-        else:
-            c = rescaled(_whole(rescaled(a, power), b, product), -power)
-        of_c = Sketch.of(c, product.shape, blocks)
-        verdict = verdict_on_product(of_a, of_b, of_c, plan.layout.tile)
-        status = first_failure(of_a.finite_status, of_b.finite_status, verdict)
-        return status, nan_unless_ok(status, c)
-
-    return plan.opaque(multiply)(a, b)
+    of_a, of_b = sketch(a, product.a), sketch(b, product.b)
+    # Tiny terms are made O(1), or XLA would take many of them for zero.
+    largest = of_a.largest_exponent + of_b.largest_exponent
+    power = jnp.where(largest < -roomy_exponent(plan.dtype), -largest, 0)
+    if plan.module.IS_DISTRIBUTED:
+        c = rescaled(_on_grid(plan, product, a, b, power), -power)
+    else:
+        c = rescaled(_whole(rescaled(a, power), b, product), -power)
+    verdict = verdict_on_product(of_a, of_b, Sketch.of(c, product.shape, blocks), plan.layout.tile)
+    status = first_failure(of_a.finite_status, of_b.finite_status, verdict)
+    return status, nan_unless_ok(status, c)
 
 
 def _whole(a: jax.Array, b: jax.Array, product: Product) -> jax.Array:

@@ -43,13 +43,13 @@ def times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
 
 
 def adjoint_times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
-    """A^H X, for a square A."""
+    """A^H X"""
     if not axes:
         return matmul(adjoint(a), x)
 
     def product(a: jax.Array, strip: jax.Array) -> jax.Array:
         term = adjoint(matmul(adjoint(strip), a))
-        term = pad_to(term, (len(a) * lax.axis_size(axes), strip.shape[1]))
+        term = pad_to(term, (round_up(len(term), lax.axis_size(axes)), strip.shape[1]))
         return lax.psum_scatter(term, axes, tiled=True)
 
     return _by_strips(product, a, x, axes)
@@ -70,10 +70,20 @@ def _by_strips(product: Callable, a: jax.Array, x: jax.Array, axes: Axes) -> jax
 
 def past_diagonal(count: int, size: int, axes: Axes) -> jax.Array:
     """For each entry of a block of ``count`` rows, how far it lies to the right of the diagonal."""
-    return indices(size) - (position(axes) * count + indices(count))[:, None]
+    return indices(size) - own_indices(count, axes)
 
 
-def without_padding(rows: jax.Array, axes: Axes) -> jax.Array:
-    """A square matrix with its padding rows made zero."""
-    count, size = rows.shape
-    return jnp.where((position(axes) * count + indices(count) < size)[:, None], rows, 0)
+def without_padding(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
+    """A matrix of ``height`` rows, with its padding rows made zero."""
+    return jnp.where(own_indices(len(rows), axes) < height, rows, 0)
+
+
+def own_indices(count: int, axes: Axes) -> jax.Array:
+    """The global index of each row in a block of ``count``, as a column."""
+    return (position(axes) * count + indices(count))[:, None]
+
+
+def own_entries(vector: jax.Array, axes: Axes) -> jax.Array:
+    """Those of a replicated vector that belong to this device's rows, as a column."""
+    own = own_indices(ceil_div(len(vector), lax.axis_size(axes)), axes)
+    return vector.take(own, mode="fill", fill_value=0)

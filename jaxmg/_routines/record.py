@@ -54,3 +54,4 @@ class Routine:
     takes_b: bool = False
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
+    tile_place: str | None = None  # among the arguments, unless it follows ``a`` or ``b``

@@ -18,6 +18,7 @@ from jaxmg._core.scaling import exponent
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._core.strips import indices, over_strips, rarely, strip_width, window, with_window
 from jaxmg._kernels.survey import survey_rows
+from jaxmg._matrix.matrix import DistMatrix
 
 # ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
 _MAX_ASYMMETRY = 1e-2
@@ -71,10 +72,26 @@ def survey(rows: jax.Array, axes: Axes, transposed: bool = False, count: int = P
         right = with_window(jnp.zeros((count, total), rows.dtype), (0, first), right)[:, :size]
         sums = squares * ratio**2, parts * ratio, right * ratio, left * ratio
         squares, parts, right, left = psum(sums, axes)
-    # |z| >= (|Re z| + |Im z|) / sqrt(2)
-    mean_sum = parts / (max(size, 1) * (2**0.5 if jnp.iscomplexobj(rows) else 1))
-    found = Survey(scale, jnp.sqrt(squares), mean_sum, right, left)
+    found = Survey(scale, jnp.sqrt(squares), _mean_sum(parts, size, rows.dtype), right, left)
     return found.T if transposed else found
+
+
+def survey_lower(lower: DistMatrix) -> Survey:
+    """Of the Hermitian matrix that has this lower triangle and zeros above it. It has no probes."""
+    (count, height), size, axes = lower.local.shape, lower.columns.size, lower.grid.axes
+    p, q = (jnp.zeros((PROBES, round_up(n, 4)), lower.local.dtype) for n in (height, count))
+    own_scale, squares, parts, _, _ = survey_rows(lower.local, p, q)
+    scale = pmin(own_scale, axes)
+    ratio, diagonal = scale / own_scale, jnp.abs(lower.own_diagonal().real * scale)
+    sums = 2 * squares * ratio**2 - (diagonal**2).sum(), 2 * parts * ratio - diagonal.sum()
+    squares, parts = psum(sums, axes)
+    none = jnp.zeros((PROBES, size), p.dtype)
+    return Survey(scale, jnp.sqrt(squares), _mean_sum(parts, size, p.dtype), none, none)
+
+
+def _mean_sum(parts: jax.Array, size: int, dtype: jnp.dtype) -> jax.Array:
+    """|z| >= (|Re z| + |Im z|) / sqrt(2)"""
+    return parts / (max(size, 1) * (2**0.5 if dtype.kind == "c" else 1))
 
 
 def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array:

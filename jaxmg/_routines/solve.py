@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmg._core.collectives import Axes, broadcast, gather, pmax, position
+from jaxmg._core.collectives import broadcast, gather, pmax, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.scaling import exponent, ldexp
 from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._core.strips import pad_to, window
 from jaxmg._kernels.dense import Triangle
-from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._matrix.view import View
 from jaxmg._routines import verify
@@ -88,9 +87,7 @@ def solve(
     b = b.astype(dtype)
     if b.size == 0:
         return b, shard.status
-    if plan.placement.manual and not view.split:
-        agreed = _status_of_whole(lax.stop_gradient(b), plan.placement.axes)
-        shard = shard._replace(status=first_failure(shard.status, agreed))
+    shard = shard._replace(status=agreed_status(plan, shard.status, b, view))
     x = _solve(plan, shard._replace(packed=shard.packed.astype(b.dtype)), b, operator, view)
     given, found = (
         screen_finite(lax.stop_gradient(v), plan.axes if view.split else ()) for v in (b, x)
@@ -98,10 +95,13 @@ def solve(
     return x, first_failure(shard.status, given, flag(found != 0, Status.VERIFICATION_FAILED))
 
 
-def _status_of_whole(b: jax.Array, axes: Axes) -> jax.Array:
+def agreed_status(plan: Plan, status: jax.Array, b: jax.Array, view: View) -> jax.Array:
     """A block of columns looks like a whole b, but then the devices would mix their systems."""
+    if not plan.placement.manual or view.split:
+        return status
+    b, axes = lax.stop_gradient(b), plan.placement.axes
     differs = pmax(jnp.int32((b != broadcast(b, 0, axes)).any()), axes) > 0
-    return first_failure(screen_finite(b, axes), flag(differs, Status.VERIFICATION_FAILED))
+    return first_failure(status, screen_finite(b, axes), flag(differs, Status.VERIFICATION_FAILED))
 
 
 def solve_rows(plan: Plan, shard: Shard, b: jax.Array, operator: Operator) -> jax.Array:
@@ -146,7 +146,7 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: Vie
 def _inversion(plan: Plan, operator: Operator, view: View) -> Callable:
     """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
     count, axes = view.column_count, plan.axes
-    rows, columns = plan.layout.blocks, Layout(count, count, plan.layout.parts).blocks
+    rows, columns = plan.layout.blocks, plan.layout.resized(count)
     across = axes if view.split else ()
 
     def invert(b: jax.Array, shard: Shard) -> tuple[jax.Array, jax.Array]:

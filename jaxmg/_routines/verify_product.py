@@ -12,8 +12,8 @@ from jax import lax
 
 from jaxmg._core.collectives import Axes, pmin, position, psum
 from jaxmg._core.integers import round_up
-from jaxmg._core.numerics import abs_squared, error_in_eps
-from jaxmg._core.probes import PROBES, probes
+from jaxmg._core.numerics import error_in_eps
+from jaxmg._core.probes import norm_from_forms, probes
 from jaxmg._core.scaling import exponent, ldexp
 from jaxmg._core.status import Status, flag
 from jaxmg._kernels.survey import survey_rows
@@ -104,8 +104,7 @@ def verdict_on_product(a: Sketch, b: Sketch, c: Sketch, panel_width: int) -> jax
     info, both = jnp.finfo(c.norm.dtype), a.largest_exponent + b.largest_exponent
     q = Vectors.of_probes(of_c.part.shape[1], rows, of_c.split, of_c.part.dtype)
     found, norm = (ldexp(x, c.largest_exponent - both) for x in (q.times(of_c), c.norm))
-    errors = jnp.where(jnp.eye(PROBES, dtype=bool), 0, a.probes_times.times(b.times_probes) - found)
-    error = jnp.sqrt(abs_squared(errors).sum() / (PROBES * (PROBES - 1)))
+    error = norm_from_forms(a.probes_times.times(b.times_probes) - found)
 
     norms, partial_sums = a.norm * b.norm, terms / min(panel_width, _SHORTEST_PARTIAL_SUM)
     typical = _SLACK * error_in_eps(max(rows, terms, columns))  # the passes have long sums too

@@ -25,7 +25,7 @@ def test_hard_tridiagonal_matrices(dtype):
     layout = Layout(size, 1, parts)
 
     def solve(diagonal, subdiagonal):
-        values, vectors = solve_tridiagonal(diagonal, subdiagonal, layout, axes, True)
+        values, vectors = solve_tridiagonal(diagonal, subdiagonal, layout, axes, range(size))
         assert vectors.z.size == 224**2 / parts  # 8 leaves, each padded to 4 x 7 rows
         return values, vectors.fetch(0, layout.block, layout, axes)
 

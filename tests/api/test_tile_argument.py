@@ -13,7 +13,7 @@ A = np.eye(4)
 @pytest.mark.parametrize(
     ("routine", "count", "message"),
     [
-        (jaxmg.syevd, 2, r"second argument is the tile size.*\(4, 4\).*not solve the generalised"),
+        (jaxmg.syevd, 2, r"second argument is the tile size.*\(4, 4\).*use sygvd"),
         (jaxmg.potrf, 2, r"second argument is the tile size.*potrs\(a, b\)"),
         (jaxmg.potri, 2, "second argument is the tile size"),
         (jaxmg.getrf, 2, r"second argument is the tile size.*gesv\(a, b\)"),

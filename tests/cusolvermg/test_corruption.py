@@ -28,7 +28,7 @@ def results(dtype):
 
 
 def _syevd(rows, distribution):
-    return cusolvermg.syevd(rows, distribution, True)
+    return cusolvermg.syevd(rows, distribution, range(distribution.flat.size))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

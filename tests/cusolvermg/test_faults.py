@@ -22,7 +22,9 @@ INVALID_VALUE, OUT_OF_MEMORY, EXECUTION_FAILED, NO_PEER_ACCESS = 1, 2, 6, 217
 
 
 def syevd(rows, distribution):
-    return cusolvermg.syevd(rows[: distribution.flat.block], distribution, True)
+    return cusolvermg.syevd(
+        rows[: distribution.flat.block], distribution, range(distribution.flat.size)
+    )
 
 
 def program(routine, rig=RIG):

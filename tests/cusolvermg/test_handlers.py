@@ -44,7 +44,9 @@ def solver(devices=(0, 1, 2), tile=3, size=N, vectors=True):
     layout = Layout(size, tile, len(devices))
     return on_devices(
         devices,
-        lambda rows: routines.syevd(rows, Distribution.square(layout, ("x",)), vectors),
+        lambda rows: routines.syevd(
+            rows, Distribution.square(layout, ("x",)), range(size * vectors)
+        ),
         layout,
     )
 
@@ -84,7 +86,7 @@ def test_any_devices_in_any_order(handlers, devices, tile, size):
 
 def test_one_device_needs_no_shard_map(handlers):
     a = hermitian()
-    results = routines.syevd(jnp.asarray(a), Distribution.square(Layout(N, 3, 1), ()), True)
+    results = routines.syevd(jnp.asarray(a), Distribution.square(Layout(N, 3, 1), ()), range(N))
     assert_solves(a, [np.asarray(result)[None] for result in results])
 
 
@@ -149,7 +151,9 @@ def test_groups_along_another_axis_meet_separately(handlers):
     layout = Layout(10, 2, 2)
     matrices = np.stack([hermitian(seed=seed, size=10) for seed in range(3)])
     solve = jax.shard_map(
-        lambda rows: routines.syevd(rows[0], Distribution.square(layout, ("x",)), True)[0][None],
+        lambda rows: routines.syevd(rows[0], Distribution.square(layout, ("x",)), range(N))[0][
+            None
+        ],
         mesh=mesh,
         in_specs=P("group", "x"),
         out_specs=P("group"),
@@ -163,7 +167,7 @@ def test_calls_in_one_program_meet_separately(handlers):
     layout, scales = Layout(N, 3, 3), np.array([1.0, -2.0, 3.0, 4.0])
 
     def values(rows, vectors=False):
-        return routines.syevd(rows, Distribution.square(layout, ("x",)), vectors)[0]
+        return routines.syevd(rows, Distribution.square(layout, ("x",)), range(N * vectors))[0]
 
     def program(rows):
         looped = lax.map(lambda scale: values(scale * rows), scales[:2])

@@ -15,19 +15,32 @@ from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, pmin, psum
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.matrix import DistMatrix
 
 
 def syevd(
-    block: jax.Array, distribution: Distribution, vectors: bool
+    block: jax.Array, distribution: Distribution, wanted: range
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """From a block of the columns of a matrix of norm O(1): values, a block of vectors, status."""
-    layout, axes = distribution.flat, distribution.grid.axes
+    """`diagonalise`, from this device's block of columns."""
+    return diagonalise(distribute(block, distribution), wanted)
+
+
+def distribute(block: jax.Array, square: Distribution) -> DistMatrix:
+    """The matrix of this device's block of columns, with the padding that `diagonalise` needs."""
+    return distribute_padded(block, choose_band_width(square.flat), square)
+
+
+def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """All values, this device's block of the wanted vectors, and the status.
+
+    It reads the lower triangle of a matrix of norm O(1).
+    """
+    layout, axes = a.distribution.flat, a.grid.axes
     if layout.size == 1:  # nothing to reduce, and XLA's simplifier aborts on the general program
-        return psum(block[0].real, axes), jnp.ones_like(block), jnp.int32(0)
-    b = choose_band_width(layout)
-    band, panels = reduce_to_band(distribute_padded(block, b, distribution), b)
-    diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, vectors)
-    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, vectors)
+        return psum(a.local[0, :1].real, axes), jnp.ones_like(a.local[:1, :1]), jnp.int32(0)
+    band, panels = reduce_to_band(a, choose_band_width(layout))
+    diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
+    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
     status = first_failure(
         flag(jnp.isnan(values).any(), Status.NO_CONVERGENCE),
         # Each device chased the bulges itself, and their reflectors fit together only if they

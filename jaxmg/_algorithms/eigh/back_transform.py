@@ -34,7 +34,7 @@ def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes)
         return apply_groups(x, fetch_groups(sweeps, first, at_once, layout, axes), first)
 
     x = count_up(count, step, _interleaved(z, length, sweeps.dtype, layout, axes))
-    return x.mT.reshape(-1, length)[: layout.block, : layout.size]
+    return x.mT.reshape(-1, length)[: z.block(layout), : layout.size]
 
 
 def _interleaved(
@@ -42,7 +42,7 @@ def _interleaved(
 ) -> jax.Array:
     """This device's block of Z, in the layout that `apply_groups` works on."""
     lanes = constants().lanes[dtype.itemsize // 8]
-    count = ceil_div(layout.block, lanes)
+    count = ceil_div(z.block(layout), lanes)
     at_once = ceil_div(count, 32)
 
     def step(first: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxmg._algorithms.eigh.merge import Merge, Spectra, merge_pairs
 from jaxmg._core.collectives import Axes, exchange, gather, position
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import normalizer
-from jaxmg._core.strips import indices, over_strips, pad_to, strip_width
+from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import blank
 from jaxmg._kernels.platforms import Platform
@@ -26,22 +26,26 @@ _PADDING_VALUE = 4.0
 
 
 class SplitVectors(NamedTuple):
-    """This device's rows of all the eigenvectors."""
+    """This device's rows of all the wanted eigenvectors."""
 
     z: jax.Array  # [vector, leaf, row]
     ascending: jax.Array  # the vectors in the order of their eigenvalues
 
+    def block(self, layout: Layout) -> int:
+        """How many of them each device gets whole."""
+        return ceil_div(len(self.ascending), layout.parts)
+
     def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
         """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
-        wanted = indices(layout.parts)[:, None] * layout.block + start + indices(count)
+        wanted = indices(layout.parts)[:, None] * self.block(layout) + start + indices(count)
         parcels = self.z.take(self.ascending.take(wanted, mode="clip"), axis=0, mode="clip")
         return exchange(parcels, axes).transpose(1, 2, 0, 3).reshape(count, -1)[:, : layout.size]
 
 
 def solve_tridiagonal(
-    diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, vectors: bool
+    diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, wanted: range
 ) -> tuple[jax.Array, SplitVectors | None]:
-    """The ascending eigenvalues and, if wanted, the eigenvectors."""
+    """All the eigenvalues, ascending, and the eigenvectors of the ``wanted`` ones, if any."""
     off = jnp.abs(jnp.pad(subdiagonal, 1))
     scale = normalizer((jnp.abs(diagonal) + off[:-1] + off[1:]).max())  # Gershgorin's bound
     diagonals, subdiagonals = _tear(diagonal * scale, subdiagonal * scale, layout)
@@ -51,15 +55,20 @@ def solve_tridiagonal(
     while len(couplings) > 1:  # log2(2 * devices) levels
         spectra, merge = merge_pairs(spectra, couplings[::2], layout.parts, axes)
         couplings = couplings[1::2]
-        if vectors:
-            z = _merge_vectors(z, merge, layout.parts)
+        if wanted and len(couplings) > 1:
+            z = _merge_vectors(z, merge, indices(2 * z.shape[1]), layout.parts)
 
     values = spectra.values[0]
     order = jnp.argsort(values)[: layout.size].astype(jnp.int32)
     ascending = jnp.where(jnp.isnan(values).any(), jnp.nan, values[order] / scale)
-    if not vectors:
+    if not wanted:
         return ascending, None
-    return ascending, SplitVectors(z.reshape(len(values), len(diagonals), -1), order)
+    if len(wanted) == layout.size:  # in their own order, deflated vectors leave blocks of U empty
+        slots = indices(len(values))
+    else:
+        slots, order = order[wanted.start : wanted.stop], indices(len(wanted))
+    z = _merge_vectors(z, merge, slots, layout.parts)
+    return ascending, SplitVectors(z.reshape(len(slots), len(diagonals), -1), order)
 
 
 def leaves_and_order(layout: Layout, platform: Platform) -> tuple[int, int]:
@@ -100,13 +109,12 @@ def _solve_leaves(
     return spectra, exchange(parcels, axes).reshape(parts * each, order, -1)[:leaves]
 
 
-def _merge_vectors(z: jax.Array, merge: Merge, parts: int) -> jax.Array:
-    """diag(Z_1, Z_2) U for each pair of blocks, a strip of U's columns at a time."""
+def _merge_vectors(z: jax.Array, merge: Merge, slots: jax.Array, parts: int) -> jax.Array:
+    """diag(Z_1, Z_2) U[:, slots] for each pair of blocks, a strip of the columns at a time."""
     blocks, half, rows = z.shape
-    pairs, order = blocks // 2, 2 * half
-    width = strip_width(order, 8 * parts)
+    width = min(len(slots), strip_width(2 * half, 8 * parts))
 
     def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
-        return merge_strip(merged, z, merge.columns(start + indices(width)), start)
+        return merge_strip(merged, z, merge.columns(window(slots, (start,), (width,))), start)
 
-    return over_strips(order, width, step, blank((pairs, order, 2 * rows), z))
+    return over_strips(len(slots), width, step, blank((blocks // 2, len(slots), 2 * rows), z))

@@ -5,7 +5,16 @@ The library cannot solve with one triangle, so our own algorithm does that, on i
 
 from jaxmg._algorithms.triangular import substitute
 from jaxmg._backends.cusolvermg.limits import MAX_TILE, obstacle, suits, workspace_entries
-from jaxmg._backends.cusolvermg.routines import getrf, getrs, potrf, potri, potrs, syevd
+from jaxmg._backends.cusolvermg.routines import (
+    diagonalise,
+    getrf,
+    getrs,
+    potrf,
+    potri,
+    potrs,
+    syevd,
+    sygst,
+)
 
 __all__ = [
     "IS_DISTRIBUTED",
@@ -13,6 +22,7 @@ __all__ = [
     "TAKES_ANY_GRID",
     "TAKES_NON_FINITE",
     "USES_CUDA_FORMS",
+    "diagonalise",
     "getrf",
     "getrs",
     "obstacle",
@@ -22,6 +32,7 @@ __all__ = [
     "substitute",
     "suits",
     "syevd",
+    "sygst",
     "workspace_entries",
 ]
 

@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmg._algorithms.eigh import to_standard
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
 from jaxmg._core.status import Status, flag, nan_unless_ok
-from jaxmg._core.strips import usually_once
+from jaxmg._core.strips import pad_to, usually_once
 from jaxmg._core.varying import vary, while_loop
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.redistribute import distribute, select_rows, undistribute
 
 # How long a device waits for the others. They have all just left a collective, so this only
 # expires if one has failed. The solve itself may take any time.
@@ -27,18 +29,32 @@ _NO_TICKET = -1  # none that is drawn is negative
 
 
 def syevd(
-    block: jax.Array, distribution: Distribution, vectors: bool
+    block: jax.Array, distribution: Distribution, wanted: range
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Diagonalises the matrix of which this device has a block of columns.
+    """Diagonalises the matrix of which this device has a block of columns, from its lower triangle.
 
-    Returns the ascending eigenvalues, this device's block of eigenvectors as rows, and the
-    status. The block is undefined in its padding rows, and everywhere unless ``vectors``.
+    Returns the ascending eigenvalues, this device's block of the wanted eigenvectors as rows, and
+    the status. The block is undefined in its padding rows, and everywhere if none is wanted. The
+    library finds all the vectors or none.
     """
     layout = distribution.flat
     padded = jnp.pad(block, ((0, layout.capacity - layout.block), (0, 0)))
     values = jax.ShapeDtypeStruct((layout.size,), np.finfo(block.dtype).dtype)
-    out, w, info = _call("syevd", [padded], [values, _INT32], distribution, vectors=vectors)
-    return w, out[: layout.block], flag(info != 0, Status.NO_CONVERGENCE)
+    out, w, info = _call("syevd", [padded], [values, _INT32], distribution, vectors=bool(wanted))
+    v = select_rows(
+        out[: layout.block], wanted or range(layout.size), layout, distribution.grid.axes
+    )
+    return w, v, flag(info != 0, Status.NO_CONVERGENCE)
+
+
+def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
+    """The library has no such routine, so this is our own, on its factor."""
+    a = distribute(pad_to(block, factor.local.shape), factor.distribution)
+    return to_standard.sygst(a, factor)
+
+
+def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return syevd(undistribute(a), a.distribution, wanted)
 
 
 def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:

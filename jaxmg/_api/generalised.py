@@ -1,0 +1,183 @@
+"""The generalised Hermitian eigenproblem."""
+
+import numbers
+from typing import Any, Literal, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmg._api.cholesky import CholeskyFactor
+from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
+from jaxmg._api.matmul import matmul
+from jaxmg._core.arguments import Matrix, is_factor, require_array, require_broadcast
+from jaxmg._launch.call import bare_if_single
+from jaxmg._launch.meshes import mesh_of
+from jaxmg._launch.planning import make_plan
+from jaxmg._launch.resolve import Specs, own_spec, resolve
+from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._routines import canonical, generalised
+from jaxmg._routines.eigenpairs import Wanted
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.shard import Shard
+
+
+# fmt: off
+@overload
+def sygvd(
+    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[False],
+    return_status: Literal[False] = ..., subset_by_index: Subset | None = ...,
+    cutoff: float | None = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
+) -> jax.Array: ...
+@overload
+def sygvd(
+    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[True] = ...,
+    return_status: Literal[False] = ..., subset_by_index: Subset | None = ...,
+    cutoff: float | None = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def sygvd(
+    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[False],
+    return_status: Literal[True], subset_by_index: Subset | None = ..., cutoff: float | None = ...,
+    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def sygvd(
+    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[True] = ...,
+    return_status: Literal[True], subset_by_index: Subset | None = ..., cutoff: float | None = ...,
+    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+) -> tuple[jax.Array, jax.Array, jax.Array]: ...
+@overload
+def sygvd(
+    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_eigenvectors: bool = ..., return_status: bool = ...,
+    subset_by_index: Subset | None = ..., cutoff: float | None = ..., donate: bool = ...,
+    backend: str = ..., grid: GridShape | None = ...,
+) -> Any: ...
+# fmt: on
+def sygvd(
+    a: Matrix,
+    b: Matrix | CholeskyFactor,
+    T_A: int | None = None,
+    mesh: AnyMesh | None = None,
+    in_specs: Specs | None = None,
+    *,
+    subset_by_index: Subset | None = None,
+    return_eigenvectors: bool = True,
+    cutoff: float | None = None,
+    return_status: bool = False,
+    donate: bool = False,
+    backend: str = "auto",
+    grid: GridShape | None = None,
+) -> jax.Array | tuple[jax.Array, ...]:
+    """Solves A V = B V diag(w) with V^H B V = I, for a Hermitian A and a positive definite B.
+
+    Args:
+        a: As in `syevd`.
+        b: A matrix of the same order, with both triangles filled in, or its factor from `potrf`.
+            Leading axes broadcast. A factor gives the defaults for the placement, the tile and the
+            grid. With others, another precision or a ``cutoff``, B is multiplied out again.
+        cutoff: A static number from 0 to below 1, for a nearly singular B. The directions in which
+            B has eigenvalues below ``cutoff`` times its largest are dropped, negative ones too.
+            Their pairs come last, with ``w`` = +inf and zero vectors. It takes a second `syevd`.
+        donate: As in `syevd`, for ``a``.
+        T_A, mesh, in_specs, subset_by_index, return_eigenvectors, return_status, backend, grid: As
+            in `syevd`.
+
+    Returns:
+        As `syevd` does. The status is k > 0 if the leading minor of order k is the first of B that
+        is not positive definite.
+    """
+    a, factor = require_array("a", a), b if isinstance(b, CholeskyFactor) else None
+    cutoff = _require_cutoff(cutoff)
+    if factor is None:
+        b = _require_matrix(b)
+        mesh = mesh_of(b) if mesh is None and not mesh_of(a) else mesh
+        plan = make_plan(generalised.SYGVD, a, b, T_A, mesh, in_specs, backend, grid)
+    else:
+        plan = _plan_beside(factor, a, T_A, mesh, in_specs, backend, grid)
+    wanted = require_wanted(plan, subset_by_index, return_eigenvectors, donate and b is not a)
+    if factor is None:
+        return _with_matrix(plan, a, b, wanted, return_status, cutoff)
+
+    made = factor._plan
+    if made.layout.size != plan.layout.size:
+        raise ValueError(f"a has order {plan.layout.size}, so b cannot be {factor}.")
+    require_broadcast(a.shape[:-2], factor.status.shape)
+    is_as_precise = np.finfo(made.dtype).bits == np.finfo(plan.dtype).bits
+    if cutoff is None and is_as_precise and made.distribution == plan.distribution:
+        inputs = [(a, plan.matrix), *factor._inputs]
+        return run_eigenproblem(plan, _with_factor, inputs, wanted, return_status)
+
+    lower = factor.lower().astype(np.result_type(made.dtype, np.finfo(plan.dtype).dtype))
+    spec = made.placement.spec if made.placement.axes else None
+    b = matmul(lower, lower, in_specs=spec, trans_b="C")
+    *results, status = _with_matrix(plan, a, b, wanted, True, cutoff)
+    of_factor = jnp.broadcast_to(factor.status, status.shape)
+    results += [jnp.where(of_factor != 0, of_factor, status)] if return_status else []
+    return bare_if_single(results)
+
+
+def _with_matrix(
+    plan: Plan, a: Matrix, b: Any, wanted: Wanted, return_status: bool, cutoff: float | None
+) -> Any:
+    if b.shape[-2:] != a.shape[-2:]:
+        raise ValueError(
+            f"b must have the shape of a, (..., {a.shape[-2]}, {a.shape[-1]}), got {b.shape}."
+        )
+    require_broadcast(a.shape[:-2], b.shape[:-2])
+    inputs = [(a, plan.matrix), (b, plan.matrix)]
+    if cutoff is None or plan.layout.size == 0:
+        return run_eigenproblem(plan, generalised.sygvd, inputs, wanted, return_status)
+    return run_eigenproblem(plan, canonical.sygvd, inputs, wanted, return_status, cutoff=cutoff)
+
+
+def _with_factor(plan: Plan, a: jax.Array, packed: tuple, rest: tuple, wanted: Wanted) -> tuple:
+    return generalised.with_factor(plan, a, Shard(*packed, *rest), wanted)
+
+
+def _plan_beside(
+    factor: CholeskyFactor,
+    a: Matrix,
+    T_A: int | None,
+    mesh: AnyMesh | None,
+    in_specs: Specs | None,
+    backend: str,
+    grid: GridShape | None,
+) -> Plan:
+    """Whatever neither the arguments nor ``a`` settle is as the factor has it."""
+    made, placement = factor._plan, factor._plan.placement
+    if mesh is None and not placement.mesh.empty:
+        mesh = mesh_of(a) or placement.mesh
+    if made.axes and mesh is not None and getattr(mesh, "shape", None) == placement.mesh.shape:
+        if in_specs is None and not own_spec(a, mesh):
+            in_specs = placement.spec
+        T_A, own = made.layout.tile if T_A is None else T_A, made.distribution.grid
+        has_same_devices = resolve(a, mesh, in_specs).axes == made.axes
+        if grid is None and has_same_devices and backend in ("auto", "xla"):
+            grid = own.rows, own.columns
+    return make_plan(generalised.SYGVD, a, factor._packed, T_A, mesh, in_specs, backend, grid)
+
+
+def _require_matrix(b: Any) -> Matrix:
+    if is_factor(b):
+        raise TypeError(f"b must be a matrix or a CholeskyFactor, got {b}. Use potrf(b).")
+    return require_array("b", b)
+
+
+def _require_cutoff(cutoff: Any) -> float | None:
+    if cutoff is None:
+        return None
+    expected = f"cutoff must be a number from 0 to below 1, or None, got {cutoff!r}."
+    if not isinstance(cutoff, numbers.Real) or isinstance(cutoff, bool):
+        raise TypeError(f"{expected} Under jit it must be static.")
+    if not 0 <= float(cutoff) < 1:
+        raise ValueError(f"{expected} It is relative to the largest eigenvalue of b.")
+    return float(cutoff)

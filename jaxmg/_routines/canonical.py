@@ -1,0 +1,113 @@
+"""A v = w B v within the directions in which B is not small: canonical orthogonalisation.
+
+For B = U diag(s) U^H, X = U diag(s)^(-1/2) has zeros in the place of the dropped directions. The
+problem is that of X^H A X, with v = X y.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.status import first_failure, flag
+from jaxmg._core.strips import indices
+from jaxmg._matrix.redistribute import transpose
+from jaxmg._routines import funm
+from jaxmg._routines.eigenpairs import (
+    Eigenpairs,
+    Solution,
+    Wanted,
+    differentiate,
+    for_user,
+    hermitian_tangent,
+)
+from jaxmg._routines.eigh import diagonalise
+from jaxmg._routines.guard import guarded
+from jaxmg._routines.matmul import Use, multiply_rows
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.products import (
+    adjoint_times,
+    hermitian_part,
+    own_entries,
+    past_diagonal,
+    times,
+)
+from jaxmg._routines.screen import Survey, survey
+from jaxmg._routines.shard import as_rows
+
+
+def sygvd(plan: Plan, a: jax.Array, b: jax.Array, wanted: Wanted, cutoff: float) -> tuple:
+    """As `syevd`."""
+    spectrum = funm.decompose(plan, b)
+    return _sygvd(plan, wanted, cutoff, a.astype(plan.dtype), *spectrum)[:3]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _sygvd(
+    plan: Plan,
+    wanted: Wanted,
+    cutoff: float,
+    a: jax.Array,
+    s: jax.Array,
+    of_b: jax.Array,
+    basis: jax.Array,
+) -> Eigenpairs:
+    def solve(a: jax.Array, s: jax.Array, of_b: jax.Array, basis: jax.Array) -> Eigenpairs:
+        def compute(a: jax.Array, _: Survey, __: jax.Array) -> tuple[Solution, jax.Array]:
+            found = _solve(plan, wanted, a, funm.stored_rows(plan, basis), s, _is_kept(s, cutoff))
+            # If no eigenvalue of B is positive, neither is its first entry.
+            return found, first_failure(of_b, flag(s[-1] <= 0, 1), found.status)
+
+        found, status = guarded(plan, a, compute, None, hermitian=True)
+        return for_user(plan, wanted, found._replace(status=status))
+
+    return plan.opaque(solve)(a, s, of_b, basis)
+
+
+def _is_kept(s: jax.Array, cutoff: float) -> jax.Array:
+    return (s >= cutoff * s[-1]) & (s > 0)
+
+
+def _solve(
+    plan: Plan, wanted: Wanted, a: jax.Array, u: jax.Array, s: jax.Array, is_kept: jax.Array
+) -> Solution:
+    """``u`` has this device's rows of U^H."""
+    layout, axes, square = plan.layout, plan.axes, Use((plan.layout.size,) * 2)
+    x = u * own_entries(jnp.where(is_kept, s, jnp.inf) ** -0.5, axes)
+    x = x.conj() if plan.matrix.transposed else x  # columns of A are rows of its conjugate
+
+    first, half = multiply_rows(plan, x, a, square, square)
+    second, c = multiply_rows(plan, half, x, square, square.H)
+    c = (c + transpose(c, layout.blocks, layout.blocks, axes).conj()) / 2
+
+    # The dropped directions are coupled to no other. A value above all others puts them last.
+    surveyed = survey(c, axes)
+    above = jnp.where(surveyed.norm > 0, 2 * surveyed.norm / surveyed.scale, 1)
+    is_dropped = own_entries(~is_kept, axes) & (past_diagonal(len(c), layout.size, axes) == 0)
+    w, y, solved = diagonalise(plan, wanted, jnp.where(is_dropped, above, c))
+
+    status = first_failure(first, second, solved)
+    is_last, subset = indices(layout.size) >= is_kept.sum(), wanted.subset
+    if wanted.vectors:
+        y = jnp.where(own_entries(~is_last[subset.start : subset.stop], axes), y, 0)
+        third, y = multiply_rows(plan, y, x, Use((len(subset), layout.size)), square)
+        status = first_failure(status, third)
+    return Solution(jnp.where(is_last, jnp.inf, w), y, status)
+
+
+@functools.partial(_sygvd.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: Plan, wanted: Wanted, cutoff: float, primals: tuple, tangents: tuple) -> tuple:
+    """The kept directions turn with B. For their projector P, dA gains dP A + A dP."""
+    (a, s, _, basis), axes = primals, plan.axes
+    da, m = hermitian_tangent(plan, tangents[0]), funm.tangent_in_basis(plan, tangents[-1])
+    db = dp = None
+    if m is not None:
+        u, kept = funm.rows_of_basis(plan, s, basis), _is_kept(s, cutoff).astype(s.dtype)
+        steps, gaps = own_entries(kept, axes) - kept, own_entries(s, axes) - s
+        differences = steps / jnp.where((steps == 0) | (gaps == 0), 1, gaps)
+        db, dp = (adjoint_times(u, times(x, u, axes), axes) for x in (m, differences * m))
+        turned = 2 * hermitian_part(times(dp, as_rows(plan, a), axes), axes)
+        da = turned if da is None else da + turned
+    return differentiate(plan, wanted, lambda x: _sygvd(plan, x, cutoff, *primals), da, db, dp)

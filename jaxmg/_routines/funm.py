@@ -1,0 +1,190 @@
+"""f(A) = V f(w) V^H, in two programs, so that another f needs no new compilation.
+
+`decompose` gives w and the *basis*: this device's rows of V^H, packed like a factor. The tangent of
+the basis is by convention M = V^H dA V, which exists even where dV does not. `compose` takes f(w).
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxmg._core.no_derivative import no_derivative
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.status import first_failure, nan_unless_ok
+from jaxmg._core.strips import pad_to
+from jaxmg._matrix.view import View
+from jaxmg._routines.differences import Samples, divided_differences
+from jaxmg._routines.eigenpairs import Wanted, cluster_width, hermitian_tangent
+from jaxmg._routines.eigh import SYEVD, diagonalise
+from jaxmg._routines.matmul import Use, multiply_rows
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.products import (
+    adjoint_times,
+    own_entries,
+    own_indices,
+    past_diagonal,
+    times,
+    transposed,
+    without_padding,
+)
+from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
+from jaxmg._routines.solve import agreed_status
+
+FUNM = dataclasses.replace(
+    SYEVD,
+    name="funm",
+    speed=SYEVD.speed._replace(flops=SYEVD.speed.flops + 2),
+    if_given_b="To apply f(A) to b, use funm_multiply(a, f, b).",
+    tile_place="third",
+)
+FUNM_MULTIPLY = dataclasses.replace(
+    SYEVD, name="funm_multiply", takes_b=True, if_given_b="", tile_place="fourth"
+)
+
+
+def decompose(plan: Plan, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The eigenvalues, the status and the basis."""
+    return _decompose(plan, block.astype(plan.dtype))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _decompose(plan: Plan, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    size = plan.layout.size
+
+    def solve(block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        w, u, status = diagonalise(plan, Wanted(range(size)), block)
+        u = without_padding(u.conj() if plan.matrix.transposed else u, size, plan.axes)
+        basis = pad_to(nan_unless_ok(status, u), plan.distribution.packed_shape)
+        return nan_unless_ok(status, w), status, basis
+
+    return plan.opaque(solve)(block)
+
+
+@functools.partial(_decompose.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """dw = diag(M)"""
+    size, axes = plan.layout.size, plan.axes
+    w, status, basis = _decompose(plan, *primals)
+    u, da = rows_of_basis(plan, w, basis), hermitian_tangent(plan, *tangents)
+    assert da is not None
+    m = times(u, transposed(times(u, da, axes), size, axes).conj(), axes)
+    dw = _whole(block_diagonal(m, axes), size, axes)
+    return (w, status, basis), (dw, no_tangent(status), pad_to(m, basis.shape))
+
+
+def stored_rows(plan: Plan, basis: jax.Array) -> jax.Array:
+    return basis[: plan.layout.block, : plan.layout.size]
+
+
+def tangent_in_basis(plan: Plan, tangent: Any) -> jax.Array | None:
+    """This device's rows of M, or None if it is zero."""
+    return None if isinstance(tangent, SymbolicZero) else stored_rows(plan, tangent)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def rows_of_basis(plan: Plan, w: jax.Array, basis: jax.Array) -> jax.Array:
+    """Those of V^H, with their true derivative. Only second derivatives need that."""
+    return stored_rows(plan, no_derivative(basis))
+
+
+@rows_of_basis.defjvp
+@standard_promotion()
+def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """dV^H = X V^H, where X_ij = M_ij / (w_i - w_j). It is NaN if eigenvalues repeat."""
+    w, u, axes = primals[0], rows_of_basis(plan, *primals), plan.axes
+    is_fixed = (past_diagonal(len(u), len(w), axes) == 0) | (own_indices(len(u), axes) >= len(w))
+    gaps = own_entries(w, axes) - w
+    gaps = jnp.where(is_fixed, 1, jnp.where(jnp.abs(gaps) > cluster_width(w), gaps, jnp.nan))
+    return u, times(jnp.where(is_fixed, 0, stored_rows(plan, tangents[1]) / gaps), u, axes)
+
+
+class _Spectral(NamedTuple):
+    basis: jax.Array
+    status: jax.Array
+    samples: Samples
+
+
+def compose(plan: Plan, basis: tuple, rest: tuple, values: jax.Array) -> tuple:
+    """This device's block of f(A), and the status."""
+    return _compose(plan, None, _gathered(basis, rest, values), None)
+
+
+def compose_times(
+    plan: Plan, basis: tuple, rest: tuple, values: jax.Array, b: jax.Array, view: View, dtype: Any
+) -> tuple:
+    """f(A) b and the status. ``b`` and the result are as ``view`` shows them to a device."""
+    spectral, size, axes = _gathered(basis, rest, values), plan.layout.size, plan.axes
+    if b.size == 0:
+        return b.astype(dtype), spectral.status
+    spectral = spectral._replace(status=agreed_status(plan, spectral.status, b, view))
+    if not view.split:
+        rows = b.T.take(own_indices(plan.layout.block, axes)[:, 0], 0, mode="fill", fill_value=0)
+    else:
+        rows = transposed(b, view.column_count, axes) if view.transposed else b
+
+    x, status = _compose(plan, view.column_count, spectral, rows.astype(dtype))
+    if not view.split:
+        return _whole(x, size, axes).T, status
+    return transposed(x, size, axes) if view.transposed else x, status
+
+
+def _gathered(basis: tuple, rest: tuple, values: jax.Array) -> _Spectral:
+    status, w, slopes, bends = rest
+    return _Spectral(basis[0], status, Samples(w, values, slopes, bends))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _compose(
+    plan: Plan, count: int | None, spectral: _Spectral, b: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """The rows of f(A) B for a B of ``count`` columns, or else the user's block of f(A)."""
+    size = plan.layout.size
+    square, other = Use((size, size)), Use((size, size if count is None else count))
+
+    def multiply(basis: jax.Array, status: jax.Array, values: jax.Array, b: Any) -> tuple:
+        u = stored_rows(plan, basis)
+        if b is None:  # its columns are the rows of conj(V) f(w) V^T
+            y = u = u.conj() if plan.matrix.transposed else u
+        else:
+            projected, y = multiply_rows(plan, u, b, square, other)
+            status = first_failure(status, projected)
+        composed, x = multiply_rows(plan, u, own_entries(values, plan.axes) * y, square.H, other)
+        status = first_failure(status, composed)
+        return nan_unless_ok(status, x), status
+
+    if size == 0:
+        return spectral.basis * spectral.samples.values, spectral.status
+    return plan.opaque(multiply)(spectral.basis, spectral.status, spectral.samples.values, b)
+
+
+@functools.partial(_compose.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: Plan, count: int | None, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """df(A) = V K V^H, where K_ij = M_ij (f_i - f_j) / (w_i - w_j), and K_ii = df_i.
+
+    That is the formula of Daleckii and Krein.
+    """
+    (spectral, b), (moved, db), axes = primals, tangents, plan.axes
+    x, status = _compose(plan, count, spectral, b)
+    samples, df = spectral.samples, moved.samples.values
+    u, m = rows_of_basis(plan, samples.w, spectral.basis), tangent_in_basis(plan, moved.basis)
+
+    y, terms = u if b is None else times(u, b, axes), []
+    if m is not None:
+        terms.append(times(divided_differences(samples, axes) * m, y, axes))
+    if not isinstance(df, SymbolicZero):
+        terms.append(own_entries(df, axes) * y)
+    if b is not None and not isinstance(db, SymbolicZero):
+        terms.append(own_entries(samples.values, axes) * times(u, db, axes))
+    dx = adjoint_times(u, sum(terms) * nan_unless_ok(status, jnp.ones((), x.dtype)), axes)
+    return (x, status), (as_rows(plan, dx) if b is None else dx, no_tangent(status))
+
+
+def _whole(part: jax.Array, size: int, axes: tuple[str, ...]) -> jax.Array:
+    return lax.all_gather(part, axes, tiled=True)[:size] if axes else part
