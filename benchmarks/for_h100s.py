@@ -26,9 +26,16 @@ from hlo.count import Audit
 from hlo.h100 import h100s
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._kernels.targets import waiting_targets
-from problems import PROBLEMS
+from problems import PROBLEMS, lowest_tenth, on_itself
 
-ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {"potri": jaxmg.potri}
+ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
+    "potri": jaxmg.potri,
+    "tenth": lowest_tenth,
+    "sygvd": on_itself(jaxmg.sygvd),
+    "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
+    "funm": functools.partial(jaxmg.funm, f=jax.numpy.exp),
+}
+_ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd"}
 DTYPES = ("float32", "float64", "complex64", "complex128")
 # In shards. Panels of the largest tile reach half of one, and padding changes a shard a little.
 LARGE_COPY, WHOLE_COPY = 0.25, 0.75
@@ -78,6 +85,8 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
     Case("syevd", "float32", "native", 46344, 8): None,
     Case("gesv", "float64", "native", grid_rows=2): None,
+    Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
+    Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
 }
 
 
@@ -100,10 +109,11 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
         estimate = jaxmg.estimate_memory(
             case.size,
             case.devices,
-            "syevd" if case.routine == "values" else case.routine,
+            _ESTIMATED_AS.get(case.routine, case.routine),
             case.dtype,
             T_A=case.tile,
             return_eigenvectors=case.routine != "values",
+            subset_by_index=(0, case.size // 10) if case.routine == "tenth" else None,
             platform="gpu",
             backend="xla",
             grid=case.grid,
@@ -113,7 +123,8 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
         dump.mkdir(parents=True, exist_ok=True)
         (dump / f"{case.name}.hlo").write_text(text)
     extra = memory.output_size_in_bytes + memory.temp_size_in_bytes - memory.alias_size_in_bytes
-    sizes = extra, memory.argument_size_in_bytes + extra, estimate
+    inputs = 2 if case.routine in ("sygvd", "cutoff") else 1
+    sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimate
     return Findings(Audit(text, case.devices, waiting_targets()), *(n / case.shard for n in sizes))
 
 
@@ -189,7 +200,7 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add("--check", action="store_true", help="hold fixed cases of the routines to their budgets")
     options = parser.parse_args()
 
-    allowed = _BUDGETS if options.check else ROUTINES
+    allowed = dict.fromkeys(case.routine for case in CHECKS) if options.check else ROUTINES
     if unknown := set(options.routines) - allowed.keys():
         parser.error(f"choose routines from {', '.join(allowed)}, not {', '.join(unknown)}")
     routines = options.routines or allowed

@@ -1,5 +1,6 @@
 """The memory per device that XLA allots to a compiled call, beyond its input. Nothing is run."""
 
+import argparse
 import functools
 from collections.abc import Callable
 
@@ -7,7 +8,14 @@ import jax
 import numpy as np
 
 import jaxmg
-from problems import PROBLEMS, by_rows, shards_beyond_input, use_cpu_devices
+from problems import (
+    PROBLEMS,
+    by_rows,
+    lowest_tenth,
+    on_itself,
+    shards_beyond_input,
+    use_cpu_devices,
+)
 
 DEVICES = 8
 MEMBERS, MEMBER_SIZE = 16, 8192
@@ -16,6 +24,12 @@ CASES = [  # title, N, T_A, routine
     ("syevd", 16384, 128, jaxmg.syevd),
     ("syevd, padded", 16392, 128, jaxmg.syevd),
     ("syevd, values only", 16384, 128, PROBLEMS["values"].ours),
+    ("syevd, a tenth", 16384, 128, lowest_tenth),
+    ("sygvd", 16384, 128, on_itself(jaxmg.sygvd)),
+    ("sygvd, a tenth", 16384, 128, on_itself(jaxmg.sygvd, subset_by_index=(0, 1638))),
+    ("sygvd, cutoff", 16384, 128, on_itself(jaxmg.sygvd, cutoff=1e-8)),
+    ("funm", 16384, 128, functools.partial(jaxmg.funm, f=jax.numpy.exp)),
+    ("funm, complex f", 16384, 128, functools.partial(jaxmg.funm, f=lambda w: w + 1j)),
     ("potrs, one column", 16384, 128, PROBLEMS["potrs"].ours),
     ("gesv, one column", 16384, 128, PROBLEMS["gesv"].ours),
     ("gesv, padded", 16392, 128, PROBLEMS["gesv"].ours),
@@ -24,13 +38,8 @@ CASES = [  # title, N, T_A, routine
     ("syevd, 2 x 4", 16384, 128, functools.partial(jaxmg.syevd, grid=(2, 4))),
     ("potrs, 2 x 4", 16384, 128, functools.partial(PROBLEMS["potrs"].ours, grid=(2, 4))),
     ("gesv, 2 x 4", 16384, 128, functools.partial(PROBLEMS["gesv"].ours, grid=(2, 4))),
-    ("matmul", 16384, None, lambda a, **how: jaxmg.matmul(a, a, **how)),
-    (
-        "matmul, A^T B^T",
-        16384,
-        None,
-        lambda a, **how: jaxmg.matmul(a, a, trans_a="T", trans_b="T", **how),
-    ),
+    ("matmul", 16384, None, on_itself(jaxmg.matmul)),
+    ("matmul, A^T B^T", 16384, None, on_itself(jaxmg.matmul, trans_a="T", trans_b="T")),
 ]
 
 
@@ -62,15 +71,22 @@ def print_batches() -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="words, of which a case's title must have one")
+    only = parser.parse_args().only
     use_cpu_devices(DEVICES)
     print(f"Shards per device beyond the input; float64, {DEVICES} devices")
     print(f"{'':24}{'N':>6}{'T_A':>6}{'native':>8}{'lax':>8}")
     for title, size, tile, routine in CASES:
+        if only and not any(word in title for word in only):
+            continue
         call = functools.partial(routine, T_A=tile, backend="xla")
         native = shards(call, size, "donated" in title)
         with jaxmg.kernel_form("lax"):
             in_lax = shards(call, size, "donated" in title)
         print(f"{title:24}{size:6}{tile or '-':>6}{native:8.2f}{in_lax:8.2f}", flush=True)
+    if only:
+        return
     print(f"{'jnp.linalg.eigh':24}{16384:6}{'':6}{shards(PROBLEMS['syevd'].in_jax, 16384):8.2f}")
     print_batches()
 

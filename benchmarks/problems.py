@@ -139,6 +139,11 @@ def lowest_tenth(a: Any, **options: Any) -> Any:
     return jaxmg.syevd(a, subset_by_index=(0, a.shape[-1] // 10), **options)
 
 
+def on_itself(routine: Callable, **fixed: Any) -> Callable:
+    """For counts and memory, where one array may stand for both inputs."""
+    return lambda a, **options: routine(a, a, **fixed, **options)
+
+
 # These have no counterpart in jax.numpy.linalg.
 EIGENPROBLEMS = {
     "sygvd": Problem(

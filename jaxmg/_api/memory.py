@@ -4,9 +4,8 @@ from jax.typing import DTypeLike
 
 from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import is_too_small_to_split
-from jaxmg._core.arguments import require_integer
+from jaxmg._core.arguments import require_integer, require_subset
 from jaxmg._matrix.grid import GridShape
-from jaxmg._routines.eigh import SYEVD, SYEVD_VALUES
 from jaxmg._routines.memory import bytes_needed
 
 
@@ -22,23 +21,26 @@ def estimate_memory(
     platform: str | None = None,
     backend: str = "auto",
     grid: GridShape | None = None,
+    subset_by_index: tuple[int, int] | None = None,
 ) -> int:
     """The bytes that a call needs on each device, input and results included. It runs nothing.
 
     It errs on the high side. It is for a matrix split by rows and not donated, and counts no
     derivative. For cuSolverMg it includes the workspace, from figures that others have reported.
+    For ``funm``, f has the type of the matrix.
 
     Args:
         N, ndev, routine, dtype, platform, grid: As in `choose_tile_size`.
         T_A: The tile size. The default is that of `choose_tile_size`.
         nrhs: The number of right-hand sides of ``potrs`` and ``gesv``.
-        return_eigenvectors: As in `syevd`.
+        return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
         backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
-            backends need, except for ``syevd``, where it takes cuSolverMg only if that fits.
+            backends need, except for eigenproblems, where it takes cuSolverMg only if that fits.
     """
     record = require_routine(routine)
-    if record is SYEVD and not return_eigenvectors:
-        record = SYEVD_VALUES
+    subset = require_subset(subset_by_index, require_integer("N", N, 0))
+    if record.with_fewer_vectors and (len(subset) < N or not return_eigenvectors):
+        record = record.with_fewer_vectors(len(subset) / max(N, 1) if return_eigenvectors else 0)
     distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid)
     nrhs = require_integer("nrhs", nrhs, 0)
     count = nrhs if record.takes_b else 0

@@ -11,10 +11,14 @@ from jaxmg._matrix.grid import GridShape
 from jaxmg._routines.cholesky import POTRF, POTRI, POTRS
 from jaxmg._routines.cost import Setting
 from jaxmg._routines.eigh import SYEVD
+from jaxmg._routines.funm import FUNM
+from jaxmg._routines.generalised import SYGVD
 from jaxmg._routines.lu import GESV, GETRF
 from jaxmg._routines.record import Routine
 
-ROUTINES = {record.name: record for record in (SYEVD, POTRF, POTRS, POTRI, GETRF, GESV)}
+ROUTINES = {
+    record.name: record for record in (SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV)
+}
 
 
 def calculate_padding(shard_size: int, T_A: int) -> int:
@@ -45,7 +49,8 @@ def choose_tile_size(
     Args:
         N: The order of the matrix.
         ndev: The number of devices that share it.
-        routine: ``"syevd"``, ``"potrf"``, ``"potrs"``, ``"potri"``, ``"getrf"`` or ``"gesv"``.
+        routine: ``"syevd"``, ``"sygvd"``, ``"funm"``, ``"potrf"``, ``"potrs"``, ``"potri"``,
+            ``"getrf"`` or ``"gesv"``.
         dtype: The type of the matrix.
         platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
         backend, grid: As in `syevd`, for a matrix that is split by rows.

@@ -28,6 +28,11 @@ def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
     return filled(value, count=math.prod(shape[:-1]), length=shape[-1]).reshape(shape)
 
 
+def zeros_after(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    """As `blank`, but of zeros. The first entry of ``after`` must be finite."""
+    return blank(shape, 0 * after[(0,) * after.ndim])
+
+
 @kernel(results=lambda value, count, length: [Spec((count, length), value.dtype)])
 def filled(value: jax.Array, *, count: int, length: int) -> jax.Array:
     return jnp.full((count, length), value)

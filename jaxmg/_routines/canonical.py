@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.status import first_failure, flag
 from jaxmg._core.strips import indices
-from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import funm
 from jaxmg._routines.eigenpairs import (
     Eigenpairs,
@@ -79,13 +78,12 @@ def _solve(
 
     first, half = multiply_rows(plan, x, a, square, square)
     second, c = multiply_rows(plan, half, x, square, square.H)
-    c = (c + transpose(c, layout.blocks, layout.blocks, axes).conj()) / 2
 
     # The dropped directions are coupled to no other. A value above all others puts them last.
     surveyed = survey(c, axes)
     above = jnp.where(surveyed.norm > 0, 2 * surveyed.norm / surveyed.scale, 1)
     is_dropped = own_entries(~is_kept, axes) & (past_diagonal(len(c), layout.size, axes) == 0)
-    w, y, solved = diagonalise(plan, wanted, jnp.where(is_dropped, above, c))
+    w, y, solved = diagonalise(plan, wanted, jnp.where(is_dropped, above, c), is_own=True)
 
     status = first_failure(first, second, solved)
     is_last, subset = indices(layout.size) >= is_kept.sum(), wanted.subset

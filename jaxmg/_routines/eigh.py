@@ -48,20 +48,29 @@ def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
     return columns + (_UNSHARED_ON_GPUS + growth) * layout.capacity
 
 
-def _record(vectors: bool, **shards: float) -> Routine:
-    own = Costs(1, 0.24, 0)  # our band has a width of its own, whatever the tile
+@functools.lru_cache(maxsize=128)
+def record_for(share: float) -> Routine:
+    """For a call that wants this share of the vectors."""
+    own, vectors = (
+        Costs(1, 0.24, 0),
+        share > 0,
+    )  # our band has a width of its own, whatever the tile
     by_backend = {"xla": own, "cusolvermg": SYEVD_IN_CUSOLVERMG}
     # A panel, V and A V along rows; V and A V along columns; both sets of reflectors to all.
     traffic = Traffic(3, 2, gathered=TRIANGLE, to_all=2 * vectors)
     speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, by_backend, traffic)
+    shards = {"xla": 1.25, "cusolvermg": 2.2, "local": 3.1}
+    if vectors:
+        shards |= {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 3.2}
     more_columns = functools.partial(_more_columns, vectors=vectors)
     footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
-    return Routine("syevd", "syevd", speed, footprint, if_given_b=advice)
+    return Routine(
+        "syevd", "syevd", speed, footprint, if_given_b=advice, with_fewer_vectors=record_for
+    )
 
 
-SYEVD = _record(vectors=True, xla=4.2, cusolvermg=3.2, local=3.1)
-SYEVD_VALUES = _record(vectors=False, xla=1.25, cusolvermg=2.2, local=3.1)
+SYEVD = record_for(1)
 
 
 def syevd(plan: Plan, block: jax.Array, wanted: Wanted) -> tuple:
@@ -83,8 +92,11 @@ def _(plan: Plan, wanted: Wanted, primals: tuple, tangents: tuple) -> tuple:
     return differentiate(plan, wanted, lambda x: _syevd(plan, x, *primals), da, is_standard=True)
 
 
-def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array) -> Solution:
-    """Screens, solves and verifies, within the opaque part of a routine."""
+def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = False) -> Solution:
+    """Screens, solves and verifies, within the opaque part of a routine.
+
+    A matrix that ``is_own``, and not the user's, is Hermitian within rounding and may be used up.
+    """
     layout, axes, count = plan.layout, plan.axes, wanted.count(plan)
     is_whole = wanted.vectors and len(wanted.subset) == layout.size
 
@@ -99,7 +111,10 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array) -> Solution:
         return w, jnp.zeros_like(block[:count]), w.sum(), jnp.int32(0)
 
     def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple[tuple, jax.Array]:
-        *found, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
+        if is_own:  # a cond would keep it to the end
+            *found, status = solve(jnp.where(screened == 0, block, 0), surveyed)
+        else:
+            *found, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
         return (*found, surveyed), status
 
     def verdict(found: tuple) -> jax.Array:
@@ -114,7 +129,7 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array) -> Solution:
         return verify.verdict(excess)
 
     probes = verify_eigh.eigenpair_probes(plan.dtype) if is_whole else PROBES
-    (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, True, probes)
+    (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, not is_own, probes)
     return scaled_back(Solution(w, v, status), surveyed.largest_exponent, wanted)
 
 

@@ -41,6 +41,7 @@ FUNM = dataclasses.replace(
     speed=SYEVD.speed._replace(flops=SYEVD.speed.flops + 2),
     if_given_b="To apply f(A) to b, use funm_multiply(a, f, b).",
     tile_place="third",
+    with_fewer_vectors=None,
 )
 FUNM_MULTIPLY = dataclasses.replace(
     SYEVD, name="funm_multiply", takes_b=True, if_given_b="", tile_place="fourth"
@@ -59,8 +60,7 @@ def _decompose(plan: Plan, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.
     def solve(block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         w, u, status = diagonalise(plan, Wanted(range(size)), block)
         u = without_padding(u.conj() if plan.matrix.transposed else u, size, plan.axes)
-        basis = pad_to(nan_unless_ok(status, u), plan.distribution.packed_shape)
-        return nan_unless_ok(status, w), status, basis
+        return nan_unless_ok(status, w), status, pad_to(u, plan.distribution.packed_shape)
 
     return plan.opaque(solve)(block)
 

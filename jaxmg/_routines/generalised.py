@@ -23,24 +23,27 @@ from jaxmg._routines.eigenpairs import (
     for_user,
     hermitian_tangent,
 )
-from jaxmg._routines.eigh import SYEVD, SYEVD_VALUES, scaled_back
+from jaxmg._routines.eigh import record_for, scaled_back
 from jaxmg._routines.guard import guarded
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.record import Costs, Routine
 from jaxmg._routines.screen import Survey, survey_lower
 from jaxmg._routines.shard import Shard, rows_of_a
 
+_OF_B = 2.1  # shards: B and its factor
 
-def _record(standard: Routine) -> Routine:
-    """A third of the flops are in steps of a tile, so the tile matters more than in `syevd`."""
-    own = Costs(3, 0.3, 2.5e6)
-    speed = standard.speed._replace(flops=9, on_cpus=own, by_backend={})
-    shards = {name: count + 2.1 for name, count in standard.footprint.shards.items()}  # B and L
+
+@functools.lru_cache(maxsize=128)
+def _record(share: float) -> Routine:
+    """A quarter of the flops are in steps of a tile, so the tile matters more than in `syevd`."""
+    standard = record_for(share)
+    speed = standard.speed._replace(flops=9, on_cpus=Costs(3, 0.3, 2.5e6), by_backend={})
+    shards = {name: count + _OF_B for name, count in standard.footprint.shards.items()}
     footprint = standard.footprint._replace(shards=shards)
-    return Routine("sygvd", "syevd", speed, footprint, takes_b=True)
+    return Routine("sygvd", "syevd", speed, footprint, True, with_fewer_vectors=_record)
 
 
-SYGVD, SYGVD_VALUES = _record(SYEVD), _record(SYEVD_VALUES)
+SYGVD = _record(1)
 
 
 def sygvd(plan: Plan, a: jax.Array, b: jax.Array, wanted: Wanted) -> tuple:

@@ -20,7 +20,7 @@ from jaxmg._core.integers import round_up
 from jaxmg._core.scaling import rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
 from jaxmg._core.strips import pad_to
-from jaxmg._kernels.moves import filled
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import Grid, GridShape
 from jaxmg._matrix.layout import Layout
@@ -128,11 +128,12 @@ def multiply_rows(
     plan: Plan, a: jax.Array, b: jax.Array, of_a: Use, of_b: Use
 ) -> tuple[jax.Array, ...]:
     """As `matmul`, for blocks of rows, within the opaque part of another routine."""
-    if jnp.iscomplexobj(b) and not jnp.iscomplexobj(a) and not of_b.transposed:
-        # A real matrix acts on the real and the imaginary parts apart, in half the flops.
-        halves, (rows, columns) = of_b.conj(b).view(numerics.real_type(b)), of_b.shape
-        status, c = multiply_rows(plan, a, halves, of_a, Use((rows, 2 * columns)))
-        return status, c.view(b.dtype)
+    if jnp.iscomplexobj(b) and not jnp.iscomplexobj(a):
+        # Two real products take half the flops. The second waits, so as to reuse memory.
+        first, real = multiply_rows(plan, a, b.real, of_a, of_b)
+        rest = jnp.where(first == 0, of_b.conj(b).imag, 0)
+        second, imaginary = multiply_rows(plan, a, rest, of_a, of_b)
+        return first_failure(first, second), lax.complex(real, imaginary)
     dtype, parts = jnp.result_type(a, b), plan.layout.parts
     on_rows = dataclasses.replace(
         plan,
@@ -196,8 +197,8 @@ def _on_grid(
         return Operand(distribute(padded, distribution), use.transposed, use.conjugated)
 
     distribution = of_transpose(product.shape)
-    count, length = blocks.own_shape(product.shape) if is_own else distribution.packed_shape
-    zeros = filled(jnp.zeros((), plan.dtype), count=count, length=length)
+    shape = blocks.own_shape(product.shape) if is_own else distribution.packed_shape
+    zeros = zeros_after(shape, power.astype(plan.dtype))
     c = DistMatrix(zeros, distribution) if is_own else DistMatrix.unpack(zeros, distribution)
     c = gemm(c, operand(b, product.b), operand(a, product.a), plan.layout.tile, power)
     return c.local if is_own else blocks.from_rows(undistribute(c), product.shape)

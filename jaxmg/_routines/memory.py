@@ -29,7 +29,8 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     columns = layout.block + shards * layout.capacity + _COPIES_OF_B * own_count
     if isinstance(backend, Library):
         columns += own_count  # XLA scales b once for the ticket and once for the solver
-        scratch = dtype.itemsize * backend.workspace_entries(routine.name, layout, count)
+        stage = "syevd" if routine.factorisation == "syevd" else routine.name
+        scratch = dtype.itemsize * backend.workspace_entries(stage, layout, count)
         return math.ceil(dtype.itemsize * columns * size + scratch)
     columns += footprint.more_columns(layout, platform)
     if distribution.grid.rows > 1:

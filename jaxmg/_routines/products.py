@@ -75,6 +75,8 @@ def past_diagonal(count: int, size: int, axes: Axes) -> jax.Array:
 
 def without_padding(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
     """A matrix of ``height`` rows, with its padding rows made zero."""
+    if len(rows) * lax.axis_size(axes) == height:
+        return rows
     return jnp.where(own_indices(len(rows), axes) < height, rows, 0)
 
 

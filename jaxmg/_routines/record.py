@@ -55,3 +55,4 @@ class Routine:
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
     tile_place: str | None = None  # among the arguments, unless it follows ``a`` or ``b``
+    with_fewer_vectors: "Callable[[float], Routine] | None" = None  # for that share of them

@@ -13,6 +13,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._api.cholesky import potri, potrs
 from jaxmg._api.eigh import syevd
+from jaxmg._api.funm import funm
+from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import gesv
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import matmul, standard_promotion
@@ -75,6 +77,12 @@ def _residual(routine: str, options: dict[str, Any], padded: jax.Array) -> tuple
     if routine == "syevd":
         w, v, status = syevd(a, **options)
         x = matmul(v, matmul(b, v.conj()) / w)
+    elif routine == "sygvd":  # V V^H is the inverse of the second matrix
+        _, v, status = sygvd(a * jnp.abs(a), a, **options)
+        x = matmul(v, matmul(b, v.conj()))
+    elif routine == "funm":
+        inverse, status = funm(a, jnp.reciprocal, **options)
+        x = matmul(inverse, b)
     elif routine == "potri":
         inverse, status = potri(a, **options)
         x = matmul(inverse, b)

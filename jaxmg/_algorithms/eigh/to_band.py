@@ -18,7 +18,7 @@ from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.strips import count_up, indices, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
-from jaxmg._kernels.moves import blank, filled
+from jaxmg._kernels.moves import blank, zeros_after
 from jaxmg._kernels.platforms import Platform
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
@@ -67,8 +67,7 @@ def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMat
     """From this device's block of columns, the matrix with the rows that `reduce_to_band` needs."""
     size, tile = square.columns.size, square.columns.tile
     distribution = Distribution.of((padded_length(size, b), size), (tile, tile), square.grid)
-    count, length = distribution.packed_shape
-    zeros = filled(jnp.zeros((), block.dtype), count=count, length=length)
+    zeros = zeros_after(distribution.packed_shape, block)
     return distribute(with_window(zeros, (0, 0), block), distribution)
 
 

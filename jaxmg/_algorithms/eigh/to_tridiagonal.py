@@ -12,6 +12,7 @@ from jaxmg._core.collectives import Axes, position, psum
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.strips import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.layout import Layout
 
 
@@ -27,7 +28,7 @@ def reduce_to_tridiagonal(
     capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
     band, sweeps = chase_bulges(
         pad_to(band, (len(band), 2 * b + 1)),
-        jnp.zeros((capacity, b, b), band.dtype),
+        zeros_after((capacity, b, b), band),
         jnp.where(kept, _first_block(group, groups, parts), -1),
         size=size,
     )
