@@ -1,7 +1,9 @@
 """The examples, the notebooks and the snippets in the docs run as they stand."""
 
 import re
+import runpy
 
+import numpy as np
 import pytest
 
 from support.devices import ROOT, run_python
@@ -24,6 +26,40 @@ def test_fitting_finds_the_hyperparameters_that_made_the_data():
     rows = re.findall(r"true +([\d.]+) +fitted +([\d.]+)", output)
     assert len(rows) == 3
     assert all(0.6 < float(fitted) / float(true) < 1.6 for true, fitted in rows)
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize(
+    ("atoms", "basis", "cutoff"),
+    [
+        ("O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", "cc-pvdz", None),
+        ("; ".join(f"H 0 0 {0.74 * i}" for i in range(8)), "aug-cc-pvdz", 1e-7),
+    ],
+    ids=["water", "H8"],
+)
+def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
+    from pyscf import gto, scf
+
+    molecule = gto.M(atom=atoms, basis=basis, verbose=0)
+    reference = scf.RHF(molecule).set(conv_tol=1e-13, chkfile=None)
+    core, overlap = reference.get_hcore(), reference.get_ovlp()
+    if cutoff:
+        s, u = np.linalg.eigh(overlap)
+        x = (u / np.sqrt(abs(s)))[:, s >= cutoff * s[-1]]
+        assert x.shape[1] < len(x)
+        reference.check_linear_dependency = lambda *_, **__: x
+
+    example = runpy.run_path(ROOT / "examples" / "hartree_fock.py")
+    arrays = example["by_rows"](core, overlap, molecule.intor("int2e"))
+    energy, steps = example["electronic_energy"](*arrays, molecule.nelectron // 2, cutoff, "xla")
+    assert steps < example["MOST_STEPS"]
+    assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
+
+
+def test_shampoo_beats_gradient_descent():
+    output = run_python(ROOT / "examples" / "shampoo.py")
+    shampoo, plain = map(float, re.findall(r"\d[\d.e+-]*", output))
+    assert shampoo < plain / 10
 
 
 @pytest.mark.usefixtures("implicit_promotion")

@@ -160,7 +160,7 @@ def _plan_beside(
         if in_specs is None and not own_spec(a, mesh):
             in_specs = placement.spec
         T_A, own = made.layout.tile if T_A is None else T_A, made.distribution.grid
-        has_same_devices = resolve(a, mesh, in_specs).axes == made.axes
+        has_same_devices = resolve(a, mesh, in_specs, b=factor._packed).axes == made.axes
         if grid is None and has_same_devices and backend in ("auto", "xla"):
             grid = own.rows, own.columns
     return make_plan(generalised.SYGVD, a, factor._packed, T_A, mesh, in_specs, backend, grid)

@@ -61,7 +61,7 @@ def _placement(a: Matrix, b: Matrix, mesh: AnyMesh | None, in_specs: Specs | Non
     """Where ``a`` shows no mesh or no spec, ``b`` does, or else it would be gathered."""
     mesh = resolve_mesh(a if mesh_of(a) or not mesh_of(b) else b, mesh)
     leader = b if in_specs is None and own_spec(b, mesh) and not own_spec(a, mesh) else a
-    return resolve(leader, None if mesh.empty else mesh, in_specs, is_square=False)
+    return resolve(leader, None if mesh.empty else mesh, in_specs, is_square=False, b=b)
 
 
 def _default_grid(plan: Plan, is_skinny: bool) -> GridShape:

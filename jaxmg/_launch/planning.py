@@ -31,7 +31,7 @@ def make_plan(
     """For a square matrix."""
     _refuse_array_as_tile(routine, T_A)
     dtype = working_type(**{routine.matrix_name: a}, **({} if b is None else {"b": b}))
-    placement = resolve(a, mesh, in_specs)
+    placement = resolve(a, mesh, in_specs, b=b)
     size = order_of(a, placement, routine.matrix_name)
     plan = plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
     setting = setting_of(routine, dtype, placement.platform, plan.backend, placement.parts)

@@ -15,8 +15,10 @@ from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
 Specs = P | tuple[P, ...] | list[P]
 
 
-def resolve(a: Matrix, mesh: Any, in_specs: Any, is_square: bool = True) -> Placement:
-    mesh = resolve_mesh(a, mesh)
+def resolve(
+    a: Matrix, mesh: Any, in_specs: Any, is_square: bool = True, b: Matrix | None = None
+) -> Placement:
+    mesh = resolve_mesh(a, mesh, b)
     if in_specs is None:
         specs = [_default_spec(a, mesh, is_square)]
     else:
@@ -97,7 +99,8 @@ def usable_axes(mesh: AnyMesh) -> Axes:
     return tuple(x for x in mesh.axis_names if x in taken)
 
 
-def resolve_mesh(a: Matrix, mesh: Any) -> AnyMesh:
+def resolve_mesh(a: Matrix, mesh: Any, b: Matrix | None = None) -> AnyMesh:
+    """An abstract ``mesh`` gets its devices from ``a``, from the context or from ``b``."""
     context = concrete_context_mesh() or jax.sharding.get_abstract_mesh()
     known = [m for m in (mesh_of(a), context) if m is not None and not m.empty]
     if mesh is None:
@@ -108,7 +111,8 @@ def resolve_mesh(a: Matrix, mesh: Any) -> AnyMesh:
             "with jax.make_mesh((ndev,), ('x',))."
         )
     elif isinstance(mesh, AbstractMesh):
-        matches = [m for m in known if m.shape_tuple == mesh.shape_tuple]
+        also = None if b is None else mesh_of(b)
+        matches = [m for m in (*known, also) if m is not None and m.shape_tuple == mesh.shape_tuple]
         if not matches:
             raise ValueError(
                 f"mesh is {mesh}, which names no devices. Pass a Mesh, call under "

@@ -81,6 +81,12 @@ def on_grids(mesh):
     assert ratios.inverse(a, whole(jaxmg.potri(sharded, **how))) < ratios.SOLVE_LIMIT
     ratios.assert_solution(a[::-1], jaxmg.gesv(a[::-1], b, mesh=mesh, **how), b)
     np.testing.assert_allclose(whole(jaxmg.matmul(sharded, sharded, **how)), a @ a, atol=1e-13)
+    ratios.assert_solution(np.tril(a), jaxmg.trsm(sharded, b, **how), b)
+    c = positive_definite(size, "complex128", seed=1)
+    w, v = jaxmg.sygvd(sharded, c, subset_by_index=(2, 9), **how)
+    ratios.assert_some_eigenpairs(a, w, whole(v), 2, c)
+    solve = jax.jit(lambda a, shift: jaxmg.funm_multiply(a, lambda w: 1 / (w + shift), b, **how))
+    ratios.assert_solution(a + np.eye(size), solve(sharded, 1.0), b)
 
     # Between hosts, the model prefers a grid.
     large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)

@@ -18,6 +18,8 @@ def allotted(routine, size, devices, dtype, nrhs=1, **options):
     arguments = [jax.ShapeDtypeStruct((size, size), dtype, sharding=rows)]
     if routine in ("potrs", "gesv"):
         arguments.append(jax.ShapeDtypeStruct((size, nrhs), dtype, sharding=rows))
+    arguments *= 2 if routine == "sygvd" else 1
+    options |= {"f": jax.numpy.exp} if routine == "funm" else {}
     call = jax.jit(lambda *arrays: getattr(jaxmg, routine)(*arrays, **options))
     memory = call.lower(*arguments).compile().memory_analysis()
     return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
@@ -68,6 +70,21 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
 )
 def test_on_a_grid(problem, options):
     assert_close_above(problem, options, "xla")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
+@pytest.mark.parametrize(
+    ("routine", "options"),
+    [("syevd", {"subset_by_index": (0, 1600)}), ("sygvd", {}), ("funm", {})],
+    ids=str,
+)
+def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
+    monkeypatch.setattr(cusolvermg, "workspace_entries", lambda *_: 0)
+    problem = (routine, 4000, 1) if backend == "local" else (routine, 16392, 8)
+    estimate = jaxmg.estimate_memory(*problem[1:], routine, backend=backend, **options)
+    seen = allotted(*problem, "float64", backend=backend, **options)
+    assert 1 <= estimate / seen < (2.5 if backend == "local" else 1.4)  # LAPACK has a workspace
 
 
 @pytest.mark.slow

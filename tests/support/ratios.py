@@ -1,6 +1,7 @@
 """LAPACK's test ratios: errors in the 1-norm, in units of N eps. A sound result scores about 1."""
 
 import numpy as np
+import scipy.linalg
 
 EIGEN_LIMIT = 10
 SOLVE_LIMIT = 5
@@ -50,6 +51,22 @@ def assert_eigenpairs(a, w, v):
     assert (v.shape, v.dtype) == (a.shape, a.dtype)
     assert decomposition(a, w, v) < EIGEN_LIMIT
     assert orthogonality(v) < EIGEN_LIMIT
+
+
+def assert_some_eigenpairs(a, w, v, first=0, b=None):
+    """Those from ``first`` on of A v = w B v, for a well conditioned B, which is I by default."""
+    w, v, size, real = np.asarray(w), np.asarray(v), len(a), np.finfo(a.dtype).dtype
+    assert (w.dtype, v.dtype, v.shape) == (real, a.dtype, (size, len(w)))
+    b = np.eye(size) if b is None else b
+    of_a, of_b = _largest(a), _largest(b)
+    a, b, w, v = _wide(a) / of_a, _wide(b) / of_b, _wide(w) / of_a * of_b, _wide(v) * of_b**0.5
+    expected = scipy.linalg.eigvalsh(a, b)
+    errors = (
+        _norm(a @ v - b @ v * w) / (_norm(a) * _norm(v) or 1e-300),
+        _norm(np.eye(len(w)) - v.conj().T @ b @ v),
+        np.abs(w - expected[first : first + len(w)]).max() / (_norm(expected) or 1e-300),
+    )
+    assert _in_units(np.max(errors), size, real) < EIGEN_LIMIT
 
 
 def cholesky(a, lower):

@@ -38,6 +38,40 @@ def _lu_methods(a, b, **options):
     return [factor.solve(b, trans) for trans in "TC"], *factor.slogdet()
 
 
+def _metric(a):
+    """Positive definite, and no function of ``a`` alone, so that the two do not commute."""
+    ramp = jnp.linspace(1, 2, a.shape[-1], dtype=a.dtype)
+    return hermitian_part(a) * jnp.outer(ramp, ramp)
+
+
+def generalised_in_jax(a, b):
+    inverse = jnp.linalg.inv(jnp.linalg.cholesky(b))
+    w, y = jnp.linalg.eigh(inverse @ hermitian_part(a) @ inverse.conj().mT)
+    return w, inverse.conj().mT @ y
+
+
+def _funm(a, b, **options):
+    return jaxmg.funm(a, jnp.exp, **options), jaxmg.funm_multiply(a, jnp.exp, b, **options)
+
+
+def _funm_in_jax(a, b):
+    exponential = jax.scipy.linalg.expm(hermitian_part(a))
+    return exponential, exponential @ b
+
+
+# Apart from the rest, since each takes several times as long to compile.
+SPECTRAL_TWINS = {
+    "subset": (
+        lambda a, b, **how: _free_of_phases(*jaxmg.syevd(a, subset_by_index=(1, 5), **how)),
+        lambda a, b: _free_of_phases(*(x[..., 1:5] for x in jnp.linalg.eigh(a))),
+    ),
+    "sygvd": (
+        lambda a, b, **how: _free_of_phases(*jaxmg.sygvd(a, _metric(a), **how)),
+        lambda a, b: _free_of_phases(*generalised_in_jax(a, _metric(a))),
+    ),
+    "funm": (_funm, _funm_in_jax),
+}
+
 TWINS = {
     "eigenvalues": (
         lambda a, b, **options: jaxmg.syevd(a, return_eigenvectors=False, **options),

@@ -1,0 +1,92 @@
+"""Restricted Hartree-Fock under ``jit``, with every matrix sharded and one factor of the overlap.
+
+The two-electron integrals are stored whole, which limits this to small molecules. Run as it is, it
+treats a ring of atoms in the model of Pariser, Parr and Pople.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+
+HISTORY, MOST_STEPS, TOLERANCE = 8, 100, 1e-8
+
+
+@functools.partial(jax.jit, static_argnames=("occupied", "cutoff", "backend"))
+def electronic_energy(
+    core: jax.Array,
+    overlap: jax.Array,
+    repulsion: jax.Array,
+    occupied: int,
+    cutoff: float | None = None,
+    backend: str = "auto",
+) -> tuple[jax.Array, jax.Array]:
+    """The energy and the number of steps. Each array is split along its first axis.
+
+    For a nearly dependent basis, a ``cutoff`` takes the place of the factor.
+    """
+    metric = overlap if cutoff else jaxmg.potrf(overlap, backend=backend)
+
+    def density_of(fock: jax.Array) -> jax.Array:
+        lowest = 0, occupied
+        _, c = jaxmg.sygvd(fock, metric, subset_by_index=lowest, cutoff=cutoff, backend=backend)
+        return 2 * jaxmg.matmul(c, c, trans_b="T", backend=backend)
+
+    def fock_of(density: jax.Array) -> jax.Array:
+        coulomb = jnp.einsum("ijkl,kl->ij", repulsion, density)
+        return core + coulomb - jnp.einsum("ikjl,kl->ij", repulsion, density) / 2
+
+    def step(state: tuple) -> tuple:
+        count, trial, focks, errors, _, _ = state
+        density = density_of(trial)
+        fock = fock_of(density)
+        # Pulay's mixing: the combination of the last few that has the least error.
+        focks, errors = (
+            focks.at[count % HISTORY].set(fock),
+            errors.at[count % HISTORY].set(fock - trial),
+        )
+        gram = jnp.einsum("aij,bij->ab", errors, errors)
+        sizes = jnp.where(jnp.arange(HISTORY) <= count, jnp.diag(gram) ** -0.5, 0)
+        weights = sizes * jnp.linalg.solve(
+            gram * jnp.outer(sizes, sizes) + 1e-12 * jnp.eye(HISTORY), sizes
+        )
+        mixed = jnp.einsum("a,aij->ij", weights / weights.sum(), focks)
+        energy = (density * (core + fock)).sum() / 2
+        return count + 1, mixed, focks, errors, ((fock - trial) ** 2).mean(), energy
+
+    history = jnp.zeros((HISTORY, *core.shape))
+    steps, *_, energy = jax.lax.while_loop(
+        lambda state: (state[0] < MOST_STEPS) & (state[4] > TOLERANCE**2),
+        step,
+        (0, core, history, history, jnp.inf, 0.0),
+    )
+    return energy, steps
+
+
+def by_rows(*arrays: np.ndarray) -> list[jax.Array]:
+    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+    return [jax.device_put(x, jax.NamedSharding(mesh, P("x"))) for x in arrays]
+
+
+def ring(sites: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The core Hamiltonian, the overlap and the repulsion, with one orbital at each site."""
+    identity, angles = np.eye(sites), 2 * np.pi * np.arange(sites) / sites
+    bonds = np.roll(identity, 1, 0) + np.roll(identity, -1, 0)
+    distances = 2 * sites / np.pi * np.abs(np.sin((angles[:, None] - angles) / 2))
+    coulomb = (distances**2 + 4) ** -0.5
+    core = -0.3 * bonds * (1 + np.kron(np.eye(sites // 2), np.ones((2, 2))) / 2) - np.diag(
+        coulomb.sum(1) + 0.1 * (np.arange(sites) % 4 == 0)
+    )
+    return core, identity + 0.01 * bonds, np.einsum("ij,kl,ik->ijkl", identity, identity, coulomb)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 2)  # used if there is no GPU
+    sites = 16 * jax.device_count()
+    energy, steps = electronic_energy(*by_rows(*ring(sites)), sites // 2, backend="xla")
+    print(f"electronic energy {energy:.9f} hartree, after {steps} steps")

@@ -1,0 +1,198 @@
+"""Functions of a matrix, and their derivatives where eigenvalues meet."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.scipy.linalg import expm
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from support.devices import AUTO, EXPLICIT, assert_sharded, each_backend, grid, line, place
+from support.matrices import eigenproblems, gaussian, hermitian, positive_definite, rotated
+from support.twins import assert_close, assert_same_derivatives, hermitian_part
+
+pytestmark = pytest.mark.usefixtures("implicit_promotion")
+LIBRARY = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}
+
+
+@each_backend
+@pytest.mark.parametrize(("dtype", "spec"), [("float32", P("x")), ("complex128", P(None, "x"))])
+def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, subtests):
+    for name, a in eigenproblems(39, dtype).items():
+        with subtests.test(name):
+            found = jaxmg.funm(a, lambda w: w, 4, line(3), spec, backend=backend)
+            assert found.dtype == dtype
+            limit = 10 * 39 * np.finfo(dtype).eps * float(np.abs(a).sum(0).max())
+            assert np.abs(np.asarray(found) - a).sum(0).max() <= limit
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    ("shape", "spec"), [((), P()), ((70,), P("x")), ((72,), P(None, "x")), ((0,), P())]
+)
+def test_time_evolution(dtype, shape, spec):
+    a, b = hermitian(12, dtype), gaussian((12, *shape))
+    x = jaxmg.funm_multiply(a, lambda w: jnp.exp(-1j * w), b, in_specs=(P("x"), spec), **LIBRARY)
+    assert x.dtype == "complex128"
+    np.testing.assert_allclose(x, scipy.linalg.expm(-1j * a) @ b, atol=1e-12)
+
+
+@pytest.mark.quick
+def test_a_complex_function_of_a_real_matrix_on_an_explicit_grid():
+    mesh, a = grid((2, 2), (EXPLICIT,) * 2), hermitian(20)
+    found = jaxmg.funm(place(a, mesh, P("x", "y")), lambda w: jnp.exp(1j * w), 3, backend="xla")
+    assert_sharded(found, mesh, P("x", "y"))
+    assert_close(found, scipy.linalg.expm(1j * a))
+
+
+def test_another_function_compiles_no_routine(caplog):
+    a = hermitian(14)
+    jaxmg.funm(a, jnp.sin)
+    with jax.log_compiles():
+        assert_close(jaxmg.funm(a, lambda w: 3 * w), 3 * a)
+    assert "jaxmg" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda w: jax.lax.cond(w > 0, jnp.square, jnp.sin, w), lambda a: a @ a),
+        (jax.grad(lambda w: w**2), lambda a: 2 * a),
+        (lambda w: w > 0, lambda a: np.eye(len(a))),
+        (lambda w: jax.pure_callback(np.square, w, w), lambda a: a @ a),
+    ],
+    ids=["cond", "grad", "bool", "no derivative"],
+)
+def test_kinds_of_function(f, expected):
+    a = positive_definite(6)
+    assert_close(jax.jit(lambda a: jaxmg.funm(a, f))(a), expected(a))
+
+
+def weighted(matrix):
+    return (matrix * gaussian(matrix.shape, seed=3)).real.sum()
+
+
+@pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
+def test_the_gradient_at_any_gap(backend, subtests):
+    how = {**LIBRARY, "backend": backend}
+    ours = jax.jit(jax.grad(lambda a: weighted(jaxmg.funm(a, jnp.exp, **how))))
+    theirs = jax.jit(jax.grad(lambda a: weighted(expm(hermitian_part(a)))))
+    matrices = {"identity": np.eye(9), "zero": np.zeros((9, 9))}
+    for power in range(17):
+        spectrum = np.r_[1 + 10.0**-power * np.arange(4), -1, -1, 0, 10.0**-power, 2]
+        matrices[f"gaps of 1e-{power}"] = rotated(spectrum, "float64")
+    for name, a in matrices.items():
+        with subtests.test(name):
+            assert_close(ours(a), theirs(a))
+
+
+SPECTRA = {
+    "rank two": np.r_[np.zeros(4), 1, 2],
+    "graded": np.r_[1e-20, 2e-20, 1e-9, 1e-9, 0.5, 1],
+    "periods apart": 2 * np.pi * np.arange(6),
+}
+
+
+@pytest.mark.parametrize(
+    ("f", "spectrum", "differences"),
+    [
+        (lambda w: jnp.log(1 + w), "rank two", None),
+        (
+            lambda w: 1.0 * (w > 0.75),
+            "graded",
+            lambda x, y: ((x > 0.75) ^ (y > 0.75)) / (abs(x - y) + 1e-300),
+        ),
+        (jnp.sqrt, "graded", lambda x, y: 1 / (x**0.5 + y**0.5)),
+        (jnp.sin, "periods apart", lambda x, y: 1.0 * (x == y)),
+    ],
+    ids=["cancels", "jumps", "singular", "periodic"],
+)
+def test_hard_functions(f, spectrum, differences):
+    w = SPECTRA[spectrum]
+    if differences is None:  # rotated, so that the zeros are only nearly equal
+        a = rotated(w, "float64")
+        expected = jax.grad(lambda a: weighted(jaxmg.funm(a, jnp.log1p)))(a)
+    else:
+        a, expected = (
+            np.diag(w),
+            differences(w[:, None], w) * hermitian_part(gaussian((6, 6), seed=3)),
+        )
+    found = jax.grad(lambda a: weighted(jaxmg.funm(a, f)))(a)
+    np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.quick
+def test_derivatives_in_what_f_closes_over():
+    def ours(a, b, t):
+        return jaxmg.funm_multiply(a, lambda w: jnp.exp(-1j * t * w), b, **LIBRARY)
+
+    def theirs(a, b, t):
+        return expm(-1j * t * hermitian_part(a)) @ b
+
+    a, b = rotated(np.r_[0, 0, 1, 1, 1, 2, 3.0], "float64"), gaussian((7,), "complex128")
+    assert_same_derivatives(jax.jit(ours), theirs, a, b, 0.7)
+    assert_close(*(jax.grad(lambda t, f=f: f(a, b, t)[0].real)(0.7) for f in (ours, theirs)))
+
+
+def test_a_second_derivative_is_right_or_nan():
+    def curvature(exponential, a):
+        def loss(t):
+            return weighted(exponential(a + t * hermitian(5, seed=1), 1 + t))
+
+        return jax.jit(jax.grad(jax.grad(loss)))(0.0)
+
+    def ours(a, t):
+        return jaxmg.funm(a, lambda w: jnp.exp(t * w))
+
+    a = positive_definite(5)
+    assert_close(curvature(ours, a), curvature(lambda a, t: expm(t * a), a))
+    assert np.isnan(curvature(ours, np.eye(5)))
+
+
+def test_a_function_of_the_whole_spectrum_has_a_right_gradient_or_nan():
+    def ours(a):
+        return weighted(jaxmg.funm(a, jax.nn.softmax))
+
+    def theirs(a):
+        exponential = expm(hermitian_part(a))
+        return weighted(exponential / jnp.trace(exponential))
+
+    assert_close(*(jax.grad(f)(positive_definite(5)) for f in (ours, theirs)))
+    assert np.isnan(jax.grad(ours)(np.eye(5))).any()
+
+
+@pytest.mark.parametrize("backend", ["cusolvermg", "local"])
+def test_each_member_fails_alone(backend):
+    good, how = positive_definite(9), {**LIBRARY, "backend": backend, "return_status": True}
+    a = np.stack([good, -good, np.triu(good), good * np.nan])
+    root, status = jax.device_get(jaxmg.funm(a, jnp.sqrt, **how))
+    assert status.tolist() == [0, -1, -2, -1]
+    assert_close(root[0] @ root[0], good)
+    assert np.isnan(root[1:]).all()
+    assert jaxmg.funm_multiply(good, jnp.sqrt, np.full(9, np.inf), **how)[1] == -1
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_tiny_orders(size):
+    a, how = np.full((size, size), 4.0), {"mesh": line(2), "backend": "xla"}
+    np.testing.assert_allclose(jaxmg.funm(a, jnp.sqrt, **how), a / 2, strict=True)
+    np.testing.assert_allclose(jaxmg.funm_multiply(a, jnp.sqrt, a, **how), 2 * a, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "error"),
+    [
+        (jnp.sum, ValueError),
+        (lambda w: w[1:], ValueError),
+        (lambda w: (w, w), ValueError),
+        (lambda w: w + np.ones(3), ValueError),
+        ("exp", TypeError),
+    ],
+)
+def test_a_wrong_function_leaves_a_donation_intact(f, error):
+    a = jnp.eye(4)
+    with pytest.raises(error, match="f must"):
+        jaxmg.funm(a, f, donate=True)
+    assert not a.is_deleted()
