@@ -26,6 +26,7 @@ plugins:
 nav:
   - Install: index.md
   - Guide: guide.md
+  - Eigenproblems and matrix functions: eigen.md
   - Linear systems: solves.md
   - Products: products.md
   - Derivatives, batches and shard_map: jax.md
