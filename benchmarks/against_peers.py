@@ -8,7 +8,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from problems import EIGENPROBLEMS, PROBLEMS, best_time, by_rows, timed, use_cpu_devices
+from problems import (
+    EIGENPROBLEMS,
+    PROBLEMS,
+    RECTANGULAR,
+    best_time,
+    by_rows,
+    timed,
+    use_cpu_devices,
+)
 
 DRIVER = Path(__file__).with_name("peers") / "run"
 BLOCKS = (16, 32, 64, 128, 256)
@@ -19,6 +27,8 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "gesv": (8192, ("pdgesv",), 4),
     "sygvd": (4096, ("elpa2-generalised",), 3),
     "tenth": (4096, ("elpa2-tenth",), 3),
+    "gels": (2048, ("pdgels",), 3),
+    "gesvd": (4096, ("pdgesvd",), 1),
 }
 
 
@@ -30,6 +40,8 @@ def time_peer(routine: str, size: int, block: int) -> float:
 
 def best_block(routine: str, size: int, blocks: list[int]) -> int:
     """The block size that does best at half the order, in two rounds."""
+    if len(blocks) == 1:
+        return blocks[0]
     return min(blocks * 2, key=lambda block: time_peer(routine, size // 2, block))
 
 
@@ -41,7 +53,7 @@ def product_rate() -> float:
 
 def race(name: str, size: int, blocks: list[int]) -> None:
     """The contenders take turns, and each one's best time counts."""
-    problem, (_, peers, rounds) = (PROBLEMS | EIGENPROBLEMS)[name], CASES[name]
+    problem, (_, peers, rounds) = (PROBLEMS | EIGENPROBLEMS | RECTANGULAR)[name], CASES[name]
     a = problem.matrix(size, "float64")
     sharded = jax.device_put(a, by_rows())
     jax.block_until_ready(problem.ours(sharded))  # compiles

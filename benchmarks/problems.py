@@ -165,6 +165,47 @@ EIGENPROBLEMS = {
 }
 
 
+def tall(size: int, dtype: str) -> np.ndarray:
+    """Eight times as long as it is wide."""
+    return np.concatenate([general(size, dtype, seed) for seed in range(8)])
+
+
+def verify_least_squares(a: np.ndarray, x: np.ndarray) -> None:
+    norm = np.linalg.norm(a)
+    _assert_small(np.linalg.norm((a @ x - 1) @ a), norm * len(a) ** 0.5, a)
+
+
+def verify_svd(a: np.ndarray, results: tuple[np.ndarray, ...]) -> None:
+    (u, s, vh), x = results, np.random.default_rng(1).standard_normal(a.shape[1])
+    _assert_small(np.linalg.norm(u @ (s * (vh @ x)) - a @ x), np.linalg.norm(a @ x), a)
+    _assert_small(np.linalg.norm((u @ (vh @ x)) @ u @ vh - x), np.linalg.norm(x), a)
+
+
+def _dgels(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    workspace = int(scipy.linalg.lapack.dgels_lwork(*a.shape, 1)[0])
+    return scipy.linalg.lapack.dgels(a, b, lwork=workspace)[1][: a.shape[1]]
+
+
+RECTANGULAR = {
+    "gels": Problem(
+        lambda size, dtype: np.asfortranarray(tall(size, dtype)),
+        verify_least_squares,
+        16 - 2 / 3,
+        _for_ones(jaxmg.gels),
+        None,
+        _for_ones(_dgels),
+    ),
+    "gesvd": Problem(
+        general,
+        verify_svd,
+        32,
+        jaxmg.gesvd,
+        None,
+        lambda a: [x.T for x in scipy.linalg.svd(a.T, False, check_finite=False)[::-1]],
+    ),
+}
+
+
 def timed(call: Callable, *arguments: Any) -> tuple[float, Any]:
     start = time.perf_counter()
     results = jax.block_until_ready(call(*arguments))

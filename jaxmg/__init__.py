@@ -8,7 +8,9 @@ from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor, gesv, getrf
 from jaxmg._api.matmul import matmul
 from jaxmg._api.memory import estimate_memory
+from jaxmg._api.qr import QRFactor, gels, geqrf
 from jaxmg._api.recurrence import linear_recurrence
+from jaxmg._api.svd import gesvd, polar
 from jaxmg._api.tiles import calculate_padding, choose_tile_size
 from jaxmg._api.tridiagonal import tridiagonal_solve
 from jaxmg._api.trsm import trsm
@@ -22,6 +24,7 @@ from jaxmg._tools.tune import Tuning, tune_tile_size
 __all__ = [
     "CholeskyFactor",
     "LUFactor",
+    "QRFactor",
     "Status",
     "TileSizeWarning",
     "Tuning",
@@ -33,12 +36,16 @@ __all__ = [
     "estimate_memory",
     "funm",
     "funm_multiply",
+    "gels",
+    "geqrf",
     "gesv",
+    "gesvd",
     "getrf",
     "kernel_form",
     "linear_recurrence",
     "matmul",
     "plot_block_to_cyclic",
+    "polar",
     "potrf",
     "potri",
     "potrs",

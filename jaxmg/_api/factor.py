@@ -32,12 +32,7 @@ class Factor:
 
     def __repr__(self) -> str:
         plan = self._static_plan
-        grid = plan.distribution.grid
-        shape = f", grid={grid.rows, grid.columns}" if grid.rows > 1 else ""
-        return (
-            f"{type(self).__name__}(N={plan.layout.size}, dtype={plan.dtype}, "
-            f"backend={plan.backend!r}{shape})"
-        )
+        return f"{type(self).__name__}({plan.summary})"
 
     @property
     def _plan(self) -> Plan:
@@ -59,6 +54,10 @@ class Factor:
             )
         return plan if mesh is None else _on_mesh(plan, mesh)
 
+    @staticmethod
+    def _per_device(packed: tuple, rest: tuple) -> Any:
+        return Shard(*packed, *rest)
+
     def _run(
         self,
         per_device: Callable[..., Any],
@@ -68,7 +67,7 @@ class Factor:
     ) -> Any:
         """``per_device(plan, shard, *inputs, **options)``."""
         inputs = *self._inputs, *inputs
-        return run(self._plan, _on_shard(per_device), inputs, outputs, **options)
+        return run(self._plan, _on_shard(self._per_device, per_device), inputs, outputs, **options)
 
     @property
     def _inputs(self) -> tuple[tuple[Any, View], ...]:
@@ -85,10 +84,10 @@ class Factor:
 
 
 @functools.cache
-def _on_shard(per_device: Callable[..., Any]) -> Callable[..., Any]:
+def _on_shard(assemble: Callable[..., Any], per_device: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(per_device)
     def call(plan: Plan, packed: tuple, rest: tuple, *inputs: Any, **options: Any) -> Any:
-        return per_device(plan, Shard(*packed, *rest), *inputs, **options)
+        return per_device(plan, assemble(packed, rest), *inputs, **options)
 
     return call
 

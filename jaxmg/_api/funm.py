@@ -65,6 +65,7 @@ def funm(
         f: A JAX function that is applied to each eigenvalue, such as ``jnp.exp``. It gets the
             ascending vector of them, or one at a time if it takes only a scalar. It may close over
             traced values, and return complex ones. Another ``f`` needs no new compilation.
+            If it mixes the eigenvalues, as ``w.max()`` does, derivatives are NaN where they repeat.
         T_A, mesh, in_specs, return_status, donate, backend, grid: As in `syevd`.
 
     Returns:

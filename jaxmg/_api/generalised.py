@@ -1,6 +1,5 @@
 """The generalised Hermitian eigenproblem."""
 
-import numbers
 from typing import Any, Literal, overload
 
 import jax
@@ -10,7 +9,13 @@ import numpy as np
 from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
 from jaxmg._api.matmul import matmul
-from jaxmg._core.arguments import Matrix, is_factor, require_array, require_broadcast
+from jaxmg._core.arguments import (
+    Matrix,
+    is_factor,
+    require_array,
+    require_broadcast,
+    require_fraction,
+)
 from jaxmg._launch.call import bare_if_single
 from jaxmg._launch.meshes import mesh_of
 from jaxmg._launch.planning import make_plan
@@ -87,6 +92,7 @@ def sygvd(
         cutoff: A static number from 0 to below 1, for a nearly singular B. The directions in which
             B has eigenvalues below ``cutoff`` times its largest are dropped, negative ones too.
             Their pairs come last, with ``w`` = +inf and zero vectors. It takes a second `syevd`.
+            One below the rounding of B, (16 + sqrt(N)) eps, counts as that.
         donate: As in `syevd`, for ``a``.
         T_A, mesh, in_specs, subset_by_index, return_eigenvectors, return_status, backend, grid: As
             in `syevd`.
@@ -96,7 +102,7 @@ def sygvd(
         is not positive definite.
     """
     a, factor = require_array("a", a), b if isinstance(b, CholeskyFactor) else None
-    cutoff = _require_cutoff(cutoff)
+    cutoff = require_fraction("cutoff", cutoff, "eigenvalue of b")
     if factor is None:
         b = _require_matrix(b)
         mesh = mesh_of(b) if mesh is None and not mesh_of(a) else mesh
@@ -170,14 +176,3 @@ def _require_matrix(b: Any) -> Matrix:
     if is_factor(b):
         raise TypeError(f"b must be a matrix or a CholeskyFactor, got {b}. Use potrf(b).")
     return require_array("b", b)
-
-
-def _require_cutoff(cutoff: Any) -> float | None:
-    if cutoff is None:
-        return None
-    expected = f"cutoff must be a number from 0 to below 1, or None, got {cutoff!r}."
-    if not isinstance(cutoff, numbers.Real) or isinstance(cutoff, bool):
-        raise TypeError(f"{expected} Under jit it must be static.")
-    if not 0 <= float(cutoff) < 1:
-        raise ValueError(f"{expected} It is relative to the largest eigenvalue of b.")
-    return float(cutoff)

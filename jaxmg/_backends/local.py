@@ -38,6 +38,12 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     return w, v.T, flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
 
 
+def gesvd(a: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The thin U, s and V^H. Unlike the others here, it takes and gives the matrices themselves."""
+    svd = functools.partial(lax.linalg.svd, full_matrices=False)
+    return in_one_thread(lambda a: tuple(svd(a)), 10 * a.size * min(a.shape), a)
+
+
 def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
     lower, info = cholesky(block.T)
     return DistMatrix(lower.T, distribution), info

@@ -1,7 +1,6 @@
 """Products of a distributed triangle with a few replicated vectors."""
 
 import jax
-import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
 from jaxmg._kernels.products import multiply_staircase
@@ -9,14 +8,15 @@ from jaxmg._kernels.window import Staircase, Window
 from jaxmg._matrix.matrix import DistMatrix
 
 
-def lower_adjoint_times(a: DistMatrix, vectors: jax.Array) -> jax.Array:
-    """L^H x, for the lower triangle L of A."""
-    part = a[:, :]
-    x = vectors.take(a.own_rows, 1, mode="fill", fill_value=0)
-    unused = jnp.zeros((len(x), len(a.local)), x.dtype)
-    _, across = multiply_staircase(
+def lower_times(a: DistMatrix, vectors: jax.Array, adjoint: bool = False) -> jax.Array:
+    """L x, or L^H x, for the lower triangle or trapezoid L of A."""
+    part, columns = a[:, :], a.columns.own(a.columns.capacity)
+    x, y = (vectors.take(own, 1, mode="fill", fill_value=0) for own in (columns, a.own_rows))
+    down, across = multiply_staircase(
         Staircase(part, a.rows.before(a.own_columns)),
-        Window(unused)[part.left : part.right, :],
-        Window(x)[part.top : part.bottom, :],
+        Window(x)[part.left : part.right, :],
+        Window(y)[part.top : part.bottom, :],
     )
-    return a.columns.whole(psum(across, a.grid.own_column))
+    if adjoint:
+        return a.columns.whole(psum(across, a.grid.own_column))
+    return a.rows.whole(psum(down, a.grid.own_row))

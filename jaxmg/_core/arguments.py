@@ -1,5 +1,6 @@
 """Checks on the arrays and integers that users pass."""
 
+import numbers
 import operator
 from typing import Any
 
@@ -118,6 +119,18 @@ def require_subset(value: Any, size: int) -> range:
             "with the index stop is left out."
         )
     return range(first, stop) if stop > first else range(0)
+
+
+def require_fraction(name: str, value: Any, of: str) -> float | None:
+    """A static threshold, relative to the largest ``of`` some values."""
+    if value is None:
+        return None
+    expected = f"{name} must be a number from 0 to below 1, or None, got {value!r}."
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError(f"{expected} Under jit it must be static.")
+    if not 0 <= float(value) < 1:
+        raise ValueError(f"{expected} It is relative to the largest {of}.")
+    return float(value)
 
 
 def require_integer(name: str, value: Any, minimum: int) -> int:

@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     NO_CONVERGENCE = -3
     VERIFICATION_FAILED = -4
     NO_DERIVATIVE = -5
+    RANK_DEFICIENT = -6
 
 
 _EXPLANATIONS: dict[int, str] = {
@@ -44,6 +45,10 @@ _EXPLANATIONS: dict[int, str] = {
     Status.NO_DERIVATIVE: (
         "subset_by_index cuts a cluster of equal eigenvalues, so the results are right but have no "
         "derivative. Widen the subset to the whole cluster, or use funm."
+    ),
+    Status.RANK_DEFICIENT: (
+        "the matrix does not have full rank, to within rounding. Pass rcond to gels, for the "
+        "least-squares solution of least norm."
     ),
 }
 

@@ -13,6 +13,7 @@ from jaxmg._core.strips import indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
+from jaxmg._kernels.forms import chosen
 from jaxmg._kernels.products import project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window, is_occupied
 
@@ -63,6 +64,12 @@ def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
 
     packed, t = cond(is_occupied(a), factor, skip, whole_panel(a, width))
     return a.write(0, 0, packed), t
+
+
+def factor_wide_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
+    """`factor_panel` of any width. On GPUs that is the lax form, which calls cuSOLVER."""
+    with chosen(chosen.value._replace(form="lax") if chosen.value.form == "cuda" else chosen.value):
+        return factor_panel(a, width=width)
 
 
 @kernel(updates=1)

@@ -7,6 +7,7 @@ from jaxmg._launch.grid_shape import require_grid
 from jaxmg._launch.memo import by_signature
 from jaxmg._launch.meshes import mesh_of
 from jaxmg._launch.planning import plan_on
+from jaxmg._launch.rectangles import MOST_NEARLY_SQUARE
 from jaxmg._launch.resolve import Specs, matrix_entries, own_spec, resolve, resolve_mesh
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh, Placement
@@ -14,7 +15,6 @@ from jaxmg._matrix.view import View
 from jaxmg._routines.matmul import MATMUL, Product, Use, panel_width
 from jaxmg._routines.plan import Plan
 
-_MOST_NEARLY_SQUARE = 4  # the longest side over the shortest
 _ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul."
 
 
@@ -51,7 +51,7 @@ def plan_product(
     T_A = panel_width(middle, placement.parts) if T_A is None else T_A
     size = longest if shortest else 0
     plan = plan_on(placement, MATMUL, size, dtype, T_A, backend, grid, in_specs is None)
-    is_skinny = longest > _MOST_NEARLY_SQUARE * shortest
+    is_skinny = longest > MOST_NEARLY_SQUARE * shortest
     shape = require_grid(grid, placement.parts, backend) or _default_grid(plan, is_skinny)
     result = View((rows, columns), placement.spec, split=True, in_blocks=True)
     return plan, Product(left, right, shape), [*views, result]

@@ -29,7 +29,7 @@ def make_plan(
     grid: GridShape | None,
 ) -> Plan:
     """For a square matrix."""
-    _refuse_array_as_tile(routine, T_A)
+    refuse_array_as_tile(routine, T_A)
     dtype = working_type(**{routine.matrix_name: a}, **({} if b is None else {"b": b}))
     placement = resolve(a, mesh, in_specs, b=b)
     size = order_of(a, placement, routine.matrix_name)
@@ -65,7 +65,7 @@ def plan_on(
     return Plan(placement, layout, backend, dtype, grid_rows=rows)
 
 
-def _refuse_array_as_tile(routine: Routine, T_A: Any) -> None:
+def refuse_array_as_tile(routine: Routine, T_A: Any) -> None:
     shape = getattr(T_A, "shape", ())
     if not shape:
         return

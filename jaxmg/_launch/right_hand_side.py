@@ -17,7 +17,7 @@ def right_hand_side_view(plan: Plan, b: Matrix, batch: tuple[int, ...]) -> View:
     """The view of ``b`` and of the solution, for matrices with the leading axes ``batch``."""
     placement, size = plan.placement, plan.layout.size
     shape = b.shape[-2:]
-    rows, columns = _axes_of(plan, b)
+    rows, columns = axes_of(plan, b, size)
     if columns and b.ndim == 1:
         raise ValueError(
             f"in_specs splits the columns of b with {placement.b_spec}, but b has shape {b.shape}."
@@ -43,11 +43,11 @@ def _is_wide(shape: tuple[int, ...]) -> bool:
     return len(shape) > 1 and shape[-1] > MOST_NARROW
 
 
-def _axes_of(plan: Plan, b: Matrix) -> list[Axes]:
-    """The mesh axes that split the rows and the columns of ``b``."""
+def axes_of(plan: Plan, b: Matrix, height: int) -> list[Axes]:
+    """The mesh axes that split the rows and the columns of ``b``, whose whole has that height."""
     placement, spec = plan.placement, plan.placement.b_spec
     if spec is None and placement.manual:
-        spec = P() if b.shape[-2:][:1] == (plan.layout.size,) else P(placement.axes)
+        spec = P() if b.shape[-2:][:1] == (height,) else P(placement.axes)
     elif spec is None:
         spec = own_spec(b, placement.mesh) or P(placement.axes if _is_wide(b.shape) else ())
     # An axis that splits the batch, or that the user's shard_map has taken, is not ours to use.

@@ -17,6 +17,7 @@ from jaxmg._routines.cost import Setting, slowdown
 _LARGEST_TILE = 1024
 # On GPUs the model asks for large tiles, but two panels should stay within a quarter of a shard.
 _FEWEST_TILES, _AFFORDABLE_TILE = 8, 256
+_FEWEST_PANELS, _NARROWEST_PANEL = 16, 8  # of QR
 _TOLERATED_SLOWDOWN = 2
 _SMALLEST_ORDER_TO_WARN_OF, _LARGEST_TILE_TO_WARN_OF = 1000, 16
 
@@ -26,9 +27,12 @@ class TileSizeWarning(UserWarning):
 
 
 @functools.lru_cache(maxsize=1024)
-def best_tile(size: int, parts: int, grid_rows: int, setting: Setting) -> int:
+def best_tile(size: int, parts: int, grid_rows: int, setting: Setting, short: int = 0) -> int:
+    """``short`` is the other side of a matrix of any shape, of which a panel is a small share."""
     platform, backends = setting.platform, candidates(setting.backend)
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
+    if short:
+        largest = min(largest, short, max(_NARROWEST_PANEL, short // _FEWEST_PANELS))
     libraries = [each for each in backends if isinstance(each, Library)]
     if platform != "cpu" and len(libraries) < len(backends):
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))

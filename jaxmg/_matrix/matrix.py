@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.strips import indices
+from jaxmg._core.strips import indices, pad_to
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension, Distribution
 from jaxmg._matrix.grid import Grid
@@ -65,6 +65,20 @@ class DistMatrix:
     def of(self, local: jax.Array) -> "DistMatrix":
         """A matrix that is distributed alike."""
         return DistMatrix(local, self.distribution)
+
+    def leading(self, size: int) -> "DistMatrix":
+        """The first ``size`` rows and columns, for windows and tiles. The padding is not zero."""
+        square = Distribution.of((size, size), (self.rows.tile, self.columns.tile), self.grid)
+        return DistMatrix(self.local[:, : square.packed_shape[1] // self.grid.rows], square)
+
+    def with_columns(self, count: int) -> "DistMatrix":
+        """The first ``count`` columns, with zeros after the present ones."""
+        tiles = self.rows.tile, self.columns.tile
+        resized = Distribution.of((self.rows.size, count), tiles, self.grid)
+        shape = resized.flat.capacity * self.grid.rows, self.local.shape[1]
+        local = pad_to(self.local[: shape[0]], shape)
+        is_real = resized.columns.own(len(local)) < min(count, self.columns.size)
+        return DistMatrix(jnp.where(is_real[:, None], local, 0), resized)
 
     def own_diagonal(self) -> jax.Array:
         """The diagonal entry of each local column, or zero if another device has it."""

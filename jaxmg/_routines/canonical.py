@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.numerics import abs_squared, standard_promotion, typical_rounding
 from jaxmg._core.status import first_failure, flag
 from jaxmg._core.strips import indices
 from jaxmg._routines import funm
@@ -20,6 +20,8 @@ from jaxmg._routines.eigenpairs import (
     differentiate,
     for_user,
     hermitian_tangent,
+    rounding_of,
+    spreads_of_pencil,
 )
 from jaxmg._routines.eigh import diagonalise
 from jaxmg._routines.guard import guarded
@@ -31,6 +33,7 @@ from jaxmg._routines.products import (
     own_entries,
     past_diagonal,
     times,
+    whole_rows,
 )
 from jaxmg._routines.screen import Survey, survey
 from jaxmg._routines.shard import as_rows
@@ -53,8 +56,9 @@ def _sygvd(
     basis: jax.Array,
 ) -> Eigenpairs:
     def solve(a: jax.Array, s: jax.Array, of_b: jax.Array, basis: jax.Array) -> Eigenpairs:
-        def compute(a: jax.Array, _: Survey, __: jax.Array) -> tuple[Solution, jax.Array]:
+        def compute(a: jax.Array, of_a: Survey, _: jax.Array) -> tuple[Solution, jax.Array]:
             found = _solve(plan, wanted, a, funm.stored_rows(plan, basis), s, _is_kept(s, cutoff))
+            found = _with_spreads(plan, wanted, found, of_a, s) if wanted.vectors else found
             # If no eigenvalue of B is positive, neither is its first entry.
             return found, first_failure(of_b, flag(s[-1] <= 0, 1), found.status)
 
@@ -64,8 +68,19 @@ def _sygvd(
     return plan.opaque(solve)(a, s, of_b, basis)
 
 
+def _with_spreads(
+    plan: Plan, wanted: Wanted, found: Solution, of_a: Survey, s: jax.Array
+) -> Solution:
+    subset, w = wanted.subset, found.spectrum
+    lengths = whole_rows(jnp.sqrt(abs_squared(found.vectors).sum(1)), len(subset), plan.axes)
+    norms = of_a.norm / of_a.scale, s[-1] * jnp.linalg.norm(s / s[-1])
+    spreads = spreads_of_pencil(norms, w[subset.start : subset.stop], lengths, 0, len(w))
+    return found._replace(spreads=jnp.maximum(spreads, rounding_of(w) / 8))
+
+
 def _is_kept(s: jax.Array, cutoff: float) -> jax.Array:
-    return (s >= cutoff * s[-1]) & (s > 0)
+    """Below the rounding of B, a direction would be noise, and its pair could be the lowest."""
+    return (s >= max(cutoff, typical_rounding(len(s), s.dtype)) * s[-1]) & (s > 0)
 
 
 def _solve(
@@ -83,7 +98,7 @@ def _solve(
     surveyed = survey(c, axes)
     above = jnp.where(surveyed.norm > 0, 2 * surveyed.norm / surveyed.scale, 1)
     is_dropped = own_entries(~is_kept, axes) & (past_diagonal(len(c), layout.size, axes) == 0)
-    w, y, solved = diagonalise(plan, wanted, jnp.where(is_dropped, above, c), is_own=True)
+    w, y, solved, _ = diagonalise(plan, wanted, jnp.where(is_dropped, above, c), is_own=True)
 
     status = first_failure(first, second, solved)
     is_last, subset = indices(layout.size) >= is_kept.sum(), wanted.subset

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.collectives import Axes
 from jaxmg._core.numerics import standard_promotion
@@ -37,16 +38,20 @@ def divided_differences(samples: Samples, axes: Axes) -> jax.Array:
     correction = h * (_finite(i.bends) - _finite(j.bends)) / 12
     rule = (i.slopes + j.slopes) / 2 - correction
 
-    unit = _ROUNDING * jnp.finfo(h.dtype).eps
+    eps, bend = jnp.finfo(h.dtype).eps, abs(i.slopes - j.slopes)
     slope, discrepancy = jnp.minimum(abs(i.slopes), abs(j.slopes)), abs(rise - h * rule)
-    own_rounding = unit * (abs(i.values) + abs(j.values) + (abs(i.w) + abs(j.w)) * slope)
-    # An f such as exp(w) - 1 cancels, and is only as accurate as at its largest.
-    any_rounding = unit * (abs(j.values).max(initial=0) + abs(j.w).max(initial=0) * slope)
-    is_straight = abs(i.slopes - j.slopes) <= _ALIKE * slope
+    rounding = _ROUNDING * eps * (abs(i.values) + abs(j.values) + (abs(i.w) + abs(j.w)) * slope)
+    # An f such as exp(w) - 1 rounds by more. So the quotient of a close pair counts only if f jumps
+    # there, or if f bends and the quotient lies between the two slopes.
+    is_close = abs(h) <= eps**0.25 * abs(j.w).max(initial=0)
+    jumps = (
+        discrepancy
+        > eps**0.5 * abs(j.values).max(initial=0) + eps * abs(j.w).max(initial=0) * slope
+    )
+    bends = (bend > _ALIKE * slope) & (abs(rise - h * (rule + correction)) <= abs(h) * bend / 2)
     is_near = (
         (h == 0)
-        | (jnp.isfinite(rule) & (discrepancy <= own_rounding))
-        | (is_straight & (discrepancy <= any_rounding))
+        | (jnp.isfinite(rule) & ((discrepancy <= rounding) | (is_close & ~jumps & ~bends)))
         | (jnp.isnan(rule) & (abs(h) <= cluster_width(j.w)))
     )
     differences = jnp.where(is_near, rule, rise / jnp.where(is_near, 1, h))
@@ -68,9 +73,12 @@ def slopes_and_bends(f: Callable[[jax.Array], jax.Array], w: jax.Array, values: 
         return jnp.zeros_like(values), jnp.zeros_like(values)
 
     @standard_promotion()
-    def rule(primals: tuple, _: tuple) -> tuple[Any, Any]:
+    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
         _, w, *constants = primals
-        found = _slopes_and_bends(lambda w: jax.core.eval_jaxpr(jaxpr, constants, w)[0], w)
+        if isinstance(tangents[1], SymbolicZero):
+            found = on_demand(*primals)
+        else:
+            found = _slopes_and_bends(lambda w: jax.core.eval_jaxpr(jaxpr, constants, w)[0], w)
         return found, no_tangent(found)
 
     on_demand.defjvp(rule, symbolic_zeros=True)
@@ -80,7 +88,14 @@ def slopes_and_bends(f: Callable[[jax.Array], jax.Array], w: jax.Array, values: 
 def _slopes_and_bends(f: Callable, w: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A slope is NaN if that value depends on other eigenvalues too, as through their maximum."""
     ones = jnp.ones_like(w)
-    slopes, bends = jax.jvp(lambda w: jax.jvp(f, (w,), (ones,))[1], (w,), (ones,))
+    try:
+        slopes, bends = jax.jvp(lambda w: jax.jvp(f, (w,), (ones,))[1], (w,), (ones,))
+    except (NotImplementedError, TypeError, ValueError):  # a custom rule may give only a gradient
+        values, pull_back = jax.vjp(f, w)
+        slopes = pull_back(jnp.ones_like(values))[0].astype(values.dtype)
+        if jnp.iscomplexobj(values):
+            slopes -= 1j * pull_back(jnp.full_like(values, 1j))[0]
+        return slopes, jnp.zeros_like(slopes)
     signs = ones - 2 * (indices(w.shape[-1]) % 2)
     coupling = abs(jax.jvp(f, (w,), (signs,))[1] * signs - slopes)
     is_coupled = coupling > jnp.finfo(w.dtype).eps ** 0.75 * abs(slopes)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.numerics import typical_rounding
+from jaxmg._core.numerics import error_in_eps
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._matrix.redistribute import transpose
@@ -49,31 +49,59 @@ class Solution(NamedTuple):
     spectrum: jax.Array  # all the eigenvalues
     vectors: jax.Array  # this device's block of the wanted ones, each whole in a row
     status: jax.Array
+    spreads: jax.Array | None = None  # the rounding of each wanted value, if not eps max|w|
 
 
 class Eigenpairs(NamedTuple):
     w: jax.Array
     status: jax.Array
     block: jax.Array  # of V, as the user splits it
+    widths: jax.Array  # within which another eigenvalue counts as equal to each
     cuts_cluster: jax.Array
 
 
 def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
-    (spectrum, v, status), subset, layout = solution, wanted.subset, plan.layout
+    (spectrum, v, status, spreads), subset, layout = solution, wanted.subset, plan.layout
     if wanted.vectors and not plan.matrix.transposed:
         v = transpose(v, layout.resized(len(subset)), layout.blocks, plan.axes).conj()
-    cuts = jnp.array([i for i in (subset.start, subset.stop) if 0 < i < layout.size], jnp.int32)
-    cuts_cluster = (spectrum[cuts] - spectrum[cuts - 1] <= cluster_width(spectrum)).any()
-    w = nan_unless_ok(status, spectrum[subset.start : subset.stop])
-    return Eigenpairs(w, status, nan_unless_ok(status, v), cuts_cluster)
+    w = spectrum[subset.start : subset.stop]
+    if spreads is not None:
+        widths = _margin(spectrum) * spreads
+    elif len(subset) < layout.size:
+        widths = jnp.full_like(w, cluster_width(spectrum))
+    else:
+        widths = jnp.full_like(w, _SMALLEST_GAP * rounding_of(spectrum))
+    gaps = jnp.diff(jnp.pad(spectrum, 1, constant_values=jnp.nan))
+    cuts = (gaps[subset.start] <= widths[:1]) | (gaps[subset.stop] <= widths[-1:])
+    return Eigenpairs(
+        nan_unless_ok(status, w), status, nan_unless_ok(status, v), widths, cuts.any()
+    )
 
 
 def cluster_width(spectrum: jax.Array) -> jax.Array:
-    """How far rounding may spread equal eigenvalues. 32-bit types have no digits for a margin."""
-    info = jnp.finfo(spectrum.dtype)
-    wide = 4 * typical_rounding(len(spectrum), spectrum.dtype)
-    relative = wide if info.bits == 64 else _SMALLEST_GAP_IN_32_BITS * float(info.eps)
-    return relative * jnp.abs(_finite(spectrum)).max(initial=0)
+    """How far rounding may spread equal eigenvalues of a standard problem."""
+    return _margin(spectrum) * rounding_of(spectrum)
+
+
+def rounding_of(spectrum: jax.Array) -> jax.Array:
+    return jnp.finfo(spectrum.dtype).eps * jnp.abs(_finite(spectrum)).max(initial=0)
+
+
+def _margin(spectrum: jax.Array) -> float:
+    """32-bit types have no digits for a wide one."""
+    is_wide = jnp.finfo(spectrum.dtype).bits == 64
+    return 4 * error_in_eps(len(spectrum)) if is_wide else _SMALLEST_GAP_IN_32_BITS
+
+
+def spreads_of_pencil(
+    norms: tuple[jax.Array, jax.Array], w: jax.Array, lengths: jax.Array, errors: Any, size: int
+) -> jax.Array:
+    """The typical rounding of generalised eigenvalues, v^H r for a residual r of any direction.
+
+    ``norms`` are those of A and B, ``lengths`` those of the vectors, and ``errors`` ||r|| / ||v||.
+    """
+    least = jnp.finfo(w.dtype).eps * (norms[0] + jnp.abs(_finite(w)) * norms[1])
+    return jnp.maximum(errors, least) * lengths * lengths / size**0.5
 
 
 def hermitian_tangent(plan: Plan, block: Any) -> jax.Array | None:
@@ -89,7 +117,6 @@ def differentiate(
     da: jax.Array | None,
     db: jax.Array | None = None,
     dp: jax.Array | None = None,
-    is_standard: bool = False,
 ) -> tuple[Eigenpairs, Eigenpairs]:
     """The pairs and their tangents, from the rows of dA and dB, where None is zero.
 
@@ -105,6 +132,8 @@ def differentiate(
         rows = transposed(block, len(pairs.w), axes) if plan.matrix.transposed else block
         return without_padding(rows, size, axes)
 
+    if count == 0:
+        return (none := solve(wanted)), no_tangent(none)
     pairs = solve(Wanted(wanted.subset))
     if count < size:
         pairs = pairs._replace(
@@ -123,10 +152,7 @@ def differentiate(
     # Under jit, this second solve is dropped if only the values count.
     every = pairs if count == size else solve(Wanted(range(size)))
     u, gaps = rows_of(every), w - own_entries(_finite(every.w), axes)
-    width = cluster_width(every.w)
-    if is_standard and count == size:
-        width = _SMALLEST_GAP * jnp.finfo(w.dtype).eps * jnp.abs(w).max(initial=0)
-    equal = jnp.abs(gaps) <= width
+    equal = jnp.abs(gaps) <= jnp.maximum(pairs.widths, own_entries(every.widths, axes))
     among_equal = 0 if db_v is None else -adjoint_times(u, db_v, axes) / 2
     x = jnp.where(equal, among_equal, adjoint_times(u, r, axes) / jnp.where(equal, 1, gaps))
     dv = times(u, x, axes) + (0 if dp is None else times(dp, v, axes))

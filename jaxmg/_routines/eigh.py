@@ -89,7 +89,7 @@ def _syevd(plan: Plan, wanted: Wanted, block: jax.Array) -> Eigenpairs:
 @standard_promotion()
 def _(plan: Plan, wanted: Wanted, primals: tuple, tangents: tuple) -> tuple:
     da = hermitian_tangent(plan, *tangents)
-    return differentiate(plan, wanted, lambda x: _syevd(plan, x, *primals), da, is_standard=True)
+    return differentiate(plan, wanted, lambda x: _syevd(plan, x, *primals), da)
 
 
 def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = False) -> Solution:
@@ -137,4 +137,5 @@ def scaled_back(solution: Solution, power: jax.Array, wanted: Wanted) -> Solutio
     """With 2^power times the eigenvalues. It fails if a wanted one overflows."""
     w, subset = ldexp(solution.spectrum, power), wanted.subset
     overflowed = flag(jnp.isinf(w[subset.start : subset.stop]).any(), Status.VERIFICATION_FAILED)
-    return Solution(w, solution.vectors, first_failure(solution.status, overflowed))
+    spreads = None if solution.spreads is None else ldexp(solution.spreads, power)
+    return Solution(w, solution.vectors, first_failure(solution.status, overflowed), spreads)

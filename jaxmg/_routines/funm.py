@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.no_derivative import no_derivative
@@ -30,6 +29,7 @@ from jaxmg._routines.products import (
     past_diagonal,
     times,
     transposed,
+    whole_rows,
     without_padding,
 )
 from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
@@ -58,7 +58,7 @@ def _decompose(plan: Plan, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.
     size = plan.layout.size
 
     def solve(block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        w, u, status = diagonalise(plan, Wanted(range(size)), block)
+        w, u, status, _ = diagonalise(plan, Wanted(range(size)), block)
         u = without_padding(u.conj() if plan.matrix.transposed else u, size, plan.axes)
         return nan_unless_ok(status, w), status, pad_to(u, plan.distribution.packed_shape)
 
@@ -74,7 +74,7 @@ def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     u, da = rows_of_basis(plan, w, basis), hermitian_tangent(plan, *tangents)
     assert da is not None
     m = times(u, transposed(times(u, da, axes), size, axes).conj(), axes)
-    dw = _whole(block_diagonal(m, axes), size, axes)
+    dw = whole_rows(block_diagonal(m, axes), size, axes)
     return (w, status, basis), (dw, no_tangent(status), pad_to(m, basis.shape))
 
 
@@ -130,7 +130,7 @@ def compose_times(
 
     x, status = _compose(plan, view.column_count, spectral, rows.astype(dtype))
     if not view.split:
-        return _whole(x, size, axes).T, status
+        return whole_rows(x, size, axes).T, status
     return transposed(x, size, axes) if view.transposed else x, status
 
 
@@ -184,7 +184,3 @@ def _(plan: Plan, count: int | None, primals: tuple, tangents: tuple) -> tuple[t
         terms.append(own_entries(samples.values, axes) * times(u, db, axes))
     dx = adjoint_times(u, sum(terms) * nan_unless_ok(status, jnp.ones((), x.dtype)), axes)
     return (x, status), (as_rows(plan, dx) if b is None else dx, no_tangent(status))
-
-
-def _whole(part: jax.Array, size: int, axes: tuple[str, ...]) -> jax.Array:
-    return lax.all_gather(part, axes, tiled=True)[:size] if axes else part

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmg._blas.trmm import lower_adjoint_times
+from jaxmg._blas.trmm import lower_times
 from jaxmg._core.numerics import adjoint, standard_promotion
 from jaxmg._core.probes import probes
 from jaxmg._core.scaling import ldexp, rescaled
@@ -69,7 +69,8 @@ def _sygvd(plan: Plan, wanted: Wanted, a: jax.Array, shard: Shard) -> Eigenpairs
 
     def skip(a: jax.Array, of_a: Survey, shard: Shard) -> Solution:
         w = jnp.zeros(plan.layout.size, of_a.norm.dtype)
-        return Solution(w, jnp.zeros_like(a[: wanted.count(plan)]), shard.status)
+        spreads = w[: len(wanted.subset)] if wanted.vectors else None
+        return Solution(w, jnp.zeros_like(a[: wanted.count(plan)]), shard.status, spreads)
 
     return plan.opaque(solve)(a, shard)
 
@@ -98,18 +99,18 @@ def _solve(plan: Plan, wanted: Wanted, a: jax.Array, of_a: Survey, shard: Shard)
     w, y, status = backend.diagonalise(c.of(jnp.where(reduced == 0, c.local, 0)), wanted.of_vectors)
     excess = verify_eigh.eigenvalues(of_c._replace(scale=jnp.ones_like(trace)), trace, w)
     v = y = y[: wanted.count(plan)]
+    spreads = None
     if wanted.vectors:
         orthonormal = verify_eigh.orthonormal(y, len(wanted.subset), axes)
         v = backend.substitute(factor, y, [Triangle(lower=True, adjoint=True)], not axes)
         v = rescaled(v, shard.scaling.of_root.power)
-        excess = jnp.stack(
-            [excess, orthonormal, pencil.eigenpairs(w, v, wanted.subset, axes)]
-        ).max()
+        residual, spreads = pencil.eigenpairs(w, v, wanted.subset, axes)
+        excess = jnp.stack([excess, orthonormal, residual]).max()
         v = v if plan.matrix.transposed else v.conj()
 
     status = first_failure(reduced, status, verify.verdict(excess))
     power = of_a.largest_exponent - shard.survey.largest_exponent - pencil.power
-    return scaled_back(Solution(w, v, status), power, wanted)
+    return scaled_back(Solution(w, v, status, spreads), power, wanted)
 
 
 def _normalised(c: DistMatrix) -> tuple[DistMatrix, Survey]:
@@ -121,8 +122,8 @@ def _normalised(c: DistMatrix) -> tuple[DistMatrix, Survey]:
 
 def _forms(c: DistMatrix, factor: DistMatrix, of_b: jax.Array) -> jax.Array:
     """p^T L C L^H q / 2^of_b for each two probes, from the lower triangle T of C = T + T^H - D."""
-    z = lower_adjoint_times(factor, probes(c.columns.size).astype(c.local.dtype))
+    z = lower_times(factor, probes(c.columns.size).astype(c.local.dtype), adjoint=True)
     z = ldexp(z, -(of_b // 2))
-    products = lower_adjoint_times(c, z) - c.diagonal().real * z / 2
+    products = lower_times(c, z, adjoint=True) - c.diagonal().real * z / 2
     half = (z.conj()[:, None] * products).sum(-1)
     return ldexp(half + adjoint(half), -(of_b % 2))

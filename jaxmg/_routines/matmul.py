@@ -135,13 +135,23 @@ def multiply_rows(
         second, imaginary = multiply_rows(plan, a, rest, of_a, of_b)
         return first_failure(first, second), lax.complex(real, imaginary)
     dtype, parts = jnp.result_type(a, b), plan.layout.parts
-    on_rows = dataclasses.replace(
-        plan,
-        placement=dataclasses.replace(plan.placement, row_axes=plan.axes, column_axes=()),
-        layout=dataclasses.replace(plan.layout, tile=panel_width(plan.layout.size, parts)),
-        dtype=dtype,
-    )
-    return _verified(on_rows, Product(of_a, of_b, (parts, 1)), a.astype(dtype), b.astype(dtype))
+    product = Product(of_a, of_b, (parts, 1))
+    return _verified(_on_rows(plan, product, dtype), product, a.astype(dtype), b.astype(dtype))
+
+
+def product_of_rows(
+    plan: Plan, a: jax.Array, b: jax.Array, of_a: Use, of_b: Use
+) -> tuple[jax.Array, ...]:
+    """As `multiply_rows`, with its derivative, outside an opaque part."""
+    product = Product(of_a, of_b, (plan.layout.parts, 1))
+    return matmul(_on_rows(plan, product, jnp.result_type(a, b)), a, b, product)
+
+
+def _on_rows(plan: Plan, product: Product, dtype: jnp.dtype) -> Plan:
+    placement = dataclasses.replace(plan.placement, row_axes=plan.axes, column_axes=())
+    middle = sorted((*product.shape, product.a.result_shape[1]))[1]
+    layout = dataclasses.replace(plan.layout, tile=panel_width(middle, plan.layout.parts))
+    return Plan(placement, layout, plan.backend, dtype)
 
 
 def panel_width(size: int, parts: int) -> int:

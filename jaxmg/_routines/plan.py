@@ -50,6 +50,12 @@ class Plan:
         """Of an N x N matrix."""
         return Distribution.square(self.layout, self.axes, self.grid_rows)
 
+    @property
+    def summary(self) -> str:
+        grid = self.distribution.grid
+        shape = f", grid={grid.rows, grid.columns}" if grid.rows > 1 else ""
+        return f"N={self.layout.size}, dtype={self.dtype}, backend={self.backend!r}{shape}"
+
     def unpack(self, packed: jax.Array) -> DistMatrix:
         return DistMatrix.unpack(packed, self.distribution)
 

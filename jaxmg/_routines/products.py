@@ -89,3 +89,8 @@ def own_entries(vector: jax.Array, axes: Axes) -> jax.Array:
     """Those of a replicated vector that belong to this device's rows, as a column."""
     own = own_indices(ceil_div(len(vector), lax.axis_size(axes)), axes)
     return vector.take(own, mode="fill", fill_value=0)
+
+
+def whole_rows(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
+    """All of a small matrix, or of a vector, on every device."""
+    return lax.all_gather(rows, axes, tiled=True)[:height] if axes else rows

@@ -49,6 +49,16 @@ def relative_tolerance(size: int, dtype: np.dtype) -> float:
     return typical_rounding(size, dtype) * (64 if np.finfo(dtype).bits == 64 else 1)
 
 
+def coherent_tolerance(size: int, dtype: np.dtype) -> float:
+    """The second limit after many reflections of vectors of this size. It admits a ratio of 8."""
+    return 8 * min(size * float(np.finfo(dtype).eps), MOST_WIDENING * typical_rounding(size, dtype))
+
+
+def overall_tolerance(size: int, dtype: np.dtype) -> float:
+    """The wider of the two."""
+    return max(4 * relative_tolerance(size, dtype), coherent_tolerance(size, dtype))
+
+
 def tolerance(survey: Survey, hermitian: bool, slack: float = 1) -> jax.Array:
     """How far the matrix whose problem was solved may be from the scaled input."""
     size, dtype = survey.times_probes.shape[1], survey.norm.dtype

@@ -11,10 +11,13 @@ from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import PROBES, norm_from_forms, probed_norm, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.strips import indices, over_strips, window
+from jaxmg._routines.eigenpairs import spreads_of_pencil
+from jaxmg._routines.products import whole_rows
 from jaxmg._routines.screen import Survey
 from jaxmg._routines.verify import (
     MOST_WIDENING,
     Checksums,
+    coherent_tolerance,
     excess_of,
     norms,
     relative_tolerance,
@@ -89,9 +92,12 @@ def some_eigenpairs(
     survey: Survey, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
 ) -> jax.Array:
     """As `eigenpairs`, for all the values and this device's block of the ``wanted`` vectors."""
-    errors = _residuals(survey.times_probes[:PROBES], probes(len(w)), w, v, wanted, axes)
+    errors, _ = _residuals(survey.times_probes[:PROBES], probes(len(w)), w, v, wanted, axes)
     least_norm = jnp.maximum(jnp.abs(w).max(), survey.mean_sum)
-    limit = jnp.maximum(tolerance(survey, True, _EIGENSOLVER_SLACK), _coherent(w) * least_norm)
+    limit = jnp.maximum(
+        tolerance(survey, True, _EIGENSOLVER_SLACK),
+        coherent_tolerance(len(w), w.dtype) * least_norm,
+    )
     return jnp.maximum(pmax(excess_of(errors, limit), axes), orthonormal(v, len(wanted), axes))
 
 
@@ -122,31 +128,36 @@ class Pencil(NamedTuple):
         errors = forms - (products[:, None] * probes(products.shape[1])).sum(-1)
         return excess_of(norm_from_forms(errors), self._limit(norm))
 
-    def eigenpairs(self, w: jax.Array, v: jax.Array, wanted: range, axes: Axes) -> jax.Array:
-        """The excess of A v = w B v, for all the values of C and a block of the wanted vectors."""
+    def eigenpairs(
+        self, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
+    ) -> tuple[jax.Array, jax.Array]:
+        """From all values of C and a block of vectors: the excess of A v = w B v, and the spreads."""
         products = ldexp(self.of_a.probes_times, self.power), self.of_b.probes_times
-        errors = _residuals(*products, w, v, wanted, axes)
-        return pmax(excess_of(errors, self._limit(jnp.abs(w).max())), axes)
+        errors, lengths = _residuals(*products, w, v, wanted, axes)
+        excess = pmax(excess_of(errors, self._limit(jnp.abs(w).max())), axes)
+        errors, lengths = (whole_rows(x[:, 0], len(wanted), axes) for x in (errors, lengths))
+        norms, lengths = (
+            (ldexp(self.of_a.norm, self.power), self.of_b.norm),
+            lengths / jnp.sqrt(self.of_b.scale),
+        )
+        return excess, spreads_of_pencil(
+            norms, w[wanted.start : wanted.stop], lengths, errors, len(w)
+        )
 
     def _limit(self, norm: jax.Array) -> jax.Array:
         of_a, of_b = (tolerance(x, True, _EIGENSOLVER_SLACK) for x in (self.of_a, self.of_b))
-        coherent = _coherent(self.of_b.probes_times[0]) * self.of_b.mean_sum
+        coherent = (
+            coherent_tolerance(self.of_b.probes_times.shape[1], norm.dtype) * self.of_b.mean_sum
+        )
         return ldexp(of_a, self.power) + norm * jnp.maximum(of_b, coherent)
 
 
 def _residuals(
     p_a: jax.Array, p_b: jax.Array, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
-) -> jax.Array:
-    """||A v - w B v|| / ||v|| for each of this device's vectors, from the rows p^T A and p^T B."""
+) -> tuple[jax.Array, jax.Array]:
+    """||A v - w B v|| / ||v|| and ||v|| for a block of vectors, from the rows p^T A and p^T B."""
     own = wanted.start + position(axes) * len(v) + indices(len(v))[:, None]
     sums = Checksums.of(v, jnp.concatenate([p_a, p_b]))
     of_a, of_b = jnp.split(sums.products, 2, 1)
     errors = norms(of_a - w.take(own, mode="clip") * of_b) / (PROBES**0.5 * sums.norm)
-    return jnp.where(own < wanted.stop, errors, 0)
-
-
-def _coherent(vector: jax.Array) -> float:
-    """The second limit on one residual, over the matrix's 1-norm, for vectors like this one."""
-    size, eps = len(vector), float(jnp.finfo(vector.dtype).eps)
-    widest = _EIGEN_RATIO * _EIGENSOLVER_SLACK * typical_rounding(size, vector.dtype)
-    return min(_EIGEN_RATIO * size * eps, widest)
+    return jnp.where(own < wanted.stop, errors, 0), sums.norm / sums.scale

@@ -196,3 +196,20 @@ def test_a_wrong_function_leaves_a_donation_intact(f, error):
     with pytest.raises(error, match="f must"):
         jaxmg.funm(a, f, donate=True)
     assert not a.is_deleted()
+
+
+@pytest.mark.parametrize("gap", [0, 1e-9])
+def test_a_function_that_rounds_badly(gap):
+    a = rotated(np.repeat([0.01, 0.02, 0.03], 3) + gap * np.arange(9), "float64")
+    pair = (lambda w: 1 / (jnp.exp(w) - 1), lambda w: 1 / jnp.expm1(w))
+    assert_close(*(jax.grad(lambda a, f=f: weighted(jaxmg.funm(a, f)))(a) for f in pair))
+
+
+def test_a_function_that_has_only_a_gradient():
+    @jax.custom_vjp
+    def turn(w):
+        return jnp.exp(1j * w)
+
+    turn.defvjp(lambda w: (turn(w), w), lambda w, bar: ((1j * turn(w) * bar).real,))
+    a, pair = rotated(np.r_[1, 1, 1, 2, 3.0], "float64"), (turn, lambda w: jnp.exp(1j * w))
+    assert_close(*(jax.grad(lambda a, f=f: weighted(1j * jaxmg.funm(a, f)))(a) for f in pair))

@@ -130,3 +130,8 @@ def test_inside_shard_map_the_devices_must_divide_the_columns():
     ratios.assert_some_eigenpairs(hermitian(12), *lowest(6))
     with pytest.raises(ValueError, match="3 equal blocks"):
         lowest(4)
+
+
+def test_the_derivative_of_no_pair_is_zero():
+    how = {"mesh": line(2, AUTO), "backend": "cusolvermg", "subset_by_index": (2, 2)}
+    assert not jax.grad(lambda a: jaxmg.syevd(a, **how)[0].sum())(np.eye(4)).any()

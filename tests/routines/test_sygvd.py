@@ -205,6 +205,42 @@ def test_equal_eigenvalues_keep_the_vectors_normalised():
     assert_close(gradient(b, by_vectors), gradient(b, lambda b: jnp.linalg.inv(hermitian_part(b))))
 
 
+def density_gradient(a, b, count, solve):
+    def loss(a):
+        _, v, *status = solve(a, b)
+        return (v[:, :count] @ v[:, :count].T * gaussian(a.shape, a.dtype)).sum(), status
+
+    return jax.grad(loss, has_aux=True)(a)
+
+
+@pytest.mark.parametrize("cutoff", [None, 1e-12])
+def test_clusters_are_seen_through_an_ill_conditioned_b(cutoff):
+    def lowest(count):
+        how = {"subset_by_index": (0, count), "cutoff": cutoff, "return_status": True}
+        return density_gradient(a, b, count, lambda a, b: jaxmg.sygvd(a, b, **how))
+
+    b, w = positive_definite(12, condition=1e6), np.r_[-2, -1, -1, -1, 1:9]
+    root = np.linalg.cholesky(b) @ unitary(12, "float64", 5)
+    a, v = (root * w) @ root.T, np.linalg.inv(root).T
+    assert lowest(2)[1] == [jaxmg.Status.NO_DERIVATIVE]
+    weights = v[:, 4:].T @ hermitian_part(gaussian(a.shape)) @ v[:, :4] / (w[:4] - w[4:, None])
+    expected = 2 * hermitian_part(v[:, 4:] @ weights @ v[:, :4].T)
+    np.testing.assert_allclose(lowest(4)[0], expected, atol=1e-8 * abs(expected).max())
+
+
+def test_one_huge_eigenvalue_merges_no_others():
+    a = (np.diag(np.arange(1, 13) / 4) + hermitian(12) / 100).astype("float32")
+    b = np.diag(np.r_[1e-6, np.ones(11)]).astype("float32")
+    found, expected = (density_gradient(a, b, 3, f)[0] for f in (jaxmg.sygvd, generalised_in_jax))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_cutoff_below_rounding_keeps_no_noise():
+    x = gaussian((12, 6), "float32")
+    w, _ = jaxmg.sygvd(x * np.arange(1, 7, dtype="float32") @ x.T, x @ x.T, cutoff=1e-8)
+    np.testing.assert_allclose(w, [*range(1, 7), *[np.inf] * 6], rtol=1e-4)
+
+
 def test_donation_takes_only_a():
     a, b = (place(x, line(3), P("x")) for x in (hermitian(12), positive_definite(12)))
     results = jaxmg.sygvd(a, b, 2, backend="cusolvermg", donate=True)

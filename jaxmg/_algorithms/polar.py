@@ -1,0 +1,156 @@
+"""The unitary polar factor of a square matrix, by QDWH.
+
+That is Halley's iteration with dynamic weights (Nakatsukasa, Bai and Gygi, SIAM J. Matrix Anal.
+Appl. 31, 2010): X <- X (a + b X^H X) (1 + c X^H X)^-1, which takes singular values in [l, 1] to 1
+in at most six steps. As in `qr`, the stored matrix is S = X^H.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._algorithms.cholesky import potrf
+from jaxmg._algorithms.mixing import mixed, unmixed
+from jaxmg._algorithms.qr import apply_q, geqrf
+from jaxmg._blas.gemm import Operand, gemm
+from jaxmg._blas.herk import herk
+from jaxmg._blas.trmm import lower_times
+from jaxmg._blas.trsm import trsm, trsv
+from jaxmg._core.collectives import pmax, psum
+from jaxmg._core.numerics import adjoint, matmul, typical_rounding
+from jaxmg._core.probes import norm_from_forms, probed_norm, probes
+from jaxmg._core.strips import count_up, pad_to
+from jaxmg._core.varying import while_loop
+from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.moves import zeros_after
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import over_fetched_tiles
+from jaxmg._matrix.redistribute import distribute, undistribute
+
+_LARGEST_C_FOR_CHOLESKY = 100  # 1 + c bounds the condition number of what it factors
+# From l = eps^2, three steps bring c below that, and four more converge. Two are spare, for a
+# smallest singular value that was taken to be ten times what it is.
+_MOST_QR_STEPS, _MOST_CHOLESKY_STEPS = 3, 6
+_POWER_STEPS, _MARGIN_ABOVE, _MARGIN_BELOW = 4, 1.25, 2
+_PANEL_OF_PRODUCT = 256
+
+
+class _Weights(NamedTuple):
+    a: jax.Array
+    b: jax.Array
+    c: jax.Array
+
+    @classmethod
+    def for_least(cls, low: jax.Array) -> "_Weights":
+        """Those that raise most the least of the singular values in [low, 1]."""
+        d = jnp.cbrt(4 * (1 - low**2)) / jnp.cbrt(low) ** 4
+        root = jnp.sqrt(1 + d)
+        a = root + jnp.sqrt(2 - d + 2 * (2 - low**2) / (low**2 * root))
+        b = (a - 1) ** 2 / 4
+        return cls(a, b, a + b - 1)
+
+    def of(self, value: jax.Array) -> jax.Array:
+        return jnp.minimum(value * (self.a + self.b * value**2) / (1 + self.c * value**2), 1)
+
+
+class _Iterate(NamedTuple):
+    s: DistMatrix
+    low: jax.Array
+    steps: jax.Array
+    goes_on: jax.Array
+
+
+def unitary_factor(
+    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array
+) -> jax.Array:
+    """From this device's block of rows, that of U. 2^power A has that Frobenius ``norm``, of O(1).
+
+    The rows are stored as columns. The factor of the transpose is the transpose of the factor.
+    """
+    size, axes = distribution.rows.size, distribution.grid.axes
+    s = distribute(pad_to(mixed(block, power, norm, axes), distribution.packed_shape), distribution)
+    greatest, least = _extreme_singular_values(s)
+    eps = jnp.finfo(norm.dtype).eps
+    low = jnp.clip(jnp.nan_to_num(least / greatest), eps**2, 1)
+
+    def needs_qr(low: jax.Array) -> jax.Array:
+        return _Weights.for_least(low).c > _LARGEST_C_FOR_CHOLESKY
+
+    def by_qr(state: _Iterate) -> _Iterate:
+        weights = _Weights.for_least(state.low)
+        low = weights.of(state.low)
+        return _Iterate(_qr_step(state.s, weights), low, state.steps + 1, needs_qr(low))
+
+    def by_cholesky(state: _Iterate) -> _Iterate:
+        weights = _Weights.for_least(state.low)
+        s, low = _cholesky_step(state.s, weights), weights.of(state.low)
+        is_off = _distance_from_unitary(s) > typical_rounding(size, norm.dtype) * size**0.5
+        return _Iterate(s, low, state.steps + 1, is_off | (low < 1 - 8 * eps))
+
+    state = _Iterate(s.of(s.local / greatest), low, jnp.int32(0), needs_qr(low))
+    state = while_loop(lambda x: (x.steps < _MOST_QR_STEPS) & x.goes_on, by_qr, state)
+    state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
+    state = while_loop(lambda x: (x.steps < _MOST_CHOLESKY_STEPS) & x.goes_on, by_cholesky, state)
+    return unmixed(undistribute(state.s))
+
+
+def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
+    """Estimates that are likely to enclose them all, from the triangle L of S = L Q^H."""
+    lower, p = geqrf(s).packed, probes(s.rows.size).astype(s.local.dtype)
+
+    def power_step(_: jax.Array, state: tuple) -> tuple[jax.Array, jax.Array]:
+        x = lower_times(lower, lower_times(lower, state[0] / state[1], adjoint=True))
+        return x, probed_norm(x)
+
+    greatest = jnp.sqrt(count_up(_POWER_STEPS, power_step, (p, probed_norm(p)))[1])
+    least = 1 / probed_norm(trsv(lower, p, Triangle(lower=True)))  # of the inverse, in Frobenius's
+    # They decide the steps, which all devices must take together.
+    return pmax(greatest, s.grid.axes) * _MARGIN_ABOVE, pmax(least, s.grid.axes) / _MARGIN_BELOW
+
+
+def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
+    """[X; I / sqrt(c)] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
+    (a, b, c), size, count = weights, s.rows.size, len(s.local)
+    # The identity starts after the padding, so that each device stacks its own parts.
+    depth, tiles = count * s.grid.columns, (s.rows.tile, s.columns.tile)
+    tall = Distribution.of((size, depth + size), tiles, s.grid)
+
+    def stacked(upper: jax.Array, lower: jax.Array) -> DistMatrix:
+        return DistMatrix(jnp.concatenate([upper, lower]), tall)
+
+    q = geqrf(stacked(s.local, _identity(s, c**-0.5)), depth)
+    one = 1 + 0 * q.t[0, 0, 0].real  # so that the next array is not made early
+    thin = apply_q(q, stacked(_identity(s, one), _identity(s, 0 * one)), False, depth, True).local
+    q1, q2 = Operand(s.of(thin[:count])), Operand(s.of(thin[count:]))
+    zeros = s.of(zeros_after(s.local.shape, thin))
+    product = gemm(zeros, q2.H, q1, _PANEL_OF_PRODUCT, jnp.int32(0))
+    return s.of(b / c * s.local + (a - b / c) * c**-0.5 * product.local)
+
+
+def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
+    """X^H X + I / c = L L^H, and X <- (b / c) X + (a - b / c) X (L L^H)^-1 / c"""
+    a, b, c = weights
+
+    def add_tile(_: jax.Array, tile: Window, gram: DistMatrix) -> DistMatrix:
+        return herk(gram, gram[:, :], tile, tile, width=s.columns.tile, sign=1)
+
+    lower, _ = potrf(over_fetched_tiles(s, add_tile, s.of(_identity(s, 1 / c))))
+    solved = trsm(lower, trsm(lower, s, Triangle(lower=True)), Triangle(lower=True, adjoint=True))
+    return s.of(b / c * s.local + (a - b / c) / c * solved.local)
+
+
+def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
+    rows = like.own_rows
+    is_diagonal = (like.own_columns[:, None] == rows) & (rows < like.rows.size)
+    return jnp.where(is_diagonal, value, 0).astype(like.local.dtype)
+
+
+def _distance_from_unitary(s: DistMatrix) -> jax.Array:
+    """An estimate of ||X^H X - I||, from (X p)^H (X q) - p^T q."""
+    p = probes(s.rows.size).astype(s.local.dtype)
+    images = psum(matmul(s.rows.part_of(p), s.local.T), s.grid.own_column)
+    forms = psum(matmul(images, adjoint(images)), s.grid.own_row) - matmul(p, p.T)
+    return pmax(norm_from_forms(forms), s.grid.axes)

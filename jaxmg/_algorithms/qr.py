@@ -1,0 +1,109 @@
+"""Householder QR, with a tree for each panel (TSQR; Demmel et al., SIAM J. Sci. Comput. 34, 2012).
+
+A block of rows, read a column to a row, is part of the transpose. So all here works on S = A^H,
+whose columns are the rows of A: S = L Q^H for L = R^H. On a grid of one row, every device then has
+its share of each panel, however narrow A is.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import gather, position, psum
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.strips import count_up, indices, window, with_window
+from jaxmg._kernels.householder import factor_wide_panel, unpack
+from jaxmg._kernels.moves import take_columns
+from jaxmg._kernels.products import add_product
+from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Dimension
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import fetch_corner, store_rows
+
+
+class Reflectors(NamedTuple):
+    """Q, as a product of I - V T V^H, with one for each panel."""
+
+    packed: DistMatrix  # L, and V^H above its diagonal
+    t: jax.Array  # [panel, column, row], replicated
+
+
+def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
+    """Factors A = S^H in place. With a ``depth``, column j of A is zero past row j + ``depth``."""
+    tile, rows_of_a = s.rows.tile, s.columns
+
+    def step(k: jax.Array, state: Reflectors) -> Reflectors:
+        start, rest = k * tile, (k + 1) * tile
+        stop = None if depth is None else rest + depth
+        # A[start:, start:rest] = (I - V T V^H) R
+        panel, t = _factor_tall_panel(_fetch_panel(state.packed, start), start, stop, rows_of_a)
+        s = store_rows(state.packed, start, adjoint(panel))
+        # A[start:, rest:] <- (I - V T^H V^H) A[start:, rest:]
+        s = _reflect(s, s[rest:, start:stop], unpack(panel, start, s.own_columns), t)
+        return Reflectors(s, with_window(state.t, (k, 0, 0), t[None]))
+
+    panels = ceil_div(min(s.rows.size, s.columns.size), tile)
+    return count_up(panels, step, Reflectors(s, jnp.zeros((panels, tile, tile), s.local.dtype)))
+
+
+def apply_q(
+    q: Reflectors, x: DistMatrix, undo: bool, depth: int | None = None, is_upper: bool = False
+) -> DistMatrix:
+    """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared."""
+    panels, tile, _ = q.t.shape
+
+    def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
+        k = k if undo else panels - 1 - k
+        start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
+        stop = None if depth is None else start + tile + depth
+        v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
+        return _reflect(x, x[start if is_upper else 0 :, start:stop], v, t if undo else adjoint(t))
+
+    return count_up(panels, step, x)
+
+
+def _fetch_panel(s: DistMatrix, start: jax.Array) -> jax.Array:
+    """This device's rows of a tile of the columns of A."""
+    first = jnp.where(s.rows.owns(start), s.rows.to_local(start), s.local.shape[1])
+    return psum(take_columns(s.local, first + indices(s.rows.tile)), s.rows.among).conj()
+
+
+def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMatrix:
+    """X <- X - (X V) T V^H, in a part of X."""
+    rows, reflectors = slice(part.top, part.bottom), Window(v)[part.left : part.right, :]
+    zeros = Window(jnp.zeros((len(t), x.local.shape[1]), t.dtype))[rows, :]
+    weights = matmul(t, psum(add_product(zeros, part, reflectors), x.grid.own_row))
+    return x.of(add_product(part, zeros.of(weights), reflectors, sign=-1, adjoint_right=True))
+
+
+def _factor_tall_panel(
+    panel: jax.Array, start: jax.Array, stop: Any, rows: Dimension
+) -> tuple[jax.Array, jax.Array]:
+    """As the kernel `factor_panel`, for the rows start:stop of a panel that devices share.
+
+    Each factors its rows below the top block as Q_p R_p. All then factor [top; R_1; R_2; ...],
+    whose reflectors are [V_0; V_1; V_2; ...]. A reflector commutes with a change of orthonormal
+    basis below its pivot. So the panel has that R and T, and the reflectors [V_0; Q_1 V_1; ...].
+    """
+    tile = len(panel)
+    if rows.parts == 1:
+        return factor_wide_panel(Window(panel)[rows.span(start, stop), :], tile)
+    below = Window(panel)[rows.span(start + tile, stop), :].clipped()
+    own, own_t = factor_wide_panel(below, tile)
+    head = below.of(own).read(0, 0, tile, tile)
+
+    triangles = gather(jnp.tril(head), rows.among).transpose(1, 0, 2).reshape(tile, -1)
+    stack = jnp.concatenate([fetch_corner(own, start, rows), triangles], 1)
+    stack, t = factor_wide_panel(Window(stack), tile)
+
+    # Q_p V_p = [V_p; 0] - Y T_p Y^H [V_p; 0], for the reflectors Y of Q_p
+    v = window(stack, (0, (1 + position(rows.among)) * tile), (tile, tile))
+    weights = matmul(matmul(v, adjoint(unpack(head, 0))), own_t)
+    index = indices(own.shape[1])
+    cleared = jnp.where(index >= below.top, 0, own)
+    y, padded = below.of(unpack(own, below.top)), below.of(below.of(cleared).write(0, 0, v))
+    panel = add_product(padded, y, Window(weights), sign=-1)
+    top = Window(panel)[rows.span(start, start + tile), :].clipped()
+    return top.write(0, 0, stack[:, :tile]), t

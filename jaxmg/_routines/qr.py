@@ -1,0 +1,227 @@
+"""The QR factor, all that follows from it, and their derivatives."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.strips import pad_to
+from jaxmg._core.varying import vary, varying_axes
+from jaxmg._matrix.view import View
+from jaxmg._routines import qr_steps
+from jaxmg._routines.cost import SOLVE_ON_GPUS
+from jaxmg._routines.products import adjoint_times, past_diagonal, times, transposed
+from jaxmg._routines.qr_steps import QR
+from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
+from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
+from jaxmg._routines.screen import screen_finite
+from jaxmg._routines.shard import no_tangent
+from jaxmg._routines.solve import agreed_status
+
+_SPEED = Speed(4 / 3, Costs(9, 1.5, 2.5e6), SOLVE_ON_GPUS, {}, Traffic(2, 1))
+_FOOTPRINT = Footprint({"xla": 1.1, "local": 2.1}, lambda *_: 0, of_short_side=0)
+GEQRF = Routine("geqrf", None, _SPEED, _FOOTPRINT, if_given_b="For least squares, use gels(a, b).")
+GELS = Routine("gels", None, _SPEED, _FOOTPRINT, takes_b=True)
+
+
+def geqrf(plan: RectangularPlan, block: jax.Array) -> tuple:
+    """As a `QRFactor` keeps them."""
+    packed, status, *extras = factor_of(plan, block)
+    return status, tuple(extras), packed
+
+
+def gels(plan: RectangularPlan, block: jax.Array, b: jax.Array, views: tuple[View, View]) -> tuple:
+    qr = factor_of(plan, block)
+    return *solve(plan, qr, b, views), qr.packed
+
+
+def factor_of(plan: RectangularPlan, block: jax.Array) -> QR:
+    if plan.layout.size == 0:
+        none = block.astype(plan.dtype)
+        return QR(none, jnp.int32(0), none[:0, :0], *(jnp.int32(0),) * 3)
+    return _factor(plan, rows_from(plan, block.astype(plan.dtype), plan.matrix, plan.is_flipped))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _factor(plan: RectangularPlan, rows: jax.Array) -> QR:
+    return plan.opaque(functools.partial(qr_steps.factor, plan))(rows)
+
+
+@functools.partial(_factor.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[QR, QR]:
+    qr = _factor(plan, *primals)
+    return qr, no_tangent(qr)._replace(packed=pad_to(tangents[0], qr.packed.shape))
+
+
+def _rows_of_a(plan: RectangularPlan, qr: QR) -> jax.Array:
+    """An array that has the tangent of this device's rows of A, though not their value."""
+    return qr.packed[: plan.layout.block, : plan.shape[1]]
+
+
+def _step(plan: RectangularPlan, step: Callable[..., Any], qr: QR, b: jax.Array, *how: bool) -> Any:
+    """A step of `qr_steps`, which gives NaN if it or the factor has failed."""
+
+    def checked(qr: QR, b: jax.Array) -> jax.Array:
+        status, x = step(plan, qr, b, *how)
+        is_singular = qr.lacks_rank & (step is qr_steps.solve_r)
+        return nan_unless_ok(first_failure(qr.status, status, jnp.int32(is_singular)), x)
+
+    return plan.opaque(checked)(qr, b)
+
+
+def _augmented(plan: RectangularPlan, qr: QR, b: jax.Array, c: jax.Array) -> tuple[jax.Array, ...]:
+    """r and x with r + A x = b and A^H r = c, for the leading columns of a wide A.
+
+    For c = 0, x is the least-squares solution; for b = 0, r is that of least norm. Since this is a
+    square system, JAX's rule for a linear solve gives its derivatives, to any order.
+    """
+    constant, axes = lax.stop_gradient(qr), plan.axes
+
+    def multiply(unknowns: tuple) -> tuple:
+        (r, x), a = unknowns, _rows_of_a(plan, qr)[:, : plan.short]
+        return r + times(a, x, axes), adjoint_times(a, r, axes)
+
+    def invert(_: Any, given: tuple) -> tuple:
+        b, c = given
+        h = _step(plan, qr_steps.solve_r, constant, c, True)
+        y = _step(plan, qr_steps.times_q, constant, b, True) - h
+        r = b - _step(plan, qr_steps.times_q, constant, y, False)
+        return r, _step(plan, qr_steps.solve_r, constant, y, False)
+
+    def invert_transpose(_: Any, given: tuple) -> tuple:
+        return jax.tree.map(jnp.conj, invert(_, jax.tree.map(jnp.conj, given)))
+
+    given = vary((b, c), varying_axes((qr, b, c)))
+    return lax.custom_linear_solve(multiply, given, invert, invert_transpose)
+
+
+def _least_squares(plan: RectangularPlan, qr: QR, b: jax.Array) -> jax.Array:
+    zeros = jnp.zeros((plan.layout.resized(plan.short).block, b.shape[1]), b.dtype)
+    return _augmented(plan, qr, b, zeros)[1]
+
+
+def _least_norm(plan: RectangularPlan, qr: QR, c: jax.Array) -> jax.Array:
+    """Of A^T x = c."""
+    zeros = jnp.zeros((plan.layout.block, c.shape[1]), c.dtype)
+    return _augmented(plan, qr, zeros, c.conj())[0].conj()
+
+
+def solve(plan: RectangularPlan, qr: QR, b: jax.Array, views: tuple[View, View]) -> tuple:
+    """x and the status. ``views`` are those of b and of x."""
+    status = first_failure(qr.status, flag(qr.lacks_rank, Status.RANK_DEFICIENT))
+    solver = _least_norm if plan.is_flipped else _least_squares
+    return on_vectors(plan, lambda b: solver(plan, _as(qr, b), b), status, b, views)
+
+
+def apply(
+    plan: RectangularPlan, qr: QR, b: jax.Array, views: tuple[View, View], adjoint: bool
+) -> tuple:
+    return on_vectors(plan, lambda b: _times_q(plan, adjoint, _as(qr, b), b), qr.status, b, views)
+
+
+def on_vectors(
+    plan: RectangularPlan,
+    function: Callable[[jax.Array], jax.Array],
+    status: jax.Array,
+    b: jax.Array,
+    views: tuple[View, View],
+) -> tuple[jax.Array, jax.Array]:
+    """``function`` of the rows of ``b``, which gives NaN if it fails, and the first failure."""
+    of_b, of_x = views
+    assert of_x.shape is not None
+    b = b.astype(jnp.result_type(b, plan.dtype))
+    if plan.layout.size == 0 or b.size == 0:
+        rows = jnp.zeros((plan.layout.resized(of_x.shape[0]).block, of_x.shape[1]), b.dtype)
+        return rows.T if of_x.transposed else rows, status
+    status, rows = agreed_status(plan, status, b, of_b), rows_from(plan, b, of_b)
+    x = function(rows)
+    given, found = (screen_finite(lax.stop_gradient(v), plan.axes) for v in (rows, x))
+    status = first_failure(status, given, flag(found != 0, Status.VERIFICATION_FAILED))
+    return block_from(plan, x * nan_unless_ok(status, jnp.ones((), x.dtype)), of_x), status
+
+
+def _as(qr: QR, b: jax.Array) -> QR:
+    """Right-hand sides may have a wider type than their factor."""
+    return qr._replace(packed=qr.packed.astype(b.dtype), t=qr.t.astype(b.dtype))
+
+
+def q(plan: RectangularPlan, qr: QR, view: View) -> tuple[jax.Array]:
+    is_empty = plan.layout.size == 0
+    return (
+        jnp.zeros(view.shape, plan.dtype) if is_empty else block_from(plan, _q(plan, qr), view),
+    )
+
+
+def r(plan: RectangularPlan, qr: QR, view: View) -> tuple[jax.Array]:
+    is_empty = plan.layout.size == 0
+    return (
+        jnp.zeros(view.shape, plan.dtype) if is_empty else block_from(plan, _r(plan, qr), view),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _q(plan: RectangularPlan, qr: QR) -> jax.Array:
+    past = past_diagonal(plan.layout.resized(plan.short).block, plan.short, plan.axes)
+    return _step(plan, qr_steps.times_q, qr, (past == 0).astype(qr.t.dtype), False, True)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _r(plan: RectangularPlan, qr: QR) -> jax.Array:
+    return plan.opaque(lambda qr: nan_unless_ok(qr.status, qr_steps.upper(plan, qr)))(qr)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _times_q(plan: RectangularPlan, adjoint: bool, qr: QR, b: jax.Array) -> jax.Array:
+    return _step(plan, qr_steps.times_q, qr, b, adjoint)
+
+
+def _turn(plan: RectangularPlan, qr: QR, moved: QR) -> tuple[jax.Array, ...]:
+    """Q; Y = dA R^-1; C = Q^H Y; and Q^H dQ, which is skew-Hermitian and C below its diagonal."""
+    axes, thin = plan.axes, _q(plan, qr)
+    y = times(_rows_of_a(plan, moved)[:, : plan.short], _least_squares(plan, qr, thin), axes)
+    c = adjoint_times(thin, y, axes)
+    half = c * (1 - jnp.sign(past_diagonal(len(c), plan.short, axes))).astype(c.dtype) / 2
+    return thin, y, c, half - transposed(half, plan.short, axes).conj()
+
+
+def _change_of_q(plan: RectangularPlan, qr: QR, moved: QR) -> jax.Array:
+    """dQ = Y + Q (Q^H dQ - C)"""
+    thin, y, c, turn = _turn(plan, qr, moved)
+    return y + times(thin, turn - c, plan.axes)
+
+
+@_q.defjvp
+@standard_promotion()
+def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    return _q(plan, *primals), _change_of_q(plan, *primals, *tangents)
+
+
+@_r.defjvp
+@standard_promotion()
+def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """dR = Q^H dA - (Q^H dQ) R"""
+    axes, upper, (thin, _, _, turn) = (
+        plan.axes,
+        _r(plan, *primals),
+        _turn(plan, *primals, *tangents),
+    )
+    dr = adjoint_times(thin, _rows_of_a(plan, *tangents), axes) - times(turn, upper, axes)
+    return upper, jnp.where(past_diagonal(len(upper), plan.shape[1], axes) >= 0, dr, 0)
+
+
+@functools.partial(_times_q.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: RectangularPlan, adjoint: bool, primals: tuple, tangents: tuple) -> tuple:
+    (qr, b), (moved, db), product = primals, tangents, adjoint_times if adjoint else times
+    terms = [] if isinstance(db, SymbolicZero) else [product(_q(plan, qr), db, plan.axes)]
+    if not isinstance(moved.packed, SymbolicZero):
+        terms.append(product(_change_of_q(plan, qr, moved), b, plan.axes))
+    x = _times_q(plan, adjoint, qr, b)
+    return x, sum(terms) if terms else no_tangent(x)

@@ -1,0 +1,177 @@
+"""The QR factorisation and the steps that use it, each verified, for matrices in blocks of rows.
+
+They run within the opaque part of a routine. The columns of every matrix are first scaled by powers
+of two, which changes no digit of a result, and makes all limits hold column by column.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._algorithms.qr import Reflectors, apply_q, geqrf
+from jaxmg._algorithms.triangular import substitute
+from jaxmg._blas.trmm import lower_times
+from jaxmg._blas.trsm import trsv
+from jaxmg._core.collectives import pmax, psum
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.numerics import abs_squared, matmul, real_type, typical_rounding
+from jaxmg._core.probes import PROBES, probed_norm, probes
+from jaxmg._core.scaling import exponent, ldexp
+from jaxmg._core.status import Status, first_failure, flag
+from jaxmg._core.strips import over_strips, pad_to, strip_width, window, with_window
+from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.moves import zeros_after
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.redistribute import distribute, transpose, undistribute
+from jaxmg._routines import verify
+from jaxmg._routines.products import own_entries, own_indices
+from jaxmg._routines.rectangular import RectangularPlan
+
+_NOT_FINITE = 2**20  # in the place of an exponent
+_L, _R = Triangle(lower=True), Triangle(lower=True, adjoint=True)
+
+
+class QR(NamedTuple):
+    """A device's part of A diag(2^powers) = Q R. The tangent of ``packed`` is that of A's rows."""
+
+    packed: jax.Array
+    status: jax.Array
+    t: jax.Array
+    powers: jax.Array
+    norm: jax.Array  # of the scaled matrix
+    lacks_rank: jax.Array
+
+    def reflectors(self, plan: RectangularPlan) -> Reflectors:
+        return Reflectors(plan.unpack(self.packed), self.t)
+
+
+class _Scaled(NamedTuple):
+    """A block of rows, with each column times a power of two that makes its entries O(1)."""
+
+    rows: jax.Array
+    status: jax.Array
+    powers: jax.Array
+    norms: jax.Array  # of the columns
+    images: jax.Array  # this device's rows of the product with the probes
+
+
+def factor(plan: RectangularPlan, rows: jax.Array) -> QR:
+    scaled = _scaled(plan, rows, plan.distribution.packed_shape)
+    q = geqrf(distribute(scaled.rows.conj(), plan.distribution))
+    norm, (height, width) = jnp.sqrt((scaled.norms**2).sum()), plan.shape
+
+    # Q^H (A p) = [R p; 0]
+    found = undistribute(apply_q(q, _distributed(plan, scaled.images, height), undo=True))
+    trapezoid = DistMatrix(q.packed.local, _resized(plan, width, plan.short))
+    expected = lower_times(trapezoid, probes(width).astype(plan.dtype), adjoint=True).T
+    own = own_indices(len(found), plan.axes)[:, 0]
+    errors = found.conj() - expected.take(own, 0, mode="fill", fill_value=0)
+    error = jnp.sqrt(psum(abs_squared(errors).sum(), plan.axes) / PROBES)
+    status = first_failure(scaled.status, _verdict(plan, error, norm))
+    lacks_rank = _lacks_rank(plan, q.packed.leading(plan.short), scaled.norms[: plan.short])
+    return QR(q.packed.packed, status, q.t, scaled.powers, norm, lacks_rank)
+
+
+def _lacks_rank(plan: RectangularPlan, lower: DistMatrix, norms: jax.Array) -> jax.Array:
+    """Whether rounding explains the least singular value, once all columns have the length 1.
+
+    Two solves are a step of inverse iteration. A 32-bit type has no digits for a wide margin.
+    """
+    first = trsv(lower, (probes(plan.short) * norms).astype(plan.dtype), _L)
+    growth = probed_norm(trsv(lower, first / probed_norm(first), _R) * norms)
+    size = max(plan.shape) if jnp.finfo(plan.dtype).bits == 64 else plan.short
+    return pmax(jnp.int32(~(growth * typical_rounding(size, plan.dtype) < 1)), plan.axes) > 0
+
+
+def upper(plan: RectangularPlan, qr: QR) -> jax.Array:
+    """This device's rows of R."""
+    lower = plan.unpack(qr.packed).with_columns(plan.short)
+    lower = lower.of(jnp.where(lower.own_rows >= lower.own_columns[:, None], lower.local, 0))
+    return ldexp(undistribute(lower).conj(), -qr.powers)
+
+
+def times_q(
+    plan: RectangularPlan, qr: QR, rows: jax.Array, adjoint: bool, is_upper: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """The status, and Q B or Q^H B for the thin Q. The reflections must keep each column's norm."""
+    scaled, height = _scaled(plan, rows, rows.shape), plan.shape[0]
+    x = _distributed(plan, scaled.rows, height if adjoint else plan.short).with_columns(height)
+    x = apply_q(qr.reflectors(plan), x, undo=adjoint, is_upper=is_upper)
+    squares = x.rows.whole(psum(abs_squared(x.local).sum(0), x.grid.own_row)[None])[0]
+    verdict = _verdict(plan, jnp.abs(jnp.sqrt(squares) - scaled.norms), scaled.norms)
+    found = undistribute(x.with_columns(plan.short) if adjoint else x).conj()
+    return first_failure(scaled.status, verdict), ldexp(found, -scaled.powers)
+
+
+def solve_r(
+    plan: RectangularPlan, qr: QR, rows: jax.Array, adjoint: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The status, and R^-1 B or R^-H B, for the leading square of R."""
+    lower, axes = plan.unpack(qr.packed).leading(plan.short), plan.axes
+    by_rows, by_columns = plan.layout.resized(plan.short), plan.layout.resized(rows.shape[1])
+    of_r = own_entries(qr.powers[: plan.short], axes)
+    scaled = _scaled(plan, rows, rows.shape, of_r if adjoint else None)
+    b = transpose(scaled.rows, by_rows, by_columns, axes)
+    x = substitute(lower, b, [_L if adjoint else _R], replicated=False)
+
+    p = probes(plan.short).astype(plan.dtype)
+    errors = matmul(x, lower_times(lower, p, adjoint).conj().T) - matmul(b, p.T)
+    verdict = _verdict(plan, verify.norms(errors) / PROBES**0.5, qr.norm * verify.norms(x))
+    x = ldexp(transpose(x, by_columns, by_rows, axes), (0 if adjoint else of_r) - scaled.powers)
+    return first_failure(scaled.status, verdict), x
+
+
+def _scaled(
+    plan: RectangularPlan, rows: jax.Array, shape: tuple[int, ...], of_rows: jax.Array | None = None
+) -> _Scaled:
+    """Padded to a ``shape``, and zero unless it is finite. Row i is first times 2^of_rows[i]."""
+    (count, width), axes, limits = rows.shape, plan.axes, jnp.finfo(rows.dtype)
+    height, p = strip_width(count), probes(width).astype(rows.dtype)
+
+    def strip_at(start: jax.Array) -> tuple[jax.Array, jax.Array | int]:
+        offsets = 0 if of_rows is None else window(of_rows, (start, 0), (height, 1))
+        return window(rows, (start, 0), (height, width)), offsets
+
+    def find_largest(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
+        strip, offsets = strip_at(start)
+        exponents = jnp.maximum(exponent(strip.real), exponent(strip.imag))
+        found = jnp.where(exponents < limits.maxexp, exponents + offsets, _NOT_FINITE)
+        return jnp.maximum(largest, found.max(0))
+
+    least = jnp.full(width, -_NOT_FINITE, jnp.int32)
+    largest = pmax(over_strips(count, height, find_largest, least), axes)
+    status = flag((largest == _NOT_FINITE).any(), Status.NON_FINITE)
+
+    def copy(start: jax.Array, fresh: jax.Array, state: tuple) -> tuple:
+        strip, offsets = strip_at(start)
+        strip = jnp.where(status == 0, ldexp(strip, offsets - largest), 0)
+        squares = state[1] + jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
+        images = with_window(state[2], (start, 0), matmul(strip, p.T))
+        return with_window(state[0], (start, 0), strip), squares, images
+
+    out, images = (zeros_after(x, status.astype(rows.dtype)) for x in (shape, (count, PROBES)))
+    state = out, jnp.zeros(width, real_type(rows)), images
+    out, squares, images = over_strips(count, height, copy, state)
+    return _Scaled(out, status, -largest, jnp.sqrt(psum(squares, axes)), images)
+
+
+def _resized(plan: RectangularPlan, count: int, height: int, tile: int = 0) -> Distribution:
+    """Of the adjoint of a matrix of ``count`` columns and ``height`` rows."""
+    tiles = tile or plan.layout.tile, plan.layout.tile
+    return Distribution.of((count, height), tiles, plan.distribution.grid)
+
+
+def _distributed(plan: RectangularPlan, rows: jax.Array, height: int) -> DistMatrix:
+    """The adjoint of a matrix of ``height`` rows, beside the factor."""
+    count = rows.shape[1]
+    distribution = _resized(
+        plan, count, height, min(plan.layout.tile, ceil_div(count, plan.grid_rows))
+    )
+    return distribute(pad_to(rows.conj(), distribution.packed_shape), distribution)
+
+
+def _verdict(plan: RectangularPlan, errors: jax.Array, norms: jax.Array) -> jax.Array:
+    limits = verify.overall_tolerance(max(plan.shape), plan.dtype) * norms
+    return flag(pmax(jnp.int32(~(errors <= limits).all()), plan.axes), Status.VERIFICATION_FAILED)
