@@ -26,10 +26,12 @@ from hlo.count import Audit
 from hlo.h100 import h100s
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._kernels.targets import waiting_targets
-from problems import PROBLEMS, lowest_tenth, on_itself
+from problems import PROBLEMS, RECTANGULAR, lowest_tenth, on_itself
 
 ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "potri": jaxmg.potri,
+    "gels": RECTANGULAR["gels"].ours,
+    "gesvd": jaxmg.gesvd,
     "tenth": lowest_tenth,
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
@@ -39,6 +41,7 @@ _ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd"}
 DTYPES = ("float32", "float64", "complex64", "complex128")
 # In shards. Panels of the largest tile reach half of one, and padding changes a shard a little.
 LARGE_COPY, WHOLE_COPY = 0.25, 0.75
+STEPS_OF_QDWH = 6  # each of which makes new matrices
 
 
 class Case(NamedTuple):
@@ -87,6 +90,7 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesv", "float64", "native", grid_rows=2): None,
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
+    Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
 }
 
 
@@ -166,7 +170,8 @@ def faults(case: Case, found: Findings, budget: Budget | None) -> Iterator[str]:
         for loop in audit.assumed:
             yield f"{loop.label} has no limit that could be held against the budget"
     for copy in audit.copies_in_loops(WHOLE_COPY * case.shard):
-        yield f"{copy.instruction.label} copies {copy.bytes / case.shard:.2f} shards in a loop"
+        if copy.times > STEPS_OF_QDWH or case.routine != "gesvd":
+            yield f"{copy.instruction.label} copies {copy.bytes / case.shard:.2f} shards in a loop"
     for loop, trips in audit.serial_scatters():
         yield f"{loop.label} scatters one index a trip within a loop, {trips:,} in all"
     if found.estimate < found.total:

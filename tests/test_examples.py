@@ -56,10 +56,16 @@ def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
     assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
 
 
-def test_shampoo_beats_gradient_descent():
-    output = run_python(ROOT / "examples" / "shampoo.py")
-    shampoo, plain = map(float, re.findall(r"\d[\d.e+-]*", output))
-    assert shampoo < plain / 10
+@pytest.mark.parametrize("optimiser", ["shampoo", "muon"])
+def test_an_optimiser_beats_gradient_descent(optimiser):
+    output = run_python(ROOT / "examples" / f"{optimiser}.py")
+    ours, plain = map(float, re.findall(r"\d[\d.e+-]*", output))
+    assert ours < plain / 10
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+def test_the_principal_components_agree_with_numpy():
+    assert "agrees with NumPy" in run_python(ROOT / "examples" / "pca.py")
 
 
 @pytest.mark.usefixtures("implicit_promotion")

@@ -22,6 +22,7 @@ def estimate_memory(
     backend: str = "auto",
     grid: GridShape | None = None,
     subset_by_index: tuple[int, int] | None = None,
+    M: int | None = None,
 ) -> int:
     """The bytes that a call needs on each device, input and results included. It runs nothing.
 
@@ -30,9 +31,10 @@ def estimate_memory(
     For ``funm``, f has the type of the matrix.
 
     Args:
-        N, ndev, routine, dtype, platform, grid: As in `choose_tile_size`.
+        N, ndev, routine, dtype, platform, grid, M: As in `choose_tile_size`.
         T_A: The tile size. The default is that of `choose_tile_size`.
-        nrhs: The number of right-hand sides of ``potrs`` and ``gesv``.
+        nrhs: The number of right-hand sides of ``potrs``, ``gesv`` and ``gels``. With an
+            ``rcond``, that needs what ``gesvd`` does.
         return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
         backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
             backends need, except for eigenproblems, where it takes cuSolverMg only if that fits.
@@ -41,18 +43,19 @@ def estimate_memory(
     subset = require_subset(subset_by_index, require_integer("N", N, 0))
     if record.with_fewer_vectors and (len(subset) < N or not return_eigenvectors):
         record = record.with_fewer_vectors(len(subset) / max(N, 1) if return_eigenvectors else 0)
-    distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid)
+    distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid, M)
     nrhs = require_integer("nrhs", nrhs, 0)
-    count = nrhs if record.takes_b else 0
+    count = nrhs if record.takes_b and record.factorisation != "syevd" else 0
 
     layout, platform = distribution.flat, setting.platform
     is_small = is_too_small_to_split(record.factorisation, platform, layout)
     may_be_flat = grid is None or distribution.grid.rows == 1
+    may_be_library = record.factorisation and not record.footprint.auto_checks_fit
     if backend != "auto":
         backends = [backend]
     elif is_small and (grid is None or layout.parts == 1):
         backends = ["local"]
-    elif platform == "gpu" and may_be_flat and not record.footprint.auto_checks_fit:
+    elif platform == "gpu" and may_be_flat and may_be_library:
         backends = ["xla", "cusolvermg"]
     else:
         backends = ["xla"]

@@ -6,6 +6,7 @@ from jax.typing import DTypeLike
 from jaxmg._backends.choice import require_name
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._launch.grid_shape import best_distribution, require_grid, setting_of
+from jaxmg._launch.rectangles import rectangular_distribution
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import GridShape
 from jaxmg._routines.cholesky import POTRF, POTRI, POTRS
@@ -14,11 +15,12 @@ from jaxmg._routines.eigh import SYEVD
 from jaxmg._routines.funm import FUNM
 from jaxmg._routines.generalised import SYGVD
 from jaxmg._routines.lu import GESV, GETRF
+from jaxmg._routines.qr import GELS, GEQRF
 from jaxmg._routines.record import Routine
+from jaxmg._routines.svd import GESVD, POLAR
 
-ROUTINES = {
-    record.name: record for record in (SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV)
-}
+_OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
+ROUTINES = {record.name: record for record in (*_OF_SQUARE, GEQRF, GELS, POLAR, GESVD)}
 
 
 def calculate_padding(shard_size: int, T_A: int) -> int:
@@ -38,6 +40,7 @@ def choose_tile_size(
     platform: str | None = None,
     backend: str = "auto",
     grid: GridShape | None = None,
+    M: int | None = None,
 ) -> int:
     """A good tile size ``T_A`` for a matrix of order ``N`` on ``ndev`` devices. It runs nothing.
 
@@ -50,13 +53,14 @@ def choose_tile_size(
         N: The order of the matrix.
         ndev: The number of devices that share it.
         routine: ``"syevd"``, ``"sygvd"``, ``"funm"``, ``"potrf"``, ``"potrs"``, ``"potri"``,
-            ``"getrf"`` or ``"gesv"``.
+            ``"getrf"``, ``"gesv"``, ``"geqrf"``, ``"gels"``, ``"polar"`` or ``"gesvd"``.
         dtype: The type of the matrix.
         platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
         backend, grid: As in `syevd`, for a matrix that is split by rows.
+        M: The number of rows, for the last four routines, if it is not N.
     """
     record = require_routine(routine)
-    return foresee(N, ndev, record, dtype, None, platform, backend, grid)[0].flat.tile
+    return foresee(N, ndev, record, dtype, None, platform, backend, grid, M)[0].flat.tile
 
 
 def foresee(
@@ -68,6 +72,7 @@ def foresee(
     platform: str | None,
     backend: str,
     grid: GridShape | None,
+    M: int | None = None,
 ) -> tuple[Distribution, Setting]:
     """Checks a helper's arguments, and makes the choices that a call would make."""
     size, parts = require_integer("N", N, 0), require_integer("ndev", ndev, 1)
@@ -75,9 +80,13 @@ def foresee(
     tile = None if T_A is None else require_integer("T_A", T_A, 1)
     dtype, platform = floating_type("the matrix", dtype), resolve_platform(platform, backend)
     setting = setting_of(routine, dtype, platform, backend, parts)
-    return best_distribution(
-        size, parts, tile, require_grid(grid, parts, backend), setting
-    ), setting
+    grid = require_grid(grid, parts, backend)
+    rows = size if M is None else require_integer("M", M, 0)
+    if routine.footprint.of_short_side is not None:
+        return rectangular_distribution((rows, size), parts, tile, grid, setting), setting
+    if rows != size:
+        raise ValueError(f"{routine.name} takes a square matrix, but M is {M} and N is {N}.")
+    return best_distribution(size, parts, tile, grid, setting), setting
 
 
 def require_routine(routine: str) -> Routine:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import abs_squared, adjoint, matmul, normalizer
-from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
@@ -56,8 +57,10 @@ def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
 
     def factor(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         packed, tau = jnp.linalg.qr(columns.T, mode="raw")
-        v = Window(unpack(packed, 0)).clipped()
-        return packed, compact_factor(project_by_strips(v, v), tau)
+        # Short sums keep rounding errors of one sign from adding up.
+        v = pad_to(unpack(packed, 0), (width, round_up(packed.shape[1], BLOCKS_PER_SIDE)))
+        strips = v.reshape(width, BLOCKS_PER_SIDE, -1).swapaxes(0, 1)
+        return packed, compact_factor(gram(strips).sum(0), tau)
 
     def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         return columns, jnp.zeros((width, width), columns.dtype)

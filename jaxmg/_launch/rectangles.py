@@ -9,10 +9,12 @@ from jaxmg._launch.planning import plan_on, refuse_array_as_tile
 from jaxmg._launch.resolve import Specs, resolve
 from jaxmg._launch.right_hand_side import axes_of
 from jaxmg._launch.tile_size import best_tile
-from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import Grid, GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import View
+from jaxmg._routines.cost import Setting
 from jaxmg._routines.record import Routine
 from jaxmg._routines.rectangular import RectangularPlan
 
@@ -60,6 +62,18 @@ def plan_rectangle(
     layout = Layout.fitted(height if short else 0, min(tile, short), plan.layout.parts)
     how = plan.backend, dtype, plan.has_default_spec, grid_rows
     return RectangularPlan(placement, layout, *how, shape, is_flipped)
+
+
+def rectangular_distribution(
+    shape: tuple[int, int], parts: int, tile: int | None, grid: GridShape | None, setting: Setting
+) -> Distribution:
+    """For the helpers: that which a call on a matrix of this shape has, within a host."""
+    if setting.backend == "cusolvermg":
+        raise ValueError(f"cuSolverMg has no {setting.routine.name}. Use backend='xla'.")
+    (short, long), rows = sorted(shape), grid[shape[0] >= shape[1]] if grid else 1
+    tile = tile or best_tile(long, parts, 1, setting._replace(backend="xla"), short)
+    tile = Layout.fitted(long, min(tile, short), parts).tile
+    return Distribution.of((short, long), (tile, tile), Grid((), rows, parts // rows))
 
 
 @by_signature

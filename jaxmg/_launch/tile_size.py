@@ -17,7 +17,7 @@ from jaxmg._routines.cost import Setting, slowdown
 _LARGEST_TILE = 1024
 # On GPUs the model asks for large tiles, but two panels should stay within a quarter of a shard.
 _FEWEST_TILES, _AFFORDABLE_TILE = 8, 256
-_FEWEST_PANELS, _NARROWEST_PANEL = 16, 8  # of QR
+_FEWEST_PANELS = 16  # of QR, which holds four at a time
 _TOLERATED_SLOWDOWN = 2
 _SMALLEST_ORDER_TO_WARN_OF, _LARGEST_TILE_TO_WARN_OF = 1000, 16
 
@@ -32,7 +32,7 @@ def best_tile(size: int, parts: int, grid_rows: int, setting: Setting, short: in
     platform, backends = setting.platform, candidates(setting.backend)
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
     if short:
-        largest = min(largest, short, max(_NARROWEST_PANEL, short // _FEWEST_PANELS))
+        largest = min(largest, ceil_div(short, _FEWEST_PANELS))
     libraries = [each for each in backends if isinstance(each, Library)]
     if platform != "cpu" and len(libraries) < len(backends):
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))

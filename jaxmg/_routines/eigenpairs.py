@@ -25,6 +25,7 @@ from jaxmg._routines.shard import as_rows, no_tangent
 
 # Eigenvalues within so many eps ||A|| of each other count as equal in a derivative.
 _SMALLEST_GAP, _SMALLEST_GAP_IN_32_BITS = 8, 32
+_WIDEST_GAP = 1 / 64  # of max|w|, or one sensitive value could count as equal to all
 
 
 class Wanted(NamedTuple):
@@ -66,7 +67,7 @@ def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
         v = transpose(v, layout.resized(len(subset)), layout.blocks, plan.axes).conj()
     w = spectrum[subset.start : subset.stop]
     if spreads is not None:
-        widths = _margin(spectrum) * spreads
+        widths = jnp.minimum(_margin(spectrum) * spreads, _WIDEST_GAP * _largest(spectrum))
     elif len(subset) < layout.size:
         widths = jnp.full_like(w, cluster_width(spectrum))
     else:
@@ -84,7 +85,11 @@ def cluster_width(spectrum: jax.Array) -> jax.Array:
 
 
 def rounding_of(spectrum: jax.Array) -> jax.Array:
-    return jnp.finfo(spectrum.dtype).eps * jnp.abs(_finite(spectrum)).max(initial=0)
+    return jnp.finfo(spectrum.dtype).eps * _largest(spectrum)
+
+
+def _largest(spectrum: jax.Array) -> jax.Array:
+    return jnp.abs(_finite(spectrum)).max(initial=0)
 
 
 def _margin(spectrum: jax.Array) -> float:

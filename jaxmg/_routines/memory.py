@@ -15,6 +15,7 @@ from jaxmg._routines.cost import Setting
 _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
 _COPIES_OF_B = 3
+_PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix
 
 
 def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> int:
@@ -22,6 +23,9 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     routine, dtype, platform, name, _ = setting
     backend, footprint, layout = BACKENDS[name], routine.footprint, distribution.flat
     shards, size = footprint.shards[name], layout.size
+    if footprint.of_short_side is not None:
+        entries = _entries_for_rectangle(distribution, setting, count)
+        return math.ceil(dtype.itemsize * entries + _BLAS_WORKSPACE_BYTES * (platform == "gpu"))
     if not backend.IS_DISTRIBUTED:
         columns = layout.block + (shards + footprint.local_workspace) * size + _COPIES_OF_B * count
         return math.ceil(dtype.itemsize * columns * size)
@@ -37,6 +41,26 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
         columns += footprint.more_on_a_grid * layout.capacity
     scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
     return math.ceil(dtype.itemsize * columns * distribution.packed_shape[1] + scratch)
+
+
+def _entries_for_rectangle(distribution: Distribution, setting: Setting, count: int) -> float:
+    """The distribution's columns are the longer side."""
+    footprint, layout, short = setting.routine.footprint, distribution.flat, distribution.rows.size
+    shards, parts = 1 + footprint.shards[setting.backend], layout.parts
+    if not BACKENDS[setting.backend].IS_DISTRIBUTED:
+        squares = footprint.local_workspace * short**2
+        return layout.size * (shards * short + _COPIES_OF_B * count + _PROBE_COLUMNS) + squares
+    # The steps on a square matrix reuse what the steps on the long one leave.
+    of_long = layout.capacity * distribution.packed_shape[1]
+    of_short = (1 + (footprint.of_short_side or 0) - shards) * short**2 / parts
+    panels = columns_of_panels(layout, setting.platform) * distribution.grid.rows
+    beside = layout.capacity * (panels + (_COPIES_OF_B + 1) * count + _PROBE_COLUMNS)
+    return (
+        shards * of_long
+        + max(of_short, 0)
+        + beside
+        + 3 * layout.tile * (short + parts * layout.tile)
+    )
 
 
 def columns_of_panels(layout: Layout, platform: str) -> float:

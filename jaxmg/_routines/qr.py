@@ -25,7 +25,7 @@ from jaxmg._routines.shard import no_tangent
 from jaxmg._routines.solve import agreed_status
 
 _SPEED = Speed(4 / 3, Costs(9, 1.5, 2.5e6), SOLVE_ON_GPUS, {}, Traffic(2, 1))
-_FOOTPRINT = Footprint({"xla": 1.1, "local": 2.1}, lambda *_: 0, of_short_side=0)
+_FOOTPRINT = Footprint({"xla": 1.1, "local": 1.6}, lambda *_: 0, 1, of_short_side=1.1)
 GEQRF = Routine("geqrf", None, _SPEED, _FOOTPRINT, if_given_b="For least squares, use gels(a, b).")
 GELS = Routine("gels", None, _SPEED, _FOOTPRINT, takes_b=True)
 
@@ -45,19 +45,22 @@ def factor_of(plan: RectangularPlan, block: jax.Array) -> QR:
     if plan.layout.size == 0:
         none = block.astype(plan.dtype)
         return QR(none, jnp.int32(0), none[:0, :0], *(jnp.int32(0),) * 3)
-    return _factor(plan, rows_from(plan, block.astype(plan.dtype), plan.matrix, plan.is_flipped))
+    return _factor(plan, block.astype(plan.dtype))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _factor(plan: RectangularPlan, rows: jax.Array) -> QR:
-    return plan.opaque(functools.partial(qr_steps.factor, plan))(rows)
+def _factor(plan: RectangularPlan, block: jax.Array) -> QR:
+    by_columns = plan.matrix.transposed != plan.is_flipped
+    return plan.opaque(lambda block: qr_steps.factor(plan, block, by_columns))(block)
 
 
 @functools.partial(_factor.defjvp, symbolic_zeros=True)
 @standard_promotion()
 def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[QR, QR]:
-    qr = _factor(plan, *primals)
-    return qr, no_tangent(qr)._replace(packed=pad_to(tangents[0], qr.packed.shape))
+    qr, [da] = _factor(plan, *primals), tangents
+    if plan.matrix.transposed != plan.is_flipped:
+        da = transposed(da, plan.shape[1], plan.axes)
+    return qr, no_tangent(qr)._replace(packed=pad_to(da, qr.packed.shape))
 
 
 def _rows_of_a(plan: RectangularPlan, qr: QR) -> jax.Array:

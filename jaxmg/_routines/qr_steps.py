@@ -27,7 +27,7 @@ from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.redistribute import distribute, transpose, undistribute
 from jaxmg._routines import verify
 from jaxmg._routines.products import own_entries, own_indices
-from jaxmg._routines.rectangular import RectangularPlan
+from jaxmg._routines.rectangular import RectangularPlan, Shape
 
 _NOT_FINITE = 2**20  # in the place of an exponent
 _L, _R = Triangle(lower=True), Triangle(lower=True, adjoint=True)
@@ -57,9 +57,15 @@ class _Scaled(NamedTuple):
     images: jax.Array  # this device's rows of the product with the probes
 
 
-def factor(plan: RectangularPlan, rows: jax.Array) -> QR:
-    scaled = _scaled(plan, rows, plan.distribution.packed_shape)
-    q = geqrf(distribute(scaled.rows.conj(), plan.distribution))
+def factor(plan: RectangularPlan, block: jax.Array, by_columns: bool = False) -> QR:
+    """From a block of the rows of A, or of its columns."""
+    shape = plan.distribution.packed_shape
+    if by_columns:
+        rows = transpose(block, plan.layout.resized(plan.shape[1]), plan.layout, plan.axes)
+        scaled = _scaled(plan, rows, None)
+    else:
+        scaled = _scaled(plan, block, shape)
+    q = geqrf(distribute(pad_to(scaled.rows.conj(), shape), plan.distribution))
     norm, (height, width) = jnp.sqrt((scaled.norms**2).sum()), plan.shape
 
     # Q^H (A p) = [R p; 0]
@@ -124,18 +130,18 @@ def solve_r(
 
 
 def _scaled(
-    plan: RectangularPlan, rows: jax.Array, shape: tuple[int, ...], of_rows: jax.Array | None = None
+    plan: RectangularPlan, rows: jax.Array, shape: Shape | None, of_rows: jax.Array | None = None
 ) -> _Scaled:
-    """Padded to a ``shape``, and zero unless it is finite. Row i is first times 2^of_rows[i]."""
+    """Padded to a ``shape`` or in place, and zero unless it is finite. Row i gets 2^of_rows[i]."""
     (count, width), axes, limits = rows.shape, plan.axes, jnp.finfo(rows.dtype)
     height, p = strip_width(count), probes(width).astype(rows.dtype)
 
-    def strip_at(start: jax.Array) -> tuple[jax.Array, jax.Array | int]:
+    def strip_at(rows: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array | int]:
         offsets = 0 if of_rows is None else window(of_rows, (start, 0), (height, 1))
         return window(rows, (start, 0), (height, width)), offsets
 
     def find_largest(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
-        strip, offsets = strip_at(start)
+        strip, offsets = strip_at(rows, start)
         exponents = jnp.maximum(exponent(strip.real), exponent(strip.imag))
         found = jnp.where(exponents < limits.maxexp, exponents + offsets, _NOT_FINITE)
         return jnp.maximum(largest, found.max(0))
@@ -144,16 +150,22 @@ def _scaled(
     largest = pmax(over_strips(count, height, find_largest, least), axes)
     status = flag((largest == _NOT_FINITE).any(), Status.NON_FINITE)
 
-    def copy(start: jax.Array, fresh: jax.Array, state: tuple) -> tuple:
-        strip, offsets = strip_at(start)
-        strip = jnp.where(status == 0, ldexp(strip, offsets - largest), 0)
-        squares = state[1] + jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
-        images = with_window(state[2], (start, 0), matmul(strip, p.T))
-        return with_window(state[0], (start, 0), strip), squares, images
+    def scale(start: jax.Array, fresh: jax.Array, state: tuple) -> tuple:
+        out, squares, images = state
+        strip, offsets = strip_at(rows if shape else out, start)
+        is_done = ~fresh[:, None] & (shape is None)
+        strip = jnp.where(
+            status == 0, jnp.where(is_done, strip, ldexp(strip, offsets - largest)), 0
+        )
+        out = with_window(out, (start, 0), strip)
+        strip = strip_at(out, start)[0]  # read again, or XLA would copy the array that it came from
+        squares += jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
+        return out, squares, with_window(images, (start, 0), matmul(strip, p.T))
 
-    out, images = (zeros_after(x, status.astype(rows.dtype)) for x in (shape, (count, PROBES)))
+    after = status.astype(rows.dtype)
+    out, images = zeros_after(shape, after) if shape else rows, zeros_after((count, PROBES), after)
     state = out, jnp.zeros(width, real_type(rows)), images
-    out, squares, images = over_strips(count, height, copy, state)
+    out, squares, images = over_strips(count, height, scale, state)
     return _Scaled(out, status, -largest, jnp.sqrt(psum(squares, axes)), images)
 
 

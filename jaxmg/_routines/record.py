@@ -43,7 +43,7 @@ class Footprint(NamedTuple):
     local_workspace: float = 0  # whole matrices that LAPACK allocates
     auto_checks_fit: bool = False  # "auto" takes cuSolverMg only if its workspace fits
     more_on_a_grid: float = 0  # shards, if it has several rows
-    # Only for a matrix of any shape: shards of a square matrix of its shorter side.
+    # Only for a matrix of any shape, whose `shards` are for a long one: those for a square one.
     of_short_side: float | None = None
 
 

@@ -32,7 +32,7 @@ from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
 from jaxmg._routines.shard import block_diagonal, no_tangent
 from jaxmg._routines.svd_steps import Factors
 
-_FOOTPRINT = Footprint({"xla": 3.1, "local": 4.1}, lambda *_: 0, 4, of_short_side=7)
+_FOOTPRINT = Footprint({"xla": 2.4, "local": 4.1}, lambda *_: 0, 7, of_short_side=7)
 POLAR, GESVD = (
     dataclasses.replace(
         GEQRF, name=name, speed=GEQRF.speed._replace(flops=flops), footprint=_FOOTPRINT

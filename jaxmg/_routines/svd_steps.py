@@ -64,7 +64,8 @@ def _guarded(
         if not is_whole:
             return of_square(plan, rows, sketch)
         power = sketch.largest_exponent
-        u, s, vh = local.gesvd(ldexp(whole_rows(rows, width, axes), -power))
+        whole = jnp.where(sketch.finite_status == 0, whole_rows(rows, width, axes), 0)
+        u, s, vh = local.gesvd(ldexp(whole, -power))
         status = flag(jnp.isnan(s).any(), Status.NO_CONVERGENCE)
         left, s, right = from_svd(u, ldexp(s, power), vh)
         own = own_indices(plan.layout.resized(width).block, axes)[:, 0]
@@ -78,7 +79,7 @@ def _guarded(
         qr = qr_steps.factor(plan, rows)
         upper = qr_steps.upper(plan, qr)
         of_upper = Sketch.of(upper, (width, width), (axes, ()))
-        found = decompose(*_if_finite(upper, of_upper))
+        found = decompose(upper, of_upper)
         status, left = first_failure(qr.status, found.status), found.left
         if left is not None:
             applied, left = qr_steps.times_q(plan, qr, left, adjoint=False)
@@ -86,15 +87,9 @@ def _guarded(
         return found._replace(status=flag(status != 0, Status.VERIFICATION_FAILED), left=left)
 
     sketch = Sketch.of(rows, plan.shape, (axes, ()))
-    found = compute(*_if_finite(rows, sketch))
+    found = compute(rows, sketch)
     status = first_failure(sketch.finite_status, found.status, _verdict(plan, sketch, found))
     return Factors(status, *jax.tree.map(lambda x: nan_unless_ok(status, x), found[1:]))
-
-
-def _if_finite(rows: jax.Array, sketch: Sketch) -> tuple[jax.Array, Sketch]:
-    """The zero matrix takes the place of one that LAPACK must not see."""
-    rows, norm = (jnp.where(sketch.finite_status == 0, x, 0) for x in (rows, sketch.norm))
-    return rows, sketch._replace(norm=norm)
 
 
 def _polar_from(u: jax.Array, s: jax.Array, vh: jax.Array) -> tuple:

@@ -131,7 +131,7 @@ class Pencil(NamedTuple):
     def eigenpairs(
         self, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
     ) -> tuple[jax.Array, jax.Array]:
-        """From all values of C and a block of vectors: the excess of A v = w B v, and the spreads."""
+        """The excess of A v = w B v, and the spreads, from C's values and a block of vectors."""
         products = ldexp(self.of_a.probes_times, self.power), self.of_b.probes_times
         errors, lengths = _residuals(*products, w, v, wanted, axes)
         excess = pmax(excess_of(errors, self._limit(jnp.abs(w).max())), axes)

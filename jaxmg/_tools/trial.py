@@ -16,6 +16,8 @@ from jaxmg._api.eigh import syevd
 from jaxmg._api.funm import funm
 from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import gesv
+from jaxmg._api.qr import gels
+from jaxmg._api.svd import gesvd, polar
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import matmul, standard_promotion
 from jaxmg._core.status import check
@@ -83,6 +85,15 @@ def _residual(routine: str, options: dict[str, Any], padded: jax.Array) -> tuple
     elif routine == "funm":
         inverse, status = funm(a, jnp.reciprocal, **options)
         x = matmul(inverse, b)
+    elif routine == "gesvd":
+        u, s, vh, status = gesvd(a, **options)
+        x = matmul(matmul(b.conj(), u) / s, vh).conj()
+    elif routine == "polar":
+        u, h, status = polar(a, **options)
+        error = matmul(u, matmul(h, b)) - matmul(a, b)
+        return jnp.linalg.norm(error) / jnp.linalg.norm(matmul(a, b)), status
+    elif routine in ("geqrf", "gels"):
+        x, status = gels(a, b, **options)
     elif routine == "potri":
         inverse, status = potri(a, **options)
         x = matmul(inverse, b)

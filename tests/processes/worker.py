@@ -87,6 +87,12 @@ def on_grids(mesh):
     ratios.assert_some_eigenpairs(a, w, whole(v), 2, c)
     solve = jax.jit(lambda a, shift: jaxmg.funm_multiply(a, lambda w: 1 / (w + shift), b, **how))
     ratios.assert_solution(a + np.eye(size), solve(sharded, 1.0), b)
+    tall = c[:, :9]
+    np.testing.assert_allclose(
+        jaxmg.gels(tall, tall[:, 0], mesh=mesh, **how), np.eye(9)[0], atol=1e-13
+    )
+    ratios.assert_factors(a, *map(whole, jaxmg.polar(sharded, **how)))
+    ratios.assert_singular_values(tall, jaxmg.gesvd(tall, mesh=mesh, compute_uv=False, **how))
 
     # Between hosts, the model prefers a grid.
     large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)

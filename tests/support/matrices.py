@@ -125,3 +125,37 @@ def general_systems(size, dtype):
         "pivots from the last row": shift.T + 1e-3 * random,
     }
     return {name: a.astype(dtype) for name, a in families.items()}
+
+
+def with_singular_values(shape, values, dtype):
+    left, right = (unitary(n, dtype, seed)[:, : len(values)] for seed, n in enumerate(shape))
+    return ((left * values) @ right.conj().T).astype(dtype)
+
+
+def rectangles(shape, dtype):
+    """Matrices of any rank, by name."""
+    (rows, columns), short, info = shape, min(shape), np.finfo(dtype)
+    eps, random = float(info.eps), gaussian(shape, dtype)
+    spectra = {
+        "rank one": np.ones(1),
+        "half rank": np.ones(short // 2),
+        "graded to eps": np.geomspace(1, eps, short),
+        "repeated": np.repeat([2.0, 1.0], short)[short // 2 :][:short],
+    }
+    kahan = 0.93 ** np.arange(rows)[:, None] * (np.eye(*shape) - 0.36 * np.triu(np.ones(shape), 1))
+    families = {
+        **{name: with_singular_values(shape, s, dtype) for name, s in spectra.items()},
+        "random": random,
+        "zero": np.zeros(shape),
+        "ones": np.ones(shape),
+        "identity": np.eye(*shape),
+        "twin columns": random[:, np.arange(columns) // 2],
+        "twin rows": random[np.arange(rows) // 2],
+        "zero rows and columns": random * np.outer(np.arange(rows) % 3, np.arange(columns) % 3),
+        "Läuchli": np.vstack([np.ones(columns), eps**0.5 * np.eye(rows - 1, columns)]),
+        "Kahan": kahan,
+        "Vandermonde": np.vander(np.linspace(0, 1, rows), columns, increasing=True),
+        "near overflow": random * (info.max / (16 * max(shape))),
+        "near underflow": random * (info.tiny / eps),
+    }
+    return {name: a.astype(dtype) for name, a in families.items()}

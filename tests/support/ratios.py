@@ -93,3 +93,23 @@ def inverse(a, x):
 def assert_solution(a, x, b):
     assert (x.shape, x.dtype) == (b.shape, np.result_type(a, b))
     assert solution(a, x, b) < SOLVE_LIMIT
+
+
+def assert_factors(a, left, right, s=None):
+    """A = left diag(s) right. The left one has orthonormal columns, or rows if it is wide."""
+    scale, size = _largest(a), max(a.shape)
+    assert left.dtype == right.dtype == a.dtype
+    middle = _wide(right) / scale if s is None else (_wide(s) / scale)[:, None] * _wide(right)
+    error = _norm(_wide(a) / scale - _wide(left) @ middle) / (_norm(_wide(a) / scale) or 1e-300)
+    assert _in_units(error, size, a.dtype) < EIGEN_LIMIT
+    for each in (left,) if s is None else (left, right):
+        q = _wide(each).T if each.shape[0] < each.shape[1] else _wide(each)
+        assert _in_units(_norm(np.eye(q.shape[1]) - q.conj().T @ q), size, a.dtype) < EIGEN_LIMIT
+
+
+def assert_singular_values(a, s):
+    scaled, s = _wide(a) / _largest(a), np.asarray(s)
+    assert (s.shape, s.dtype) == ((min(a.shape),), np.finfo(a.dtype).dtype)
+    assert np.all(np.diff(np.r_[s, 0]) <= 0)
+    error = np.abs(np.linalg.svdvals(scaled) - _wide(s) / _largest(a)).max()
+    assert _in_units(error / (_norm(scaled) or 1e-300), max(a.shape), s.dtype) < EIGEN_LIMIT

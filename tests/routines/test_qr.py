@@ -1,0 +1,253 @@
+"""The QR factorisation, and least squares."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from jaxmg._algorithms import qr as algorithm
+from support import ratios
+from support.devices import (
+    AUTO,
+    EXPLICIT,
+    assert_replicated,
+    assert_sharded,
+    each_kernel_form,
+    grid,
+    largest_buffer,
+    line,
+    on_grid,
+    place,
+)
+from support.matrices import gaussian, rectangles, with_singular_values
+from support.twins import assert_close, assert_same_derivatives
+
+slow = pytest.mark.slow
+DEFICIENT = jaxmg.Status.RANK_DEFICIENT
+on_both = pytest.mark.parametrize("backend", ["xla", "local"])
+
+
+def assert_families(shape, dtype, how, subtests):
+    for name, a in rectangles(shape, dtype).items():
+        with subtests.test(name):
+            factor = jaxmg.geqrf(a, **how)
+            q, r = jax.device_get((factor.q(), factor.r()))
+            assert r.shape == (min(shape), shape[1])
+            assert not np.tril(r, -1).any()
+            ratios.assert_factors(a, q, r)
+
+
+@each_kernel_form
+@pytest.mark.parametrize(
+    ("shape", "devices", "tile", "spec", "dtype"),
+    [
+        ((100, 39), (4, 1), 7, P("x"), "float32"),
+        ((23, 50), (2, 3), 4, P(None, "x"), "complex128"),
+        pytest.param((130, 100), (2, 1), 48, P("x"), "float64", marks=slow),
+    ],
+    ids=str,
+)
+def test_families(kernels, shape, devices, tile, spec, dtype, subtests):
+    assert_families(shape, dtype, on_grid(devices, T_A=tile, in_specs=spec), subtests)
+
+
+@pytest.mark.parametrize(
+    ("shape", "devices"),
+    [
+        ((300, 140), None),
+        ((39, 1), (8, 1)),
+        *(
+            pytest.param(*case, marks=slow)
+            for case in [((1, 39), (4, 1)), ((39, 39), (1, 4)), ((3, 2), (4, 2)), ((1, 1), (2, 2))]
+        ),
+    ],
+    ids=str,
+)
+def test_other_shapes_and_one_device(shape, devices, subtests):
+    assert_families(shape, "complex64", on_grid(devices, T_A=5) if devices else {}, subtests)
+
+
+@pytest.mark.quick
+def test_the_factor_is_a_pytree_that_applies_q_and_solves():
+    mesh, a = grid((2, 2), (EXPLICIT,) * 2), gaussian((40, 12))
+    factor = jax.jit(lambda a: jaxmg.geqrf(a, 3, backend="xla"))(place(a, mesh, P("x", "y")))
+    assert repr(factor) == "QRFactor(shape=(40, 12), dtype=float64, backend='xla')"
+    (q, r), b = np.linalg.qr(a), gaussian((40, 3), "complex128")
+    assert_sharded(factor.r(), mesh, P("x", "y"))
+    assert_close(factor.r(), r)
+    assert_close(factor.apply(b, adjoint=True), q.T @ b)
+    assert_close(factor.apply(b[:12, 0].real), q @ b[:12, 0].real)
+    x = factor.solve(b)
+    assert_replicated(x, mesh)
+    assert_close(x, np.linalg.lstsq(a, b)[0])
+
+
+def test_a_wide_factor_solves_too():
+    a, b = gaussian((5, 9)), gaussian((5,))
+    assert_close(jaxmg.geqrf(a).solve(b), np.linalg.lstsq(a, b)[0])
+
+
+@pytest.mark.parametrize("rcond", [None, pytest.param(1e-9, marks=slow)])
+@pytest.mark.parametrize(
+    ("shape", "count", "specs", "devices"),
+    [
+        ((60, 21), 72, (P("x"), P(None, "x")), (2, 2)),
+        ((21, 60), 2, P("x"), (3, 1)),
+        pytest.param((30, 30), 1, P(None, "x"), (3, 1), marks=slow),
+    ],
+    ids=str,
+)
+def test_least_squares_and_least_norm(shape, count, specs, devices, rcond):
+    a, b = gaussian(shape, "complex128"), gaussian((shape[0], count), "complex128", 1)
+    x = jaxmg.gels(a, b, **on_grid(devices, T_A=4, in_specs=specs), rcond=rcond)
+    assert_close(x, np.linalg.lstsq(a, b)[0])
+
+
+@on_both
+@pytest.mark.parametrize("shape", [(200, 24), (24, 200)], ids=str)
+def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
+    def solve(tall):
+        a = (tall if shape[0] > shape[1] else tall.T).astype("float32")
+        x, status = jaxmg.gels(a, b := a @ ones, 5, line(4), backend=backend, return_status=True)
+        assert np.isnan(x).all() == (status != 0)
+        return a, np.asarray(x), b, status
+
+    ones, families = np.ones(shape[1], "float32"), rectangles((200, 24), "float32")
+    deficient = "rank one", "half rank", "zero", "ones", "twin columns", "zero rows and columns"
+    for name in deficient:
+        with subtests.test(name):
+            assert solve(families[name])[-1] == DEFICIENT
+    full = {name: families[name] for name in ("Läuchli", "near overflow", "near underflow")}
+    full["condition 1e5"] = with_singular_values((200, 24), np.geomspace(1, 1e-5, 24), "float32")
+    full["scaled"] = families["random"] * np.geomspace(1e-15, 1e15, 24)
+    for name, tall in full.items():
+        with subtests.test(name):
+            a, x, b, status = solve(tall)
+            assert status == 0
+            assert ratios.solution(a, x, b) < ratios.SOLVE_LIMIT
+    with pytest.raises(np.linalg.LinAlgError, match="Pass rcond"):
+        jaxmg.check(DEFICIENT)
+
+
+def test_float32_keeps_the_digits_that_the_normal_equations_lose():
+    a = with_singular_values((400, 40), np.geomspace(1, 1e-4, 40), "float32")
+    x = jaxmg.gels(a, a.sum(1), mesh=line(4), backend="xla")
+    assert np.linalg.norm(np.asarray(x) - 1) / 40**0.5 < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30)], ids=str)
+def test_rcond_gives_the_least_norm_at_any_rank(shape):
+    b = gaussian(shape[:1])
+    for name in ("half rank", "zero", "twin columns"):
+        a = rectangles(shape, "float64")[name]
+        assert_close(jaxmg.gels(a, b, rcond=1e-10), np.linalg.lstsq(a, b, 1e-10)[0])
+
+
+@on_both
+@pytest.mark.parametrize("rcond", [None, 1e-9])
+def test_each_member_fails_alone(backend, rcond):
+    a, b = np.stack([gaussian((20, 4))] * 3), np.stack([gaussian((20, 1))] * 3)
+    a[1, 19, 3], b[2, 0] = np.nan, np.inf
+    x, status = jaxmg.gels(a, b, 2, line(2), rcond=rcond, backend=backend, return_status=True)
+    assert status.tolist() == [0, -1, -1]
+    assert_close(np.asarray(x)[0], np.linalg.lstsq(a[0], b[0])[0])
+    assert np.isnan(np.asarray(x)[1:]).all()
+
+
+def test_a_wrong_factor_is_caught(monkeypatch):
+    def wrong(*arguments, right=algorithm._factor_tall_panel):
+        panel, t = right(*arguments)
+        return panel.at[0, -1].add(1e-6), t
+
+    monkeypatch.setattr(algorithm, "_factor_tall_panel", wrong)
+    factor = jaxmg.geqrf(gaussian((18, 7)), 3, line(2), backend="xla")
+    assert factor.status == jaxmg.Status.VERIFICATION_FAILED
+    assert np.isnan(factor.r()).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (4, 0), (0, 0)], ids=str)
+def test_an_empty_side(shape):
+    a, how = np.ones(shape), {"mesh": line(2), "backend": "xla"}
+    factor = jaxmg.geqrf(a, **how)
+    assert (factor.q().shape, factor.r().shape) == ((shape[0], 0), (0, shape[1]))
+    assert factor.apply(np.ones(0)).tolist() == [0] * shape[0]
+    for rcond in (None, 0.1):
+        assert jaxmg.gels(a, np.ones(shape[0]), rcond=rcond, **how).tolist() == [0] * shape[1]
+    assert jaxmg.gels(np.eye(4, 2), np.ones((4, 0)), **how).shape == (2, 0)
+
+
+@pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
+@pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
+def test_derivatives(backend, shape):
+    how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
+
+    def ours(a, b):
+        factor = jaxmg.geqrf(a, **how)
+        return factor.q(), factor.r(), factor.apply(b, True), jaxmg.gels(a, b, **how)
+
+    def theirs(a, b):
+        q = jnp.linalg.qr(a[:, : min(shape)]).Q
+        return q, jnp.triu(q.conj().T @ a), q.conj().T @ b, jnp.linalg.pinv(a) @ b
+
+    assert_same_derivatives(
+        ours, theirs, gaussian(shape, "complex128"), gaussian((shape[0], 2), "complex128")
+    )
+
+
+@slow
+def test_a_second_derivative():
+    def curvature(solve):
+        return jax.jit(
+            jax.hessian(lambda t: jnp.sin(solve(a + t * a[::-1] ** 2, a[:, 0] ** 3)).sum())
+        )(0.1)
+
+    a = gaussian((9, 4))
+    assert_close(curvature(jaxmg.gels), curvature(lambda a, b: jnp.linalg.pinv(a) @ b))
+
+
+@pytest.mark.parametrize("backend", ["xla", pytest.param("local", marks=slow)])
+@pytest.mark.parametrize(("columns", "of_x"), [(6, P("x")), pytest.param(5, P(), marks=slow)])
+def test_a_gradient_inside_shard_map(backend, columns, of_x):
+    mesh, a, b = line(3, AUTO), gaussian((24, columns)), gaussian((24,), seed=1)
+
+    @jax.shard_map(mesh=mesh, in_specs=P("x"), out_specs=of_x)
+    def solve(a, b):
+        return jaxmg.gels(a, b, 2, in_specs=P("x"), backend=backend)
+
+    def gradients(solve):
+        return jax.jit(jax.grad(lambda a, b: (solve(a, b) ** 3).sum(), (0, 1)))(a, b)
+
+    assert_close(gradients(solve), gradients(lambda a, b: jnp.linalg.pinv(a) @ b))
+
+
+@pytest.mark.parametrize("shape", [(10**7, 100), pytest.param((96, 10**6), marks=slow)], ids=str)
+def test_a_narrow_matrix_and_its_gradient_stay_split(shape):
+    rows = jax.NamedSharding(line(8, AUTO), P("x"))
+    arguments = [jax.ShapeDtypeStruct(x, "float32", sharding=rows) for x in (shape, shape[:1])]
+    gradient = jax.jit(jax.grad(lambda a, b: (jaxmg.gels(a, b) ** 2).sum()))
+    assert largest_buffer(gradient.lower(*arguments).compile()) < 1.2 * np.prod(shape) / 8
+
+
+def test_donation():
+    a = place(gaussian((24, 6)), line(2), P("x"))
+    x = jaxmg.gels(a, np.ones(24), 3, backend="xla", donate=True)
+    assert a.is_deleted()
+    assert_close(x, np.linalg.lstsq(gaussian((24, 6)), np.ones(24))[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"a": np.ones(4)}, ValueError, "a must be a matrix"),
+        ({"b": np.ones(3)}, ValueError, r"b must have shape \(4,\)"),
+        ({"b": np.ones(())}, ValueError, "got a scalar"),
+        ({"rcond": -1}, ValueError, "rcond must be a number from 0"),
+        ({"backend": "cusolvermg"}, ValueError, "no such routine"),
+        ({"grid": (3, 1)}, ValueError, "These work"),
+    ],
+)
+def test_misuse(arguments, error, message):
+    with pytest.raises(error, match=message):
+        jaxmg.gels(**{"a": np.eye(4, 3), "b": np.ones(4), "mesh": line(2), **arguments})

@@ -1,0 +1,190 @@
+"""The singular value decomposition and the polar decomposition."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from jaxmg._routines import svd_steps
+from support import ratios
+from support.devices import (
+    AUTO,
+    EXPLICIT,
+    assert_sharded,
+    each_kernel_form,
+    grid,
+    line,
+    on_grid,
+    place,
+)
+from support.matrices import gaussian, rectangles, with_singular_values
+from support.twins import assert_close, assert_same_derivatives, hermitian_part
+
+slow = pytest.mark.slow
+
+
+def assert_svd(a, how):
+    u, s, vh = jax.device_get(jaxmg.gesvd(a, **how))
+    assert (u.shape, vh.shape) == ((len(a), len(s)), (len(s), a.shape[1]))
+    ratios.assert_singular_values(a, s)
+    ratios.assert_factors(a, u, vh, s)
+
+
+def assert_polar(a, how):
+    u, h = jax.device_get(jaxmg.polar(a, **how))
+    ratios.assert_factors(a, u, h)
+    np.testing.assert_array_equal(h, h.conj().T)
+    w = np.linalg.eigvalsh(h.astype("complex128") / (abs(h).max() or 1))
+    assert w[0] >= -10 * max(a.shape) * np.finfo(a.dtype).eps * w[-1]
+
+
+def assert_values(a, how):
+    ratios.assert_singular_values(a, jaxmg.gesvd(a, compute_uv=False, **how))
+
+
+def on_families(check, shape, dtype, how, subtests):
+    for name, a in rectangles(shape, dtype).items():
+        with subtests.test(name):
+            check(a, how)
+
+
+@each_kernel_form
+@pytest.mark.parametrize(
+    ("check", "shape", "devices", "dtype"),
+    [(assert_svd, (39, 39), (3, 1), "float32"), (assert_polar, (26, 41), (2, 2), "complex128")],
+    ids=["svd", "polar"],
+)
+def test_families(kernels, check, shape, devices, dtype, subtests):
+    on_families(check, shape, dtype, on_grid(devices, T_A=4), subtests)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("check", "shape", "devices", "dtype"),
+    [
+        (assert_svd, (100, 100), (8, 1), "float64"),
+        (assert_svd, (30, 50), (2, 3), "complex64"),
+        (assert_values, (50, 30), (1, 4), "float64"),
+        (assert_polar, (3, 2), (4, 1), "float32"),
+        (assert_svd, (1, 1), (2, 1), "float64"),
+    ],
+    ids=lambda x: getattr(x, "__name__", str(x)),
+)
+def test_more_shapes(check, shape, devices, dtype, subtests):
+    on_families(check, shape, dtype, on_grid(devices, in_specs=P(None, "x")), subtests)
+
+
+@pytest.mark.parametrize("check", [assert_svd, assert_polar, assert_values])
+@pytest.mark.parametrize(
+    ("shape", "backend"), [((100, 7), "xla"), ((1, 39), "xla"), ((20, 31), "local")], ids=str
+)
+def test_a_short_side_that_each_device_can_hold(check, shape, backend, subtests):
+    on_families(check, shape, "complex64", {"mesh": line(4), "backend": backend}, subtests)
+
+
+def test_small_singular_values_in_float32():
+    values = np.geomspace(1, 1e-5, 300)
+    a = with_singular_values((300, 300), values, "float32")
+    np.testing.assert_allclose(jaxmg.gesvd(a, mesh=line(2), compute_uv=False), values, rtol=0.02)
+
+
+@pytest.mark.quick
+def test_results_are_sharded_like_the_input():
+    mesh, a = grid((2, 2), (EXPLICIT,) * 2), gaussian((8, 64))
+    u, s, vh = jaxmg.gesvd(place(a, mesh, P("x", "y")), backend="xla")
+    assert_sharded(u, mesh, P("x", "y"))
+    assert_sharded(vh, mesh, P("x", "y"))
+    ratios.assert_factors(a, *jax.device_get((u, vh, s)))
+
+
+@pytest.mark.parametrize("routine", [jaxmg.polar, pytest.param(jaxmg.gesvd, marks=slow)])
+@pytest.mark.parametrize("backend", ["xla", "local"])
+def test_each_member_fails_alone(routine, backend):
+    a = np.stack([gaussian((12, 12))] * 3)
+    a[1, 11, 3], a[2, 0, 0] = np.nan, np.inf
+    *results, status = jax.device_get(routine(a, 2, line(2), backend=backend, return_status=True))
+    assert status.tolist() == [0, -1, -1]
+    assert all(np.isfinite(x[0]).all() and np.isnan(x[1:]).all() for x in results)
+
+
+@pytest.mark.parametrize("options", [{}, {"compute_uv": False}])
+def test_a_wrong_result_is_caught(options, monkeypatch):
+    def wrong(a, right=svd_steps.local.gesvd):
+        u, s, vh = right(a)
+        return u, s.at[0].multiply(1 + 1e-7), vh
+
+    monkeypatch.setattr(svd_steps.local, "gesvd", wrong)
+    status = jaxmg.gesvd(gaussian((17, 6)), return_status=True, **options)[-1]
+    assert status == jaxmg.Status.VERIFICATION_FAILED
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (4, 0)], ids=str)
+def test_an_empty_side(shape):
+    a, (rows, columns), how = np.ones(shape), shape, {"mesh": line(2), "backend": "xla"}
+    assert [x.shape for x in jaxmg.gesvd(a, **how)] == [(rows, 0), (0,), (0, columns)]
+    u, h = jaxmg.polar(a, **how)
+    assert (u.shape, h.tolist()) == (shape, np.zeros((columns, columns)).tolist())
+
+
+def free_of_phases(u, s, vh):
+    return (
+        s,
+        (u * jnp.arange(1, len(s) + 1).astype(u.dtype)[None]) @ vh,
+        u[:, :2] @ u[:, :2].conj().T,
+    )
+
+
+@pytest.mark.parametrize(
+    ("backend", "shape"),
+    [("local", (9, 4)), ("xla", (4, 15)), pytest.param("xla", (8, 8), marks=slow)],
+    ids=str,
+)
+def test_derivatives_of_the_svd(backend, shape):
+    assert_same_derivatives(
+        lambda a: free_of_phases(*jaxmg.gesvd(a, 2, line(3, AUTO), backend=backend)),
+        lambda a: free_of_phases(*jnp.linalg.svd(a, full_matrices=False)),
+        gaussian(shape, "complex128"),
+    )
+
+
+def polar_by_iteration(a):
+    """Newton and Schulz's, which has a derivative at any singular values near 1."""
+    u = jax.lax.fori_loop(0, 40, lambda _, u: 1.5 * u - u @ u.conj().T @ u / 2, a)
+    return u, hermitian_part(u.conj().T @ a)
+
+
+@pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
+@pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
+def test_derivatives_at_repeated_singular_values(backend, shape):
+    how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
+    assert_same_derivatives(
+        lambda a, b: (jaxmg.polar(a, **how), jaxmg.gels(a, b, rcond=1e-9, **how)),
+        lambda a, b: (polar_by_iteration(a), jnp.linalg.pinv(a) @ b),
+        with_singular_values(shape, np.r_[1, 1, 1, 0.5, 0.5], "complex128"),
+        gaussian((shape[0], 2), "complex128"),
+    )
+
+
+def test_the_derivative_of_a_truncated_solve():
+    a = with_singular_values((9, 6), np.r_[2, 1, 1, 0.1, 0.1, 0], "float64")
+    da, b, h = gaussian((9, 6), seed=1), gaussian((9,)), 1e-6
+    tangent = jax.jvp(lambda a: jaxmg.gels(a, b, rcond=0.2), (a,), (da,))[1]
+    after, before = (np.linalg.lstsq(a + step * da, b, 0.2)[0] for step in (h, -h))
+    np.testing.assert_allclose(tangent, (after - before) / (2 * h), atol=1e-7)
+
+
+@slow
+@pytest.mark.parametrize("backend", ["xla", "local"])
+def test_gradients_inside_shard_map(backend):
+    def factors(a, **how):
+        u, s, _ = jaxmg.gesvd(a, **how)
+        return jaxmg.polar(a, **how)[0] + u**2 * s[None]
+
+    def gradient(call):
+        return jax.jit(jax.grad(lambda a: jnp.sin(call(a)).sum()))(gaussian((24, 5)))
+
+    specs = {"mesh": line(3, AUTO), "in_specs": P("x"), "out_specs": P("x")}
+    inside = jax.shard_map(lambda a: factors(a, in_specs=P("x"), backend=backend), **specs)
+    assert_close(gradient(inside), gradient(factors))
