@@ -35,7 +35,7 @@ _LARGEST_C_FOR_CHOLESKY = 100  # 1 + c bounds the condition number of what it fa
 # smallest singular value that was taken to be ten times what it is.
 _MOST_QR_STEPS, _MOST_CHOLESKY_STEPS = 3, 6
 _POWER_STEPS, _MARGIN_ABOVE, _MARGIN_BELOW = 4, 1.25, 2
-_PANEL_OF_PRODUCT = 256
+_NARROWEST_PANEL = 256  # of a product
 
 
 class _Weights(NamedTuple):
@@ -126,7 +126,7 @@ def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     thin = apply_q(q, stacked(_identity(s, one), _identity(s, 0 * one)), False, depth, True).local
     q1, q2 = Operand(s.of(thin[:count])), Operand(s.of(thin[count:]))
     zeros = s.of(zeros_after(s.local.shape, thin))
-    product = gemm(zeros, q2.H, q1, _PANEL_OF_PRODUCT, jnp.int32(0))
+    product = gemm(zeros, q2.H, q1, max(_NARROWEST_PANEL, 2 * s.rows.tile), jnp.int32(0))
     return s.of(b / c * s.local + (a - b / c) * c**-0.5 * product.local)
 
 

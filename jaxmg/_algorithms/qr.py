@@ -5,6 +5,7 @@ whose columns are the rows of A: S = L Q^H for L = R^H. On a grid of one row, ev
 its share of each panel, however narrow A is.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -31,14 +32,19 @@ class Reflectors(NamedTuple):
 
 
 def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
-    """Factors A = S^H in place. With a ``depth``, column j of A is zero past row j + ``depth``."""
+    """Factors A = S^H in place.
+
+    From the row ``depth`` on, A is a triangle that may be tiny. Its zeros are spared, and it has
+    leaves of its own in the tree, which keep the rounding of the large rows out of it.
+    """
     tile, rows_of_a = s.rows.tile, s.columns
 
     def step(k: jax.Array, state: Reflectors) -> Reflectors:
         start, rest = k * tile, (k + 1) * tile
         stop = None if depth is None else rest + depth
+        bounds = (rest, None) if depth is None else (rest, depth, stop)
         # A[start:, start:rest] = (I - V T V^H) R
-        panel, t = _factor_tall_panel(_fetch_panel(state.packed, start), start, stop, rows_of_a)
+        panel, t = _factor_tall_panel(_fetch_panel(state.packed, start), start, bounds, rows_of_a)
         s = store_rows(state.packed, start, adjoint(panel))
         # A[start:, rest:] <- (I - V T^H V^H) A[start:, rest:]
         s = _reflect(s, s[rest:, start:stop], unpack(panel, start, s.own_columns), t)
@@ -79,31 +85,38 @@ def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMat
 
 
 def _factor_tall_panel(
-    panel: jax.Array, start: jax.Array, stop: Any, rows: Dimension
+    panel: jax.Array, start: jax.Array, bounds: tuple[Any, ...], rows: Dimension
 ) -> tuple[jax.Array, jax.Array]:
-    """As the kernel `factor_panel`, for the rows start:stop of a panel that devices share.
+    """As the kernel `factor_panel`, for the rows from ``start`` of a panel that devices share.
 
-    Each factors its rows below the top block as Q_p R_p. All then factor [top; R_1; R_2; ...],
-    whose reflectors are [V_0; V_1; V_2; ...]. A reflector commutes with a change of orthonormal
-    basis below its pivot. So the panel has that R and T, and the reflectors [V_0; Q_1 V_1; ...].
+    A *leaf* is what a device has between two ``bounds``, below the top block. Each is factored as
+    Q_p R_p. All then factor [top; R_1; R_2; ...], whose reflectors are [V_0; V_1; V_2; ...].
+    A reflector commutes with a change of orthonormal basis below its pivot. So the panel has that R
+    and T, and the reflectors [V_0; Q_1 V_1; Q_2 V_2; ...].
     """
     tile = len(panel)
     if rows.parts == 1:
-        return factor_wide_panel(Window(panel)[rows.span(start, stop), :], tile)
-    below = Window(panel)[rows.span(start + tile, stop), :].clipped()
-    own, own_t = factor_wide_panel(below, tile)
-    head = below.of(own).read(0, 0, tile, tile)
+        return factor_wide_panel(Window(panel)[rows.span(start, bounds[-1]), :], tile)
+    leaves = [Window(panel)[rows.span(*ends), :].clipped() for ends in itertools.pairwise(bounds)]
+    heads, factors = [], []
+    for leaf in leaves:
+        panel, t = factor_wide_panel(leaf.of(panel), tile)
+        heads.append(leaf.of(panel).read(0, 0, tile, tile))
+        factors.append(t)
 
-    triangles = gather(jnp.tril(head), rows.among).transpose(1, 0, 2).reshape(tile, -1)
-    stack = jnp.concatenate([fetch_corner(own, start, rows), triangles], 1)
+    triangles = gather(jnp.tril(jnp.stack(heads)), rows.among).transpose(2, 1, 0, 3)
+    stack = jnp.concatenate([fetch_corner(panel, start, rows), triangles.reshape(tile, -1)], 1)
     stack, t = factor_wide_panel(Window(stack), tile)
 
-    # Q_p V_p = [V_p; 0] - Y T_p Y^H [V_p; 0], for the reflectors Y of Q_p
-    v = window(stack, (0, (1 + position(rows.among)) * tile), (tile, tile))
-    weights = matmul(matmul(v, adjoint(unpack(head, 0))), own_t)
-    index = indices(own.shape[1])
-    cleared = jnp.where(index >= below.top, 0, own)
-    y, padded = below.of(unpack(own, below.top)), below.of(below.of(cleared).write(0, 0, v))
-    panel = add_product(padded, y, Window(weights), sign=-1)
+    for k, (leaf, head, own_t) in enumerate(zip(leaves, heads, factors, strict=True)):
+        v = window(stack, (0, (1 + k * rows.parts + position(rows.among)) * tile), (tile, tile))
+        panel = _expand(leaf.of(panel), matmul(matmul(v, adjoint(unpack(head, 0))), own_t), v)
     top = Window(panel)[rows.span(start, start + tile), :].clipped()
     return top.write(0, 0, stack[:, :tile]), t
+
+
+def _expand(leaf: Window, weights: jax.Array, v: jax.Array) -> jax.Array:
+    """Q_p V_p = [V_p; 0] - Y T_p Y^H [V_p; 0], in the place of the reflectors Y of Q_p."""
+    index, y = indices(leaf.array.shape[1]), leaf.of(unpack(leaf.array, leaf.top))
+    cleared = jnp.where((leaf.top <= index) & (index < leaf.bottom), 0, leaf.array)
+    return add_product(leaf.of(leaf.of(cleared).write(0, 0, v)), y, Window(weights), sign=-1)

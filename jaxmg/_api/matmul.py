@@ -86,4 +86,4 @@ def matmul(
     )
     outputs, donate_for = (only_if(return_status), of_c), only_if(donate and b is not a, of_c)
     *status, c = run(plan, on_device, [(a, of_a), (b, of_b)], outputs, donate_for, product=product)
-    return bare_if_single((c[..., 0] if is_vector else c, *status))
+    return bare_if_single((c.squeeze(-1) if is_vector else c, *status))

@@ -209,4 +209,4 @@ def _as_columns(
         raise ValueError(f"b must have shape ({heights[0]},) or ({heights[0]}, K), got a scalar.")
     columns = b[:, None] if b.ndim == 1 else b
     x, *status = call(columns, views_of_vectors(plan, columns, *heights, batch))
-    return bare_if_single((x[..., 0] if b.ndim == 1 else x, *status))
+    return bare_if_single((x.squeeze(-1) if b.ndim == 1 else x, *status))

@@ -48,8 +48,8 @@ def unpack(packed: jax.Array, start: jax.Array | int, rows: jax.Array | None = N
     return jnp.where(below > 0, packed, (below == 0).astype(packed.dtype))
 
 
-@kernel(updates=1, results=lambda a, width: [Spec((width, width), a.array.dtype)])
-def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
+@kernel(updates=1, results=lambda a, width, **_: [Spec((width, width), a.array.dtype)])
+def factor_panel(a: Window, *, width: int, often_empty: bool = True) -> tuple[jax.Array, jax.Array]:
     """A = (I - V T V^H) R: R and V packed in place, and T, padded with zeros.
 
     The window is part of a matrix of norm O(1). The CUDA form takes a ``width`` up to 32.
@@ -65,14 +65,16 @@ def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
     def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         return columns, jnp.zeros((width, width), columns.dtype)
 
-    packed, t = cond(is_occupied(a), factor, skip, whole_panel(a, width))
+    # A cond costs a GPU a wait for the host.
+    columns = whole_panel(a, width)
+    packed, t = cond(is_occupied(a), factor, skip, columns) if often_empty else factor(columns)
     return a.write(0, 0, packed), t
 
 
 def factor_wide_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
     """`factor_panel` of any width. On GPUs that is the lax form, which calls cuSOLVER."""
     with chosen(chosen.value._replace(form="lax") if chosen.value.form == "cuda" else chosen.value):
-        return factor_panel(a, width=width)
+        return factor_panel(a, width=width, often_empty=False)
 
 
 @kernel(updates=1)

@@ -65,7 +65,7 @@ def _by_strips(product: Callable, a: jax.Array, x: jax.Array, axes: Axes) -> jax
     # A backward pass gathers the strips again; kept, they would add up to the whole of X.
     again = jax.checkpoint(product, prevent_cse=False)
     products = lax.map(lambda strip: again(a, strip), strips)
-    return products.swapaxes(0, 1).reshape(len(a), -1)[:, :count]
+    return products.swapaxes(0, 1).reshape(products.shape[1], -1)[:, :count]
 
 
 def past_diagonal(count: int, size: int, axes: Axes) -> jax.Array:

@@ -86,9 +86,9 @@ def _lacks_rank(plan: RectangularPlan, lower: DistMatrix, norms: jax.Array) -> j
     Two solves are a step of inverse iteration. A 32-bit type has no digits for a wide margin.
     """
     first = trsv(lower, (probes(plan.short) * norms).astype(plan.dtype), _L)
-    growth = probed_norm(trsv(lower, first / probed_norm(first), _R) * norms)
+    least = probed_norm(first) / probed_norm(trsv(lower, first, _R) * norms)  # NaN on overflow
     size = max(plan.shape) if jnp.finfo(plan.dtype).bits == 64 else plan.short
-    return pmax(jnp.int32(~(growth * typical_rounding(size, plan.dtype) < 1)), plan.axes) > 0
+    return pmax(jnp.int32(~(least > typical_rounding(size, plan.dtype))), plan.axes) > 0
 
 
 def upper(plan: RectangularPlan, qr: QR) -> jax.Array:
@@ -122,7 +122,7 @@ def solve_r(
     b = transpose(scaled.rows, by_rows, by_columns, axes)
     x = substitute(lower, b, [_L if adjoint else _R], replicated=False)
 
-    p = probes(plan.short).astype(plan.dtype)
+    p = probes(plan.short).astype(rows.dtype)
     errors = matmul(x, lower_times(lower, p, adjoint).conj().T) - matmul(b, p.T)
     verdict = _verdict(plan, verify.norms(errors) / PROBES**0.5, qr.norm * verify.norms(x))
     x = ldexp(transpose(x, by_columns, by_rows, axes), (0 if adjoint else of_r) - scaled.powers)
