@@ -28,6 +28,7 @@ nav:
   - Guide: guide.md
   - Eigenproblems and matrix functions: eigen.md
   - Linear systems: solves.md
+  - QR, least squares and the SVD: rectangles.md
   - Products: products.md
   - Derivatives, batches and shard_map: jax.md
   - Tile size, grid and memory: tiles.md

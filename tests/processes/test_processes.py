@@ -27,6 +27,11 @@ def test_a_grid_whose_rows_and_columns_both_span_processes():
         assert "grid=(3, 2)" in output
 
 
+def test_the_other_routines():
+    for code, output in launch(2, WORKER, "others", "cpu", 1):
+        assert code == 0, output
+
+
 def test_when_one_is_killed_the_others_end_with_an_error():
     *others, (code, _) = launch(3, WORKER, "die", "cpu", 1)
     assert code == -signal.SIGKILL

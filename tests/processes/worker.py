@@ -81,6 +81,17 @@ def on_grids(mesh):
     assert ratios.inverse(a, whole(jaxmg.potri(sharded, **how))) < ratios.SOLVE_LIMIT
     ratios.assert_solution(a[::-1], jaxmg.gesv(a[::-1], b, mesh=mesh, **how), b)
     np.testing.assert_allclose(whole(jaxmg.matmul(sharded, sharded, **how)), a @ a, atol=1e-13)
+
+    # Between hosts, the model prefers a grid.
+    large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
+    print(jax.eval_shape(jaxmg.potrf, large))
+
+
+def others(mesh):
+    """The routines that are built on the first ones."""
+    size, how = 24, {"T_A": 5, "backend": "xla"}
+    a, b = positive_definite(size, "complex128"), gaussian((size,), "complex128")
+    sharded = jax.make_array_from_callback(a.shape, jax.NamedSharding(mesh, P("x")), a.__getitem__)
     ratios.assert_solution(np.tril(a), jaxmg.trsm(sharded, b, **how), b)
     c = positive_definite(size, "complex128", seed=1)
     w, v = jaxmg.sygvd(sharded, c, subset_by_index=(2, 9), **how)
@@ -93,10 +104,6 @@ def on_grids(mesh):
     )
     ratios.assert_factors(a, *map(whole, jaxmg.polar(sharded, **how)))
     ratios.assert_singular_values(tall, jaxmg.gesvd(tall, mesh=mesh, compute_uv=False, **how))
-
-    # Between hosts, the model prefers a grid.
-    large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
-    print(jax.eval_shape(jaxmg.potrf, large))
 
 
 def die(mesh):
@@ -149,5 +156,11 @@ if __name__ == "__main__":
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", int(*devices))
     jax.distributed.initialize(**({"heartbeat_timeout_seconds": 5} if task == "die" else {}))
-    tasks = {"agree": agree, "on_grids": on_grids, "die": die, "fall_back": fall_back}
+    tasks = {
+        "agree": agree,
+        "on_grids": on_grids,
+        "others": others,
+        "die": die,
+        "fall_back": fall_back,
+    }
     tasks[task](jax.sharding.Mesh(jax.devices(), ("x",)))
