@@ -42,7 +42,7 @@ docs: $(VENV)/installed
 notebooks: $(VENV)/installed
 	$(VENV)/bin/jupyter-execute --inplace notebooks/*.ipynb
 
-BENCHMARKS := against_peers stages number_types growth product grids overhead crossover tiles verification false_alarms chains memory queued_work
+BENCHMARKS := against_peers stages number_types growth long_matrices product grids overhead crossover tiles verification false_alarms chains memory queued_work
 
 bench: $(VENV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name" && $(VENV)/bin/python benchmarks/$$name.py || exit; done

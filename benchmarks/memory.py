@@ -10,6 +10,7 @@ import numpy as np
 import jaxmg
 from problems import (
     PROBLEMS,
+    RECTANGULAR,
     by_rows,
     lowest_tenth,
     on_itself,

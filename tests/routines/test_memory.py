@@ -87,6 +87,24 @@ def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
     assert 1 <= estimate / seen < (2.5 if backend == "local" else 1.4)  # LAPACK has a workspace
 
 
+@pytest.mark.parametrize(
+    ("routine", "rows", "columns"),
+    [
+        ("gels", 10**7, 100),
+        pytest.param("geqrf", 2048, 16384, marks=pytest.mark.slow),
+        pytest.param("polar", 8192, 8192, marks=pytest.mark.slow),
+        pytest.param("gesvd", 65536, 8192, marks=pytest.mark.slow),
+    ],
+)
+def test_any_shape(routine, rows, columns):
+    by_rows = jax.NamedSharding(line(8, AUTO), P("x"))
+    shapes = [(rows, columns), (rows,)][: 1 + (routine == "gels")]
+    arguments = [jax.ShapeDtypeStruct(shape, "float64", sharding=by_rows) for shape in shapes]
+    memory = jax.jit(getattr(jaxmg, routine)).lower(*arguments).compile().memory_analysis()
+    seen = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    assert 1 <= jaxmg.estimate_memory(columns, 8, routine, M=rows) / seen < 1.4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
