@@ -54,12 +54,12 @@ def main() -> None:
     h = jax.device_put(h, jax.NamedSharding(mesh, P("x") if len(h) % len(devices) == 0 else P()))
     solve = functools.partial(jaxmg.syevd, T_A=tile, mesh=mesh, backend=backend, return_status=True)
     start = time.perf_counter()
-    compiled = jax.jit(solve).lower(h).compile()
-    ready = time.perf_counter()
-    energies, states, status = jax.block_until_ready(compiled(h))
-    print(
-        f"time             {time.perf_counter() - ready:.2f} s (compiling: {ready - start:.2f} s)"
-    )
+    with jaxmg.progress():
+        compiled = jax.jit(solve).lower(h).compile()
+        ready = time.perf_counter()
+        energies, states, status = jax.block_until_ready(compiled(h))
+    seconds = time.perf_counter() - ready
+    print(f"time             {seconds:.2f} s (compiling: {ready - start:.2f} s)")
     jaxmg.check(status)
 
     residual = jnp.linalg.norm(h @ states - states * energies[None]) / jnp.linalg.norm(h)

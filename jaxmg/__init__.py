@@ -1,5 +1,6 @@
 """Dense linear algebra for JAX on matrices too large for one GPU."""
 
+from jaxmg import linalg, scipy
 from jaxmg._api.cholesky import CholeskyFactor, potrf, potri, potrs
 from jaxmg._api.cyclic import block_to_cyclic, cyclic_to_block
 from jaxmg._api.eigh import syevd
@@ -14,6 +15,7 @@ from jaxmg._api.svd import gesvd, polar
 from jaxmg._api.tiles import calculate_padding, choose_tile_size
 from jaxmg._api.tridiagonal import tridiagonal_solve
 from jaxmg._api.trsm import trsm
+from jaxmg._core.progress import progress
 from jaxmg._core.status import Status, check
 from jaxmg._kernels import targets as _targets
 from jaxmg._kernels.forms import kernel_form
@@ -42,6 +44,7 @@ __all__ = [
     "gesvd",
     "getrf",
     "kernel_form",
+    "linalg",
     "linear_recurrence",
     "matmul",
     "plot_block_to_cyclic",
@@ -49,6 +52,8 @@ __all__ = [
     "potrf",
     "potri",
     "potrs",
+    "progress",
+    "scipy",
     "syevd",
     "sygvd",
     "tridiagonal_solve",

@@ -1,6 +1,7 @@
 """Solvers for ``lineax.linear_solve``. They need the extra ``lineax``."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,12 @@ from jax.sharding import AbstractMesh
 from lineax import internal
 
 import jaxmg
+from jaxmg._core.status import first_failure
 from jaxmg._launch.resolve import resolve_mesh
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 
-__all__ = ["LU", "Cholesky", "Tridiagonal"]
+__all__ = ["LU", "QR", "SVD", "Cholesky", "Tridiagonal"]
 
 
 class _State(eqx.Module):
@@ -111,6 +113,54 @@ class LU(_Dense):
 
     def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         return state.data.solve(b, "T" if state.transposed else "N", return_status=True)
+
+
+class QR(_Dense):
+    """`jaxmg.geqrf`, for an operator of any shape and of full rank: least squares, or least norm.
+
+    Attributes:
+        mesh, T_A, backend, grid: As in `jaxmg.geqrf`.
+    """
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
+        is_wide, a = operator.in_size() > operator.out_size(), operator.as_matrix()
+        structures = internal.pack_structures(operator)
+        state = self._factored(jaxmg.geqrf, a.T if is_wide else a, structures, False)
+        return dataclasses.replace(state, transposed=is_wide)
+
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return state.data.solve(b, "T" if state.transposed else "N", return_status=True)
+
+
+class SVD(_Dense):
+    """`jaxmg.gesvd`, for any operator: the least-squares solution of least norm.
+
+    Attributes:
+        mesh, T_A, backend, grid: As in `jaxmg.gesvd`.
+        rcond: As in `jaxmg.gels`. The default is eps times the longer side.
+    """
+
+    rcond: float | None = eqx.field(static=True, default=None)
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict) -> _State:
+        factorise = functools.partial(jaxmg.gesvd, return_status=True)
+        structures = internal.pack_structures(operator)
+        return self._factored(factorise, operator.as_matrix(), structures, False)
+
+    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        u, s, vh, status = state.data
+        usual = jnp.finfo(s.dtype).eps * max(len(u), vh.shape[1])
+        is_kept = s > (usual if self.rcond is None else self.rcond) * s.max(initial=0)
+        how: dict[str, Any] = {"mesh": self.mesh, "backend": self.backend, "trans_a": "C"}
+        if state.transposed:  # the inverse of A^T is the conjugate of U s^-1 V^H
+            u, vh, b, how["trans_a"] = vh, u, b.conj(), "N"
+        y, first = jaxmg.matmul(u, b, return_status=True, **how)
+        y = jnp.where(is_kept, y / jnp.where(is_kept, s, 1).astype(y.dtype), 0)
+        x, second = jaxmg.matmul(vh, y, return_status=True, **how)
+        return x.conj() if state.transposed else x, first_failure(status, first, second)
+
+    def assume_full_rank(self) -> bool:
+        return False
 
 
 class Tridiagonal(_Solver):

@@ -1,5 +1,7 @@
 """The solvers for lineax."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -84,3 +86,17 @@ def test_a_gradient_gathers_nothing(lx):
 def test_an_operator_without_the_tag_is_refused(lx, name):
     with pytest.raises(ValueError, match="tagged"):
         lx.linear_solve(lx.MatrixLinearOperator(jnp.eye(3)), jnp.ones(3), solver(name))
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize("name", ["QR", "SVD"])
+@pytest.mark.parametrize("shape", [(12, 4), pytest.param((4, 12), marks=pytest.mark.slow)], ids=str)
+def test_least_squares(lx, name, shape):
+    def solve(method, a, b):
+        return lx.linear_solve(lx.MatrixLinearOperator(a), b, method).value
+
+    ours = solver(name)
+    pair = (functools.partial(solve, each) for each in (ours, getattr(lx, name)()))
+    assert_same_derivatives(
+        *pair, gaussian(shape, "complex128"), gaussian(shape[:1], "complex128", 1)
+    )

@@ -39,7 +39,7 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
         a = update(a, panels, start, end, put_off)
         return Progress(end, a, panels, (), put_off, jnp.where(info > 0, start + info, 0))
 
-    done = eliminate(advance, a, ())
+    done = eliminate("Cholesky", advance, a, (), stops=True)
     return done.a, done.info
 
 

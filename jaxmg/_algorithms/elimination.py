@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.integers import ceil_div
+from jaxmg._core.progress import report, stage
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.moves import blank
 from jaxmg._matrix.distribution import Dimension
@@ -36,9 +38,22 @@ def first_put_off(count: Any, end: jax.Array, columns: Dimension) -> jax.Array:
     return columns.size - jnp.where(columns.owns(end) & (spare > 0), spare, 0)
 
 
-def eliminate(advance: Callable[[Progress], Progress], a: DistMatrix, pivots: Any) -> Progress:
-    """Factors tile after tile, until the last or one that fails."""
-    zero, size = jnp.int32(0), jnp.int32(a.columns.size)
-    panels = blank((2 * a.columns.tile, a.local.shape[1]), a.local)
-    first = Progress(zero, a, panels, pivots, size, zero)
-    return while_loop(lambda state: (state.start < size) & (state.info == 0), advance, first)
+def eliminate(
+    name: str, advance: Callable[[Progress], Progress], a: DistMatrix, pivots: Any, stops: bool
+) -> Progress:
+    """Factors tile after tile, until the last or, if it ``stops``, one that fails."""
+    zero, size, tile = jnp.int32(0), a.columns.size, a.columns.tile
+
+    def goes_on(state: Progress) -> jax.Array:
+        return (state.start < size) & (state.info == 0) if stops else state.start < size
+
+    def reported(state: Progress) -> Progress:
+        state = advance(state)
+        report(name, state.start // tile, ceil_div(size, tile))
+        return state
+
+    with stage(name):
+        panels = blank((2 * tile, a.local.shape[1]), a.local)
+        return while_loop(
+            goes_on, reported, Progress(zero, a, panels, pivots, jnp.int32(size), zero)
+        )

@@ -14,6 +14,7 @@ from jaxmg._blas.swaps import finish_swaps, swap_beside_tile
 from jaxmg._blas.trsm import solve_tile
 from jaxmg._core.collectives import psum
 from jaxmg._core.integers import round_up
+from jaxmg._core.status import first_failure, flag
 from jaxmg._core.strips import indices, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import lu_panel
@@ -49,9 +50,11 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
         count = int(constants().lu_panel_cost * a.grid.size * tile / 2)
         put_off = first_put_off(count, end, a.columns)
         a = update(a, panels, start, end, put_off)
-        return Progress(end, a, panels, pivots, put_off, jnp.where(info > 0, start + info, 0))
+        info = first_failure(state.info, flag(info > 0, start + info))
+        return Progress(end, a, panels, pivots, put_off, info)
 
-    done = eliminate(advance, a, indices(round_up(size, tile)))
+    # As in LAPACK, a singular matrix has whole factors too.
+    done = eliminate("LU", advance, a, indices(round_up(size, tile)), stops=False)
     return finish_swaps(done.a, done.pivots[:size]), done.pivots[:size], done.info
 
 

@@ -20,6 +20,7 @@ from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import norm_from_forms, probed_norm, probes
+from jaxmg._core.progress import stage
 from jaxmg._core.strips import count_up, pad_to
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
@@ -63,6 +64,7 @@ class _Iterate(NamedTuple):
     goes_on: jax.Array
 
 
+@stage("QDWH")
 def unitary_factor(
     block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array
 ) -> jax.Array:
@@ -137,7 +139,7 @@ def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     def add_tile(_: jax.Array, tile: Window, gram: DistMatrix) -> DistMatrix:
         return herk(gram, gram[:, :], tile, tile, width=s.columns.tile, sign=1)
 
-    lower, _ = potrf(over_fetched_tiles(s, add_tile, s.of(_identity(s, 1 / c))))
+    lower, _ = potrf(over_fetched_tiles("Gram matrix", s, add_tile, s.of(_identity(s, 1 / c))))
     solved = trsm(lower, trsm(lower, s, Triangle(lower=True)), Triangle(lower=True, adjoint=True))
     return s.of(b / c * s.local + (a - b / c) / c * solved.local)
 

@@ -6,6 +6,7 @@ its share of each panel, however narrow A is.
 """
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,8 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import count_up, indices, window, with_window
+from jaxmg._core.strips import in_steps, indices, over_blocks, window, with_window
+from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_wide_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product
@@ -51,7 +53,9 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
         return Reflectors(s, with_window(state.t, (k, 0, 0), t[None]))
 
     panels = ceil_div(min(s.rows.size, s.columns.size), tile)
-    return count_up(panels, step, Reflectors(s, jnp.zeros((panels, tile, tile), s.local.dtype)))
+    return in_steps(
+        "QR", panels, step, Reflectors(s, jnp.zeros((panels, tile, tile), s.local.dtype))
+    )
 
 
 def apply_q(
@@ -67,7 +71,7 @@ def apply_q(
         v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
         return _reflect(x, x[start if is_upper else 0 :, start:stop], v, t if undo else adjoint(t))
 
-    return count_up(panels, step, x)
+    return in_steps("apply Q", panels, step, x)
 
 
 def _fetch_panel(s: DistMatrix, start: jax.Array) -> jax.Array:
@@ -80,7 +84,18 @@ def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMat
     """X <- X - (X V) T V^H, in a part of X."""
     rows, reflectors = slice(part.top, part.bottom), Window(v)[part.left : part.right, :]
     zeros = Window(jnp.zeros((len(t), x.local.shape[1]), t.dtype))[rows, :]
-    weights = matmul(t, psum(add_product(zeros, part, reflectors), x.grid.own_row))
+    # Equal entries, as in a column of ones, round one way. Short sums keep that from adding up.
+    terms = max(constants().longest_sum, math.isqrt(len(x.local)))
+
+    def add(first: jax.Array, sums: jax.Array) -> jax.Array:
+        some = slice(part.left + first, jnp.minimum(part.left + first + terms, part.right))
+        return add_product(zeros.of(sums), part[:, some], reflectors[some, :])
+
+    if terms < len(x.local):
+        sums = over_blocks(part.cols, terms, add, zeros.array)
+    else:
+        sums = add_product(zeros, part, reflectors)
+    weights = matmul(t, psum(sums, x.grid.own_row))
     return x.of(add_product(part, zeros.of(weights), reflectors, sign=-1, adjoint_right=True))
 
 

@@ -52,4 +52,4 @@ def potri(factor: DistMatrix) -> DistMatrix:
         end = start + tile
         return herk(x, x[:end, :end], panel, panel, width=tile, sign=1)
 
-    return over_fetched_tiles(z, add_tile, z.of(jnp.zeros_like(z.local)))
+    return over_fetched_tiles("inverse", z, add_tile, z.of(jnp.zeros_like(z.local)))

@@ -4,16 +4,18 @@ import dataclasses
 from typing import Any, Literal, overload
 
 import jax
+from jax.typing import DTypeLike
 
-from jaxmg._api.factor import Factor, factor_and_solve, without_devices
-from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._api.factor import Factor, factor_and_solve
+from jaxmg._core.arguments import Matrix, is_mixed_precision, require_array
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, only_if
-from jaxmg._routines import cholesky
+from jaxmg._routines import cholesky, mixed, plain_factors
+from jaxmg._routines.condition import rcond
 
 
 @jax.tree_util.register_dataclass
@@ -65,6 +67,54 @@ class CholeskyFactor(Factor):
         """x with L x = b, or with L^H x = b if ``adjoint``."""
         return self._solve(cholesky.L._replace(adjoint=bool(adjoint)), b, return_status)
 
+    # fmt: off
+    @overload
+    def multiply(
+        self, z: Matrix, adjoint: bool = ..., *, return_status: Literal[False] = ...,
+    ) -> jax.Array: ...
+    @overload
+    def multiply(
+        self, z: Matrix, adjoint: bool = ..., *, return_status: Literal[True],
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def multiply(
+        self, z: Matrix, adjoint: bool = ..., *, return_status: bool = ...,
+    ) -> Any: ...
+    # fmt: on
+    def multiply(
+        self, z: Matrix, adjoint: bool = False, *, return_status: bool = False
+    ) -> jax.Array | tuple[jax.Array, ...]:
+        """L z, or L^H z if ``adjoint``. For standard normal z, L z has the covariance A."""
+        return self._on_b(cholesky.multiply, z, return_status, adjoint=bool(adjoint))
+
+    def rcond(self) -> jax.Array:
+        """An estimate of 1 / (||A||_1 ||A^-1||_1), in O(N^2) work. It has no derivative.
+
+        It is never too small, and seldom more than three times too large. A solution loses about
+        -log10(rcond) digits.
+        """
+        return self._run(rcond, REPLICATED, operator=cholesky.A)[0]
+
+    @classmethod
+    def from_lower(
+        cls,
+        l: Matrix,  # noqa: E741
+        T_A: int | None = None,
+        mesh: AnyMesh | None = None,
+        in_specs: Specs | None = None,
+        *,
+        backend: str = "auto",
+        grid: GridShape | None = None,
+    ) -> "CholeskyFactor":
+        """The factor of L L^H, from the lower triangle of ``l``, in O(N^2) work. It undoes `lower`.
+
+        The other arguments are those of `potrf`, and need not be those that first made the factor.
+        The status is k if diagonal entry k is the first that is not positive.
+        """
+        lower = require_array("l", l)
+        plan = make_plan(cholesky.POTRF, lower, None, T_A, mesh, in_specs, backend, grid)
+        return cls._made(plan, plain_factors.from_lower, [(lower, plan.matrix)])
+
     def logdet(self) -> jax.Array:
         """log det A, a replicated real scalar."""
         return self._run(cholesky.logdet, REPLICATED)[0]
@@ -111,13 +161,9 @@ def potrf(
     """
     a = require_array("a", a)
     plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend, grid)
-    inputs, outputs = [(a, plan.matrix)], (REPLICATED, REPLICATED, plan.cyclic)
     # Under jit, only XLA knows whether the factor may take the place of a.
     copy = not donate and not isinstance(a, jax.core.Tracer)
-    status, extras, packed = run(
-        plan, cholesky.potrf, inputs, outputs, only_if(donate, plan.cyclic), copy=copy
-    )
-    return CholeskyFactor(status, extras, packed, without_devices(plan))
+    return CholeskyFactor._made(plan, cholesky.potrf, [(a, plan.matrix)], donate, copy=copy)
 
 
 # fmt: off
@@ -125,34 +171,46 @@ def potrf(
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    return_status: Literal[False] = ..., return_rcond: Literal[False] = ...,
+    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
     grid: GridShape | None = ...,
 ) -> jax.Array: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[True],
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
+    return_status: Literal[True], return_rcond: Literal[False] = ...,
+    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
     grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
-    return_status: Literal[True], donate: bool = ..., backend: str = ...,
+    in_specs: Specs | None = ..., *, return_logdet: Literal[True],
+    return_status: Literal[False] = ..., return_rcond: Literal[False] = ...,
+    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
     grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: Literal[True], return_status: Literal[True],
-    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+    return_rcond: Literal[False] = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array, jax.Array]: ...
 @overload
 def potrs(
     a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
     in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
-    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+    return_rcond: Literal[True], factor_dtype: DTypeLike | None = ..., donate: bool = ...,
+    backend: str = ..., grid: GridShape | None = ...,
+) -> tuple[jax.Array, ...]: ...
+@overload
+def potrs(
+    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
+    in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
+    return_rcond: bool = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def potrs(
@@ -163,6 +221,8 @@ def potrs(
     in_specs: Specs | None = None,
     *,
     return_logdet: bool = False,
+    return_rcond: bool = False,
+    factor_dtype: DTypeLike | None = None,
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
@@ -177,16 +237,24 @@ def potrs(
             sharded like ``b`` if that names an axis; else it is replicated for K up to 64, and
             sharded by rows above.
         return_logdet: Whether to return log det A.
+        return_rcond: Whether to return `CholeskyFactor.rcond`.
+        factor_dtype: ``"float32"`` factors a 64-bit matrix in 32 bits, and refines ``x`` to the
+            accuracy of a 64-bit solve. It factors in 64 bits if that fails, and also for
+            ``logdet``, for a derivative and for K above 64. It ignores ``donate``.
         T_A, mesh, return_status, donate, backend, grid: As in `syevd`.
 
     Returns:
-        ``x`` with the shape of ``b``, ``logdet`` and ``status``, as far as they were asked for;
-        ``x`` alone is not in a tuple. On a numerical failure ``x`` and ``logdet`` are NaN, and
-        ``status`` is as in `CholeskyFactor`.
+        ``x`` with the shape of ``b``, ``logdet``, ``rcond`` and ``status``, as far as they were
+        asked for; ``x`` alone is not in a tuple. On a numerical failure ``status`` is as in
+        `CholeskyFactor`, and the others are NaN.
     """
-    how, wanted = (T_A, mesh, in_specs, backend, grid), (return_logdet, return_status)
-    options = {"with_logdet": bool(return_logdet), "copy": not donate}
-    return factor_and_solve(cholesky.POTRS, cholesky.potrs, a, b, how, wanted, donate, **options)
+    how = T_A, mesh, in_specs, backend, grid
+    system = a, b, how, (return_logdet, return_rcond, return_status)
+    options: dict[str, Any] = {"with_rcond": bool(return_rcond)}
+    if is_mixed_precision(factor_dtype, a=a, b=b) and not return_logdet:
+        return factor_and_solve(cholesky.POTRS, mixed.potrs, *system, False, **options)
+    options |= {"with_logdet": bool(return_logdet), "copy": not donate}
+    return factor_and_solve(cholesky.POTRS, cholesky.potrs, *system, donate, **options)
 
 
 # fmt: off

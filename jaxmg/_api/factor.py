@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
 
 import jax
 from jax.sharding import AbstractMesh
@@ -29,6 +29,19 @@ class Factor:
     _extras: tuple  # replicated: the survey of A, and any pivots
     _packed: jax.Array
     _static_plan: Plan = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def _made(
+        cls,
+        plan: Plan,
+        per_device: Callable[..., Any],
+        inputs: Sequence[tuple[Any, View]],
+        donate: bool = False,
+        **options: Any,
+    ) -> Self:
+        outputs, donate_for = (REPLICATED, REPLICATED, plan.cyclic), only_if(donate, plan.cyclic)
+        status, extras, packed = run(plan, per_device, inputs, outputs, donate_for, **options)
+        return cls(status, extras, packed, _without_devices(plan))
 
     def __repr__(self) -> str:
         plan = self._static_plan
@@ -76,11 +89,17 @@ class Factor:
         return (packed, self._static_plan.cyclic), (rest, REPLICATED)
 
     def _solve(self, operator: Operator, b: Any, return_status: bool) -> Any:
+        return self._on_b(solve, b, return_status, operator=operator)
+
+    def _on_b(
+        self, per_device: Callable[..., Any], b: Any, return_status: bool, **options: Any
+    ) -> Any:
+        """For a result like ``b``."""
         b = require_array("b", b)
         view = right_hand_side_view(self._plan, b, self.status.shape)
-        dtype = working_type(factor=self._packed, b=b)
-        outputs, options = (view, only_if(return_status)), {"operator": operator, "dtype": dtype}
-        return bare_if_single(self._run(solve, *outputs, inputs=((b, view),), view=view, **options))
+        options |= {"view": view, "dtype": working_type(factor=self._packed, b=b)}
+        outputs = view, only_if(return_status)
+        return bare_if_single(self._run(per_device, *outputs, inputs=((b, view),), **options))
 
 
 @functools.cache
@@ -129,7 +148,7 @@ def _prepare(
     return prepare(plan, per_device, inputs, outputs, donate_for, view=view, **dict(options))
 
 
-def without_devices(plan: Plan) -> Plan:
+def _without_devices(plan: Plan) -> Plan:
     """Leaves out of a pytree's structure the devices, which ``jit`` hides."""
     mesh = plan.placement.mesh
     return _on_mesh(plan, AbstractMesh(mesh.axis_sizes, mesh.axis_names))

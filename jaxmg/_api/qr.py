@@ -5,9 +5,18 @@ from collections.abc import Callable
 from typing import Any, Literal, cast, overload
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from jaxmg._api.factor import Factor, without_devices
-from jaxmg._core.arguments import Matrix, require_array, require_fraction, working_type
+from jaxmg._api.factor import Factor
+from jaxmg._core.arguments import (
+    Matrix,
+    require_array,
+    require_fraction,
+    require_trans,
+    working_type,
+)
+from jaxmg._core.numerics import typical_rounding
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.rectangles import plan_rectangle, views_of_vectors
 from jaxmg._launch.resolve import Specs
@@ -67,25 +76,42 @@ class QRFactor(Factor):
     # fmt: off
     @overload
     def solve(
-        self, b: Matrix, *, return_status: Literal[False] = ...,
+        self, b: Matrix, trans: str = ..., *, return_status: Literal[False] = ...,
     ) -> jax.Array: ...
     @overload
     def solve(
-        self, b: Matrix, *, return_status: Literal[True],
+        self, b: Matrix, trans: str = ..., *, return_status: Literal[True],
     ) -> tuple[jax.Array, jax.Array]: ...
     @overload
     def solve(
-        self, b: Matrix, *, return_status: bool = ...,
+        self, b: Matrix, trans: str = ..., *, return_status: bool = ...,
     ) -> Any: ...
     # fmt: on
-    def solve(self, b: Matrix, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
-        """As `gels`. For a wide A, each call has to factor R^H."""
-        rows, columns = self._sides.shape
+    def solve(
+        self, b: Matrix, trans: str = "N", *, return_status: bool = False
+    ) -> jax.Array | tuple[jax.Array, ...]:
+        """As `gels` for A, A^T or A^H, for ``trans`` "N", "T" or "C".
+
+        For a wide A it has to factor R^H, and judges the rank without scaling.
+        """
+        (rows, columns), plan = self._sides.shape, self._sides
+        heights = (rows, columns) if require_trans("trans", trans) == "N" else (columns, rows)
         if rows >= columns:
-            return self._on_vectors(qr.solve, b, (rows, columns), return_status)
-        plan, projected = self._sides, self.apply(b, adjoint=True)
+            return self._on_vectors(qr.solve, b, heights, return_status, trans=trans)
+        if trans != "N":
+            raise ValueError(f"trans={trans!r} needs a tall matrix. Factor the transpose instead.")
+        projected = self.apply(b, adjoint=True)
         how: dict[str, Any] = {"in_specs": plan.placement.spec if plan.placement.axes else None}
-        return gels(self.r(), projected, backend=plan.backend, return_status=return_status, **how)
+        r = self.r()
+        sizes, tolerance = abs(r).max(-1, initial=0), typical_rounding(columns, plan.dtype)
+        is_lost = (sizes <= tolerance * sizes.max(-1, keepdims=True, initial=0))[..., None]
+        return gels(
+            jnp.where(is_lost, 0, r),
+            projected,
+            backend=plan.backend,
+            return_status=return_status,
+            **how,
+        )
 
     @property
     def _sides(self) -> RectangularPlan:
@@ -131,9 +157,7 @@ def geqrf(
     """
     a = require_array("a", a)
     plan = plan_rectangle(qr.GEQRF, False, a, None, T_A, mesh, in_specs, backend, grid)
-    outputs, donate_for = (REPLICATED, REPLICATED, plan.cyclic), only_if(donate, plan.cyclic)
-    status, extras, packed = run(plan, qr.geqrf, [(a, plan.matrix)], outputs, donate_for)
-    return QRFactor(status, extras, packed, without_devices(plan))
+    return QRFactor._made(plan, qr.geqrf, [(a, plan.matrix)], donate)
 
 
 # fmt: off
@@ -188,17 +212,37 @@ def gels(
     """
     a, b = require_array("a", a), require_array("b", b)
     rcond = require_fraction("rcond", rcond, "singular value")
-    routine = qr.GELS if rcond is None else svd.GELS_BY_SVD
-    plan = plan_rectangle(routine, True, a, b, T_A, mesh, in_specs, backend, grid)
+    how = T_A, mesh, in_specs, backend, grid
+    if rcond is not None:
+        return bare_if_single(by_svd(a, b, rcond, how)[: 1 + bool(return_status)])
+    plan = plan_rectangle(qr.GELS, True, a, b, *how)
 
     def call(b: Matrix, views: tuple[View, View]) -> Any:
-        inputs, outputs = [(a, plan.matrix), (b, views[0])], (views[1], only_if(return_status))
-        if rcond is not None:
-            return run(plan, svd.gels, inputs, outputs, views=views, rcond=rcond)
+        inputs, outputs = (
+            [(a, plan.matrix), (b, views[0])],
+            (views[1], only_if(return_status), None),
+        )
         donate_for = only_if(donate and b is not a, plan.cyclic)
-        return run(plan, qr.gels, inputs, (*outputs, None), donate_for, views=views)
+        return run(plan, qr.gels, inputs, outputs, donate_for, views=views)
 
-    return _as_columns(call, plan, b, plan.shape[:: -1 if plan.is_flipped else 1], a.shape[:-2])
+    return _as_columns(call, plan, b, plan.given_shape, a.shape[:-2])
+
+
+def by_svd(a: Matrix, b: Matrix, rcond: Any, how: tuple[Any, ...]) -> tuple[jax.Array, ...]:
+    """x, the status and the singular values, for an ``rcond`` that may be traced."""
+    plan = plan_rectangle(svd.GELS_BY_SVD, True, a, b, *how)
+
+    def call(b: Matrix, views: tuple[View, View]) -> Any:
+        inputs = [(a, plan.matrix), (b, views[0]), threshold(plan, rcond)]
+        return run(plan, svd.gels, inputs, (views[1], REPLICATED, REPLICATED), views=views)
+
+    return _as_columns(call, plan, b, plan.given_shape, a.shape[:-2])
+
+
+def threshold(plan: RectangularPlan, rcond: Any) -> tuple[Any, View]:
+    """As an input, so that another value needs no new program."""
+    module = jnp if isinstance(rcond, jax.Array) else np
+    return (module.asarray(rcond, np.finfo(plan.dtype).dtype),), REPLICATED
 
 
 def _as_columns(

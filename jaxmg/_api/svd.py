@@ -60,8 +60,8 @@ def gesvd(
 ) -> jax.Array | tuple[jax.Array, ...]:
     """The thin singular value decomposition, A = U diag(s) V^H, at any shape and rank.
 
-    The vectors of a repeated singular value have no derivative, as in `syevd`. Those of `polar` and
-    `gels` are right there.
+    The vectors of a repeated singular value have no derivative, as in `syevd`. The first derivatives
+    of `polar` and `gels` are right there.
 
     Args:
         a: The matrix, of shape (..., M, N).
@@ -75,7 +75,7 @@ def gesvd(
     """
     a = require_array("a", a)
     plan = plan_rectangle(svd.GESVD, True, a, None, T_A, mesh, in_specs, backend, grid)
-    rows, columns = plan.shape[:: -1 if plan.is_flipped else 1]
+    rows, columns = plan.given_shape
     of_u, of_vh = plan.view((rows, plan.short)), plan.view((plan.short, columns))
     outputs = (
         only_if(return_status),
@@ -122,8 +122,8 @@ def polar(
 ) -> tuple[jax.Array, ...]:
     """The polar decomposition, A = U H, at any shape and rank.
 
-    The arguments are those of `gesvd`. Derivatives are right at repeated singular values, if A has
-    full rank.
+    The arguments are those of `gesvd`. First derivatives are right at repeated singular
+    values, where second ones are NaN. Unless A has full rank, all are NaN.
 
     Returns:
         ``u``, ``h`` and, if it was asked for, ``status``. ``u`` has the shape (M, N) of ``a``, and
@@ -132,6 +132,6 @@ def polar(
     """
     a = require_array("a", a)
     plan = plan_rectangle(svd.POLAR, True, a, None, T_A, mesh, in_specs, backend, grid)
-    of_h = plan.view((plan.shape[0 if plan.is_flipped else 1],) * 2)
+    of_h = plan.view((plan.given_shape[1],) * 2)
     outputs, donate_for = (only_if(return_status), of_h, plan.matrix), only_if(donate, plan.matrix)
     return tuple(run(plan, svd.polar, [(a, plan.matrix)], outputs, donate_for, of_h=of_h)[::-1])

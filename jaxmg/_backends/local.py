@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxmg._core.lapack import in_one_thread
 from jaxmg._core.numerics import adjoint, matmul
+from jaxmg._core.progress import in_one_step
 from jaxmg._core.status import Status, flag
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._matrix.distribution import Distribution
@@ -31,6 +33,7 @@ def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
     return factor.of(solve(adjoint(solve(block))))
 
 
+@in_one_step("diagonalise")
 def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
     eigh = functools.partial(lax.linalg.eigh, symmetrize_input=False)
     v, w = in_one_thread(eigh, 5 * len(a.local) ** 3, a.local.T)
@@ -38,17 +41,21 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     return w, v.T, flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
 
 
-def gesvd(a: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+@in_one_step("SVD")
+def gesvd(a: jax.Array, vectors: bool) -> tuple[Any, jax.Array, Any]:
     """The thin U, s and V^H. Unlike the others here, it takes and gives the matrices themselves."""
-    svd = functools.partial(lax.linalg.svd, full_matrices=False)
-    return in_one_thread(lambda a: tuple(svd(a)), 10 * a.size * min(a.shape), a)
+    svd: Any = functools.partial(lax.linalg.svd, full_matrices=False, compute_uv=vectors)
+    found: Any = in_one_thread(svd, 10 * a.size * min(a.shape), a)
+    return tuple(found) if vectors else (None, found, None)
 
 
+@in_one_step("Cholesky")
 def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
     lower, info = cholesky(block.T)
     return DistMatrix(lower.T, distribution), info
 
 
+@in_one_step("LU")
 def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
     packed, pivots = in_one_thread(lambda a: lax.linalg.lu(a)[:2], len(block) ** 3, block.T)
     return DistMatrix(packed.T, distribution), pivots, first_zero(jnp.diag(packed))
@@ -62,6 +69,7 @@ def substitute(
     return x
 
 
+@in_one_step("inverse")
 def potri(factor: DistMatrix) -> DistMatrix:
     identity = jnp.eye(factor.rows.size, dtype=factor.local.dtype)
     z = Triangle(lower=True, adjoint=True).solve(factor.local, identity)

@@ -4,15 +4,17 @@ One of the three matrices stays where it is: C in SUMMA (van de Geijn and Watts,
 1997), and A or B in its variants for unequal sides.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
+from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.scaling import rescaled
-from jaxmg._core.strips import indices, over_blocks
+from jaxmg._core.strips import in_steps, indices
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
@@ -90,7 +92,7 @@ def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) ->
             columns = _times_columns(a, b, first, width, power)
             return store_columns(c, first, _realigned(columns, a.rows, c.rows, height))
 
-        return over_blocks(c.columns.size, width, add_columns, c)
+        return _by_panels(c.columns.size, width, add_columns, c)
 
     width = fitted(c.rows.size, b.rows, b.columns, a.columns, c.columns)
 
@@ -99,7 +101,7 @@ def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) ->
         rows = _times_columns(b.H, a.H, first, width, power)
         return store_rows(c, first, adjoint(_realigned(rows, b.columns, c.columns, count)))
 
-    return over_blocks(c.rows.size, width, add_rows, c)
+    return _by_panels(c.rows.size, width, add_rows, c)
 
 
 def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
@@ -117,7 +119,13 @@ def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Arra
             right = Window(b.H.panel(first, width, c.columns, count))[c.columns.span(), :terms]
         return c.of(add_product(c[:, :], left, right, adjoint_right=not is_aligned))
 
-    return over_blocks(a.columns.size, width, step, c)
+    return _by_panels(a.columns.size, width, step, c)
+
+
+def _by_panels(
+    size: int, width: int, step: Callable[[jax.Array, DistMatrix], DistMatrix], c: DistMatrix
+) -> DistMatrix:
+    return in_steps("product", ceil_div(size, width), lambda k, c: step(k * width, c), c)
 
 
 def _times_columns(

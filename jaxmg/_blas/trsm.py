@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import broadcast, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
+from jaxmg._core.progress import stage
 from jaxmg._core.strips import count_up, window, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import substitute
@@ -31,9 +32,10 @@ def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle, is_upper: bool = Fals
         reached = x[:, start:] if is_upper else Window(x.local)
         return x.of(solve_tile(reached, tile, start, triangle, t.rows))
 
-    return over_fetched_tiles(t, step, x, triangle.goes_forward)
+    return over_fetched_tiles("triangular solve", t, step, x, triangle.goes_forward)
 
 
+@stage("substitution")
 def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
     """op(T)^-1 x for a few replicated vectors. T stays, and a tile's worth of each moves in a step.
 

@@ -121,6 +121,22 @@ def require_subset(value: Any, size: int) -> range:
     return range(first, stop) if stop > first else range(0)
 
 
+def is_mixed_precision(factor_dtype: Any, **arrays: Matrix) -> bool:
+    """Whether the factor is to have fewer bits than the system."""
+    if factor_dtype is None:
+        return False
+    try:
+        name = jnp.dtype(factor_dtype).name
+    except TypeError:
+        name = None
+    if name not in SUPPORTED_TYPES:
+        raise ValueError(f"factor_dtype must be 'float32' or None, got {factor_dtype!r}.")
+    bits = np.finfo(working_type(**{k: require_array(k, x) for k, x in arrays.items()})).bits
+    if np.finfo(name).bits > bits:
+        raise ValueError(f"factor_dtype is {name}, but the system has {bits} bits. Convert it.")
+    return np.finfo(name).bits < bits
+
+
 def require_fraction(name: str, value: Any, of: str) -> float | None:
     """A static threshold, relative to the largest ``of`` some values."""
     if value is None:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
+from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.strips import rarely
 from jaxmg._core.varying import while_loop
 
@@ -46,6 +47,26 @@ def ldexp(x: jax.Array, power: jax.Array) -> jax.Array:
     found = jnp.where(biased < infinite, found, infinite * unit)
     is_fixed = (given == 0) | (given >= infinite * unit)
     return lax.bitcast_convert_type(jnp.where(is_fixed, bits, bits - given + found), x.dtype)
+
+
+@jax.custom_jvp
+def scaled(x: jax.Array, power: jax.Array) -> jax.Array:
+    """`ldexp`, with its derivative."""
+    return ldexp(x, power)
+
+
+@scaled.defjvp
+@standard_promotion()
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    x, power = primals
+    one, half = jnp.ones_like(power, jnp.finfo(x.dtype).dtype), power // 2
+    return scaled(x, power), tangents[0] * ldexp(one, half) * ldexp(one, power - half)
+
+
+def exponents_of(x: jax.Array) -> jax.Array:
+    """Of the larger part of each entry. No derivative passes."""
+    x = lax.stop_gradient(x)
+    return jnp.maximum(exponent(x.real), exponent(x.imag))
 
 
 def rescaled(x: jax.Array, power: jax.Array) -> jax.Array:

@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     VERIFICATION_FAILED = -4
     NO_DERIVATIVE = -5
     RANK_DEFICIENT = -6
+    COLUMNS_SHUFFLED = -7
 
 
 _EXPLANATIONS: dict[int, str] = {
@@ -49,6 +50,10 @@ _EXPLANATIONS: dict[int, str] = {
     Status.RANK_DEFICIENT: (
         "the matrix does not have full rank, to within rounding. Pass rcond to gels, for the "
         "least-squares solution of least norm."
+    ),
+    Status.COLUMNS_SHUFFLED: (
+        "entries grew under partial pivoting, so the factor has shuffled columns, which LAPACK's "
+        "form cannot hold. Use packed(with_columns=True), and give all three to from_packed."
     ),
 }
 
@@ -119,3 +124,15 @@ def if_ok(status: jax.Array, compute: Callable, otherwise: Callable, *operands: 
 def nan_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
     nan = complex(np.nan, np.nan) if jnp.iscomplexobj(result) else np.nan
     return jnp.where(status == 0, result, nan)
+
+
+@jax.custom_jvp
+def spoilt_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
+    """As `nan_unless_ok`, but the derivative of a failure is NaN too."""
+    return nan_unless_ok(status, result)
+
+
+@spoilt_unless_ok.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    factor = nan_unless_ok(primals[0], jnp.ones((), primals[1].dtype))
+    return spoilt_unless_ok(*primals), tangents[1] * factor

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.progress import report, stage
 from jaxmg._core.varying import fori_loop
 
 State = TypeVar("State")
@@ -63,6 +64,20 @@ def over_blocks(
 def count_up(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
     """``lax.fori_loop`` with an int32 counter, whether or not 64-bit types are enabled."""
     return fori_loop(jnp.int32(0), jnp.int32(count), step, state)
+
+
+def in_steps(
+    name: str, count: int, step: Callable[[jax.Array, State], State], state: State
+) -> State:
+    """`count_up`, as a stage with a name and a bar."""
+
+    def reported(k: jax.Array, state: State) -> State:
+        state = step(k, state)
+        report(name, k + 1, count)
+        return state
+
+    with stage(name):
+        return count_up(count, reported, state)
 
 
 def rarely() -> AbstractContextManager:

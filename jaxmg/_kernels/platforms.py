@@ -14,6 +14,7 @@ class Platform(NamedTuple):
     # Factoring a panel takes as long as updating this many times its own entries.
     cholesky_panel_cost: float
     lu_panel_cost: float
+    longest_sum: int  # in QR, where a BLAS may add one term at a time
     # Communication.
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
@@ -30,6 +31,7 @@ CPU = Platform(
     reflectors_at_once=256,
     cholesky_panel_cost=1.5,
     lu_panel_cost=1.5,
+    longest_sum=1024,
     panel_pieces=16,
     smallest_message=2**15,
     exchange_strips=128,  # a strip is copied several times on its way, and should stay in the cache
@@ -46,6 +48,7 @@ CUDA = Platform(
     reflectors_at_once=512,
     cholesky_panel_cost=2,
     lu_panel_cost=6,
+    longest_sum=2**31,  # a GPU adds as a tree
     panel_pieces=4,  # each costs a wait of the host
     smallest_message=2**20,
     exchange_strips=32,

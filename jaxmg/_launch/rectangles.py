@@ -39,7 +39,7 @@ def plan_rectangle(
     dtype = working_type(a=a, **({} if b is None else {"b": b}))
     if a.ndim < 2:
         raise ValueError(f"a must be a matrix, of shape (..., M, N), got {a.shape}.")
-    placement = resolve(a, mesh, in_specs, is_square=False)
+    placement = resolve(a, mesh, in_specs, is_square=False, b=b)
     splits = (placement.row_axes, placement.column_axes) if placement.manual else ((), ())
     rows, columns = (n * placement.count(x) for n, x in zip(a.shape[-2:], splits, strict=True))
     is_flipped = may_flip and rows < columns
@@ -61,7 +61,7 @@ def plan_rectangle(
     tile = plan.layout.tile if plan.axes or placement.platform != "cpu" else _TILE_ON_ONE_CPU
     layout = Layout.fitted(height if short else 0, min(tile, short), plan.layout.parts)
     how = plan.backend, dtype, plan.has_default_spec, grid_rows
-    return RectangularPlan(placement, layout, *how, shape, is_flipped)
+    return RectangularPlan(placement, layout, *how, shape=shape, is_flipped=is_flipped)
 
 
 def rectangular_distribution(
@@ -94,7 +94,10 @@ def views_of_vectors(
             raise ValueError(f"Inside shard_map, b must be whole or split over {placement.axes}.")
     if height != given:
         blocks = ", or be this device's block of that," if placement.manual else ","
-        raise ValueError(f"b must have shape ({given},) or ({given}, K){blocks} got {b.shape}.")
+        raise ValueError(
+            f"b must have shape ({given},) or ({given}, K){blocks} got {b.shape}. A batch of "
+            f"vectors has shape (..., {given}, 1)."
+        )
     require_broadcast(batch, b.shape[:-2])
     if placement.manual or placement.b_spec is not None or rows or columns:
         return plan.view((given, count), spec), plan.view((found, count), spec)

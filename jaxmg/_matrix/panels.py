@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import broadcast, gather, position
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import count_up, indices, over_strips, window, with_window
+from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
@@ -81,12 +81,13 @@ def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Arra
 
 
 def over_fetched_tiles(
+    name: str,
     a: DistMatrix,
     step: Callable[[jax.Array, Window, State], State],
     state: State,
     forward: bool = True,
 ) -> State:
-    """Folds ``step(start, tile, state)`` over the tiles of columns of a finished matrix.
+    """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
 
     On GPUs it looks ahead: the next tile is sent beside a step, which does not wait for it.
     """
@@ -102,9 +103,9 @@ def over_fetched_tiles(
         return fetch_tile(a, start_of(jnp.minimum(k, count - 1)))
 
     if not constants().sends_ahead:
-        return count_up(count, lambda k, state: visit(k, fetch(k), state), state)
+        return in_steps(name, count, lambda k, state: visit(k, fetch(k), state), state)
     carried = fetch(jnp.int32(0)), state
-    return count_up(count, lambda k, carried: (fetch(k + 1), visit(k, *carried)), carried)[1]
+    return in_steps(name, count, lambda k, carried: (fetch(k + 1), visit(k, *carried)), carried)[1]
 
 
 def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:

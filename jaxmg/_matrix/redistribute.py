@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, exchange, gather, position
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.progress import stage
 from jaxmg._core.strips import (
     indices,
     over_blocks,
@@ -28,6 +29,7 @@ from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
 
 
+@stage("distribute")
 def distribute(block: jax.Array, distribution: Distribution, triangle: bool = False) -> DistMatrix:
     """From this device's block of columns, padded to the packed shape, in place.
 
@@ -38,6 +40,7 @@ def distribute(block: jax.Array, distribution: Distribution, triangle: bool = Fa
     return spread(flat, distribution)
 
 
+@stage("undistribute")
 def undistribute(a: DistMatrix) -> jax.Array:
     """This device's block of columns."""
     layout = a.distribution.flat
@@ -77,6 +80,7 @@ def _by_tiles(
     return over_blocks(len(packed), shape[0], step, packed)
 
 
+@stage("transpose")
 def transpose(
     rows: jax.Array, source: Layout, target: Layout, axes: Axes, into: jax.Array | None = None
 ) -> jax.Array:

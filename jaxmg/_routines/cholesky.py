@@ -1,6 +1,7 @@
 """The Cholesky factor, and all that follows from it."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,9 @@ from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import flatten, transpose, undistribute
 from jaxmg._matrix.view import View
 from jaxmg._routines import verify
+from jaxmg._routines.condition import rcond
 from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS, TRIANGLE
+from jaxmg._routines.matmul import Use, product_of_rows
 from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal, times, transposed, without_padding
@@ -27,6 +30,7 @@ from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
 from jaxmg._routines.screen import Survey
 from jaxmg._routines.shard import Shard, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
+from jaxmg._routines.vectors import on_rows
 
 
 def _columns_of_inverse(layout: Layout, platform: str) -> float:
@@ -50,16 +54,23 @@ POTRI = Routine("potri", "potrf", _SPEED, _OF_INVERSE, if_given_b=_ADVICE)
 
 
 def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:
-    return factor_of(plan, block, copy, verified=True).fields
+    return factor_of(plan, block, copy, verified=True, with_norm=True).fields
 
 
 def potrs(
-    plan: Plan, block: jax.Array, b: jax.Array, view: View, copy: bool, with_logdet: bool
+    plan: Plan,
+    block: jax.Array,
+    b: jax.Array,
+    view: View,
+    copy: bool = False,
+    with_logdet: bool = False,
+    with_rcond: bool = False,
 ) -> tuple:
-    shard = factor_of(plan, block, copy, verified=with_logdet)  # x is verified anyway
+    shard = factor_of(plan, block, copy, with_logdet, with_rcond)  # x is verified anyway
     x, status = solve(plan, shard, b, A, view, plan.dtype)
     value = logdet(plan, shard._replace(status=status))[0] if with_logdet else None
-    return x, value, status, shard.packed
+    estimate = rcond(plan, shard._replace(status=status), A)[0] if with_rcond else None
+    return x, value, estimate, status, shard.packed
 
 
 def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
@@ -67,7 +78,9 @@ def potri(plan: Plan, block: jax.Array, copy: bool) -> tuple:
     return inverse(plan, factor_of(plan, block, copy, verified=True))[::-1]
 
 
-def factor_of(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard:
+def factor_of(
+    plan: Plan, block: jax.Array, copy: bool, verified: bool, with_norm: bool = False
+) -> Shard:
     """``copy`` spares ``block``. XLA would do so where needed, but on CPUs more slowly."""
     axes, shape = plan.axes, plan.distribution.packed_shape
     is_copied_anyway = plan.matrix.transposed or block.shape != shape
@@ -96,7 +109,7 @@ def factor_of(plan: Plan, block: jax.Array, copy: bool, verified: bool) -> Shard
         return Shard(factor.packed, status, surveyed, scaling)
 
     verdict = functools.partial(verdict_on_factor, plan, A) if verified else None
-    return factorise(plan, block, compute, verdict, hermitian=True)
+    return factorise(plan, block, compute, verdict, True, with_norm)
 
 
 def _invert_a(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
@@ -167,6 +180,19 @@ def _(plan: Plan, by_columns: bool, primals: tuple, tangents: tuple) -> tuple[ja
     phi = both * (1 - jnp.sign(past_diagonal(len(both), size, axes))).astype(both.dtype) / 2
     dl = times(_rows_of_l(plan, shard), phi, axes)
     return _lower(plan, by_columns, shard), transposed(dl, size, axes) if by_columns else dl
+
+
+def multiply(
+    plan: Plan, shard: Shard, b: jax.Array, view: View, dtype: Any, adjoint: bool
+) -> tuple:
+    """L b or L^H b, and the status."""
+    size, square = plan.layout.size, Use((plan.layout.size,) * 2)
+
+    def product(rows: jax.Array) -> tuple[jax.Array, ...]:
+        uses = square.H if adjoint else square, Use((size, view.column_count))
+        return product_of_rows(plan, _rows_of_l(plan, shard), rows, *uses)[::-1]
+
+    return on_rows(plan, product, shard.status, b.astype(dtype), view)
 
 
 def inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:

@@ -111,8 +111,10 @@ def spreads_of_pencil(
 
 def hermitian_tangent(plan: Plan, block: Any) -> jax.Array | None:
     """That of a user's block, as rows; or None if it is zero."""
-    is_zero = isinstance(block, SymbolicZero)
-    return None if is_zero else hermitian_part(as_rows(plan, block), plan.axes)
+    if isinstance(block, SymbolicZero):
+        return None
+    rows = as_rows(plan, block)
+    return hermitian_part(rows, plan.axes) if plan.symmetrises else rows
 
 
 def differentiate(

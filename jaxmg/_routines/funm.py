@@ -33,7 +33,7 @@ from jaxmg._routines.products import (
     without_padding,
 )
 from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
-from jaxmg._routines.solve import agreed_status
+from jaxmg._routines.vectors import on_rows
 
 FUNM = dataclasses.replace(
     SYEVD,
@@ -119,19 +119,9 @@ def compose_times(
     plan: Plan, basis: tuple, rest: tuple, values: jax.Array, b: jax.Array, view: View, dtype: Any
 ) -> tuple:
     """f(A) b and the status. ``b`` and the result are as ``view`` shows them to a device."""
-    spectral, size, axes = _gathered(basis, rest, values), plan.layout.size, plan.axes
-    if b.size == 0:
-        return b.astype(dtype), spectral.status
-    spectral = spectral._replace(status=agreed_status(plan, spectral.status, b, view))
-    if not view.split:
-        rows = b.T.take(own_indices(plan.layout.block, axes)[:, 0], 0, mode="fill", fill_value=0)
-    else:
-        rows = transposed(b, view.column_count, axes) if view.transposed else b
-
-    x, status = _compose(plan, view.column_count, spectral, rows.astype(dtype))
-    if not view.split:
-        return whole_rows(x, size, axes).T, status
-    return transposed(x, size, axes) if view.transposed else x, status
+    spectral = _gathered(basis, rest, values)
+    product = functools.partial(_compose, plan, view.column_count, spectral)
+    return on_rows(plan, product, spectral.status, b.astype(dtype), view)
 
 
 def _gathered(basis: tuple, rest: tuple, values: jax.Array) -> _Spectral:

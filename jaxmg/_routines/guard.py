@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.probes import PROBES
+from jaxmg._core.progress import stage
 from jaxmg._core.status import first_failure, if_ok
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.screen import Survey, screen_hermitian, survey
@@ -32,10 +33,14 @@ def guarded(
         hermitian: Whether the matrix has to be so.
         probes: How many the survey uses.
     """
-    surveyed = survey(block, plan.axes, plan.matrix.transposed, probes)
-    screened = screen_hermitian(block, surveyed, plan.axes) if hermitian else surveyed.finite_status
+    with stage("screen"):
+        surveyed = survey(block, plan.axes, plan.matrix.transposed, probes)
+        screened = (
+            screen_hermitian(block, surveyed, plan.axes) if hermitian else surveyed.finite_status
+        )
     result, computed = compute(block, surveyed, screened)
     status = first_failure(screened, computed)
     if verify is None or plan.layout.size == 0:
         return result, status
-    return result, first_failure(status, if_ok(status, verify, lambda _: jnp.int32(0), result))
+    with stage("verify"):
+        return result, first_failure(status, if_ok(status, verify, lambda _: jnp.int32(0), result))

@@ -14,13 +14,14 @@ from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._matrix.view import View
+from jaxmg._routines.condition import rcond
 from jaxmg._routines.cost import SOLVE_IN_CUSOLVERMG, SOLVE_ON_GPUS, TRIANGLE
 from jaxmg._routines.memory import columns_of_panels
 from jaxmg._routines.pivoting import eliminate, most_growth
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import past_diagonal
 from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
-from jaxmg._routines.screen import Survey
+from jaxmg._routines.screen import Survey, screen_finite
 from jaxmg._routines.shard import Shard, factorise, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
 
@@ -38,15 +39,19 @@ GESV = Routine("gesv", "getrf", _SPEED, _FOOTPRINT, takes_b=True)
 
 
 def getrf(plan: Plan, block: jax.Array) -> tuple:
-    return _factor(plan, block, verified=True).fields
+    return factor_of(plan, block, verified=True, with_norm=True).fields
 
 
-def gesv(plan: Plan, block: jax.Array, b: jax.Array, view: View) -> tuple:
-    shard = _factor(plan, block, verified=False)  # x is verified
-    return *solve(plan, shard, b, A, view, plan.dtype), shard.packed
+def gesv(plan: Plan, block: jax.Array, b: jax.Array, view: View, with_rcond: bool = False) -> tuple:
+    shard = factor_of(plan, block, verified=False, with_norm=with_rcond)  # x is verified
+    x, status = solve(plan, shard, b, A, view, plan.dtype)
+    estimate = rcond(plan, shard._replace(status=status), A)[0] if with_rcond else None
+    return x, estimate, status, shard.packed
 
 
-def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
+def factor_of(
+    plan: Plan, block: jax.Array, verified: bool, with_norm: bool = False, may_shuffle: bool = True
+) -> Shard:
     def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> Shard:
         largest = surveyed.largest_exponent
         # Even after growth, the reciprocal of a pivot must not be subnormal. Nor must the smaller
@@ -56,7 +61,9 @@ def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
         excess = largest + exponent(4 * most_growth(plan.layout.size) * surveyed.norm) - highest
         power = power_for(largest, excess, plan.dtype)
         norm = ldexp(jnp.maximum(surveyed.norm, 1), largest + power)  # it misses subnormals
-        packed, rows, columns, info = eliminate(plan, block, power, norm, screened == 0)
+        packed, rows, columns, info = eliminate(
+            plan, block, power, norm, screened == 0, may_shuffle
+        )
 
         least_pivot, greatest_pivot = extremes(largest_part(plan.unpack(packed).diagonal()))
         overflowed = ~(greatest_pivot < 0.5 / limits.tiny)
@@ -65,7 +72,7 @@ def _factor(plan: Plan, block: jax.Array, verified: bool) -> Shard:
         return Shard(packed, status, surveyed, scaling, (rows, columns))
 
     verdict = functools.partial(verdict_on_factor, plan, A) if verified else None
-    return factorise(plan, block, compute, verdict, hermitian=False)
+    return factorise(plan, block, compute, verdict, False, with_norm)
 
 
 def _invert(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
@@ -79,6 +86,17 @@ def _invert(system: System, x: jax.Array, adjoint: bool) -> jax.Array:
 
 
 A = Operator(_invert)
+
+
+def inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
+    block = _inverse(plan, shard, A.T if plan.matrix.transposed else A)
+    found = screen_finite(jax.lax.stop_gradient(block), plan.axes)
+    return block, first_failure(shard.status, flag(found != 0, Status.VERIFICATION_FAILED))
+
+
+def _inverse(plan: Plan, shard: Shard, operator: Operator) -> jax.Array:
+    identity = past_diagonal(plan.layout.block, plan.layout.size, plan.axes) == 0
+    return solve_rows(plan, shard, vary(identity.astype(plan.dtype), varying_axes(shard)), operator)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -100,8 +118,7 @@ def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """d log det A = tr(A^-1 dA). Its imaginary part turns the phase."""
     [shard], da = primals, rows_of_a(plan, *tangents)
     (sign, logarithm), varying = _slogdet(plan, shard), varying_axes(shard)
-    identity = (past_diagonal(len(da), plan.layout.size, plan.axes) == 0).astype(da.dtype)
-    inverse_transposed = solve_rows(plan, shard, vary(identity, varying), A.T)
+    inverse_transposed = _inverse(plan, shard, A.T)
     trace = vary(psum((inverse_transposed * da).sum(), plan.axes), varying)
     return (sign, logarithm), (sign * (trace - trace.real), trace.real)
 

@@ -21,6 +21,7 @@ from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.progress import shows_progress
 from jaxmg._core.strips import indices
 from jaxmg._core.varying import varying_axes
 from jaxmg._kernels.choice import as_on_gpus
@@ -151,7 +152,9 @@ def as_member(
             in_turns=in_turns,
             mesh=jax.sharding.get_abstract_mesh(),
             axes=tuple(axes),
-            settings=tuple((x, x.value) for x in (jax.enable_x64, switch, as_on_gpus)),
+            settings=tuple(
+                (x, x.value) for x in (jax.enable_x64, switch, as_on_gpus, shows_progress)
+            ),
             runs_alone=bool(alone) or not axes,
         )
         found = _primitive.bind(*arrays, jaxpr=jaxpr, member=member, levels=())

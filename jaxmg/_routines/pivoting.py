@@ -61,7 +61,12 @@ class Elimination(NamedTuple):
 
 
 def eliminate(
-    plan: Plan, block: jax.Array, power: jax.Array, norm: jax.Array, wanted: jax.Array
+    plan: Plan,
+    block: jax.Array,
+    power: jax.Array,
+    norm: jax.Array,
+    wanted: jax.Array,
+    may_shuffle: bool,
 ) -> Elimination:
     """Factors 2^power A, which has that ``norm``. Unless it is ``wanted``, this gives scratch."""
     layout, axes = plan.layout, plan.axes
@@ -92,8 +97,8 @@ def eliminate(
     if layout.size == 0:
         return none
     with usually_once():
-        state = jnp.int32(0), wanted, none
-        return while_loop(lambda state: (state[0] < _MOST_ATTEMPTS) & state[1], attempt, state)[2]
+        state, most = (jnp.int32(0), wanted, none), _MOST_ATTEMPTS if may_shuffle else 1
+        return while_loop(lambda state: (state[0] < most) & state[1], attempt, state)[2]
 
 
 def _own_columns(array: jax.Array, into: jax.Array) -> jax.Array:

@@ -35,6 +35,7 @@ class Plan:
     # Not compared, so that the type of a factor does not depend on how its spec was found.
     has_default_spec: bool = dataclasses.field(default=False, compare=False)
     grid_rows: int = 1
+    symmetrises: bool = True  # the tangent of a Hermitian matrix; some of JAX's functions do not
 
     @property
     def module(self) -> Backend:

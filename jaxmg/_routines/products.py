@@ -87,10 +87,15 @@ def own_indices(count: int, axes: Axes) -> jax.Array:
 
 def own_entries(vector: jax.Array, axes: Axes) -> jax.Array:
     """Those of a replicated vector that belong to this device's rows, as a column."""
-    own = own_indices(ceil_div(len(vector), lax.axis_size(axes)), axes)
-    return vector.take(own, mode="fill", fill_value=0)
+    return own_rows(vector[:, None], axes)
 
 
 def whole_rows(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
     """All of a small matrix, or of a vector, on every device."""
     return lax.all_gather(rows, axes, tiled=True)[:height] if axes else rows
+
+
+def own_rows(whole: jax.Array, axes: Axes) -> jax.Array:
+    """Undoes `whole_rows`."""
+    own = own_indices(ceil_div(len(whole), lax.axis_size(axes)), axes)[:, 0]
+    return whole.take(own, 0, mode="fill", fill_value=0) if axes else whole

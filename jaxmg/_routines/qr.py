@@ -2,21 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxmg._core.collectives import pmax
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.scaling import exponents_of, ldexp, scaled
+from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok, spoilt_unless_ok
 from jaxmg._core.strips import pad_to
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._matrix.view import View
 from jaxmg._routines import qr_steps
 from jaxmg._routines.cost import SOLVE_ON_GPUS
-from jaxmg._routines.products import adjoint_times, past_diagonal, times, transposed
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.products import adjoint_times, own_entries, past_diagonal, times, transposed
 from jaxmg._routines.qr_steps import QR
 from jaxmg._routines.record import Costs, Footprint, Routine, Speed, Traffic
 from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
@@ -38,7 +41,7 @@ def geqrf(plan: RectangularPlan, block: jax.Array) -> tuple:
 
 def gels(plan: RectangularPlan, block: jax.Array, b: jax.Array, views: tuple[View, View]) -> tuple:
     qr = factor_of(plan, block)
-    return *solve(plan, qr, b, views), qr.packed
+    return *solve(plan, qr, b, views, "T" if plan.is_flipped else "N"), qr.packed
 
 
 def factor_of(plan: RectangularPlan, block: jax.Array) -> QR:
@@ -80,7 +83,7 @@ def _step(plan: RectangularPlan, step: Callable[..., Any], qr: QR, b: jax.Array,
 
 
 def _augmented(plan: RectangularPlan, qr: QR, b: jax.Array, c: jax.Array) -> tuple[jax.Array, ...]:
-    """r and x with r + A x = b and A^H r = c, for the leading columns of a wide A.
+    """r and x with r + A x = b and A^H r = c, for the scaled A, or its leading columns if wide.
 
     For c = 0, x is the least-squares solution; for b = 0, r is that of least norm. Since this is a
     square system, JAX's rule for a linear solve gives its derivatives, to any order.
@@ -88,7 +91,7 @@ def _augmented(plan: RectangularPlan, qr: QR, b: jax.Array, c: jax.Array) -> tup
     constant, axes = lax.stop_gradient(qr), plan.axes
 
     def multiply(unknowns: tuple) -> tuple:
-        (r, x), a = unknowns, _rows_of_a(plan, qr)[:, : plan.short]
+        (r, x), a = unknowns, scaled(_rows_of_a(plan, qr), qr.powers)[:, : plan.short]
         return r + times(a, x, axes), adjoint_times(a, r, axes)
 
     def invert(_: Any, given: tuple) -> tuple:
@@ -106,21 +109,42 @@ def _augmented(plan: RectangularPlan, qr: QR, b: jax.Array, c: jax.Array) -> tup
 
 
 def _least_squares(plan: RectangularPlan, qr: QR, b: jax.Array) -> jax.Array:
-    zeros = jnp.zeros((plan.layout.resized(plan.short).block, b.shape[1]), b.dtype)
-    return _augmented(plan, qr, b, zeros)[1]
+    of_a, of_b = own_entries(qr.powers[: plan.short], plan.axes), powers_for_columns(plan, b)
+    x = _augmented(plan, qr, scaled(b, of_b), jnp.zeros((len(of_a), b.shape[1]), b.dtype))[1]
+    return scaled(x, of_a - of_b)
 
 
 def _least_norm(plan: RectangularPlan, qr: QR, c: jax.Array) -> jax.Array:
-    """Of A^T x = c."""
-    zeros = jnp.zeros((plan.layout.block, c.shape[1]), c.dtype)
-    return _augmented(plan, qr, zeros, c.conj())[0].conj()
+    """Of A^H x = c."""
+    of_a = own_entries(qr.powers, plan.axes)
+    of_c, zeros = (
+        powers_for_columns(plan, c, of_a),
+        jnp.zeros((plan.layout.block, c.shape[1]), c.dtype),
+    )
+    return scaled(_augmented(plan, qr, zeros, scaled(c, of_a + of_c))[0], -of_c)
 
 
-def solve(plan: RectangularPlan, qr: QR, b: jax.Array, views: tuple[View, View]) -> tuple:
+def powers_for_columns(plan: Plan, rows: jax.Array, of_rows: Any = 0) -> jax.Array:
+    """Those that make each column of 2^of_rows B O(1). A derivative has the square of any scale."""
+    exponents, lowest = exponents_of(rows), 2 * jnp.finfo(rows.dtype).minexp
+    is_zero = ldexp(lax.stop_gradient(rows), -exponents) == 0  # a plain test would miss subnormals
+    largest = pmax(jnp.where(is_zero, lowest, exponents + of_rows).max(0), plan.axes)
+    return jnp.where(largest > lowest, -largest, 0)
+
+
+def solve(
+    plan: RectangularPlan, qr: QR, b: jax.Array, views: tuple[View, View], trans: str
+) -> tuple:
     """x and the status. ``views`` are those of b and of x."""
+
+    def solved(b: jax.Array) -> jax.Array:
+        if trans == "N":
+            return _least_squares(plan, _as(qr, b), b)
+        x = _least_norm(plan, _as(qr, b), b.conj() if trans == "T" else b)
+        return x.conj() if trans == "T" else x
+
     status = first_failure(qr.status, flag(qr.lacks_rank, Status.RANK_DEFICIENT))
-    solver = _least_norm if plan.is_flipped else _least_squares
-    return on_vectors(plan, lambda b: solver(plan, _as(qr, b), b), status, b, views)
+    return on_vectors(plan, solved, status, b, views)
 
 
 def apply(
@@ -147,7 +171,7 @@ def on_vectors(
     x = function(rows)
     given, found = (screen_finite(lax.stop_gradient(v), plan.axes) for v in (rows, x))
     status = first_failure(status, given, flag(found != 0, Status.VERIFICATION_FAILED))
-    return block_from(plan, x * nan_unless_ok(status, jnp.ones((), x.dtype)), of_x), status
+    return block_from(plan, spoilt_unless_ok(status, x), of_x), status
 
 
 def _as(qr: QR, b: jax.Array) -> QR:
@@ -177,12 +201,37 @@ def _q(plan: RectangularPlan, qr: QR) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _r(plan: RectangularPlan, qr: QR) -> jax.Array:
-    return plan.opaque(lambda qr: nan_unless_ok(qr.status, qr_steps.upper(plan, qr)))(qr)
+    return plan.opaque(lambda qr: nan_unless_ok(qr.status, qr_steps.upper(plan, qr, plan.short)))(
+        qr
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _times_q(plan: RectangularPlan, adjoint: bool, qr: QR, b: jax.Array) -> jax.Array:
     return _step(plan, qr_steps.times_q, qr, b, adjoint)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
+def complete_qr(plan: RectangularPlan, block: jax.Array, by_columns: bool) -> tuple:
+    """This device's rows of a square Q, and of an R with the shape of A."""
+    height = plan.shape[0]
+
+    def factors(block: jax.Array) -> tuple:
+        qr = qr_steps.factor(plan, block, by_columns)
+        identity = (past_diagonal(plan.layout.block, height, plan.axes) == 0).astype(plan.dtype)
+        status, whole = qr_steps.times_q(plan, qr, identity, False, True)
+        status = first_failure(qr.status, status)
+        return nan_unless_ok(status, whole), nan_unless_ok(status, qr_steps.upper(plan, qr, height))
+
+    return plan.opaque(factors)(block)
+
+
+@complete_qr.defjvp
+def _(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "The columns that complete a factor have no derivative. Use the thin factors, as "
+        "full_matrices=False, mode='reduced' or mode='economic' give."
+    )
 
 
 def _turn(plan: RectangularPlan, qr: QR, moved: QR) -> tuple[jax.Array, ...]:

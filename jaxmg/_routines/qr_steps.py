@@ -4,7 +4,7 @@ They run within the opaque part of a routine. The columns of every matrix are fi
 of two, which changes no digit of a result, and makes all limits hold column by column.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import abs_squared, matmul, real_type, typical_rounding
 from jaxmg._core.probes import PROBES, probed_norm, probes
-from jaxmg._core.scaling import exponent, ldexp
+from jaxmg._core.scaling import exponents_of, ldexp
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._core.strips import over_strips, pad_to, strip_width, window, with_window
 from jaxmg._kernels.dense import Triangle
@@ -26,10 +26,10 @@ from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.redistribute import distribute, transpose, undistribute
 from jaxmg._routines import verify
-from jaxmg._routines.products import own_entries, own_indices
+from jaxmg._routines.products import own_indices
 from jaxmg._routines.rectangular import RectangularPlan, Shape
 
-_NOT_FINITE = 2**20  # in the place of an exponent
+_OVER_MEASURED = 16  # the error of one column, over that which the check finds for all
 _L, _R = Triangle(lower=True), Triangle(lower=True, adjoint=True)
 
 
@@ -72,38 +72,46 @@ def factor(plan: RectangularPlan, block: jax.Array, by_columns: bool = False) ->
     found = undistribute(apply_q(q, _distributed(plan, scaled.images, height), undo=True))
     trapezoid = DistMatrix(q.packed.local, _resized(plan, width, plan.short))
     expected = lower_times(trapezoid, probes(width).astype(plan.dtype), adjoint=True).T
-    own = own_indices(len(found), plan.axes)[:, 0]
-    errors = found.conj() - expected.take(own, 0, mode="fill", fill_value=0)
+    errors = found.conj() - expected.take(
+        own_indices(len(found), plan.axes)[:, 0], 0, mode="fill", fill_value=0
+    )
     error = jnp.sqrt(psum(abs_squared(errors).sum(), plan.axes) / PROBES)
     status = first_failure(scaled.status, _verdict(plan, error, norm))
-    lacks_rank = _lacks_rank(plan, q.packed.leading(plan.short), scaled.norms[: plan.short])
+    rounding = jnp.maximum(_OVER_MEASURED * error / norm, _least_rounding(plan))
+    least = _least_singular_value(plan, q.packed.leading(plan.short), scaled.norms[: plan.short])
+    lacks_rank = pmax(jnp.int32(~(least > rounding)), plan.axes) > 0
     return QR(q.packed.packed, status, q.t, scaled.powers, norm, lacks_rank)
 
 
-def _lacks_rank(plan: RectangularPlan, lower: DistMatrix, norms: jax.Array) -> jax.Array:
-    """Whether rounding explains the least singular value, once all columns have the length 1.
-
-    Two solves are a step of inverse iteration. A 32-bit type has no digits for a wide margin.
-    """
-    first = trsv(lower, (probes(plan.short) * norms).astype(plan.dtype), _L)
-    least = probed_norm(first) / probed_norm(trsv(lower, first, _R) * norms)  # NaN on overflow
+def _least_rounding(plan: RectangularPlan) -> float:
+    """A 32-bit type has no digits for a wide margin."""
     size = max(plan.shape) if jnp.finfo(plan.dtype).bits == 64 else plan.short
-    return pmax(jnp.int32(~(least > typical_rounding(size, plan.dtype))), plan.axes) > 0
+    return typical_rounding(size, plan.dtype)
 
 
-def upper(plan: RectangularPlan, qr: QR) -> jax.Array:
-    """This device's rows of R."""
-    lower = plan.unpack(qr.packed).with_columns(plan.short)
+def _least_singular_value(plan: RectangularPlan, lower: DistMatrix, norms: jax.Array) -> jax.Array:
+    """Once all columns have the length 1, by a step of inverse iteration. NaN on overflow."""
+    first = trsv(lower, (probes(plan.short) * norms).astype(plan.dtype), _L)
+    return probed_norm(first) / probed_norm(trsv(lower, first, _R) * norms)
+
+
+def upper(plan: RectangularPlan, qr: QR, height: int, power: Any = 0) -> jax.Array:
+    """This device's rows of 2^power R, with zeros down to that ``height``."""
+    lower = plan.unpack(qr.packed).with_columns(height)
     lower = lower.of(jnp.where(lower.own_rows >= lower.own_columns[:, None], lower.local, 0))
-    return ldexp(undistribute(lower).conj(), -qr.powers)
+    return ldexp(undistribute(lower).conj(), power - qr.powers)
 
 
 def times_q(
     plan: RectangularPlan, qr: QR, rows: jax.Array, adjoint: bool, is_upper: bool = False
 ) -> tuple[jax.Array, jax.Array]:
-    """The status, and Q B or Q^H B for the thin Q. The reflections must keep each column's norm."""
+    """The status, and Q B or Q^H B for the thin Q. The reflections must keep each column's norm.
+
+    A B that ``is_upper`` is square, and takes as many columns of Q as it has.
+    """
     scaled, height = _scaled(plan, rows, rows.shape), plan.shape[0]
-    x = _distributed(plan, scaled.rows, height if adjoint else plan.short).with_columns(height)
+    given = rows.shape[1] if is_upper else height if adjoint else plan.short
+    x = _distributed(plan, scaled.rows, given).with_columns(height)
     x = apply_q(qr.reflectors(plan), x, undo=adjoint, is_upper=is_upper)
     squares = x.rows.whole(psum(abs_squared(x.local).sum(0), x.grid.own_row)[None])[0]
     verdict = _verdict(plan, jnp.abs(jnp.sqrt(squares) - scaled.norms), scaled.norms)
@@ -114,51 +122,42 @@ def times_q(
 def solve_r(
     plan: RectangularPlan, qr: QR, rows: jax.Array, adjoint: bool
 ) -> tuple[jax.Array, jax.Array]:
-    """The status, and R^-1 B or R^-H B, for the leading square of R."""
+    """The status, and R^-1 B or R^-H B, for the leading square of the scaled R."""
     lower, axes = plan.unpack(qr.packed).leading(plan.short), plan.axes
     by_rows, by_columns = plan.layout.resized(plan.short), plan.layout.resized(rows.shape[1])
-    of_r = own_entries(qr.powers[: plan.short], axes)
-    scaled = _scaled(plan, rows, rows.shape, of_r if adjoint else None)
+    scaled = _scaled(plan, rows, rows.shape)
     b = transpose(scaled.rows, by_rows, by_columns, axes)
     x = substitute(lower, b, [_L if adjoint else _R], replicated=False)
 
     p = probes(plan.short).astype(rows.dtype)
     errors = matmul(x, lower_times(lower, p, adjoint).conj().T) - matmul(b, p.T)
     verdict = _verdict(plan, verify.norms(errors) / PROBES**0.5, qr.norm * verify.norms(x))
-    x = ldexp(transpose(x, by_columns, by_rows, axes), (0 if adjoint else of_r) - scaled.powers)
+    x = ldexp(transpose(x, by_columns, by_rows, axes), -scaled.powers)
     return first_failure(scaled.status, verdict), x
 
 
-def _scaled(
-    plan: RectangularPlan, rows: jax.Array, shape: Shape | None, of_rows: jax.Array | None = None
-) -> _Scaled:
-    """Padded to a ``shape`` or in place, and zero unless it is finite. Row i gets 2^of_rows[i]."""
+def _scaled(plan: RectangularPlan, rows: jax.Array, shape: Shape | None) -> _Scaled:
+    """Padded to a ``shape``, or else in place. It is zero unless it is finite."""
     (count, width), axes, limits = rows.shape, plan.axes, jnp.finfo(rows.dtype)
     height, p = strip_width(count), probes(width).astype(rows.dtype)
 
-    def strip_at(rows: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array | int]:
-        offsets = 0 if of_rows is None else window(of_rows, (start, 0), (height, 1))
-        return window(rows, (start, 0), (height, width)), offsets
+    def strip_at(rows: jax.Array, start: jax.Array) -> jax.Array:
+        return window(rows, (start, 0), (height, width))
 
     def find_largest(start: jax.Array, _: jax.Array, largest: jax.Array) -> jax.Array:
-        strip, offsets = strip_at(rows, start)
-        exponents = jnp.maximum(exponent(strip.real), exponent(strip.imag))
-        found = jnp.where(exponents < limits.maxexp, exponents + offsets, _NOT_FINITE)
-        return jnp.maximum(largest, found.max(0))
+        return jnp.maximum(largest, exponents_of(strip_at(rows, start)).max(0))
 
-    least = jnp.full(width, -_NOT_FINITE, jnp.int32)
+    least = jnp.full(width, limits.minexp - 1, jnp.int32)
     largest = pmax(over_strips(count, height, find_largest, least), axes)
-    status = flag((largest == _NOT_FINITE).any(), Status.NON_FINITE)
+    status = flag((largest == limits.maxexp).any(), Status.NON_FINITE)
 
     def scale(start: jax.Array, fresh: jax.Array, state: tuple) -> tuple:
         out, squares, images = state
-        strip, offsets = strip_at(rows if shape else out, start)
+        strip = strip_at(rows if shape else out, start)
         is_done = ~fresh[:, None] & (shape is None)
-        strip = jnp.where(
-            status == 0, jnp.where(is_done, strip, ldexp(strip, offsets - largest)), 0
-        )
+        strip = jnp.where(status == 0, jnp.where(is_done, strip, ldexp(strip, -largest)), 0)
         out = with_window(out, (start, 0), strip)
-        strip = strip_at(out, start)[0]  # read again, or XLA would copy the array that it came from
+        strip = strip_at(out, start)  # read again, or XLA would copy the array that it came from
         squares += jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
         return out, squares, with_window(images, (start, 0), matmul(strip, p.T))
 

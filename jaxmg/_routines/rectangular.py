@@ -14,7 +14,7 @@ from jaxmg._matrix.placement import entry_axes
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._matrix.view import View
 from jaxmg._routines.plan import Plan
-from jaxmg._routines.products import own_indices, transposed, whole_rows
+from jaxmg._routines.products import own_rows, transposed, whole_rows
 
 Shape = tuple[int, ...]
 
@@ -25,6 +25,10 @@ class RectangularPlan(Plan):
 
     shape: tuple[int, int] = (0, 0)  # of the matrix that is worked on
     is_flipped: bool = False  # that is the transpose of the user's
+
+    @property
+    def given_shape(self) -> tuple[int, int]:
+        return (self.shape[1], self.shape[0]) if self.is_flipped else self.shape
 
     @property
     def short(self) -> int:
@@ -38,7 +42,7 @@ class RectangularPlan(Plan):
 
     @functools.cached_property
     def matrix(self) -> View:
-        return self.view(self.shape[::-1] if self.is_flipped else self.shape)
+        return self.view(self.given_shape)
 
     @property
     def summary(self) -> str:
@@ -65,10 +69,8 @@ def rows_from(plan: Plan, block: jax.Array, view: View, flip: bool = False) -> j
     """From the user's block of a matrix, this device's rows of it, or of its transpose."""
     assert view.shape is not None
     if not view.split:
-        whole = block.T if flip else block
-        own = own_indices(plan.layout.resized(len(whole)).block, plan.axes)[:, 0]
-        return whole.take(own, 0, mode="fill", fill_value=0)
-    return _flipped(plan, view.shape[view.transposed], block) if view.transposed != flip else block
+        return own_rows(block.T if flip else block, plan.axes)
+    return flipped(plan, view.shape[view.transposed], block) if view.transposed != flip else block
 
 
 def block_from(plan: Plan, rows: jax.Array, view: View, flip: bool = False) -> jax.Array:
@@ -77,10 +79,11 @@ def block_from(plan: Plan, rows: jax.Array, view: View, flip: bool = False) -> j
     if not view.split:
         whole = whole_rows(rows, view.shape[flip], plan.axes)
         return whole.T if flip else whole
-    return _flipped(plan, view.shape[flip], rows) if view.transposed != flip else rows
+    return flipped(plan, view.shape[flip], rows) if view.transposed != flip else rows
 
 
-def _flipped(plan: Plan, height: int, rows: jax.Array) -> jax.Array:
+def flipped(plan: Plan, height: int, rows: jax.Array) -> jax.Array:
+    """The rows of the transpose of a matrix of ``height`` rows."""
     return _exchanged(plan, height, rows) if plan.axes else rows.T
 
 

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from jaxmg._core.collectives import Axes, position
-from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.collectives import Axes, pmax, position, psum
+from jaxmg._core.numerics import matmul, standard_promotion
 from jaxmg._core.scaling import Scaling
-from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.status import Status, first_failure, flag
+from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, window
 from jaxmg._routines.guard import guarded
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import hermitian_part, transposed
@@ -26,11 +28,12 @@ class Shard(NamedTuple):
     survey: Survey  # of A
     scaling: Scaling
     pivots: Any = ()
+    one_norm: Any = None  # of the surveyed matrix, if it is ever needed
 
     @property
     def fields(self) -> tuple:
         """As a `Factor` keeps them."""
-        return self.status, (self.survey, self.scaling, self.pivots), self.packed
+        return self.status, (self.survey, self.scaling, self.pivots, self.one_norm), self.packed
 
 
 def factorise(
@@ -39,29 +42,62 @@ def factorise(
     compute: Callable[[jax.Array, Survey, jax.Array], Shard],
     verify: Callable[[Shard], jax.Array] | None,
     hermitian: bool,
+    with_norm: bool = False,
 ) -> Shard:
     """`guarded`, for the user's block of A, with the derivative of a factor."""
 
     def with_status(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple:
-        shard = compute(block, surveyed, screened)
+        norm = one_norm(plan, block, surveyed.scale) if with_norm else None
+        if norm is not None:  # so that it is found before the work in place
+            screened = first_failure(screened, flag(jnp.isnan(norm), Status.NON_FINITE))
+        shard = compute(block, surveyed, screened)._replace(one_norm=norm)
         return shard, shard.status
 
     def factorisation(block: jax.Array) -> Shard:
         shard, status = guarded(plan, block, with_status, verify, hermitian)
         return shard._replace(status=status)
 
+    def change(_: jax.Array, moved: jax.Array) -> jax.Array:
+        da = as_rows(plan, moved)
+        return hermitian_part(da, plan.axes) if hermitian and plan.symmetrises else da
+
+    return as_factor(plan, factorisation, change, block)
+
+
+def as_factor(
+    plan: Plan,
+    make: Callable[..., Shard],
+    change: Callable[..., jax.Array],
+    block: jax.Array,
+    *more: Any,
+) -> Shard:
+    """``make(block, *more)``. ``change(block, its tangent, *more)`` gives the rows of dA."""
+
     @jax.custom_jvp
-    def differentiable(block: jax.Array) -> Shard:
-        return plan.opaque(factorisation)(block)
+    def differentiable(*arrays: jax.Array) -> Shard:
+        return plan.opaque(make)(*arrays)
 
     @functools.partial(differentiable.defjvp, symbolic_zeros=True)
     @standard_promotion()
     def _(primals: tuple, tangents: tuple) -> tuple[Shard, Shard]:
-        shard, da = differentiable(*primals), as_rows(plan, *tangents)
-        da = hermitian_part(da, plan.axes) if hermitian else da
+        shard, da = differentiable(*primals), change(primals[0], tangents[0], *primals[1:])
         return shard, no_tangent(shard)._replace(packed=pad_to(da, shard.packed.shape))
 
-    return differentiable(block.astype(plan.dtype))
+    return differentiable(block.astype(plan.dtype), *more)
+
+
+def one_norm(plan: Plan, block: jax.Array, scale: jax.Array) -> jax.Array:
+    """Of ``scale`` A, from the user's block."""
+    (count, size), height = block.shape, strip_width(len(block))
+
+    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
+        strip = jnp.abs(window(block, (start, 0), (height, size)) * scale)
+        if plan.matrix.transposed:
+            return jnp.maximum(sums, strip.sum(1).max())
+        return sums + matmul(fresh.astype(strip.dtype), strip)
+
+    sums = over_strips(count, height, add, jnp.zeros(size, scale.dtype))
+    return (pmax if plan.matrix.transposed else psum)(sums, plan.axes).max(initial=0)
 
 
 def rows_of_a(plan: Plan, shard: Shard) -> jax.Array:

@@ -150,7 +150,7 @@ def _inversion(plan: Plan, operator: Operator, view: View) -> Callable:
     across = axes if view.split else ()
 
     def invert(b: jax.Array, shard: Shard) -> tuple[jax.Array, jax.Array]:
-        return _verified(System(plan, shard, count, not view.split), operator, b)
+        return verified(System(plan, shard, count, not view.split), operator, b)
 
     def solve(shard: Shard, b: jax.Array) -> jax.Array:
         status = first_failure(shard.status, screen_finite(b, across))
@@ -162,7 +162,7 @@ def _inversion(plan: Plan, operator: Operator, view: View) -> Callable:
     return jax.jit(plan.opaque(solve))
 
 
-def _verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+def verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
     scaling = system.shard.scaling.of_root if operator.is_root else system.shard.scaling
     power = scaling.power_for_vectors(-exponent(checksums.scale), b.dtype)
@@ -178,6 +178,6 @@ def verdict_on_factor(plan: Plan, operator: Operator, shard: Shard) -> jax.Array
     """Fails a factor that does not solve A x = A p, for a probe p, with a small residual."""
     # Half of the scale goes to each side, so that neither b nor x leaves the range.
     b = shard.survey.times_probes[:1] / jnp.sqrt(shard.survey.scale)
-    x, verdict = _verified(System(plan, shard, 1, replicated=True), operator, b)
+    x, verdict = verified(System(plan, shard, 1, replicated=True), operator, b)
     # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
     return jnp.where(jnp.isfinite(x).all(), verdict, 0)

@@ -12,25 +12,29 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.scaling import scaled
 from jaxmg._core.status import first_failure
 from jaxmg._matrix.view import View
 from jaxmg._routines import eigh, svd_steps
-from jaxmg._routines.eigenpairs import Wanted, cluster_width
+from jaxmg._routines.eigenpairs import Wanted, cluster_width, rounding_of
 from jaxmg._routines.matmul import Use, multiply_rows, product_of_rows
 from jaxmg._routines.products import (
     adjoint_times,
     hermitian_part,
     own_entries,
+    past_diagonal,
     times,
     transposed,
     whole_rows,
     without_padding,
 )
-from jaxmg._routines.qr import GEQRF, on_vectors
+from jaxmg._routines.qr import GEQRF, complete_qr, on_vectors, powers_for_columns
 from jaxmg._routines.record import Footprint
 from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
 from jaxmg._routines.shard import block_diagonal, no_tangent
 from jaxmg._routines.svd_steps import Factors
+
+_SMALLEST_GAP = 8  # in eps times the largest value, as for eigenvalues
 
 _FOOTPRINT = Footprint({"xla": 2.4, "local": 4.1}, lambda *_: 0, 7, of_short_side=7)
 POLAR, GESVD = (
@@ -43,13 +47,16 @@ GELS_BY_SVD = dataclasses.replace(GESVD, name="gels", takes_b=True, if_given_b="
 
 
 def gesvd(plan: RectangularPlan, block: jax.Array, views: tuple[View, View] | None) -> tuple:
-    """The status, s, and the blocks of V^H and of U if they have ``views``."""
+    """The status, s, and the blocks of V^H and of U if they have ``views``, which may be square."""
     if plan.layout.size == 0:
-        matrices = (jnp.zeros(view.shape, plan.dtype) for view in views or (View((0,)),) * 2)
+        shapes: Any = [view.shape for view in views] if views else [(0, 0)] * 2
+        matrices = (jnp.eye(rows, columns, dtype=plan.dtype) for rows, columns in shapes)
         return jnp.int32(0), jnp.zeros(0, jnp.finfo(plan.dtype).dtype), *reversed([*matrices])
     status, u, s, vh = _svd(plan, bool(views), _rows(plan, block))
     if not views:
         return status, s, None, None
+    if views[plan.is_flipped].shape == (plan.shape[0],) * 2 != plan.shape:
+        u = jnp.concatenate([u, complete_qr(plan, u, by_columns=False)[0][:, plan.short :]], 1)
     # A^T = U s V^H is A = (V^H)^T s U^T.
     u, vh = (vh, u) if plan.is_flipped else (u, vh)
     u, vh = (
@@ -58,34 +65,52 @@ def gesvd(plan: RectangularPlan, block: jax.Array, views: tuple[View, View] | No
     return status, s, vh, u
 
 
-def polar(plan: RectangularPlan, block: jax.Array, of_h: View) -> tuple:
-    """The status, and the blocks of H and of U."""
+def polar(plan: RectangularPlan, block: jax.Array, of_h: View, on_left: bool = False) -> tuple:
+    """The status, and the blocks of H and of U, for A = U H or, ``on_left``, A = H U."""
     if plan.layout.size == 0:
         return jnp.int32(0), jnp.zeros(of_h.shape, plan.dtype), block.astype(plan.dtype)
-    rows = _rows(plan, block)
-    status, u, _, h = _polar(plan, rows)
-    if plan.is_flipped:  # H has the longer side
-        use = Use(plan.shape)
-        multiplied, h = product_of_rows(plan, u.conj(), rows, use, use._replace(transposed=True))
-        status, h = first_failure(status, multiplied), 2 * hermitian_part(h / 2, plan.axes)
-    return status, block_from(plan, h, of_h), block_from(plan, u, plan.matrix, plan.is_flipped)
+    status, u, _, h = _polar(plan, _rows(plan, block))
+    if plan.is_flipped != on_left:  # H has the longer side
+        (rows, power), use = _normalised(plan, block), Use(plan.shape)
+        multiplied, h = product_of_rows(plan, rows, u, use, use.H)
+        status, h = first_failure(status, multiplied), scaled(hermitian_part(h, plan.axes), -power)
+    h = block_from(plan, h.conj() if plan.is_flipped else h, of_h)
+    return status, h, block_from(plan, u, plan.matrix, plan.is_flipped)
 
 
 def gels(
-    plan: RectangularPlan, block: jax.Array, b: jax.Array, views: tuple[View, View], rcond: float
+    plan: RectangularPlan, block: jax.Array, b: jax.Array, rcond: tuple, views: tuple[View, View]
 ) -> tuple:
-    """x and the status, without the singular values below ``rcond`` times the largest."""
+    """x, the status and s. Singular values below ``rcond`` times the largest are dropped."""
     if plan.layout.size == 0:
-        return on_vectors(plan, lambda b: b, jnp.int32(0), b, views)
-    rows = _rows(plan, block)
+        none = jnp.zeros(0, jnp.finfo(plan.dtype).dtype)
+        return *on_vectors(plan, lambda b: b, jnp.int32(0), b, views), none
+    rows, power = _normalised(plan, block)
     status, u, s, vh = _svd(plan, True, rows)
 
     def solve(b: jax.Array) -> jax.Array:
-        if not plan.is_flipped:
-            return _truncated(plan, rcond, rows, _Svd(u, s, vh), b)
-        return _truncated(plan, rcond, rows, _Svd(u, s, vh), b.conj()).conj()
+        of_b, b = powers_for_columns(plan, b), b.conj() if plan.is_flipped else b
+        x = _truncated(plan, not plan.is_flipped, rows, _Svd(u, s, vh), scaled(b, of_b), *rcond)
+        return scaled(x.conj() if plan.is_flipped else x, power - of_b)
 
-    return on_vectors(plan, solve, status, b, views)
+    return *on_vectors(plan, solve, status, b, views), scaled(s, -power)
+
+
+def pseudo_inverse(plan: RectangularPlan, block: jax.Array, rcond: tuple, view: View) -> tuple:
+    if plan.layout.size == 0:
+        return (jnp.zeros(view.shape, plan.dtype),)
+    rows, power = _normalised(plan, block)
+    _, *svd = _svd(plan, True, rows)
+    past = past_diagonal(plan.square.layout.block, plan.short, plan.axes)
+    z = _truncated(plan, False, rows, _Svd(*svd), (past == 0).astype(plan.dtype), *rcond)
+    return (block_from(plan, scaled(z.conj(), power), view, not plan.is_flipped),)
+
+
+def _normalised(plan: RectangularPlan, block: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rows times 2^power, which makes them O(1), and that power."""
+    rows = _rows(plan, block)
+    [power] = powers_for_columns(plan, rows.reshape(-1, 1))
+    return scaled(rows, power), power
 
 
 def _rows(plan: RectangularPlan, block: jax.Array) -> jax.Array:
@@ -121,9 +146,25 @@ def _over(numerator: Any, denominator: jax.Array, counts: jax.Array | None = Non
     return jnp.where(counts, numerator / jnp.where(counts, denominator, 1), 0)
 
 
+@jax.custom_jvp
+def _only_once_if_repeated(svd: _Svd) -> _Svd:
+    """For a rule that uses the vectors: a second derivative is NaN where they have no first."""
+    return svd
+
+
+@_only_once_if_repeated.defjvp
+@standard_promotion()
+def _(primals: tuple, tangents: tuple) -> tuple[_Svd, _Svd]:
+    [svd], [moved] = primals, tangents
+    factor = jnp.where((jnp.abs(jnp.diff(svd.s)) <= cluster_width(svd.s)).any(), jnp.nan, 1)
+    return _only_once_if_repeated(svd), moved._replace(vh=moved.vh * factor)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _svd(plan: RectangularPlan, vectors: bool, rows: jax.Array) -> Factors:
-    return plan.opaque(lambda rows: svd_steps.svd(plan, rows, vectors))(rows)
+    return plan.opaque(
+        lambda rows: svd_steps.decompose(plan, rows, "svd" if vectors else "values")
+    )(rows)
 
 
 @functools.partial(_svd.defjvp, symbolic_zeros=True)
@@ -139,16 +180,16 @@ def _(plan: RectangularPlan, vectors: bool, primals: tuple, tangents: tuple) -> 
     ds = whole_rows(block_diagonal(hermitian, axes), plan.short, axes)
     if not vectors:
         return Factors(status, None, s, None), Factors(no_tangent(status), None, ds, None)
-    own, width = own_entries(s, axes), cluster_width(s)
-    x = hermitian * _over(1, s - own, jnp.abs(s - own) > width)
-    y = skew * _over(1, s + own, s + own > width)
-    du = times(u, x + y, axes) + outside * _over(1, s, s > width)
+    own = own_entries(s, axes)
+    x = hermitian * _over(1, s - own, jnp.abs(s - own) > _SMALLEST_GAP * rounding_of(s))
+    y = skew * _over(1, s + own)
+    du = times(u, x + y, axes) + outside * _over(1, s)
     return Factors(status, u, s, vh), Factors(no_tangent(status), du, ds, times(y - x, vh, axes))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _polar(plan: RectangularPlan, rows: jax.Array) -> Factors:
-    return plan.opaque(functools.partial(svd_steps.polar, plan))(rows)
+    return plan.opaque(lambda rows: svd_steps.decompose(plan, rows, "polar"))(rows)
 
 
 @functools.partial(_polar.defjvp, symbolic_zeros=True)
@@ -159,46 +200,46 @@ def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[Factors, 
     s, _, v = eigh.syevd(plan.square, found.right, Wanted(range(plan.short)))
     s, v = jnp.abs(s), without_padding(v, plan.short, axes)
     svd = _Svd(times(found.left, v, axes), s, transposed(v, plan.short, axes).conj())
-    du = svd.change(plan, da, jnp.ones_like(s), 0, _over(2, own_entries(s, axes) + s))
+    svd, lacks_rank = _only_once_if_repeated(svd), s.min() <= _SMALLEST_GAP * rounding_of(s)
+    du = svd.change(plan, da, jnp.ones_like(s), 0, _over(2, own_entries(svd.s, axes) + svd.s))
+    du *= jnp.where(lacks_rank, jnp.nan, 1)
     dh = hermitian_part(adjoint_times(du, a, axes) + adjoint_times(found.left, da, axes), axes)
     return found, Factors(no_tangent(found.status), du, None, dh)
 
 
-def _inverted(s: jax.Array, rcond: float) -> jax.Array:
+def _inverted(s: jax.Array, rcond: jax.Array) -> jax.Array:
     return _over(1, s, (s >= rcond * s[0]) & (s > 0))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _truncated(
-    plan: RectangularPlan, rcond: float, a: jax.Array, svd: _Svd, b: jax.Array
+    plan: RectangularPlan, adjoint: bool, a: jax.Array, svd: _Svd, b: jax.Array, rcond: jax.Array
 ) -> jax.Array:
-    """Z^H b, or Z b if flipped, for Z = U diag(1 / s) V^H. Only the rule needs ``a``."""
+    """Z b, or Z^H b, for Z = U diag(1 / s) V^H. Only the rule needs ``a``."""
 
-    def solve(svd: _Svd, b: jax.Array) -> jax.Array:
-        first, second = (svd.u, Use(plan.shape)), (svd.vh, Use((plan.short,) * 2))
-        (inner, of_inner), (outer, of_outer) = (
-            (second, first) if plan.is_flipped else (first, second)
-        )
-        if not plan.is_flipped:
-            of_inner, of_outer = of_inner.H, of_outer.H
-        of_b, of_y = (Use((use.result_shape[1], b.shape[1])) for use in (of_inner, of_outer))
-        y = multiply_rows(plan, inner, b, of_inner, of_b)[1]
-        is_kept, own = (
-            own_entries(_inverted(svd.s, rcond) != 0, plan.axes),
-            own_entries(svd.s, plan.axes),
-        )
-        return multiply_rows(plan, outer, _over(y, own, is_kept), of_outer, of_y)[1]
+    def solve(svd: _Svd, b: jax.Array, rcond: jax.Array) -> jax.Array:
+        def product(matrix: jax.Array, use: Use, x: jax.Array) -> jax.Array:
+            return multiply_rows(plan, matrix, x, use, Use((use.result_shape[1], b.shape[1])))[1]
 
-    return plan.opaque(solve)(svd, b)
+        g, tall, square = (
+            own_entries(_inverted(svd.s, rcond), plan.axes),
+            Use(plan.shape),
+            Use((plan.short,) * 2),
+        )
+        if adjoint:
+            return product(svd.vh, square.H, g * product(svd.u, tall.H, b))
+        return product(svd.u, tall, g * product(svd.vh, square, b))
+
+    return plan.opaque(solve)(svd, b, rcond)
 
 
 @functools.partial(_truncated.defjvp, symbolic_zeros=True)
 @standard_promotion()
-def _(plan: RectangularPlan, rcond: float, primals: tuple, tangents: tuple) -> tuple:
+def _(plan: RectangularPlan, adjoint: bool, primals: tuple, tangents: tuple) -> tuple:
     """Between two values that are kept, the quotients are -g_i g_j and g_i g_j, at any gap."""
-    (_, svd, b), (da, _, db), axes = primals, tangents, plan.axes
-    s, g, product = svd.s, _inverted(svd.s, rcond), times if plan.is_flipped else adjoint_times
-    terms = []
+    (_, svd, b, rcond), (da, _, db, _), axes = primals, tangents, plan.axes
+    x, svd, terms = _truncated(plan, adjoint, *primals), _only_once_if_repeated(svd), []
+    s, g, product = svd.s, _inverted(svd.s, rcond), adjoint_times if adjoint else times
     if not isinstance(db, SymbolicZero):
         terms.append(product(times(svd.u * g, svd.vh, axes), db, axes))
     if not isinstance(da, SymbolicZero):
@@ -207,4 +248,4 @@ def _(plan: RectangularPlan, rcond: float, primals: tuple, tangents: tuple) -> t
         of_hermitian = jnp.where(both_kept, -own_g * g, _over(own_g - g, own_s - s))
         dz = svd.change(plan, da, g, of_hermitian, _over(own_g + g, own_s + s))
         terms.append(product(dz, b, axes))
-    return _truncated(plan, rcond, *primals), sum(terms)
+    return x, sum(terms) if terms else no_tangent(x)

@@ -87,6 +87,8 @@ def test_the_factor_is_a_pytree_that_applies_q_and_solves():
 def test_a_wide_factor_solves_too():
     a, b = gaussian((5, 9)), gaussian((5,))
     assert_close(jaxmg.geqrf(a).solve(b), np.linalg.lstsq(a, b)[0])
+    lost = jaxmg.geqrf(a * np.logspace(-20, 0, 5)[:, None])
+    assert lost.solve(b, return_status=True)[1] == DEFICIENT
 
 
 @pytest.mark.parametrize("rcond", [None, pytest.param(1e-9, marks=slow)])
@@ -129,6 +131,31 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
             assert ratios.solution(a, x, b) < ratios.SOLVE_LIMIT
     with pytest.raises(np.linalg.LinAlgError, match="Pass rcond"):
         jaxmg.check(DEFICIENT)
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), (10**5, "float64")]
+)
+def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
+    dummies = np.eye(3)[np.arange(rows) * 3 // rows]
+    a, how = np.c_[np.ones(rows), dummies, gaussian((rows, 2))].astype(dtype), {"backend": backend}
+    assert jaxmg.gels(a, a[:, 5], mesh=line(2), return_status=True, **how)[1] == DEFICIENT
+    a[:, 1] = gaussian((rows,), seed=1)
+    np.testing.assert_allclose(jaxmg.gels(a, a[:, 0], mesh=line(2), **how), np.eye(6)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("rcond", [None, 1e-5])
+@pytest.mark.parametrize("shape", [(12, 5), (5, 12)], ids=str)
+def test_the_solution_and_its_gradient_at_any_scale(rcond, shape):
+    a, b = gaussian(shape, "float32"), gaussian(shape[:1], "float32", 1)
+    solve = jax.jit(jax.value_and_grad(lambda a, b: jaxmg.gels(a, b, rcond=rcond).sum()))
+    value, gradient = jax.device_get(solve(a, b))
+    for scale in map(np.float32, (2.0**-125, 2.0**-70, 2.0**70, 2.0**125)):
+        found = jax.device_get(solve(a * scale, b * scale))
+        np.testing.assert_allclose(found[0], value, atol=1e-5)
+        if 1e-30 < scale < 1e30:
+            np.testing.assert_allclose(found[1] * scale, gradient, atol=1e-5)
 
 
 def test_float32_keeps_the_digits_that_the_normal_equations_lose():

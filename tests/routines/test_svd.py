@@ -111,8 +111,8 @@ def test_each_member_fails_alone(routine, backend):
 
 @pytest.mark.parametrize("options", [{}, {"compute_uv": False}])
 def test_a_wrong_result_is_caught(options, monkeypatch):
-    def wrong(a, right=svd_steps.local.gesvd):
-        u, s, vh = right(a)
+    def wrong(a, vectors, right=svd_steps.local.gesvd):
+        u, s, vh = right(a, vectors)
         return u, s.at[0].multiply(1 + 1e-7), vh
 
     monkeypatch.setattr(svd_steps.local, "gesvd", wrong)
@@ -188,3 +188,22 @@ def test_gradients_inside_shard_map(backend):
     specs = {"mesh": line(3, AUTO), "in_specs": P("x"), "out_specs": P("x")}
     inside = jax.shard_map(lambda a: factors(a, in_specs=P("x"), backend=backend), **specs)
     assert_close(gradient(inside), gradient(factors))
+
+
+def test_a_derivative_that_the_rules_cannot_give_is_nan():
+    def loss(a):
+        return (jaxmg.polar(a)[0] * gaussian(a.shape)).sum()
+
+    orthonormal, deficient = (with_singular_values((8, 3), np.ones(n), "float64") for n in (3, 2))
+    assert np.isnan(jax.grad(loss)(deficient)).all()
+    assert np.isnan(jax.jvp(jax.grad(loss), (orthonormal,), (gaussian((8, 3)),))[1]).all()
+
+
+def test_tiny_singular_values_keep_their_derivatives():
+    a = with_singular_values((12, 5), np.logspace(0, -6, 5), "float32")
+
+    def rebuilt(a):
+        u, s, vh = jaxmg.gesvd(a)
+        return u * s[None] @ vh
+
+    np.testing.assert_allclose(jax.jvp(rebuilt, (a,), (np.ones_like(a),))[1], 1, atol=1e-4)

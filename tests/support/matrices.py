@@ -156,6 +156,7 @@ def rectangles(shape, dtype):
         "Kahan": kahan,
         "Vandermonde": np.vander(np.linspace(0, 1, rows), columns, increasing=True),
         "near overflow": random * (info.max / (16 * max(shape))),
+        "partly subnormal": random * (8 * info.tiny),
         "near underflow": random * (info.tiny / eps),
     }
     return {name: a.astype(dtype) for name, a in families.items()}

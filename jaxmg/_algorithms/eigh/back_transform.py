@@ -11,7 +11,7 @@ from jaxmg._algorithms.eigh.to_band import Panels, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import count_up, indices, over_strips, pad_to, with_window
+from jaxmg._core.strips import in_steps, indices, over_strips, pad_to, with_window
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import apply_reflectors, unpack
@@ -33,7 +33,9 @@ def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes)
         first = (count - 1 - k) * at_once
         return apply_groups(x, fetch_groups(sweeps, first, at_once, layout, axes), first)
 
-    x = count_up(count, step, _interleaved(z, length, sweeps.dtype, layout, axes))
+    x = in_steps(
+        "back through the sweeps", count, step, _interleaved(z, length, sweeps.dtype, layout, axes)
+    )
     return x.mT.reshape(-1, length)[: z.block(layout), : layout.size]
 
 
@@ -68,4 +70,4 @@ def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:
             Window(x)[first + b :, :], Window(v)[first + b : layout.size, :], tau
         )
 
-    return count_up(count, step, x)
+    return in_steps("back through the panels", count, step, x)

@@ -14,6 +14,7 @@ from jaxmg._algorithms.eigh.merge import Merge, Spectra, merge_pairs
 from jaxmg._core.collectives import Axes, exchange, gather, position
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import normalizer
+from jaxmg._core.progress import report, stage
 from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import blank
@@ -23,6 +24,7 @@ from jaxmg._matrix.layout import Layout
 
 # T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.
 _PADDING_VALUE = 4.0
+_STAGE = "divide and conquer"
 
 
 class SplitVectors(NamedTuple):
@@ -42,6 +44,7 @@ class SplitVectors(NamedTuple):
         return exchange(parcels, axes).transpose(1, 2, 0, 3).reshape(count, -1)[:, : layout.size]
 
 
+@stage(_STAGE)
 def solve_tridiagonal(
     diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, wanted: range
 ) -> tuple[jax.Array, SplitVectors | None]:
@@ -49,6 +52,7 @@ def solve_tridiagonal(
     off = jnp.abs(jnp.pad(subdiagonal, 1))
     scale = normalizer((jnp.abs(diagonal) + off[:-1] + off[1:]).max())  # Gershgorin's bound
     diagonals, subdiagonals = _tear(diagonal * scale, subdiagonal * scale, layout)
+    report(_STAGE, 0, 2, after=diagonals)
     spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
 
     couplings = subdiagonals[:, -1]
@@ -61,6 +65,7 @@ def solve_tridiagonal(
     values = spectra.values[0]
     order = jnp.argsort(values)[: layout.size].astype(jnp.int32)
     ascending = jnp.where(jnp.isnan(values).any(), jnp.nan, values[order] / scale)
+    report(_STAGE, 1 if wanted else 2, 2, after=values)
     if not wanted:
         return ascending, None
     if len(wanted) == layout.size:  # in their own order, deflated vectors leave blocks of U empty
@@ -68,6 +73,7 @@ def solve_tridiagonal(
     else:
         slots, order = order[wanted.start : wanted.stop], indices(len(wanted))
     z = _merge_vectors(z, merge, slots, layout.parts)
+    report(_STAGE, 2, 2, after=z)
     return ascending, SplitVectors(z.reshape(len(slots), len(diagonals), -1), order)
 
 

@@ -15,7 +15,7 @@ from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, hemm
 from jaxmg._core.collectives import broadcast, position
 from jaxmg._core.integers import ceil_div, round_up
-from jaxmg._core.strips import count_up, indices, with_window
+from jaxmg._core.strips import count_up, in_steps, indices, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import blank, zeros_after
@@ -117,5 +117,5 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     reduced, shape = updates * delayed * b + b, (rank, a.local.shape[1])
     band, tau = jnp.zeros((reduced, b + 1), dtype), jnp.zeros(reduced, dtype)
     state = _Reduction(a, blank(shape, a.local), blank(shape, a.local), band, tau)
-    state = count_up(updates, reduce_and_update, state)
+    state = in_steps("dense to band", updates, reduce_and_update, state)
     return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)

@@ -56,7 +56,7 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
         kept = jnp.where(a.columns.owns(start), a1[:, :height], own_tile(a, start))
         return with_own_tile(a, start, kept)
 
-    return a.of(over_fetched_tiles(factor, step, factor.of(a.local)).local)
+    return a.of(over_fetched_tiles("to standard form", factor, step, factor.of(a.local)).local)
 
 
 def _both_sides(a11: jax.Array, l11: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:

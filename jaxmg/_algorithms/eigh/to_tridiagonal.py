@@ -10,12 +10,16 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, position, psum
 from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.progress import report, stage
 from jaxmg._core.strips import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.layout import Layout
 
+_STAGE = "band to tridiagonal"
 
+
+@stage(_STAGE)
 def reduce_to_tridiagonal(
     band: jax.Array, layout: Layout, axes: Axes, keep_sweeps: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -26,12 +30,14 @@ def reduce_to_tridiagonal(
     kept = (group % parts == position(axes)) & keep_sweeps
     # Part 0 has the longest groups, and so the most blocks.
     capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
+    report(_STAGE, 0, 1, after=band)
     band, sweeps = chase_bulges(
         pad_to(band, (len(band), 2 * b + 1)),
         zeros_after((capacity, b, b), band),
         jnp.where(kept, _first_block(group, groups, parts), -1),
         size=size,
     )
+    report(_STAGE, 1, 1, after=band)
     return band[:size, 0].real, band[: size - 1, 1].real, sweeps
 
 

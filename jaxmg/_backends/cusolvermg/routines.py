@@ -13,6 +13,7 @@ import numpy as np
 from jaxmg._algorithms.eigh import to_standard
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
+from jaxmg._core.progress import in_one_step
 from jaxmg._core.status import Status, flag, nan_unless_ok
 from jaxmg._core.strips import pad_to, usually_once
 from jaxmg._core.varying import vary, while_loop
@@ -28,6 +29,7 @@ _INT32 = jax.ShapeDtypeStruct((), np.int32)
 _NO_TICKET = -1  # none that is drawn is negative
 
 
+@in_one_step("diagonalise")
 def syevd(
     block: jax.Array, distribution: Distribution, wanted: range
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -57,6 +59,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     return syevd(undistribute(a), a.distribution, wanted)
 
 
+@in_one_step("Cholesky")
 def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
     """Factors A = L Lᴴ in place, from this part's block of columns padded to the capacity.
 
@@ -72,6 +75,7 @@ def potrs(factor: DistMatrix, x: jax.Array, count: int) -> jax.Array:
     return _solve("potrs", factor, [x], count)
 
 
+@in_one_step("inverse")
 def potri(factor: DistMatrix) -> DistMatrix:
     """The lower triangle of (L Lᴴ)⁻¹, or NaN if L is singular.
 
@@ -81,6 +85,7 @@ def potri(factor: DistMatrix) -> DistMatrix:
     return factor.of(nan_unless_ok(info, lower))
 
 
+@in_one_step("LU")
 def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """Factors P A = L U in place, from this part's block of columns padded to the capacity.
 

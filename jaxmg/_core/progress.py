@@ -1,0 +1,90 @@
+"""The stages of a routine: their names in a profile, and their progress bars."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# It is part of jit's cache key, so a program that is traced outside `progress` has no callback.
+shows_progress = jax.make_user_context(default_value=False)
+
+_bars: dict[str, Any] = {}
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[None]:
+    """A context whose calls show a bar for each stage, in a terminal or a notebook.
+
+    It acts on the calls that are traced within it, which compile anew and report each step to the
+    host. Of several processes, all must enter it, and that of the mesh's first device draws. On
+    leaving, it waits for the calls to finish.
+    """
+    try:
+        with shows_progress(True):
+            yield
+    finally:
+        jax.effects_barrier()
+        with _lock:
+            while _bars:  # those of stages that failed
+                _bars.popitem()[1].close()
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """A context, or a decorator, that names a stage in JAX's profiler."""
+    with jax.named_scope(name.replace(" ", "_")):
+        yield
+
+
+def report(name: str, done: Any, total: Any, after: jax.Array | None = None) -> None:
+    """Moves the bar of a stage, if there are bars, once ``after`` has been computed."""
+    if not shows_progress.value:
+        return
+    axes = jax.sharding.get_abstract_mesh().manual_axes
+    device = lax.axis_index(axes) if axes else 0
+    witness = 0 if after is None or after.size == 0 else after[(0,) * after.ndim]
+    jax.debug.callback(
+        functools.partial(_draw, name), device, jnp.minimum(done, total), total, witness
+    )
+
+
+def _draw(name: str, *numbers: Any) -> None:
+    from tqdm.auto import tqdm
+
+    # Any arithmetic on JAX's arrays would wait for the program that waits for this.
+    device, done, total = (int(np.asarray(x)) for x in numbers[:3])
+    if device != 0:
+        return
+    with _lock:
+        if name not in _bars:
+            _bars[name] = tqdm(desc=name, total=total, unit="step")
+        bar = _bars[name]
+        bar.update(max(done - bar.n, 0))
+        if done == total:
+            _bars.pop(name).close()
+
+
+def in_one_step(name: str) -> Callable[[Function], Function]:
+    """Makes a stage of a function that calls a library, and whose first argument is an array."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def reported(*arguments: Any) -> Any:
+            report(name, 0, 1, after=jax.tree.leaves(arguments)[0])
+            with stage(name):
+                results = function(*arguments)
+            report(name, 1, 1, after=jax.tree.leaves(results)[0])
+            return results
+
+        return cast(Function, reported)
+
+    return decorate

@@ -1,0 +1,47 @@
+"""Warns if ``jit`` has several devices for a large matrix that shows no mesh, and so is gathered.
+
+Only the lowering knows of devices that ``in_shardings`` or a sharding constraint has named.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxmg._backends.choice import is_too_small_to_split
+from jaxmg._core.arguments import Matrix
+from jaxmg._launch.resolve import resolve_mesh
+from jaxmg._matrix.layout import Layout
+
+
+def watched(a: Matrix) -> Matrix:
+    """``a`` itself, for a call that names no mesh."""
+    if isinstance(a, jax.core.Tracer) and a.ndim >= 2 and resolve_mesh(a, None).empty:
+        return _watch.bind(a, shape=a.shape[-2:])
+    return a
+
+
+def _lower(context: Any, operand: Any, shape: tuple[int, int]) -> list[Any]:
+    devices = getattr(context.module_context.axis_context, "num_devices", 1)
+    members = context.avals_in[0].size // max(math.prod(shape), 1)
+    platform, layout = context.module_context.platforms[0], Layout(max(shape), 1, devices)
+    if members % devices and not is_too_small_to_split(None, platform, layout):
+        warnings.warn(
+            f"A matrix of shape {shape} shows no mesh under jit, so each of the {devices} devices "
+            "solves all of it. Pass mesh=, call under jax.set_mesh, or place the arguments of the "
+            "jitted function on the mesh.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return [operand]
+
+
+_watch = Primitive("jaxmg_watch")
+_watch.def_impl(lambda array, shape: array)
+_watch.def_abstract_eval(lambda array, shape: array)
+mlir.register_lowering(_watch, _lower)
+batching.defvectorized(_watch)
+ad.deflinear2(_watch, lambda cotangent, _, shape: [cotangent])

@@ -1,0 +1,275 @@
+"""``jax.numpy.linalg`` for sharded matrices: the same names, arguments, defaults and results.
+
+Each function also takes a keyword ``mesh``, whose default is the mesh of its arguments. As in JAX,
+a numerical failure gives NaN. The routines of `jaxmg` give the reason, and have more options.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxmg._api import mirrors
+from jaxmg._api.lu import gesv, getrf
+from jaxmg._api.matmul import matmul as _matmul
+from jaxmg._api.mirrors import placed, result_type
+from jaxmg._api.qr import by_svd, threshold
+from jaxmg._api.svd import gesvd
+from jaxmg._core.arguments import SUPPORTED_TYPES, working_type
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._launch.call import run
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._routines.svd import GESVD, pseudo_inverse
+
+__all__ = [
+    "cholesky",
+    "cond",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_rank",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+]
+
+
+def cholesky(
+    a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, mesh: AnyMesh | None = None
+) -> jax.Array:
+    """L with A = L L^H, or L^H if ``upper``."""
+    mesh, matrix = placed(mesh, a=a)
+    return mirrors.cholesky_factor(matrix, mesh, None if symmetrize_input else "L", upper)
+
+
+def cond(x: ArrayLike, p: Any = None, *, mesh: AnyMesh | None = None) -> jax.Array:
+    """The condition number in the norm ``p``. A factor's ``rcond`` is far cheaper."""
+    mesh, matrix = placed(mesh, x=x)
+    if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
+        raise ValueError(f"x must be a matrix that is not empty, got shape {matrix.shape}.")
+    if p in (None, 2, -2, "nuc"):
+        s = gesvd(matrix, mesh=mesh, compute_uv=False)
+        found = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        found = s.sum(-1) * (1 / s).sum(-1) if p == "nuc" else found
+    else:
+        pair = matrix, inv(matrix, mesh=mesh)
+        first, second = (jnp.linalg.norm(each, p, (-2, -1)) for each in pair)
+        found = first * second
+    if p in (None, 2):  # JAX leaves the zero matrix its NaN here
+        return found
+    return jnp.where(jnp.isnan(found) & ~jnp.isnan(matrix).any((-2, -1)), np.inf, found)
+
+
+def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+    """The determinant. That of a singular matrix has no derivative here."""
+    sign, logarithm = slogdet(a, mesh=mesh)
+    return sign * jnp.exp(logarithm).astype(sign.dtype)
+
+
+def eigh(
+    a: ArrayLike,
+    UPLO: str | None = None,
+    symmetrize_input: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """The named tuple of the ascending eigenvalues and the eigenvectors of a Hermitian matrix."""
+    mesh, matrix = placed(mesh, a=a)
+    pairs = mirrors.eigenpairs(matrix, mesh, _triangle(UPLO, symmetrize_input), vectors=True)
+    return result_type(jnp.linalg.eigh)(*pairs)
+
+
+def eigvalsh(
+    a: ArrayLike,
+    UPLO: str | None = "L",
+    *,
+    symmetrize_input: bool = True,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """The ascending eigenvalues of a Hermitian matrix."""
+    mesh, matrix = placed(mesh, a=a)
+    return mirrors.eigenpairs(matrix, mesh, _triangle(UPLO, symmetrize_input), vectors=False)
+
+
+def inv(a: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+    """The inverse."""
+    mesh, matrix = placed(mesh, a=a)
+    return getrf(matrix, mesh=mesh).inverse()
+
+
+def lstsq(
+    a: ArrayLike,
+    b: ArrayLike,
+    rcond: float | None = None,
+    *,
+    numpy_resid: bool = False,
+    mesh: AnyMesh | None = None,
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """x, the squared residuals, the rank and the singular values. `jaxmg.gels` is faster."""
+    mesh, matrix, given = placed(mesh, a=a, b=b)
+    if matrix.ndim != 2 or given.ndim not in (1, 2):
+        raise TypeError(
+            f"a must be a matrix and b a vector or a matrix, got {matrix.shape} and {given.shape}."
+        )
+    (rows, columns), eps = matrix.shape, jnp.finfo(working_type(a=matrix, b=given)).eps
+    least: Any = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    x, _, s = by_svd(matrix, given, least, (None, mesh, None, "auto", None))
+    with standard_promotion():
+        rank = ((s > 0) & (s >= least * s[:1])).sum()
+        if numpy_resid and (rank < columns or rows <= columns):
+            return x, jnp.asarray([]), rank, s
+        fitted = _matmul(matrix, x, mesh=mesh)
+        errors = _sharded_like(fitted, given) - fitted
+        return x, jnp.atleast_1d((errors * errors.conj()).real.sum(0)), rank, s
+
+
+def matmul(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """The product, always in full precision. One entry that is not finite makes all of it NaN."""
+    mesh, a, b = placed(mesh, x1=x1, x2=x2)
+    with standard_promotion():
+        dtype = jnp.result_type(a, b, *filter(None, [preferred_element_type]))
+    if dtype.name not in SUPPORTED_TYPES:
+        raise NotImplementedError(
+            f"A product in {dtype} is not distributed. Pass preferred_element_type='float32'."
+        )
+    a, b = a.astype(dtype), b.astype(dtype)
+    if a.ndim != 1:
+        found = _matmul(a, b, mesh=mesh)
+    elif b.ndim != 1:
+        found = _matmul(b, a, mesh=mesh, trans_a="T")
+    else:
+        found = _matmul(a[:, None], b, mesh=mesh, trans_a="T").squeeze(0)
+    return found.astype(preferred_element_type or dtype)
+
+
+def matrix_rank(
+    M: ArrayLike,
+    rtol: ArrayLike | None = None,
+    *,
+    hermitian: bool = False,
+    tol: ArrayLike | None = None,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """How many singular values exceed ``rtol``, which is absolute, as in JAX."""
+    limit = _only_one(rtol=rtol, tol=tol)
+    mesh, matrix = placed(mesh, M=M)
+    if matrix.ndim < 2:
+        return jnp.any(matrix != 0).astype(np.int32)
+    s = svd(matrix, compute_uv=False, hermitian=hermitian, mesh=mesh)
+    if limit is None:
+        limit = s.max(-1, initial=0) * max(matrix.shape[-2:]) * jnp.finfo(s.dtype).eps
+    with standard_promotion():
+        return (s > jnp.expand_dims(limit, -1)).sum(-1)
+
+
+def pinv(
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """The pseudo-inverse, without the singular values below ``rtol`` times the largest."""
+    least = _only_one(rtol=rtol, rcond=rcond)
+    mesh, matrix = placed(mesh, a=a)
+    matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
+    plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
+    least = 10 * max(plan.shape) * np.finfo(plan.dtype).eps if least is None else least
+    view, inputs = (
+        plan.view(plan.given_shape[::-1]),
+        [(matrix, plan.matrix), threshold(plan, least)],
+    )
+    return run(plan, pseudo_inverse, inputs, (view,), view=view)[0]
+
+
+def qr(a: ArrayLike, mode: str = "reduced", *, mesh: AnyMesh | None = None) -> Any:
+    """The named tuple of Q and R, or R alone for ``mode="r"``."""
+    if mode == "raw":
+        raise NotImplementedError(
+            "mode='raw' is not distributed. jaxmg.geqrf keeps the reflectors, and applies them."
+        )
+    if mode not in ("reduced", "r", "full", "complete"):
+        raise ValueError(f"mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
+    mesh, matrix = placed(mesh, a=a)
+    q, r = mirrors.qr_factors(matrix, mesh, mode == "complete", with_q=mode != "r")
+    return r if mode == "r" else result_type(jnp.linalg.qr)(q, r)
+
+
+def slogdet(a: ArrayLike, *, method: str | None = None, mesh: AnyMesh | None = None) -> Any:
+    """The named tuple of the sign and the logarithm of the determinant. Both methods use LU."""
+    if method not in (None, "lu", "qr"):
+        raise ValueError(f"method must be 'lu', 'qr' or None, got {method!r}.")
+    mesh, matrix = placed(mesh, a=a)
+    return result_type(jnp.linalg.slogdet)(*getrf(matrix, mesh=mesh).slogdet())
+
+
+def solve(a: ArrayLike, b: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+    """x with A x = b."""
+    mesh, matrix, given = placed(mesh, a=a, b=b)
+    return gesv(matrix, given, mesh=mesh)
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+    *,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """The named tuple of U, s and V^H, or s alone. Unless ``full_matrices``, they are thin."""
+    mesh, matrix = placed(mesh, a=a)
+    if subset_by_index is not None and tuple(subset_by_index) != (0, min(matrix.shape[-2:])):
+        raise NotImplementedError(
+            "subset_by_index is not distributed for the SVD. Take all, or use that of jaxmg.syevd."
+        )
+    matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
+    if not compute_uv:
+        return gesvd(matrix, mesh=mesh, compute_uv=False)
+    return result_type(jnp.linalg.svd)(*mirrors.svd_factors(matrix, mesh, full_matrices))
+
+
+def svdvals(x: ArrayLike, /, *, mesh: AnyMesh | None = None) -> jax.Array:
+    """The descending singular values."""
+    return svd(x, compute_uv=False, mesh=mesh)
+
+
+def _triangle(uplo: str | None, symmetrize: bool) -> str | None:
+    if uplo not in (None, "L", "U"):
+        raise ValueError(f"UPLO must be 'L', 'U' or None, got {uplo!r}.")
+    return None if symmetrize else uplo or "L"
+
+
+def _only_one(**aliases: Any) -> Any:
+    given = [value for value in aliases.values() if value is not None]
+    if len(given) > 1:
+        raise ValueError(f"Give only one of {' and '.join(aliases)}.")
+    return given[0] if given else None
+
+
+def _sharded_like(model: jax.Array, array: Any) -> Any:
+    """On Explicit axes, arrays that are split differently cannot be subtracted."""
+    sharding = jax.typeof(model).sharding
+    if not (sharding.mesh.explicit_axes and any(jax.typeof(array).sharding.spec)):
+        return array
+    return jax.sharding.reshard(
+        array, sharding if isinstance(model, jax.core.Tracer) else model.sharding
+    )

@@ -1,0 +1,276 @@
+"""``jax.scipy.linalg`` for sharded matrices: the same names, arguments, defaults and results.
+
+Each function also takes a keyword ``mesh``, as in `jaxmg.linalg`. The arguments that JAX ignores,
+such as ``overwrite_a`` and ``check_finite``, are ignored here too.
+"""
+
+from typing import Any, cast
+
+import jax
+from jax.typing import ArrayLike
+
+from jaxmg import linalg
+from jaxmg._api import mirrors
+from jaxmg._api.generalised import sygvd
+from jaxmg._api.lu import LUFactor
+from jaxmg._api.mirrors import placed
+from jaxmg._api.trsm import trsm
+from jaxmg._launch.call import run
+from jaxmg._launch.meshes import mesh_of
+from jaxmg._launch.right_hand_side import right_hand_side_view
+from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import REPLICATED
+from jaxmg._routines import mirrors as on_device
+from jaxmg._routines.cholesky import POTRS
+from jaxmg._routines.lu import GETRF
+from jaxmg._routines.svd import POLAR
+from jaxmg._routines.svd import polar as polar_on_device
+
+__all__ = [
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "det",
+    "eigh",
+    "inv",
+    "lu_factor",
+    "lu_solve",
+    "polar",
+    "qr",
+    "solve",
+    "solve_triangular",
+    "svd",
+]
+
+_TRANS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+
+
+def cho_factor(
+    a: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> tuple[jax.Array, bool]:
+    """The pair that `cho_solve` takes. `jaxmg.potrf` gives a factor that solves faster."""
+    return cholesky(a, lower, mesh=mesh), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, bool],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """x with A x = b, from the result of `cho_factor`."""
+    c, lower = c_and_lower
+    for trans in "NC" if lower else "CN":
+        b = solve_triangular(c, b, trans, lower, mesh=mesh)
+    return cast(jax.Array, b)
+
+
+def cholesky(
+    a: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """U with A = U^H U from the upper triangle, or U^H from the ``lower`` one."""
+    mesh, matrix = placed(mesh, a=a)
+    return mirrors.cholesky_factor(matrix, mesh, "L" if lower else "U", upper=not lower)
+
+
+def det(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """As `jaxmg.linalg.det`."""
+    return linalg.det(a, mesh=mesh)
+
+
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """w and V with A V = B V diag(w), or w alone. Both matrices are symmetrised, as A is in JAX.
+
+    Unlike JAX's, it takes ``b``, and ``eigvals``: the indices of the first and the last pair.
+    """
+    if type != 1:
+        raise NotImplementedError(f"type={type} is not distributed. Only type=1, A v = w B v, is.")
+    subset = None if eigvals is None else (eigvals[0], eigvals[1] + 1)
+    if b is None:
+        mesh, matrix = placed(mesh, a=a)
+        return mirrors.eigenpairs(matrix, mesh, None, not eigvals_only, subset)
+    mesh, first, second = placed(mesh, a=a, b=b)
+    mesh = mesh or mesh_of(first)
+    pencil = mirrors.symmetrised(first, mesh, second), mirrors.symmetrised(second, mesh, first)
+    return sygvd(*pencil, mesh=mesh, subset_by_index=subset, return_eigenvectors=not eigvals_only)
+
+
+def inv(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """The inverse."""
+    return linalg.inv(a, mesh=mesh)
+
+
+def lu_factor(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """The pair that `lu_solve` takes. `jaxmg.getrf` also guards against growth, and is verified."""
+    mesh, matrix = placed(mesh, a=a)
+    if matrix.ndim >= 2 and matrix.shape[-2] != matrix.shape[-1]:
+        raise NotImplementedError(
+            f"LU is distributed only for a square matrix, got shape {matrix.shape}. Use qr."
+        )
+    plan = mirrors.square_plan(GETRF, matrix, None, mesh)
+    lu, pivots = run(plan, on_device.lu_factor, [(matrix, plan.matrix)], (plan.matrix, REPLICATED))
+    return lu, pivots
+
+
+def lu_solve(
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """x with A x = b, A^T x = b or A^H x = b, from the result of `lu_factor`."""
+    mesh, lu, pivots = placed(mesh, lu=lu_and_piv[0], piv=lu_and_piv[1])
+    _, given = placed(None, b=b)
+    return LUFactor.from_packed(lu, pivots, mesh=mesh).solve(given, _trans(trans))
+
+
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+    mesh: AnyMesh | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """U and H with A = U H, or A = H U on the ``side`` "left". It always iterates to rounding."""
+    if side not in ("right", "left") or method not in ("qdwh", "svd"):
+        raise ValueError(
+            f"side must be 'right' or 'left', and method 'qdwh' or 'svd', got {side, method}."
+        )
+    mesh, matrix = placed(mesh, a=a)
+    plan = mirrors.rectangular_plan(POLAR, matrix, mesh)
+    of_h, inputs = plan.view((plan.given_shape[side == "right"],) * 2), [(matrix, plan.matrix)]
+    outputs = None, of_h, plan.matrix
+    h, u = run(plan, polar_on_device, inputs, outputs, of_h=of_h, on_left=side == "left")
+    return u, h
+
+
+def qr(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> tuple[jax.Array, ...]:
+    """Q and R, or R in a tuple for ``mode="r"``. For a long matrix, set ``mode="economic"``."""
+    if pivoting:
+        raise NotImplementedError(
+            "pivoting=True is not distributed. Use qr without it, or svd to find the rank."
+        )
+    if mode not in ("full", "r", "economic"):
+        raise ValueError(f"mode must be 'full', 'economic' or 'r', got {mode!r}.")
+    mesh, matrix = placed(mesh, a=a)
+    q, r = mirrors.qr_factors(matrix, mesh, mode != "economic", with_q=mode != "r")
+    return (r,) if mode == "r" else (q, r)
+
+
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    debug: bool = False,
+    check_finite: bool = True,
+    assume_a: str = "gen",
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """x with A x = b. For ``assume_a="pos"`` it reads one triangle, and uses Cholesky."""
+    if assume_a not in ("gen", "sym", "her", "pos"):
+        raise ValueError(f"assume_a must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}.")
+    if assume_a != "pos":
+        return linalg.solve(a, b, mesh=mesh)
+    (mesh, matrix, given), triangle = placed(mesh, a=a, b=b), "L" if lower else "U"
+    plan = mirrors.square_plan(POTRS, matrix, given, mesh, triangle)
+    view = right_hand_side_view(plan, given, matrix.shape[:-2])
+    inputs = [(matrix, plan.matrix), (given, view)]
+    return run(plan, on_device.potrs, inputs, (view,), view=view, triangle=triangle)[0]
+
+
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    debug: Any = None,
+    check_finite: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> jax.Array:
+    """x with T x = b, T^T x = b or T^H x = b, for one triangle T of ``a``."""
+    mesh, t, given = placed(mesh, a=a, b=b)
+    return trsm(t, given, mesh=mesh, lower=lower, trans=_trans(trans), unit_diagonal=unit_diagonal)
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+    *,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """U, s and V^H, or s alone. For a long matrix, set ``full_matrices=False``."""
+    found = linalg.svd(a, full_matrices, compute_uv, mesh=mesh)
+    return tuple(found) if compute_uv else found
+
+
+def _trans(trans: int | str) -> str:
+    if trans not in _TRANS:
+        raise ValueError(f"trans must be 0, 1 or 2, or 'N', 'T' or 'C', got {trans!r}.")
+    return _TRANS[trans]

@@ -1,0 +1,231 @@
+"""jaxmg.linalg and jaxmg.scipy.linalg, against the modules of JAX that they mirror."""
+
+import functools
+import inspect
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.sharding import PartitionSpec as P
+
+import jaxmg
+from jaxmg._backends import choice
+from support.devices import AUTO, EXPLICIT, largest_buffer, line, place
+from support.matrices import gaussian, positive_definite, with_singular_values
+from support.twins import assert_close, assert_same_derivatives, hermitian_part
+
+pytestmark = pytest.mark.usefixtures("implicit_promotion")
+slow = pytest.mark.slow
+OURS = SimpleNamespace(np=jaxmg.linalg, sp=jaxmg.scipy.linalg)
+JAXS = SimpleNamespace(np=jnp.linalg, sp=jax.scipy.linalg)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("module", ["np", "sp"])
+def test_signatures(module):
+    def parameters(function):
+        return [
+            (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
+        ]
+
+    ours, theirs = getattr(OURS, module), getattr(JAXS, module)
+    mesh = "mesh", inspect.Parameter.KEYWORD_ONLY, None
+    found = {name: parameters(getattr(ours, name)) for name in ours.__all__}
+    assert found == {name: [*parameters(getattr(theirs, name)), mesh] for name in ours.__all__}
+
+
+def unphased(w, v):
+    return w, v * v.conj().sum(-2, keepdims=True)
+
+
+def rebuilt(u, s, vh):
+    return s, (u * jnp.arange(len(s))) @ vh
+
+
+# Each takes the modules, a square matrix whose triangles differ, and a tall one.
+CASES = {
+    "cholesky": lambda m, a, t: [
+        m.np.cholesky(a, upper=x, symmetrize_input=x) for x in (False, True)
+    ],
+    "cholesky of SciPy": lambda m, a, t: [m.sp.cholesky(a, lower) for lower in (False, True)],
+    "cho_solve": lambda m, a, t: [m.sp.cho_solve(m.sp.cho_factor(a, x), t) for x in (False, True)],
+    "cond": lambda m, a, t: [m.np.cond(a, p) for p in (None, -2, 1, -np.inf, "fro", "nuc")],
+    "det": lambda m, a, t: [m.np.det(a), m.sp.det(a), *m.np.slogdet(a)],
+    "eigh": lambda m, a, t: [unphased(*x) for x in (m.np.eigh(a), m.sp.eigh(a, lower=False))],
+    "eigvalsh": lambda m, a, t: [m.np.eigvalsh(a, x, symmetrize_input=False) for x in "LU"],
+    "inv": lambda m, a, t: [m.np.inv(a), m.sp.inv(a)],
+    "lstsq": lambda m, a, t: [m.np.lstsq(t, a[:, 0])[i] for i in (0, 1, 3)],
+    "lu": lambda m, a, t: [(lu := m.sp.lu_factor(a[::-1]))[0], m.sp.lu_solve(lu, t, 2)],
+    "matmul": lambda m, a, t: [m.np.matmul(*x) for x in ((a, t), (a[0], t), (a[0], a[1]))],
+    "pinv": lambda m, a, t: [
+        m.np.pinv(t),
+        m.np.pinv(t.T),
+        m.np.pinv(hermitian_part(a), 1e-9, True),
+    ],
+    "polar": lambda m, a, t: [m.sp.polar(x, "left", method="svd") for x in (t, t.T)],
+    "qr": lambda m, a, t: [*m.np.qr(t), m.np.qr(t, "r"), m.sp.qr(t, mode="economic")],
+    "solve": lambda m, a, t: [m.np.solve(a, t[:, 0]), m.sp.solve(a, t, assume_a="her")],
+    "solve, positive": lambda m, a, t: [
+        m.sp.solve(a.real, t.real, x, assume_a="pos") for x in (0, 1)
+    ],
+    "solve_triangular": lambda m, a, t: [
+        m.sp.solve_triangular(a, t, *x) for x in [(), (1, True, True)]
+    ],
+    "svd": lambda m, a, t: [rebuilt(*m.np.svd(t, False)), rebuilt(*m.sp.svd(a)), m.np.svdvals(t)],
+}
+ARGUMENTS = (
+    positive_definite(8, "complex128") + gaussian((8, 8), "complex128") / 200,
+    gaussian((8, 4), "complex128"),
+)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values(name):
+    assert_close(*(CASES[name](m, *ARGUMENTS) for m in (OURS, JAXS)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [x if "cholesky" in x or "positive" in x else pytest.param(x, marks=slow) for x in CASES],
+)
+def test_derivatives(name):
+    assert_same_derivatives(*(functools.partial(CASES[name], m) for m in (OURS, JAXS)), *ARGUMENTS)
+
+
+@pytest.fixture
+def all_distributed(monkeypatch):
+    """Plans are kept by shape, so these tests have a shape of their own."""
+    monkeypatch.setattr(
+        choice, "_LARGEST_LOCAL_ORDER_ON_CPUS", dict.fromkeys(("syevd", "potrf", "getrf", None), 0)
+    )
+
+
+@slow
+@pytest.mark.usefixtures("all_distributed")
+@pytest.mark.parametrize(("axis_type", "spec"), [(EXPLICIT, P("x")), (AUTO, P(None, "x"))], ids=str)
+def test_on_a_mesh(axis_type, spec, subtests):
+    a, t = positive_definite(14) + gaussian((14, 14)) / 200, gaussian((14, 6))
+    calls = {
+        "cholesky": lambda m, a, t: m.sp.cho_solve(m.sp.cho_factor(a), t),
+        "eigvalsh": lambda m, a, t: m.np.eigvalsh(a, "U", symmetrize_input=False),
+        "lstsq": lambda m, a, t: m.np.lstsq(t, a),
+        "lu": lambda m, a, t: (m.sp.lu_solve(m.sp.lu_factor(a), t), m.np.cond(a, 1), m.np.det(a)),
+        "pinv": lambda m, a, t: (m.np.pinv(t), m.np.matrix_rank(t)),
+        "qr": lambda m, a, t: m.sp.qr(t),
+    }
+    placed = [place(x, line(2, axis_type), spec) for x in (a, t)]
+    for name, call in calls.items():
+        with subtests.test(name):
+            for each in (functools.partial(call, OURS), jax.jit(functools.partial(call, OURS))):
+                assert_close(each(*placed), call(JAXS, a, t))
+
+
+@pytest.mark.quick
+def test_result_types():
+    a = np.arange(9).reshape(3, 3) ** 2
+    for call in (
+        lambda m: [m.np.eigh(a), m.np.svd(a), m.np.qr(a), m.np.slogdet(a), m.np.matrix_rank(a)],
+        lambda m: [m.sp.eigh(a), m.sp.qr(a, mode="r"), m.sp.lu_factor(a), m.np.lstsq(a, a[0])],
+    ):
+        assert jax.eval_shape(lambda call=call: call(OURS)) == jax.eval_shape(
+            lambda call=call: call(JAXS)
+        )
+
+
+def test_square_factors_of_a_long_matrix():
+    t = ARGUMENTS[1]
+    assert_close(jaxmg.linalg.qr(t, "complete"), jnp.linalg.qr(t, "complete"))
+    for a in (t, t.T):
+        u, s, vh = jaxmg.linalg.svd(a)
+        assert_close((u[:, :4] * s) @ vh[:4], a)
+        assert_close([x @ x.conj().T for x in (u, vh)], [np.eye(n, dtype=a.dtype) for n in a.shape])
+    with pytest.raises(NotImplementedError, match="full_matrices=False"):
+        jax.grad(lambda a: jaxmg.linalg.svd(a).S.sum())(t.real)
+
+
+def test_options_on_a_matrix_without_full_rank():
+    a, b = with_singular_values((8, 5), np.r_[3, 2, 0.1], "float64"), gaussian((8,))
+
+    def call(m):
+        ranks = [m.np.matrix_rank(*x) for x in [(a,), (a, 1.0), (b,)]]
+        return ranks, m.np.pinv(a, rcond=0.1), m.np.lstsq(a, b, 0.1)[:3], m.np.det(np.ones((4, 4)))
+
+    assert_close(call(OURS), call(JAXS))
+    assert jaxmg.linalg.lstsq(a, b, numpy_resid=True)[1].shape == (0,)
+    assert jaxmg.linalg.cond(np.ones((3, 3)), 1) == np.inf
+    np.testing.assert_array_equal(*(m.np.cholesky(-np.eye(2)) for m in (OURS, JAXS)))
+
+
+def test_eigh_takes_what_scipys_does():
+    a, b = hermitian_part(ARGUMENTS[0]), positive_definite(8, seed=1)
+    found = jaxmg.scipy.linalg.eigh(a, b, eigvals=(1, 3))
+    assert_close(unphased(*found), unphased(*scipy.linalg.eigh(a, b, subset_by_index=(1, 3))))
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda a: OURS.sp.qr(a, pivoting=True), NotImplementedError),
+        (lambda a: OURS.np.qr(a, "raw"), NotImplementedError),
+        (lambda a: OURS.np.svd(a, subset_by_index=(0, 1)), NotImplementedError),
+        (lambda a: OURS.sp.eigh(a, a, type=2), NotImplementedError),
+        (lambda a: OURS.sp.lu_factor(a[1:]), NotImplementedError),
+        (lambda a: OURS.np.matmul(a.astype(int), a.astype(int)), NotImplementedError),
+        (lambda a: OURS.np.eigh(a, "X"), ValueError),
+        (lambda a: OURS.np.pinv(a, 0.1, rcond=0.1), ValueError),
+        (lambda a: OURS.np.inv(a[1:]), ValueError),
+        (lambda a: OURS.sp.solve_triangular(a, a, 3), ValueError),
+    ],
+)
+def test_refusals(call, error):
+    with pytest.raises(error, match=r"not distributed|only|must be"):
+        call(np.eye(3))
+
+
+@pytest.mark.quick
+def test_a_mesh_that_jit_hides_is_no_silent_gather():
+    rows, a = jax.NamedSharding(line(2, AUTO), P("x")), np.eye(600)
+    with pytest.warns(RuntimeWarning, match="shows no mesh"):
+        jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a)
+    jax.jit(jaxmg.linalg.det).lower(a)
+    jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a[:8, :8])
+
+
+def kalman(m, p, h):
+    identity = jnp.eye(len(p))
+    innovation = m.np.matmul(m.np.matmul(h, p), h.T) + identity
+    gain = m.np.solve(innovation, m.np.matmul(h, p)).T
+    return m.np.matmul(identity - m.np.matmul(gain, h), p), m.np.slogdet(innovation)[1]
+
+
+def gaussian_process(m, k, y):
+    factor = m.sp.cho_factor(k, lower=True)
+    return (
+        y[:, 0] @ m.sp.cho_solve(factor, y[:, 0])
+        + 2 * jnp.log(jnp.where(jnp.eye(len(k)), factor[0], 1)).sum()
+    )
+
+
+def pca(m, _, table):
+    u, s, _ = m.np.svd(table - table.mean(0), full_matrices=False)
+    return (u[:, :3] * s[:3]) ** 2
+
+
+@slow
+@pytest.mark.parametrize("program", [kalman, gaussian_process, pca])
+def test_a_program_is_ported_by_its_import(program):
+    def both(m):
+        def loss(*arrays):
+            return sum(jnp.sin(x).sum() for x in jax.tree.leaves(program(m, *arrays)))
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1)))
+
+    size = 320
+    arrays = positive_definite(size), gaussian((size, size)) / size**0.5
+    placed = [place(x, line(4, AUTO), P("x")) for x in arrays]
+    compiled = both(OURS).lower(*placed).compile()
+    assert_close(compiled(*placed), both(JAXS)(*arrays))
+    assert largest_buffer(compiled) < size**2
