@@ -9,7 +9,7 @@ GPU_VENV := $(if $(CUDA),$(VENV)-$(CUDA),$(VENV))
 
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: test test-slow planted-faults demo lint docs notebooks endurance bench gpu-audit gpu-test gpu-bench clean
+.PHONY: test test-slow planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
 
 # Idle BLAS threads spin, and would starve the other workers.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --quiet
@@ -39,10 +39,13 @@ docs: $(VENV)/installed
 	$(VENV)/bin/python -m pip install --quiet --requirement docs/requirements.txt
 	$(VENV)/bin/mkdocs build --strict --site-dir build/site
 
+reference: $(VENV)/installed
+	$(VENV)/bin/python docs/reference.py
+
 notebooks: $(VENV)/installed
 	$(VENV)/bin/jupyter-execute --inplace notebooks/*.ipynb
 
-BENCHMARKS := against_peers stages number_types growth long_matrices product grids overhead crossover tiles verification false_alarms chains memory queued_work
+BENCHMARKS := against_peers stages number_types growth refinement long_matrices product grids overhead crossover tiles verification false_alarms chains memory queued_work
 
 bench: $(VENV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name" && $(VENV)/bin/python benchmarks/$$name.py || exit; done

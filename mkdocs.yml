@@ -2,7 +2,10 @@ site_name: jaxmg
 theme:
   name: material
   font: false
-exclude_docs: requirements.txt
+exclude_docs: |
+  requirements.txt
+  reference.py
+  __pycache__
 validation:
   omitted_files: warn
   anchors: warn
@@ -10,21 +13,10 @@ markdown_extensions:
   - pymdownx.superfences
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            show_root_heading: true
-            show_source: false
-            show_bases: false
-            inherited_members: false
-            separate_signature: false
-            docstring_options:
-              warn_unknown_params: false
-              warn_missing_types: false
 nav:
   - Install: index.md
+  - Overview: overview.md
+  - Port a program: porting.md
   - Guide: guide.md
   - Eigenproblems and matrix functions: eigen.md
   - Linear systems: solves.md

@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import pytest
 
+import jaxmg
 from support.devices import ROOT, run_python
 
 pytestmark = pytest.mark.slow
@@ -85,3 +86,10 @@ def test_notebooks(path):
     assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
     executed = NotebookClient(stored, timeout=600).execute()
     assert any(cell.get("outputs") for cell in executed.cells)
+
+
+def test_the_reference_is_current_and_has_every_public_name():
+    reference = runpy.run_path(ROOT / "docs" / "reference.py")
+    page = reference["PAGE"].read_text()
+    assert page == reference["text"](), "run make reference"
+    assert [name for name in jaxmg.__all__ if f"# jaxmg.{name}" not in page] == []

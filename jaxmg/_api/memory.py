@@ -6,7 +6,7 @@ from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import is_too_small_to_split
 from jaxmg._core.arguments import require_integer, require_subset
 from jaxmg._matrix.grid import GridShape
-from jaxmg._routines.memory import bytes_needed
+from jaxmg._routines.memory import bytes_for_gradient, bytes_needed
 
 
 def estimate_memory(
@@ -23,12 +23,13 @@ def estimate_memory(
     grid: GridShape | None = None,
     subset_by_index: tuple[int, int] | None = None,
     M: int | None = None,
+    gradient: bool = False,
 ) -> int:
     """The bytes that a call needs on each device, input and results included. It runs nothing.
 
-    It errs on the high side. It is for a matrix split by rows and not donated, and counts no
-    derivative. For cuSolverMg it includes the workspace, from figures that others have reported.
-    For ``funm``, f has the type of the matrix.
+    It errs on the high side. It is for a matrix split by rows and not donated. For cuSolverMg it
+    includes the workspace, from figures that others have reported. For ``funm``, f has the type of
+    the matrix.
 
     Args:
         N, ndev, routine, dtype, platform, grid, M: As in `choose_tile_size`.
@@ -36,12 +37,13 @@ def estimate_memory(
         nrhs: The number of right-hand sides of ``potrs``, ``gesv`` and ``gels``. With an
             ``rcond``, that needs what ``gesvd`` does.
         return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
+        gradient: Whether to count the gradient of a loss of all results, or of a factor's methods.
         backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
             backends need, except for eigenproblems, where it takes cuSolverMg only if that fits.
     """
     record = require_routine(routine)
     subset = require_subset(subset_by_index, require_integer("N", N, 0))
-    if record.with_fewer_vectors and (len(subset) < N or not return_eigenvectors):
+    if record.with_fewer_vectors and not gradient and (len(subset) < N or not return_eigenvectors):
         record = record.with_fewer_vectors(len(subset) / max(N, 1) if return_eigenvectors else 0)
     distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid, M)
     nrhs = require_integer("nrhs", nrhs, 0)
@@ -59,4 +61,12 @@ def estimate_memory(
         backends = ["xla", "cusolvermg"]
     else:
         backends = ["xla"]
-    return max(bytes_needed(distribution, setting._replace(backend=x), count) for x in backends)
+    return max(
+        bytes_needed(distribution, setting._replace(backend=name), count)
+        + (
+            bytes_for_gradient(distribution, setting._replace(backend=name), count)
+            if gradient
+            else 0
+        )
+        for name in backends
+    )

@@ -60,8 +60,8 @@ def gesvd(
 ) -> jax.Array | tuple[jax.Array, ...]:
     """The thin singular value decomposition, A = U diag(s) V^H, at any shape and rank.
 
-    The vectors of a repeated singular value have no derivative, as in `syevd`. The first derivatives
-    of `polar` and `gels` are right there.
+    The vectors of a repeated singular value have no derivative, as in `syevd`. The first
+    derivatives of `polar` and `gels` are right there.
 
     Args:
         a: The matrix, of shape (..., M, N).

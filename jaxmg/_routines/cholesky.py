@@ -48,9 +48,9 @@ _OF_INVERSE = Footprint(
     {"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse, more_on_a_grid=1
 )
 _ADVICE = "To solve A x = b, use potrs(a, b)."
-POTRF = Routine("potrf", "potrf", _SPEED, _OF_FACTOR, if_given_b=_ADVICE)
-POTRS = Routine("potrs", "potrf", _SPEED, _OF_FACTOR, takes_b=True)
-POTRI = Routine("potri", "potrf", _SPEED, _OF_INVERSE, if_given_b=_ADVICE)
+POTRF = Routine("potrf", "potrf", _SPEED, _OF_FACTOR, 6.5, if_given_b=_ADVICE)
+POTRS = Routine("potrs", "potrf", _SPEED, _OF_FACTOR, 3.5, takes_b=True)
+POTRI = Routine("potri", "potrf", _SPEED, _OF_INVERSE, 3, if_given_b=_ADVICE)
 
 
 def potrf(plan: Plan, block: jax.Array, copy: bool) -> tuple:

@@ -66,7 +66,7 @@ def record_for(share: float) -> Routine:
     footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
     return Routine(
-        "syevd", "syevd", speed, footprint, if_given_b=advice, with_fewer_vectors=record_for
+        "syevd", "syevd", speed, footprint, 4, if_given_b=advice, with_fewer_vectors=record_for
     )
 
 

@@ -40,7 +40,7 @@ def _record(share: float) -> Routine:
     speed = standard.speed._replace(flops=9, on_cpus=Costs(3, 0.3, 2.5e6), by_backend={})
     shards = {name: count + _OF_B for name, count in standard.footprint.shards.items()}
     footprint = standard.footprint._replace(shards=shards)
-    return Routine("sygvd", "syevd", speed, footprint, True, with_fewer_vectors=_record)
+    return Routine("sygvd", "syevd", speed, footprint, 5, True, with_fewer_vectors=_record)
 
 
 SYGVD = _record(1)

@@ -33,9 +33,9 @@ _SPEED = Speed(
 )
 _FOOTPRINT = Footprint({"xla": 1.15, "cusolvermg": 1.15, "local": 3.1}, columns_of_panels)
 GETRF = Routine(
-    "getrf", "getrf", _SPEED, _FOOTPRINT, if_given_b="To solve A x = b, use gesv(a, b)."
+    "getrf", "getrf", _SPEED, _FOOTPRINT, 2.5, if_given_b="To solve A x = b, use gesv(a, b)."
 )
-GESV = Routine("gesv", "getrf", _SPEED, _FOOTPRINT, takes_b=True)
+GESV = Routine("gesv", "getrf", _SPEED, _FOOTPRINT, 1, takes_b=True)
 
 
 def getrf(plan: Plan, block: jax.Array) -> tuple:

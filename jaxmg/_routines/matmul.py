@@ -38,7 +38,7 @@ Shape = tuple[int, int]
 
 _PANELS_PER_SHARD, _NARROWEST_PANEL, _WIDEST_PANEL = 6, 32, 1024
 _SPEED = Speed(2, Costs(9, 0, 2.5e6), SOLVE_ON_GPUS._replace(idle_tiles=0), {}, Traffic(1, 1))
-MATMUL = Routine("matmul", None, _SPEED, Footprint({}, columns_of_panels), takes_b=True)
+MATMUL = Routine("matmul", None, _SPEED, Footprint({}, columns_of_panels), 3, takes_b=True)
 
 
 class Use(NamedTuple):

@@ -43,6 +43,14 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     return math.ceil(dtype.itemsize * columns * distribution.packed_shape[1] + scratch)
 
 
+def bytes_for_gradient(distribution: Distribution, setting: Setting, count: int) -> int:
+    """What a backward pass adds to `bytes_needed`."""
+    layout, width = distribution.flat, distribution.rows.size
+    rows = layout.capacity if BACKENDS[setting.backend].IS_DISTRIBUTED else layout.size
+    entries = rows * (setting.routine.gradient_shards * width + _COPIES_OF_B * count)
+    return math.ceil(setting.dtype.itemsize * entries)
+
+
 def _entries_for_rectangle(distribution: Distribution, setting: Setting, count: int) -> float:
     """The distribution's columns are the longer side."""
     footprint, layout, short = setting.routine.footprint, distribution.flat, distribution.rows.size

@@ -29,8 +29,10 @@ from jaxmg._routines.solve import agreed_status
 
 _SPEED = Speed(4 / 3, Costs(9, 1.5, 2.5e6), SOLVE_ON_GPUS, {}, Traffic(2, 1))
 _FOOTPRINT = Footprint({"xla": 1.1, "local": 1.6}, lambda *_: 0, 1, of_short_side=1.1)
-GEQRF = Routine("geqrf", None, _SPEED, _FOOTPRINT, if_given_b="For least squares, use gels(a, b).")
-GELS = Routine("gels", None, _SPEED, _FOOTPRINT, takes_b=True)
+GEQRF = Routine(
+    "geqrf", None, _SPEED, _FOOTPRINT, 17, if_given_b="For least squares, use gels(a, b)."
+)
+GELS = Routine("gels", None, _SPEED, _FOOTPRINT, 1, takes_b=True)
 
 
 def geqrf(plan: RectangularPlan, block: jax.Array) -> tuple:

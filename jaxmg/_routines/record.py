@@ -53,6 +53,7 @@ class Routine:
     factorisation: str | None  # the backend's function in which it spends its time, if any
     speed: Speed
     footprint: Footprint
+    gradient_shards: float  # that a backward pass through all results adds
     takes_b: bool = False
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A

@@ -29,7 +29,7 @@ from jaxmg._routines.products import (
     without_padding,
 )
 from jaxmg._routines.qr import GEQRF, complete_qr, on_vectors, powers_for_columns
-from jaxmg._routines.record import Footprint
+from jaxmg._routines.record import Footprint, Routine
 from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
 from jaxmg._routines.shard import block_diagonal, no_tangent
 from jaxmg._routines.svd_steps import Factors
@@ -37,12 +37,8 @@ from jaxmg._routines.svd_steps import Factors
 _SMALLEST_GAP = 8  # in eps times the largest value, as for eigenvalues
 
 _FOOTPRINT = Footprint({"xla": 2.4, "local": 4.1}, lambda *_: 0, 7, of_short_side=7)
-POLAR, GESVD = (
-    dataclasses.replace(
-        GEQRF, name=name, speed=GEQRF.speed._replace(flops=flops), footprint=_FOOTPRINT
-    )
-    for name, flops in (("polar", 23), ("gesvd", 32))
-)
+POLAR = Routine("polar", None, GEQRF.speed._replace(flops=23), _FOOTPRINT, 9)
+GESVD = Routine("gesvd", None, GEQRF.speed._replace(flops=32), _FOOTPRINT, 6)
 GELS_BY_SVD = dataclasses.replace(GESVD, name="gels", takes_b=True, if_given_b="")
 
 

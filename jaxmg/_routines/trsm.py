@@ -21,7 +21,7 @@ from jaxmg._routines.solve import Operator, System, solve
 # For as many right-hand sides as rows. A few take little time with any tile.
 _SPEED = Speed(1, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {}, Traffic(1, 1))
 _FOOTPRINT = Footprint({"xla": 1.1, "local": 2.1}, columns_of_panels)
-TRSM = Routine("trsm", None, _SPEED, _FOOTPRINT, takes_b=True, matrix_name="t")
+TRSM = Routine("trsm", None, _SPEED, _FOOTPRINT, 1, takes_b=True, matrix_name="t")
 
 
 def trsm(

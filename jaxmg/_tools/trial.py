@@ -29,6 +29,7 @@ class Outcome:
     compile_seconds: float
     seconds: float
     error: float  # the relative residual for one vector
+    slowest: float
 
 
 class Trial:
@@ -58,7 +59,7 @@ class Trial:
                 error, status = jax.block_until_ready(compiled(self._padded))
                 times.append(time.perf_counter() - start)
                 check(status)
-        return Outcome(times[0], min(times[2:]), float(error))
+        return Outcome(times[0], min(times[2:]), float(error), max(times[2:]))
 
 
 @standard_promotion()

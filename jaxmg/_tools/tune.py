@@ -46,6 +46,8 @@ class Tuning:
         title: What was timed.
         tile_matters: False where the local backend runs, which has no tiles. One measurement
             then stands for every tile size.
+        slowest: The seconds of the slowest warm call, by tile size. `times` has the fastest.
+        default: The tile size of `choose_tile_size`.
     """
 
     times: dict[int, float]
@@ -53,6 +55,8 @@ class Tuning:
     skipped: tuple[int, ...]
     title: str
     tile_matters: bool = True
+    slowest: dict[int, float] = dataclasses.field(default_factory=dict)
+    default: int | None = None
 
     @property
     def best(self) -> int:
@@ -67,6 +71,11 @@ class Tuning:
             ax = plt.subplots(figsize=(6, 4), layout="constrained")[1]
         tiles, best = sorted(self.times), self.best
         [curve] = ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
+        fastest, slowest = ([(self.times | more)[t] for t in tiles] for more in ({}, self.slowest))
+        if slowest != fastest:
+            ax.fill_between(tiles, fastest, slowest, color="#0072B2", alpha=0.2, label="all calls")
+        if self.tile_matters and self.default:
+            ax.axvline(self.default, color="0.4", ls="--", label=f"default: T_A = {self.default}")
         if self.tile_matters:
             label = f"best: T_A = {best}"
             ax.plot(best, self.times[best], "*", color="#D55E00", ms=16, label=label)
@@ -75,7 +84,7 @@ class Tuning:
         ax.set(
             xscale="log", xlabel="Tile size T_A", ylabel="Seconds per warm call", title=self.title
         )
-        ax.set_ylim(0, 1.15 * max(self.times.values()))
+        ax.set_ylim(0, 1.15 * max(slowest))
         ax.set_xticks(tiles, map(str, tiles))
         ax.minorticks_off()
         ax.grid(alpha=0.3)
@@ -143,19 +152,19 @@ def tune_tile_size(
     timed = tiles if tile_matters else tiles[:1]
     bar = tqdm(timed, title, unit="tile size", disable=not (progress and speaks))
     measured = [_measure(trial, routine, tile, backend, repeats) for tile in bar]
-    seconds = np.full((len(tiles), 2), measured)
+    seconds = np.full((len(tiles), 3), measured)
     if mesh.is_multi_process:
         seconds = multihost_utils.broadcast_one_to_all(seconds)
     ran = {t: row for t, row in zip(tiles, seconds.tolist(), strict=True) if math.isfinite(row[0])}
     if not ran:
         raise MemoryError(f"Every tile size ran out of memory for {title}. See estimate_memory.")
-    times, compile_times = ({tile: row[k] for tile, row in ran.items()} for k in (0, 1))
+    times, compile_times, slowest = ({t: row[k] for t, row in ran.items()} for k in range(3))
     skipped = tuple(tile for tile in tiles if tile not in ran)
-    return Tuning(times, compile_times, skipped, title, tile_matters)
+    return Tuning(times, compile_times, skipped, title, tile_matters, slowest, chosen)
 
 
 def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) -> list[float]:
-    """Warm and compile seconds, which are infinite if memory ran out."""
+    """The least warm, the compile and the most warm seconds; infinite if memory ran out."""
     try:
         with warnings.catch_warnings(action="ignore", category=TileSizeWarning):
             outcome = trial.run(routine, tile, backend, repeats)
@@ -164,5 +173,5 @@ def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) 
             sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "ut of memory", "no room")
         ):
             raise
-        return [math.inf, math.inf]
-    return [outcome.seconds, outcome.compile_seconds]
+        return [math.inf] * 3
+    return [outcome.seconds, outcome.compile_seconds, outcome.slowest]

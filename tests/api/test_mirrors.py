@@ -92,7 +92,9 @@ def test_values(name):
     [x if "cholesky" in x or "positive" in x else pytest.param(x, marks=slow) for x in CASES],
 )
 def test_derivatives(name):
-    assert_same_derivatives(*(functools.partial(CASES[name], m) for m in (OURS, JAXS)), *ARGUMENTS)
+    a, t = ARGUMENTS
+    a = hermitian_part(a) if name == "eigvalsh" else a  # JAX's rule symmetrises, whatever is asked
+    assert_same_derivatives(*(functools.partial(CASES[name], m) for m in (OURS, JAXS)), a, t)
 
 
 @pytest.fixture
@@ -217,15 +219,15 @@ def pca(m, _, table):
 @slow
 @pytest.mark.parametrize("program", [kalman, gaussian_process, pca])
 def test_a_program_is_ported_by_its_import(program):
-    def both(m):
+    def both(m, **how):
         def loss(*arrays):
             return sum(jnp.sin(x).sum() for x in jax.tree.leaves(program(m, *arrays)))
 
-        return jax.jit(jax.value_and_grad(loss, (0, 1)))
+        return jax.jit(jax.value_and_grad(loss, (0, 1)), **how)
 
     size = 320
     arrays = positive_definite(size), gaussian((size, size)) / size**0.5
     placed = [place(x, line(4, AUTO), P("x")) for x in arrays]
-    compiled = both(OURS).lower(*placed).compile()
+    compiled = both(OURS, out_shardings=(None, placed[0].sharding)).lower(*placed).compile()
     assert_close(compiled(*placed), both(JAXS)(*arrays))
     assert largest_buffer(compiled) < size**2

@@ -105,6 +105,19 @@ def test_any_shape(routine, rows, columns):
     assert 1 <= jaxmg.estimate_memory(columns, 8, routine, M=rows) / seen < 1.4
 
 
+@pytest.mark.parametrize(
+    "routine", ["potri", *(pytest.param(x, marks=pytest.mark.slow) for x in ("syevd", "polar"))]
+)
+def test_a_gradient(routine):
+    def loss(a):
+        return sum((x**3).sum() for x in jax.tree.leaves(getattr(jaxmg, routine)(a)))
+
+    a = jax.ShapeDtypeStruct((N, N), "float64", sharding=jax.NamedSharding(line(8, AUTO), P("x")))
+    memory = jax.jit(jax.grad(loss)).lower(a).compile().memory_analysis()
+    seen = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    assert 1 <= jaxmg.estimate_memory(N, 8, routine, gradient=True) / seen < 1.4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
