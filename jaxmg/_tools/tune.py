@@ -72,7 +72,7 @@ class Tuning:
         tiles, best = sorted(self.times), self.best
         [curve] = ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
         fastest, slowest = ([(self.times | more)[t] for t in tiles] for more in ({}, self.slowest))
-        if slowest != fastest:
+        if self.tile_matters and slowest != fastest:
             ax.fill_between(tiles, fastest, slowest, color="#0072B2", alpha=0.2, label="all calls")
         if self.tile_matters and self.default:
             ax.axvline(self.default, color="0.4", ls="--", label=f"default: T_A = {self.default}")
