@@ -8,15 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from problems import (
-    EIGENPROBLEMS,
-    PROBLEMS,
-    RECTANGULAR,
-    best_time,
-    by_rows,
-    timed,
-    use_cpu_devices,
-)
+from problems import EVERY_PROBLEM, PROBLEMS, best_time, by_rows, timed, use_cpu_devices
 
 DRIVER = Path(__file__).with_name("peers") / "run"
 BLOCKS = (16, 32, 64, 128, 256)
@@ -25,6 +17,8 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "values": (6144, ("elpa2-values",), 3),
     "potrs": (8192, ("pdposv",), 7),
     "gesv": (8192, ("pdgesv",), 4),
+    "potri": (6144, (), 4),
+    "many": (6144, (), 3),
     "sygvd": (4096, ("elpa2-generalised",), 3),
     "tenth": (4096, ("elpa2-tenth",), 3),
     "gels": (2048, ("pdgels",), 3),
@@ -53,7 +47,7 @@ def product_rate() -> float:
 
 def race(name: str, size: int, blocks: list[int]) -> None:
     """The contenders take turns, and each one's best time counts."""
-    problem, (_, peers, rounds) = (PROBLEMS | EIGENPROBLEMS | RECTANGULAR)[name], CASES[name]
+    problem, (_, peers, rounds) = EVERY_PROBLEM[name], CASES[name]
     a = problem.matrix(size, "float64")
     sharded = jax.device_put(a, by_rows())
     jax.block_until_ready(problem.ours(sharded))  # compiles

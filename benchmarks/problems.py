@@ -135,6 +135,35 @@ PROBLEMS = {
 }
 
 
+def verify_inverse(a: np.ndarray, inverse: np.ndarray) -> None:
+    """By its lower triangle, which is all that LAPACK gives."""
+    verify_solution(a, scipy.linalg.blas.dsymv(1, inverse, np.ones(len(a)), lower=True))
+
+
+def _dpotri(a: np.ndarray) -> np.ndarray:
+    factor, _ = scipy.linalg.lapack.dpotrf(a.T, lower=True, clean=False)
+    return scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+
+
+def _verify_solutions(system: tuple[np.ndarray, np.ndarray], x: np.ndarray) -> None:
+    (a, b), y = system, x.sum(1)
+    _assert_small(np.linalg.norm(a @ y - b.sum(1)), np.linalg.norm(a) * np.linalg.norm(y), a)
+
+
+# Their results are matrices.
+INVERSES = {
+    "potri": Problem(positive_definite, verify_inverse, 1, jaxmg.potri, None, _dpotri),
+    "many": Problem(
+        lambda size, dtype: (positive_definite(size, dtype), general(size, dtype, 1).T),
+        _verify_solutions,
+        7 / 3,
+        lambda system, **options: jaxmg.potrs(*system, **options),
+        None,
+        lambda system: _cholesky_solve(scipy.linalg, system[0].T, system[1], check_finite=False),
+    ),
+}
+
+
 def lowest_tenth(a: Any, **options: Any) -> Any:
     return jaxmg.syevd(a, subset_by_index=(0, a.shape[-1] // 10), **options)
 
@@ -204,6 +233,8 @@ RECTANGULAR = {
         lambda a: [x.T for x in scipy.linalg.svd(a.T, False, check_finite=False)[::-1]],
     ),
 }
+
+EVERY_PROBLEM = PROBLEMS | INVERSES | EIGENPROBLEMS | RECTANGULAR
 
 
 def timed(call: Callable, *arguments: Any) -> tuple[float, Any]:

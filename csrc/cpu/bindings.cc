@@ -28,15 +28,16 @@ void LoadLapack() {
   if (std::string(py::capsule(capsules["dlarfg"]).name()).find("(int *") == std::string::npos) {
     throw std::runtime_error("jaxmg needs a SciPy whose cython_lapack has 32-bit integers.");
   }
-  FindBlasThreadControls(blas.attr("__file__").cast<std::string>());
 }
 
 }  // namespace
 
 void Bind(py::module_ module) {
   module.def("load_lapack", LoadLapack);
+  module.def("control_blas_threads", ControlBlasThreads);
   module.def("handlers", [] {
     HandlerTable handlers = DenseHandlers();
+    handlers.merge(MergeHandlers());
     handlers.merge(PassHandlers());
     handlers.merge(ChainHandlers());
     return Capsules(handlers);

@@ -1,52 +1,49 @@
 #include "cpu/blas_threads.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <mutex>
 
 namespace jaxmg::cpu {
+
+struct Setting {
+  std::mutex mutex;
+  int holders = 0, users_threads = 0, shared_threads = 0;
+};
+
 namespace {
 
-struct Controls {
-  int (*get)() = nullptr;
-  void (*set)(int) = nullptr;
-} controls;
+// BLIS counts in 64 bits and the others in 32. A register holds either.
+int (*get_threads)() = nullptr;
+void (*set_threads)(int64_t) = nullptr;
+bool sets_own_thread = false;
 
-std::mutex mutex;
-int holders = 0;
-int users_threads = 0;
-int shared_threads = 0;
+Setting of_process;
+thread_local Setting of_thread;
 
 }  // namespace
 
-void FindBlasThreadControls(const std::string& library_path) {
-  void* library = dlopen(library_path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return;
-  for (const std::string prefix : {"scipy_openblas", "openblas"}) {
-    void* get = dlsym(library, (prefix + "_get_num_threads").c_str());
-    void* set = dlsym(library, (prefix + "_set_num_threads").c_str());
-    if (get != nullptr && set != nullptr) {
-      controls = {reinterpret_cast<int (*)()>(get), reinterpret_cast<void (*)(int)>(set)};
-      return;
-    }
-  }
+void ControlBlasThreads(uintptr_t getter, uintptr_t setter, bool is_per_thread) {
+  get_threads = reinterpret_cast<decltype(get_threads)>(getter);
+  set_threads = reinterpret_cast<decltype(set_threads)>(setter);
+  sets_own_thread = is_per_thread;
 }
 
-BlasThreadShare::BlasThreadShare(int sharers) : holds_(sharers > 1 && controls.get != nullptr) {
-  if (!holds_) return;
-  std::lock_guard lock(mutex);
-  if (holders++ > 0) return;
-  users_threads = controls.get();
-  shared_threads = std::max(1, users_threads / sharers);
-  controls.set(shared_threads);
+BlasThreadShare::BlasThreadShare(int sharers) {
+  if (sharers <= 1 || get_threads == nullptr) return;
+  held_ = sets_own_thread ? &of_thread : &of_process;
+  std::lock_guard lock(held_->mutex);
+  if (held_->holders++ > 0) return;
+  held_->users_threads = get_threads();
+  held_->shared_threads = std::max(1, held_->users_threads / sharers);
+  if (held_->users_threads > 1) set_threads(held_->shared_threads);
 }
 
 BlasThreadShare::~BlasThreadShare() {
-  if (!holds_) return;
-  std::lock_guard lock(mutex);
+  if (held_ == nullptr) return;
+  std::lock_guard lock(held_->mutex);
+  if (--held_->holders > 0 || held_->users_threads <= 1) return;
   // A different count is one that the user set meanwhile.
-  if (--holders == 0 && controls.get() == shared_threads) controls.set(users_threads);
+  if (get_threads() == held_->shared_threads) set_threads(held_->users_threads);
 }
 
 }  // namespace jaxmg::cpu

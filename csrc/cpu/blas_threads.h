@@ -1,16 +1,15 @@
 // Keeps devices that call BLAS at the same time from oversubscribing the cores.
 #pragma once
 
-#include <string>
+#include <cstdint>
 
 namespace jaxmg::cpu {
 
-// Looks for OpenBLAS's thread controls among the dependencies of a loaded library. Any other
-// BLAS is left alone.
-void FindBlasThreadControls(const std::string& library_path);
+// Takes the addresses that _kernels/blas_threads.py finds. With zeros, BLAS is left alone.
+void ControlBlasThreads(uintptr_t getter, uintptr_t setter, bool is_per_thread);
 
-// While any of these lives, BLAS has its threads divided by `sharers`. OpenBLAS has no
-// per-thread setting, so the last one to go restores the user's.
+// While any of these lives, BLAS has its threads divided by `sharers`. Where the setting is for the
+// whole process, the last one to go restores the user's.
 class BlasThreadShare {
  public:
   explicit BlasThreadShare(int sharers);
@@ -19,7 +18,7 @@ class BlasThreadShare {
   BlasThreadShare& operator=(const BlasThreadShare&) = delete;
 
  private:
-  bool holds_;
+  struct Setting* held_ = nullptr;
 };
 
 }  // namespace jaxmg::cpu

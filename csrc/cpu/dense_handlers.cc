@@ -1,12 +1,9 @@
 #include "cpu/apply_groups.h"
 #include "cpu/chase.h"
 #include "cpu/handlers.h"
-#include "cpu/leaves.h"
-#include "cpu/merge.h"
 #include "cpu/panel.h"
 #include "cpu/provider.h"
 #include "cpu/reorder.h"
-#include "cpu/secular.h"
 #include "kernels/handlers.h"
 #include "kernels/shapes.h"
 
@@ -51,38 +48,14 @@ void OnApplyGroups(Cpu& cpu, Array x, Array blocks, Descriptor descriptor, Array
   });
 }
 
-void OnSolveLeaves(Cpu& cpu, Array diagonals, Array subdiagonals, ArrayResult values,
-                   ArrayResult vectors) {
-  WithRealType(diagonals, [&]<typename T>() {
-    SolveLeaves(InPlace<T>(cpu, diagonals, values), As<T>(subdiagonals), As<T>(vectors));
-  });
-}
-
-void OnMergeStrip(Cpu& cpu, Array merged, Array z, Array u, Descriptor descriptor,
-                  ArrayResult extended) {
-  const auto start = Unpack<int32_t>(cpu.Read(descriptor));
-  WithRealType(merged, [&]<typename T>() {
-    MergeStrip(InPlace<T>(cpu, merged, extended), As<T>(z), As<T>(u), Dimension(u, 1), start);
-  });
-}
-
-void OnSecularRoots(Cpu&, Array poles, Array weights, Array below, Flags wanted, ArrayResult origin,
-                    ArrayResult offset) {
-  WithRealType(poles, [&]<typename T>() {
-    CheckSecular<T>(poles, weights, below, wanted, origin, offset);
-    SecularRoots(As<T>(poles), As<T>(weights), As<T>(below), Shaped<bool>(wanted), As<T>(origin),
-                 As<T>(offset));
-  });
-}
-
 }  // namespace
 
 HandlerTable DenseHandlers() {
   HandlerTable handlers = {
-      {"swap_rows", Handler<OnSwapRows>},         {"factor_panel", Handler<OnFactorPanel>},
-      {"chase_bulges", Handler<OnChaseBulges>},   {"apply_groups", Handler<OnApplyGroups>},
-      {"solve_leaves", Handler<OnSolveLeaves>},   {"merge_strip", Handler<OnMergeStrip>},
-      {"secular_roots", Handler<OnSecularRoots>},
+      {"swap_rows", Handler<OnSwapRows>},
+      {"factor_panel", Handler<OnFactorPanel>},
+      {"chase_bulges", Handler<OnChaseBulges>},
+      {"apply_groups", Handler<OnApplyGroups>},
   };
   handlers.merge(HandlersOverProvider<Cpu>());
   return handlers;

@@ -6,6 +6,7 @@
 namespace jaxmg::cpu {
 
 HandlerTable DenseHandlers();
+HandlerTable MergeHandlers();  // of divide and conquer
 HandlerTable PassHandlers();   // of the passes that only move or survey numbers
 HandlerTable ChainHandlers();  // of recurrences and tridiagonal systems
 

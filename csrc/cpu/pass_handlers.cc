@@ -2,6 +2,7 @@
 #include "cpu/provider.h"
 #include "cpu/reorder.h"
 #include "cpu/survey.h"
+#include "cpu/symmetry.h"
 #include "kernels/handlers.h"
 
 namespace jaxmg::cpu {
@@ -19,6 +20,25 @@ void OnSurveyRows(Cpu& cpu, Array rows, Array p, Array q, ArrayResult scale,
   });
 }
 
+void OnCompareSides(Cpu&, Array right, Array left, ArrayResult all, ArrayResult gross,
+                    ffi::Result<Flags> is_any_gross) {
+  WithType(right, [&]<typename T>() {
+    RequireSameShape(As<T>(right), As<T>(left));
+    Require(As<T>(right).cols >= kProbes, "there are too few probes");
+    std::tie(*As<Real<T>>(all).data, *As<Real<T>>(gross).data, *is_any_gross->typed_data()) =
+        CompareSides(As<T>(right), As<T>(left));
+  });
+}
+
+void OnSurveyTriangles(Cpu& cpu, Array rows, Array scale, Descriptor descriptor, ArrayResult sums) {
+  const auto [first, count] = Unpack<Integers<2>>(cpu.Read(descriptor));
+  WithType(rows, [&, first = first, count = count]<typename T>() {
+    const Matrix<T> read = As<T>(rows).Cols(0, Clamp(count, 0, As<T>(rows).cols));
+    std::ranges::copy(SurveyTriangles(read, *As<Real<T>>(scale).data, first),
+                      As<Real<T>>(sums).data);
+  });
+}
+
 void OnLongestHead(Cpu&, Array rows, Indices lengths, Array scale, ArrayResult longest) {
   WithType(rows, [&]<typename T>() {
     *As<Real<T>>(longest).data =
@@ -26,10 +46,10 @@ void OnLongestHead(Cpu&, Array rows, Indices lengths, Array scale, ArrayResult l
   });
 }
 
-void OnFilled(Cpu&, Array value, ArrayResult result) {
-  WithType(value, [&]<typename T>() {
+void OnBlank(Cpu&, Array after, ArrayResult result) {
+  WithType(after, [&]<typename T>() {
     const Matrix<T> out = InHugePages(As<T>(result));
-    std::fill_n(out.data, out.rows * out.cols, *As<T>(value).data);
+    std::fill_n(out.data, out.rows * out.cols, T(0));
   });
 }
 
@@ -71,8 +91,10 @@ void OnSwapsToPermutation(Cpu&, Indices swaps, IndexResult permutation) {
 HandlerTable PassHandlers() {
   return {
       {"survey_rows", Handler<OnSurveyRows>},
+      {"compare_sides", Handler<OnCompareSides>},
+      {"survey_triangles", Handler<OnSurveyTriangles>},
       {"longest_head", Handler<OnLongestHead>},
-      {"filled", Handler<OnFilled>},
+      {"blank", Handler<OnBlank>},
       {"copied", Handler<OnCopied>},
       {"pack_strip", Handler<OnPackStrip>},
       {"unpack_strip", Handler<OnUnpackStrip>},

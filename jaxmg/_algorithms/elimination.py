@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.progress import report, stage
 from jaxmg._core.varying import while_loop
-from jaxmg._kernels.moves import blank
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 
@@ -53,7 +53,7 @@ def eliminate(
         return state
 
     with stage(name):
-        panels = blank((2 * tile, a.local.shape[1]), a.local)
+        panels = zeros_after((2 * tile, a.local.shape[1]), a.local)
         return while_loop(
             goes_on, reported, Progress(zero, a, panels, pivots, jnp.int32(size), zero)
         )

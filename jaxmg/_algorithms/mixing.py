@@ -18,7 +18,7 @@ from jaxmg._core.collectives import Axes, position
 from jaxmg._core.probes import probes, scrambled
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
-from jaxmg._kernels.moves import blank
+from jaxmg._kernels.moves import zeros_after
 
 _ROUNDS = 2
 
@@ -56,7 +56,7 @@ def _by_strips(function: Callable[[jax.Array, jax.Array], jax.Array], rows: jax.
     def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
         return with_window(out, (start, 0), function(window(rows, (start, 0), shape), start))
 
-    return over_strips(len(rows), shape[0], step, blank(rows.shape, rows))
+    return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows))
 
 
 def _signs(size: int) -> jax.Array:

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._blas.herk import herk
-from jaxmg._blas.trsm import trsm, trsv
+from jaxmg._blas.trsm import solve_tile, trsm, trsv
 from jaxmg._core.integers import round_up
-from jaxmg._core.strips import pad_to, strip_width
+from jaxmg._core.strips import indices, pad_to, strip_width
 from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import over_fetched_tiles
+from jaxmg._matrix.panels import fetch_adjoint_tile, over_fetched_tiles
 from jaxmg._matrix.redistribute import flatten, spread
 
 
@@ -42,14 +43,36 @@ def potri(factor: DistMatrix) -> DistMatrix:
     Two solves would be as fast, but half of their result, mirrored, has a large residual. On such
     residuals see Du Croz and Higham, IMA J. Numer. Anal. 12, 1992.
     """
-    size, tile, rows = factor.rows.size, factor.rows.tile, factor.own_rows
-    identity = (factor.own_columns[:, None] == rows) & (rows < size)
-    z = factor.of(identity.astype(factor.local.dtype))
-    z = trsm(factor, z, Triangle(lower=True, adjoint=True), is_upper=True)
+    tile, upper = factor.rows.tile, Triangle(lower=False)
+
+    def solve(start: jax.Array, panel: Window, z: DistMatrix) -> DistMatrix:
+        # L^H Z = I. Both are upper triangles, so this takes the N^3 / 3 flops of trtri.
+        return z.of(solve_tile(z[:, start:], panel, start, upper, factor.rows))
+
+    z = _identity(factor)
+    z = over_fetched_tiles(
+        "triangular solve",
+        factor,
+        solve,
+        z,
+        forward=False,
+        part="upper",
+        fetch_from=fetch_adjoint_tile,
+    )
 
     def add_tile(start: jax.Array, panel: Window, x: DistMatrix) -> DistMatrix:
         # X <- X + Z Z^H, for columns of Z that are zero from row `end` on.
         end = start + tile
         return herk(x, x[:end, :end], panel, panel, width=tile, sign=1)
 
-    return over_fetched_tiles("inverse", z, add_tile, z.of(jnp.zeros_like(z.local)))
+    x = z.of(zeros_after(z.local.shape, z.local))
+    return over_fetched_tiles("inverse", z, add_tile, x, part="upper")
+
+
+def _identity(like: DistMatrix) -> DistMatrix:
+    own, zeros = like.own_columns, zeros_after(like.local.shape, like.local)
+    is_here = like.rows.owns(own) & (own < like.rows.size)
+    if zeros.dtype == jnp.complex128:  # on GPUs, XLA would scatter these one a trip
+        return like.of(((own[:, None] == like.own_rows) & is_here[:, None]).astype(zeros.dtype))
+    row = jnp.where(is_here, like.rows.to_local(own), zeros.shape[1])
+    return like.of(zeros.at[indices(len(own)), row].set(1, mode="drop"))

@@ -25,14 +25,20 @@ from jaxmg._matrix.panels import (
 )
 
 
-def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle, is_upper: bool = False) -> DistMatrix:
-    """op(T)^-1 X. The tiles of T come to X. If both ``is_upper``, the zeros are left alone."""
+def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle) -> DistMatrix:
+    """op(T)^-1 X. The tiles of T come to X."""
 
     def step(start: jax.Array, tile: Window, x: DistMatrix) -> DistMatrix:
-        reached = x[:, start:] if is_upper else Window(x.local)
-        return x.of(solve_tile(reached, tile, start, triangle, t.rows))
+        return x.of(solve_tile(Window(x.local), tile, start, triangle, t.rows))
 
-    return over_fetched_tiles("triangular solve", t, step, x, triangle.goes_forward)
+    return over_fetched_tiles(
+        "triangular solve",
+        t,
+        step,
+        x,
+        triangle.goes_forward,
+        "lower" if triangle.lower else "upper",
+    )
 
 
 @stage("substitution")

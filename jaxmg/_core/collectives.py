@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core.primitives import psum_p
 
+from jaxmg._core.integers import divide
 from jaxmg._core.varying import vary, varying_axes
 
 Axes = tuple[str, ...]
@@ -35,7 +36,7 @@ Among = Axes | Team
 def position(among: Among) -> jax.Array:
     """Which part of the work this device has."""
     if isinstance(among, Team):
-        return position(among.axes) // among.stride % among.size
+        return divide(divide(position(among.axes), among.stride)[0], among.size)[1]
     return lax.axis_index(among) if among else jnp.int32(0)
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any, TypeVar
 
+import jax
+from jax import lax
+
 Index = TypeVar("Index", bound=Any)  # an int, or a NumPy or JAX integer array
 
 
@@ -11,3 +14,11 @@ def ceil_div(count: Index, step: int) -> Index:
 
 def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step
+
+
+def divide(index: Index, step: int) -> tuple[Any, Any]:
+    """``divmod`` for an index that is not negative. JAX's takes ten operations, to round down."""
+    if not isinstance(index, jax.Array):
+        return divmod(index, step)
+    divisor = index.dtype.type(step)
+    return lax.div(index, divisor), lax.rem(index, divisor)

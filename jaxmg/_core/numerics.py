@@ -47,6 +47,11 @@ def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return least, -negated
 
 
+def any_of(flags: jax.Array) -> jax.Array:
+    """``flags.any()`` for a vector. On CPUs, XLA would compile that as a tree of kernels."""
+    return flags[flags.argmax()] if flags.size else jnp.bool_(False)
+
+
 def error_in_eps(size: int) -> float:
     """The relative error of sums of ``size`` terms, and of the few steps around them."""
     return 16 + size**0.5

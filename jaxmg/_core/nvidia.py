@@ -1,8 +1,11 @@
 """Finds NVIDIA's libraries, in the release of CUDA that JAX uses."""
 
 import ctypes
+import importlib.resources
 import importlib.util
 from pathlib import Path
+
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 # The version in each library's file name, by release of CUDA.
 _VERSIONS = {
@@ -25,32 +28,25 @@ def library_path(name: str) -> str:
     """
     release = _plugin_release()
     file = f"lib{name}.so" + (f".{_VERSIONS[name][release]}" if release else "")
-    wheel = _in_wheels(file) if release else None
     try:
-        # Pathfinder cannot be asked for a release. It takes what is loaded, or else the newest.
-        path = wheel if wheel and release == 12 else _search(name, file, wheel)
+        found = load_nvidia_dynamic_lib(name).abs_path
+        path = found if _is_named(found, file) else _of_other_release(name, file)
         ctypes.CDLL(path)
-    except ImportError as error:
-        raise LibraryError(f"cuda-pathfinder, which finds {file}, is not installed") from error
-    except (OSError, RuntimeError) as error:
-        raise LibraryError(f"{file} does not load: {str(error).strip()}") from error
-    if not _is_named(path, file):
-        raise LibraryError(f"JAX uses CUDA {release}, which has {file}, but {path} was found")
+    except (ImportError, OSError, RuntimeError) as error:
+        need = f"JAX uses CUDA {release}, and its " if release else ""
+        raise LibraryError(f"{need}{file} does not load: {str(error).strip()}") from error
     return path
 
 
-def _search(name: str, file: str, wheel: str | None) -> str:
-    """What cuda-pathfinder finds. The wheel serves if that is another release, or without it."""
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-    except ImportError:
-        if wheel:
-            return wheel
-        raise
-    path = load_nvidia_dynamic_lib(name).abs_path
-    if not path:
-        raise OSError("cuda-pathfinder gives no path")
-    return wheel if wheel and not _is_named(path, file) else path
+def _of_other_release(name: str, file: str) -> str:
+    """Pathfinder cannot be asked for a release, and of two it may take the wrong one.
+
+    JAX's plugin has loaded the right one, so its name is enough; but not cuSolverMg.
+    """
+    if name != "cusolverMg":
+        return file
+    wheel = "nvidia.cusolver" if _plugin_release() == 12 else "nvidia.cu13"
+    return str(importlib.resources.files(wheel) / "lib" / file)
 
 
 def _is_named(path: str, file: str) -> bool:
@@ -61,9 +57,3 @@ def _is_named(path: str, file: str) -> bool:
 def _plugin_release() -> int | None:
     """With both plugins installed, jaxlib takes its kernels from the newer."""
     return next((n for n in (13, 12) if importlib.util.find_spec(f"jax_cuda{n}_plugin")), None)
-
-
-def _in_wheels(file: str) -> str | None:
-    package = importlib.util.find_spec("nvidia")
-    folders = (package and package.submodule_search_locations) or ()
-    return next((str(path) for top in folders for path in Path(top).glob(f"*/lib/{file}")), None)

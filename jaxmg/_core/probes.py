@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.integers import divide
 from jaxmg._core.numerics import abs_squared
 from jaxmg._core.strips import indices
 
@@ -24,7 +25,7 @@ def probes(size: int, count: int = PROBES, first: jax.Array | int = 0) -> jax.Ar
     No entry is near zero, so each entry of a matrix shows in every product. Asking for more or
     longer ones leaves the others as they are, and these are their entries from ``first`` on.
     """
-    group, member = jnp.divmod(indices(count).astype(jnp.uint32)[:, None], PROBES)
+    group, member = divide(indices(count).astype(jnp.uint32)[:, None], PROBES)
     bits = scrambled((group << 28) + (first + indices(size)).astype(jnp.uint32) * PROBES + member)
     uniform = bits.astype(jnp.float32) / 2.0**31 - 1
     return (uniform + jnp.where(uniform < 0, -0.5, 0.5)) * (12 / 13) ** 0.5

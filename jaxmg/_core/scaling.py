@@ -73,10 +73,10 @@ def rescaled(x: jax.Array, power: jax.Array) -> jax.Array:
     """`ldexp` of a shard, in place, which costs nothing if ``power`` is 0."""
 
     def apply(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return ldexp(*state), jnp.int32(0)
+        return ldexp(*state), jnp.zeros_like(power)
 
     with rarely():
-        return while_loop(lambda state: state[1] != 0, apply, (x, power))[0]
+        return while_loop(lambda state: (state[1] != 0).any(), apply, (x, power))[0]
 
 
 def roomy_exponent(dtype: DTypeLike) -> int:

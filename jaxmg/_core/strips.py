@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.integers import ceil_div
+from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.progress import report, stage
 from jaxmg._core.varying import fori_loop
 
@@ -59,6 +59,23 @@ def over_blocks(
 ) -> State:
     """Folds ``step(start, state)`` over ``range(0, extent, width)``. The extent may be traced."""
     return count_up(ceil_div(extent, width), lambda k, state: step(k * width, state), state)
+
+
+def tabulate(rows_for: Callable[[jax.Array], jax.Array], count: int) -> jax.Array:
+    """``rows_for(indices(count))``, a strip of the indices at a time."""
+    width = strip_width(count, BLOCKS_PER_SIDE)
+    strips = jnp.minimum(indices(round_up(count, width)), count - 1).reshape(-1, width)
+    rows = lax.map(rows_for, strips)
+    return rows.reshape(-1, *rows.shape[2:])[:count]
+
+
+def table_of(*fields: jax.Array) -> jax.Array:
+    """Arrays [i, j] as one, [j, i, field]."""
+    return jnp.stack(fields).T
+
+
+def fields_of(table: jax.Array) -> tuple[jax.Array, ...]:
+    return jnp.unstack(table.T)
 
 
 def count_up(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:

@@ -26,7 +26,7 @@ def operands_of(arguments: Sequence[Any]) -> list[jax.Array]:
 
 
 def _split(arguments: Sequence[Any]) -> tuple[list[jax.Array], list[Any]]:
-    """The first leaf is an array whatever its type, since it may be a scalar to fill with."""
+    """The first leaf is an array whatever its type, since it may be a scalar."""
     first, *rest = jax.tree.leaves([x.window if isinstance(x, Staircase) else x for x in arguments])
     return [first, *(x for x in rest if not _is_integer(x))], [x for x in rest if _is_integer(x)]
 

@@ -1,7 +1,5 @@
 """Kernels that only move numbers. XLA does that well on GPUs, so they have no CUDA form."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -19,23 +17,18 @@ from jaxmg._kernels.forms import row_major
 from jaxmg._kernels.window import Window
 
 
-def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-    """An array to be overwritten, which takes no memory until ``after`` has been computed.
-
-    XLA would make an array of zeros at the start of the program, and hold it all along.
-    """
-    value = after[(0,) * after.ndim]
-    return filled(value, count=math.prod(shape[:-1]), length=shape[-1]).reshape(shape)
-
-
 def zeros_after(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-    """As `blank`, but of zeros. The first entry of ``after`` must be finite."""
-    return blank(shape, 0 * after[(0,) * after.ndim])
+    """Zeros of the type of ``after``, which take no memory until that has been computed.
+
+    XLA would make a plain array of zeros at the start of the program, and hold it all along.
+    """
+    return blank(after, shape=tuple(shape))
 
 
-@kernel(results=lambda value, count, length: [Spec((count, length), value.dtype)])
-def filled(value: jax.Array, *, count: int, length: int) -> jax.Array:
-    return jnp.full((count, length), value)
+@kernel(results=lambda after, shape: [Spec(shape, after.dtype)])
+def blank(after: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
+    first = after[(0,) * after.ndim]
+    return jnp.full(shape, jnp.where(jnp.isfinite(first), 0 * first, 0))
 
 
 @kernel(results=lambda array: [like(array)])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.strips import fields_of, table_of, tabulate
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dispatch import kernel, like
 
@@ -32,6 +33,17 @@ def secular_roots(
     All arguments have a row for each equation. Poles may repeat and be in any order; those of
     zero weight lie far above the rest. Where ``wanted`` is false the results mean nothing.
     """
+
+    def of_strip(slots: jax.Array) -> jax.Array:
+        return table_of(*_roots(poles, weights, below[:, slots], wanted[:, slots]))
+
+    origin, offset = fields_of(tabulate(of_strip, below.shape[1]))
+    return origin, offset
+
+
+def _roots(
+    poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     poles, weights = poles[:, None], weights[:, None]
     total = weights.sum(-1)
     above = jnp.where((poles > below[..., None]) & (weights > 0), poles, jnp.inf).min(-1)

@@ -4,16 +4,21 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.numerics import abs_squared, largest_part, matmul, normalizer, real_type
+from jaxmg._core.probes import PROBES, probed_norm
 from jaxmg._core.strips import (
     BLOCKS_PER_SIDE,
     indices,
     over_strips,
     pad_to,
+    rarely,
     strip_width,
     window,
     with_window,
 )
 from jaxmg._kernels.dispatch import Spec, kernel, like
+
+# ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
+MAX_ASYMMETRY = 1e-2
 
 
 @kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])
@@ -46,6 +51,38 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
 
     zeros = zero, zero, jnp.zeros_like(q), jnp.zeros_like(p)
     return scale, *over_strips(count, height, add, zeros)
+
+
+@kernel(results=lambda right, _: [Spec((), real_type(right))] * 2 + [Spec((), bool)])
+def compare_sides(right: jax.Array, left: jax.Array) -> tuple[jax.Array, ...]:
+    """From the rows M p and p^T M, an estimate of ||M - M^H||.
+
+    Then the same for those rows of M in which it is large beside M p, and whether there are any.
+    """
+    right, left = right[:PROBES], left[:PROBES].conj()
+    gaps = largest_part(right - left)
+    is_gross = gaps.sum(0) > MAX_ASYMMETRY * largest_part(right).sum(0)
+    return probed_norm(right - left), probed_norm(jnp.where(is_gross, gaps, 0)), is_gross.any()
+
+
+@kernel(results=lambda rows, scale, *_: [Spec((3,), scale.dtype)])
+def survey_triangles(
+    rows: jax.Array, scale: jax.Array, first: jax.Array, count: jax.Array
+) -> jax.Array:
+    """The non-zero entries below and above the diagonal, and the sum of their scaled squares.
+
+    It reads ``count`` rows, which is seldom any. They are those of the matrix from ``first`` on.
+    """
+    height, size = strip_width(len(rows)), rows.shape[1]
+
+    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
+        past = indices(size) - (first + start + indices(height))[:, None]
+        strip = jnp.where(fresh[:, None] & (past != 0), window(rows, (start, 0), past.shape), 0)
+        terms = (strip != 0) & (past < 0), (strip != 0) & (past > 0), abs_squared(strip * scale)
+        return sums + jnp.stack(terms).sum((1, 2))
+
+    with rarely():
+        return over_strips(len(rows), height, add, jnp.zeros(3, scale.dtype), end=count)
 
 
 @kernel(results=lambda rows, lengths, scale: [like(scale)])

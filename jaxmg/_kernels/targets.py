@@ -9,6 +9,7 @@ import jaxlib.lapack
 import numpy as np
 
 from jaxmg._core.extension import extension
+from jaxmg._kernels import blas_threads
 
 
 def find(form: str, kernel: str) -> str | None:
@@ -52,6 +53,7 @@ def _target(form: str, kernel: str) -> str:
 def _registered(form: str) -> frozenset[str]:
     if form == "cpu":
         extension().cpu.load_lapack()
+        extension().cpu.control_blas_threads(*blas_threads.addresses())
     capsules = handlers(form)
     for target, capsule in capsules.items():
         jax.ffi.register_ffi_target(target, capsule, platform="cpu" if form == "cpu" else "CUDA")

@@ -1,12 +1,32 @@
-"""The eigenvectors of divide and conquer: at the leaves, and in a merge."""
+"""The leaves of divide and conquer, and the eigenvectors in a merge."""
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.numerics import matmul
-from jaxmg._core.strips import with_window
+from jaxmg._core.numerics import matmul, normalizer
+from jaxmg._core.strips import pad_to, with_window
 from jaxmg._kernels.dispatch import Spec, kernel
+
+# T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.
+_PADDING_VALUE = 4.0
+
+
+@kernel(results=lambda d, _, shape: [Spec(shape, d.dtype)] * 2 + [Spec((), d.dtype)])
+def tear(
+    diagonal: jax.Array, subdiagonal: jax.Array, *, shape: tuple[int, int]
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """scale T = diag(leaves) + sum of |e| u u^T, where u is 1 and sign(e) beside a cut e.
+
+    Returns a row for each leaf, and the scale. A subdiagonal ends with the cut after its leaf.
+    """
+    off, padded = jnp.abs(jnp.pad(subdiagonal, 1)), shape[0] * shape[1]
+    scale = normalizer((jnp.abs(diagonal) + off[:-1] + off[1:]).max())  # Gershgorin's bound
+    padding = 0, padded - len(diagonal)
+    diagonals = jnp.pad(diagonal * scale, padding, constant_values=_PADDING_VALUE).reshape(shape)
+    subdiagonals = pad_to(subdiagonal * scale, (padded,)).reshape(shape)
+    cuts = jnp.abs(subdiagonals[:, -1])
+    return diagonals.at[:, -1].add(-cuts).at[1:, 0].add(-cuts[:-1]), subdiagonals, scale
 
 
 @kernel(updates=1, results=lambda d, _: [Spec((*d.shape, d.shape[1]), d.dtype)])

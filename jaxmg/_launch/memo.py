@@ -12,30 +12,28 @@ from jaxmg._launch.meshes import concrete_context_mesh
 
 Result = TypeVar("Result")
 
-_MOST_ENTRIES = 1024
 _AS_THEY_ARE = frozenset({types.NoneType, types.FunctionType, str, tuple})
 
 
 def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
     """Memoises a function that looks only at the types and shardings of the arrays it gets."""
-    results: dict[tuple, Result] = {}
+
+    # The arguments cannot be the key, which would keep the arrays alive.
+    @functools.lru_cache(maxsize=1024)
+    def place_for(*signature: Any) -> list[Result]:
+        return []
 
     @functools.wraps(function)
     def memoised(*arguments: Any) -> Result:
         mesh = jax.sharding.get_abstract_mesh()
         context = mesh.empty or (mesh, concrete_context_mesh()), jax.enable_x64.value
-        key = (*map(_signature, arguments), context)
         try:
-            return results[key]
+            place = place_for(*map(_signature, arguments), context)
         except TypeError:  # a tracer, or a wrong argument
-            key = ()
-        except KeyError:
-            if len(results) >= _MOST_ENTRIES:
-                results.clear()
-        result = function(*arguments)
-        if key:
-            results[key] = result
-        return result
+            place = []
+        if not place:
+            place.append(function(*arguments))
+        return place[0]
 
     return memoised
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxmg._core.integers import Index, ceil_div, round_up
+from jaxmg._core.integers import Index, ceil_div, divide, round_up
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,18 +45,21 @@ class Layout:
 
     def owner(self, index: Index) -> Index:
         """The part that holds a global index in the cyclic layout."""
-        return index // self.tile % self.parts
+        return divide(divide(index, self.tile)[0], self.parts)[1]
 
     def to_local(self, index: Index) -> Index:
         """Where its owner keeps a global index."""
-        return index // (self.tile * self.parts) * self.tile + index % self.tile
+        rounds, rest = divide(index, self.tile * self.parts)
+        return rounds * self.tile + divide(rest, self.tile)[1]
 
     def to_global(self, part: Any, local: Index) -> Index:
         """The global index that ``part`` keeps at ``local``."""
-        return (local // self.tile * self.parts + part) * self.tile + local % self.tile
+        tiles, rest = divide(local, self.tile)
+        return (tiles * self.parts + part) * self.tile + rest
 
     def count_below(self, part: Any, index: Index) -> Index:
         """How many of the global indices below ``index`` belong to ``part``."""
-        tiles = index // self.tile
-        whole = ceil_div(tiles - part, self.parts) * self.tile
-        return whole + (tiles % self.parts == part) * (index % self.tile)
+        rounds, rest = divide(index, self.tile * self.parts)
+        into_last = rest - part * self.tile  # how far it reaches into the part's last tile
+        last = (abs(into_last) - abs(into_last - self.tile) + self.tile) >> 1  # clipped to a tile
+        return rounds * self.tile + last

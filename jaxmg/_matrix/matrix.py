@@ -85,7 +85,8 @@ class DistMatrix:
         row = self.own_columns
         if self.grid.rows > 1:
             row = jnp.where(self.rows.owns(row), self.rows.to_local(row), self.local.shape[1])
-        return self.local.at[indices(len(row)), row].get(mode="fill", fill_value=0)
+        found = self.local.at[indices(len(row)), row].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(row < self.local.shape[1], found, 0)
 
     def diagonal(self) -> jax.Array:
         """On every device."""

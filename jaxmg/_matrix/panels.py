@@ -4,13 +4,14 @@ A device gets only those entries of a panel that lie in its own rows, or in its 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import broadcast, gather, position
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.numerics import adjoint
 from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.window import Window
@@ -69,9 +70,43 @@ def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatri
     return a.of(with_window(a.local, (a.columns.to_local(start), 0), tile))
 
 
-def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
-    """The tile of columns at ``start``."""
-    return broadcast(own_tile(a, start), a.columns.owner(start), a.grid.own_row)
+def fetch_tile(a: DistMatrix, start: jax.Array, rows: slice = slice(None)) -> jax.Array:
+    """The tile of columns at ``start``. Only the entries in these ``rows`` are sure to arrive."""
+
+    def piece(at: jax.Array, length: int) -> jax.Array:
+        own = window(a.local, (a.columns.to_local(start), at), (a.columns.tile, length))
+        return broadcast(own, a.columns.owner(start), a.grid.own_row)
+
+    return _down_rows(piece, a, rows)
+
+
+def fetch_adjoint_tile(a: DistMatrix, start: jax.Array, rows: slice) -> jax.Array:
+    """As `fetch_tile`, of A^H."""
+    own = window(a.local, (0, a.rows.to_local(start)), (len(a.local), a.rows.tile))
+    if a.grid.rows > 1:
+        own = broadcast(own, a.rows.owner(start), a.rows.among)
+
+    def piece(at: jax.Array, length: int) -> jax.Array:
+        wanted = a.rows.to_global(position(a.rows.among), at + indices(length))
+        return adjoint(a.columns.fetch(own, wanted, axis=0))
+
+    return _down_rows(piece, a, rows)
+
+
+def _down_rows(
+    piece: Callable[[jax.Array, int], jax.Array], a: DistMatrix, rows: slice
+) -> jax.Array:
+    """A tile, from ``piece(first, count)`` for local rows. One that is sent ahead goes whole."""
+    height, tile = a.local.shape[1], a.columns.tile
+    length = piece_length(height, tile)
+    if constants().sends_ahead or length == height or rows.start is rows.stop is None:
+        return piece(jnp.int32(0), height)
+
+    def add(at: jax.Array, _: jax.Array, panel: jax.Array) -> jax.Array:
+        return with_window(panel, (0, at), piece(at, length))
+
+    span, panel = a.rows.span(rows.start, rows.stop), jnp.zeros((tile, height), a.local.dtype)
+    return over_strips(height, length, add, panel, span.start, span.stop)
 
 
 def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Array:
@@ -86,8 +121,12 @@ def over_fetched_tiles(
     step: Callable[[jax.Array, Window, State], State],
     state: State,
     forward: bool = True,
+    part: Literal["all", "lower", "upper"] = "all",
+    fetch_from: Callable[[DistMatrix, jax.Array, slice], jax.Array] = fetch_tile,
 ) -> State:
     """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
+
+    The step may read only that ``part`` of the matrix, and the blocks on its diagonal.
 
     On GPUs it looks ahead: the next tile is sent beside a step, which does not wait for it.
     """
@@ -100,7 +139,10 @@ def over_fetched_tiles(
         return step(start_of(k), Window(tile)[:, : size - start_of(k)], state)
 
     def fetch(k: jax.Array) -> jax.Array:
-        return fetch_tile(a, start_of(jnp.minimum(k, count - 1)))
+        start = start_of(jnp.minimum(k, count - 1))
+        end = start + a.columns.tile
+        rows = {"all": slice(None), "lower": slice(start, None), "upper": slice(end)}[part]
+        return fetch_from(a, start, rows)
 
     if not constants().sends_ahead:
         return in_steps(name, count, lambda k, state: visit(k, fetch(k), state), state)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, exchange, gather, position
-from jaxmg._core.integers import ceil_div
+from jaxmg._core.integers import ceil_div, divide
 from jaxmg._core.progress import stage
 from jaxmg._core.strips import (
     indices,
@@ -22,7 +22,7 @@ from jaxmg._core.strips import (
     with_window,
 )
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.moves import blank, pack_strip, take_columns, unpack_strip
+from jaxmg._kernels.moves import pack_strip, take_columns, unpack_strip, zeros_after
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
@@ -102,7 +102,9 @@ def transpose(
         strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
         return with_window(out, (start, 0), strip)
 
-    return over_strips(target.capacity, height, step, blank(shape, rows) if into is None else into)
+    return over_strips(
+        target.capacity, height, step, zeros_after(shape, rows) if into is None else into
+    )
 
 
 def select_rows(rows: jax.Array, wanted: range, layout: Layout, axes: Axes) -> jax.Array:
@@ -141,7 +143,7 @@ def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = Fals
     me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
     sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
     wanted = layout.to_global(me, indices(layout.capacity))
-    sender = wanted // block
+    sender, _ = divide(wanted, max(block, 1))
     slot = indices(layout.capacity) - layout.count_below(me, sender * block)
 
     def rows_before(end: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxmg._algorithms.eigh.divide_conquer import leaves_and_order
 from jaxmg._algorithms.eigh.to_band import delayed_columns
 from jaxmg._core.collectives import psum
-from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.numerics import any_of, standard_promotion
 from jaxmg._core.probes import PROBES
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, if_ok
@@ -101,14 +101,16 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = Fal
     is_whole = wanted.vectors and len(wanted.subset) == layout.size
 
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
-        trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
+        trace = jnp.zeros_like(surveyed.scale)
+        if not is_whole:  # only then is it checked
+            trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
         scaled = ldexp(block, -surveyed.largest_exponent)
         w, v, status = plan.module.syevd(scaled, plan.distribution, wanted.of_vectors)
         return w, v[:count], trace, status
 
     def skip(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         w = jnp.zeros(layout.size, surveyed.scale.dtype)
-        return w, jnp.zeros_like(block[:count]), w.sum(), jnp.int32(0)
+        return w, jnp.zeros_like(block[:count]), jnp.zeros_like(surveyed.scale), jnp.int32(0)
 
     def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple[tuple, jax.Array]:
         if is_own:  # a cond would keep it to the end
@@ -136,6 +138,6 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = Fal
 def scaled_back(solution: Solution, power: jax.Array, wanted: Wanted) -> Solution:
     """With 2^power times the eigenvalues. It fails if a wanted one overflows."""
     w, subset = ldexp(solution.spectrum, power), wanted.subset
-    overflowed = flag(jnp.isinf(w[subset.start : subset.stop]).any(), Status.VERIFICATION_FAILED)
+    overflowed = flag(any_of(jnp.isinf(w[subset.start : subset.stop])), Status.VERIFICATION_FAILED)
     spreads = None if solution.spreads is None else ldexp(solution.spreads, power)
     return Solution(w, solution.vectors, first_failure(solution.status, overflowed), spreads)

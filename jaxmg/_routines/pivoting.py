@@ -16,7 +16,7 @@ from jaxmg._core.probes import scrambled
 from jaxmg._core.scaling import rescaled
 from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, usually_once, with_window
 from jaxmg._core.varying import while_loop
-from jaxmg._kernels.moves import blank, swaps_to_permutation, take_columns
+from jaxmg._kernels.moves import swaps_to_permutation, take_columns, zeros_after
 from jaxmg._matrix.redistribute import permute_rows, transpose
 from jaxmg._routines.plan import Plan
 
@@ -92,7 +92,7 @@ def eliminate(
         has_grown = (info == 0) & (longest > (most_growth(layout.size) * (scale * norm)) ** 2)
         return done + 1, has_grown, Elimination(factor.packed, Pivots.of(swaps), order, info)
 
-    start = blank(shape, norm.astype(block.dtype)) if layout.size else pad_to(block, shape)
+    start = zeros_after(shape, norm.astype(block.dtype)) if layout.size else pad_to(block, shape)
     none = Elimination(start, Pivots(index, index), Pivots(index, index), jnp.int32(0))
     if layout.size == 0:
         return none

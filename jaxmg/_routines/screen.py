@@ -12,16 +12,14 @@ from jax import lax
 
 from jaxmg._core.collectives import Axes, pmin, position, psum
 from jaxmg._core.integers import round_up
-from jaxmg._core.numerics import abs_squared, largest_part, typical_rounding
-from jaxmg._core.probes import PROBES, probed_norm, probes
+from jaxmg._core.numerics import typical_rounding
+from jaxmg._core.probes import PROBES, probes
 from jaxmg._core.scaling import exponent
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._core.strips import indices, over_strips, rarely, strip_width, window, with_window
-from jaxmg._kernels.survey import survey_rows
+from jaxmg._core.strips import window, with_window
+from jaxmg._kernels.survey import MAX_ASYMMETRY, compare_sides, survey_rows, survey_triangles
 from jaxmg._matrix.matrix import DistMatrix
 
-# ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
-_MAX_ASYMMETRY = 1e-2
 # The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
 _LOPSIDED = 0.6
 
@@ -48,7 +46,10 @@ class Survey(NamedTuple):
     @property
     def asymmetry(self) -> jax.Array:
         """An estimate of ||M - M^H||."""
-        return probed_norm((self.times_probes - self.probes_times.conj())[:PROBES])
+        return self.compare_sides()[0]
+
+    def compare_sides(self) -> tuple[jax.Array, ...]:
+        return compare_sides(self.times_probes, self.probes_times)
 
     @property
     def finite_status(self) -> jax.Array:
@@ -102,40 +103,17 @@ def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array
     zeros than the other, the diagonal excuses no asymmetry beyond the type's own rounding, and
     none in a row beside whose own entries it is gross.
     """
-    asymmetry, norm = surveyed.asymmetry, surveyed.norm
-    is_gross = asymmetry > _MAX_ASYMMETRY * norm
+    (asymmetry, in_rows, has_gross_row), norm = surveyed.compare_sides(), surveyed.norm
+    is_gross = asymmetry > MAX_ASYMMETRY * norm
     unexplained = asymmetry - typical_rounding(rows.shape[1], rows.dtype) * norm
-    in_rows = _gross_in_rows(surveyed)
-    is_suspect = ((unexplained > 0) | in_rows.any()) & ~is_gross
-    below, above, squares = _off_diagonal(rows, surveyed.scale, is_suspect, axes)
+    is_suspect = ((unexplained > 0) | has_gross_row) & ~is_gross
+    first, count = position(axes) * len(rows), is_suspect * jnp.int32(len(rows))
+    below, above, squares = psum(survey_triangles(rows, surveyed.scale, first, count), axes)
     is_lopsided = jnp.minimum(below, above) < _LOPSIDED * jnp.maximum(below, above)
     # Beside a huge entry, the squares on both sides underflow.
-    counts = jnp.maximum(unexplained, probed_norm(in_rows)) >= _MAX_ASYMMETRY * jnp.sqrt(squares)
+    counts = jnp.maximum(unexplained, in_rows) >= MAX_ASYMMETRY * jnp.sqrt(squares)
     is_hidden = is_lopsided & counts
     return first_failure(surveyed.finite_status, flag(is_gross | is_hidden, Status.NOT_HERMITIAN))
-
-
-def _gross_in_rows(surveyed: Survey) -> jax.Array:
-    """|(M - M^H) p| for each probe p, in the rows where it is large beside M p, and else zero."""
-    right, left = surveyed.times_probes[:PROBES], surveyed.probes_times[:PROBES].conj()
-    gaps = largest_part(right - left)
-    return jnp.where(gaps.sum(0) > _MAX_ASYMMETRY * largest_part(right).sum(0), gaps, 0)
-
-
-def _off_diagonal(rows: jax.Array, scale: jax.Array, wanted: jax.Array, axes: Axes) -> jax.Array:
-    """The non-zero entries below and above the diagonal, and their scaled squares, if wanted."""
-    count, size = rows.shape
-    height = strip_width(count)
-
-    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
-        past = indices(size) - (position(axes) * count + start + indices(height))[:, None]
-        strip = jnp.where(fresh[:, None] & (past != 0), window(rows, (start, 0), past.shape), 0)
-        terms = (strip != 0) & (past < 0), (strip != 0) & (past > 0), abs_squared(strip * scale)
-        return sums + jnp.stack(terms).sum((1, 2))
-
-    with rarely():
-        sums = over_strips(count, height, add, jnp.zeros(3, scale.dtype), end=wanted * count)
-    return psum(sums, axes)
 
 
 def screen_finite(rows: jax.Array, axes: Axes) -> jax.Array:

@@ -13,7 +13,7 @@ from jax import lax
 from jaxmg._core.collectives import broadcast, gather, pmax, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.scaling import exponent, ldexp
+from jaxmg._core.scaling import exponent, ldexp, rescaled
 from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
 from jaxmg._core.strips import pad_to, window
 from jaxmg._kernels.dense import Triangle
@@ -166,8 +166,8 @@ def verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Arra
     across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
     scaling = system.shard.scaling.of_root if operator.is_root else system.shard.scaling
     power = scaling.power_for_vectors(-exponent(checksums.scale), b.dtype)
-    x = operator.invert(system, ldexp(b, power), operator.adjoint)
-    x = ldexp(x, scaling.power - power)
+    scale = ldexp if system.replicated else rescaled  # a block of vectors is spared two passes
+    x = scale(operator.invert(system, scale(b, power), operator.adjoint), scaling.power - power)
     if operator.is_root:
         return x, screen_finite(x, across)
     how = operator.hermitian, operator.adjoint, across

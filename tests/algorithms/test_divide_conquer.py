@@ -6,7 +6,8 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
-from jaxmg._algorithms.eigh.merge import Spectra, merge_pairs
+from jaxmg._algorithms.eigh.merge import merge_pairs
+from jaxmg._kernels.merge import merge_columns
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
@@ -52,8 +53,9 @@ def test_a_merge_deflates_small_weights_and_equal_poles(dtype):
 
     @jax.jit
     def merge(coupling):
-        spectra, merge = merge_pairs(Spectra(d, z, z), coupling, 1, ())
-        return spectra.values[0], merge.columns(np.arange(10))[0], merge.is_root
+        spectra, merge = merge_pairs(np.stack([d, z, z]).T, coupling, 1, ())
+        u = merge_columns(merge, spectra, np.arange(10, dtype=np.int32), np.int32(0), count=10)
+        return spectra[:, 0, 0], u[0], merge.roots[:, 0, 0]
 
     w, u, is_root = jax.device_get(merge(np.array([0.3], dtype)))
     assert is_root.sum() == 5  # above 0.1, 0.2, 0.5, 0.7 and 0.9

@@ -12,12 +12,12 @@ from cusolvermg import double
 from jaxmg._backends.cusolvermg import library
 
 
-def run(code, packages):
+def run(code, packages, **environment):
     """What ``code`` prints in a new process that looks for modules in ``packages`` first."""
     program = f"import sys; sys.path.insert(0, {str(packages)!r})\n{textwrap.dedent(code)}"
     process = subprocess.run(
         [sys.executable, "-P", "-c", program],
-        env={**os.environ, "JAX_PLATFORMS": "cpu"},
+        env={**os.environ, "JAX_PLATFORMS": "cpu", **environment},
         capture_output=True,
         text=True,
     )
@@ -62,7 +62,7 @@ WHEELS = {
 }
 
 
-def load_among(packages, wheels, plugins, pathfinder=True):
+def load_among(packages, wheels, plugins):
     """What the loader finds, or its error. This pathfinder takes the last of ``wheels``."""
     paths = {release: [add(packages, name) for name in WHEELS[release]] for release in wheels}
     last = dict(zip(("cudart", "cusolverMg"), paths[wheels[-1]], strict=True)) if wheels else {}
@@ -75,8 +75,8 @@ def load_among(packages, wheels, plugins, pathfinder=True):
     """
     for name in ("cuda", "nvidia", *(f"jax_cuda{release}_plugin" for release in plugins)):
         add(packages, f"{name}/__init__.py", "")
-    if pathfinder:
-        add(packages, "cuda/pathfinder.py", textwrap.dedent(finder))
+    add(packages, "cuda/pathfinder.py", textwrap.dedent(finder))
+    runtimes = os.pathsep.join(os.path.dirname(runtime) for runtime, _ in paths.values())
     code = f"""
         for release in {{12, 13}} - set({plugins}):
             sys.modules[f"jax_cuda{{release}}_plugin"] = None
@@ -86,36 +86,35 @@ def load_among(packages, wheels, plugins, pathfinder=True):
         except library.LibraryError as error:
             print(error)
     """
-    return run(code, packages)
-
-
-@pytest.mark.parametrize(("plugins", "release"), [([12], 12), ([13], 13), ([12, 13], 13), ([], 13)])
-def test_the_wheels_of_jaxs_cuda_are_used(tmp_path, plugins, release):
-    expected = [str(tmp_path / name) for name in WHEELS[release]]
-    assert load_among(tmp_path, [12, 13], plugins) == expected
-
-
-@pytest.mark.parametrize("release", [12, 13])
-def test_the_wheels_are_found_without_pathfinder(tmp_path, release):
-    expected = [str(tmp_path / name) for name in WHEELS[release]]
-    assert load_among(tmp_path, [12, 13], [release], pathfinder=False) == expected
-
-
-def test_a_cuda_12_that_another_package_has_loaded_does_not_hide_cuda_13(tmp_path):
-    assert load_among(tmp_path, [13, 12], [13]) == [str(tmp_path / name) for name in WHEELS[13]]
+    return run(code, packages, LD_LIBRARY_PATH=runtimes)  # as if JAX's plugin had loaded them
 
 
 @pytest.mark.parametrize(
-    ("wheels", "plugin", "pathfinder", "cause"),
+    ("wheels", "plugins", "release"),
     [
-        ([13], 12, True, "JAX uses CUDA 12, which has libcudart.so.12, but"),
-        ([12], 13, True, "JAX uses CUDA 13, which has libcudart.so.13, but"),
-        ([], 13, True, "libcudart.so.13 does not load: no such file"),
-        ([], 13, False, "cuda-pathfinder, which finds libcudart.so.13, is not installed"),
+        ([12, 13], [12], 12),
+        ([12, 13], [13], 13),
+        ([12, 13], [12, 13], 13),
+        ([12, 13], [], 13),
+        ([13, 12], [13], 13),  # another package has loaded CUDA 12
     ],
 )
-def test_a_failed_search_gives_its_cause(tmp_path, wheels, plugin, pathfinder, cause):
-    [error] = load_among(tmp_path, wheels, [plugin], pathfinder)
+def test_the_wheels_of_jaxs_cuda_are_used(tmp_path, wheels, plugins, release):
+    runtime, solver = load_among(tmp_path, wheels, plugins)
+    assert os.path.basename(runtime) == os.path.basename(WHEELS[release][0])
+    assert solver == str(tmp_path / WHEELS[release][1])
+
+
+@pytest.mark.parametrize(
+    ("wheels", "plugin", "cause"),
+    [
+        ([13], 12, "JAX uses CUDA 2, and its libcu"),
+        ([12], 13, "JAX uses CUDA 3, and its libcu"),
+        ([], 13, "libcudart.so.13 does not load: no such file"),
+    ],
+)
+def test_a_failed_search_gives_its_cause(tmp_path, wheels, plugin, cause):
+    [error] = load_among(tmp_path, wheels, [plugin])
     assert cause in error
     assert "pip install" in error
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from jaxmg._kernels.merge import Merge, deflate, exact_z, merge_columns, merged_spectra
 from jaxmg._kernels.secular import secular_roots
-from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves
+from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves, tear
 from support.kernels import (
     assert_close,
     assert_same_bits,
@@ -91,3 +92,101 @@ def test_merge_strip(dtype):
             assert_close(found[pair, strip], u[pair] @ blocks, dtype)
         merged[:, strip] = found[:, strip]
         assert_same_bits(found, merged)
+
+
+@each_form_but_cuda
+def test_tear(dtype):
+    d, e = 100 * gaussian((10,), dtype), 100 * gaussian((9,), dtype, 1)
+    diagonals, subdiagonals, scale = call(tear, d, e, shape=(4, 3))
+    assert 1 <= scale * abs(tridiagonal(d, e)).sum(1).max() < 2
+    assert np.log2(scale) % 1 == 0
+    joined = scipy.linalg.block_diag(*map(tridiagonal, diagonals, subdiagonals[:, :-1]))
+    for last, cut in zip((2, 5, 8), subdiagonals[:-1, -1], strict=True):
+        u = np.eye(12)[last] + np.sign(cut) * np.eye(12)[last + 1]
+        joined = joined + abs(cut) * np.outer(u, u)
+    expected = scipy.linalg.block_diag(scale * tridiagonal(d, e), 4 * np.eye(2))
+    assert_close(joined, precise(expected), dtype)
+
+
+class Pairs:
+    """Two pairs of blocks, with equal values and negligible rows, and their merge on 3 parts."""
+
+    HALF, PARTS, COUNT = 21, 3, 14
+
+    def __init__(self, dtype):
+        values, first, last = gaussian((3, 4, self.HALF), dtype) / 4
+        values[0, 3:6] = values[1, 8] = values[0, 1]
+        last[0, 10] = first[1, 2] = last[2, 0] = 1e-25
+        self.halves = np.stack([values, first, last]).T
+        self.couplings = np.array([0.3, -0.2], dtype)
+        self.d, self.first, self.last = (precise(x).reshape(2, -1) for x in (values, first, last))
+        signs = np.sign(self.couplings)[:, None]
+        self.z = abs(precise(self.couplings)[:, None]) ** 0.5 * np.hstack(
+            [last[::2], signs * first[1::2]]
+        )
+
+    def on_parts(self, kernel, arguments, **options):
+        return [call(kernel, *arguments(part), part, **options) for part in range(self.PARTS)]
+
+    def deflated(self):
+        found = self.on_parts(deflate, lambda _: (self.halves, self.couplings), count=self.COUNT)
+        return *found[0][:2], *map(np.hstack, list(zip(*found, strict=True))[2:])
+
+    def merge(self):
+        poles, weights, below, is_root, mirror, direction = self.deflated()
+        origin, offset = call(secular_roots, poles, weights, below, is_root)
+        fields = is_root, np.where(is_root, origin, below), np.where(is_root, offset, 0), mirror
+        roots, own = np.stack(fields).T, np.split(direction, self.PARTS, 1)
+        z = self.on_parts(exact_z, lambda part: (poles, roots, own[part]))
+        return Merge(poles, roots, np.concatenate(z))
+
+    def spectra(self):
+        merge = self.merge()
+        found = self.on_parts(merged_spectra, lambda _: (merge, self.halves), count=self.COUNT)
+        return np.concatenate(found)
+
+    def vectors(self, start=0, count=2 * HALF):
+        slots = np.arange(2 * self.HALF, dtype=np.int32)[::-1]
+        found = call(merge_columns, self.merge(), self.spectra(), slots, start, count=count)
+        return precise(found[:, ::-1].mT)
+
+
+@each_form_but_cuda
+def test_deflate(dtype):
+    pairs = Pairs(dtype)
+    poles, weights, below, is_root, mirror, direction = pairs.deflated()
+    cluster, negligible = [1, 3, 4, 5, 29], ([0, 0, 1], [10, 23, 0])
+    assert_close(below, pairs.d, dtype)
+    assert_close(weights, pairs.z**2, dtype)
+    assert (poles[negligible] > 8).all()
+    np.testing.assert_array_equal(np.flatnonzero(~is_root), [3, 4, 5, 10, 23, 29, 42])
+    m, unit = precise(mirror[0, cluster]), pairs.z[0, cluster] / np.linalg.norm(pairs.z[0, cluster])
+    assert_close(direction[0, cluster], unit, dtype)
+    assert_close(abs(unit - m * (m @ unit)), np.eye(5)[0], dtype)
+
+
+@each_form_but_cuda
+def test_exact_z(dtype):
+    pairs = Pairs(dtype)
+    # Rounding the poles moves z by eps over their least distance.
+    assert_close(pairs.merge().z[..., 0].T, pairs.z, dtype, scale=10)
+
+
+@each_form_but_cuda
+def test_merged_spectra(dtype):
+    pairs = Pairs(dtype)
+    (values, first, last, _), u = pairs.spectra().T, pairs.vectors()
+    for k, (d, z) in enumerate(zip(pairs.d, pairs.z, strict=True)):
+        assert_close(np.sort(values[k]), np.linalg.eigvalsh(np.diag(d) + np.outer(z, z)), dtype)
+        assert_close(first[k], pairs.first[k, : pairs.HALF] @ u[k, : pairs.HALF], dtype)
+        assert_close(last[k], pairs.last[k, pairs.HALF :] @ u[k, pairs.HALF :], dtype)
+
+
+@each_form_but_cuda
+def test_merge_columns(dtype):
+    pairs = Pairs(dtype)
+    vectors, values = pairs.vectors(), pairs.spectra().T[0]
+    for d, z, w, u in zip(pairs.d, pairs.z, values, vectors, strict=True):
+        assert_close(u.T @ u, np.eye(len(d)), dtype)
+        assert_close(u * w @ u.T, np.diag(d) + np.outer(z, z), dtype)
+    assert_close(pairs.vectors(2, 5), vectors[..., -7:-2], dtype)

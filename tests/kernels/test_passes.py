@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmg._kernels import moves
-from jaxmg._kernels.survey import longest_head, survey_rows
+from jaxmg._kernels.survey import compare_sides, longest_head, survey_rows, survey_triangles
 from support.kernels import (
     assert_close,
     assert_same_bits,
@@ -20,9 +20,10 @@ pytestmark = [each_form_but_cuda, pytest.mark.usefixtures("bare_kernels")]
 
 
 @each_type
-def test_filled(dtype):
-    value = gaussian((1,), dtype)[0]
-    assert_same_bits(call(moves.filled, value, count=3, length=5), np.full((3, 5), value))
+def test_blank(dtype):
+    for after in (gaussian((2, 3), dtype), np.full((), np.nan, dtype), np.full(1, np.inf, dtype)):
+        found = call(moves.blank, after, shape=(2, 3, 5))
+        np.testing.assert_array_equal(found, np.zeros((2, 3, 5), dtype), strict=True)
 
 
 @each_type
@@ -99,3 +100,28 @@ def test_longest_head(dtype):
         found = call(longest_head, rows, np.int32(lengths), scale)
         np.testing.assert_allclose(found, squares.sum(1).max(), rtol=20 * np.finfo(dtype).eps)
     assert call(longest_head, rows, np.full(19, 37, "int32"), scale) == np.inf
+
+
+@each_type
+def test_compare_sides(dtype):
+    right = gaussian((6, 9), dtype)
+    left = right.conj() * right.dtype.type(1 + 1e-3)
+    left[4:] = np.nan  # only four probes count
+    asymmetry, gross, is_any_gross = call(compare_sides, right, left)
+    assert_close(asymmetry, np.linalg.norm(precise(right - left.conj())[:4]) / 2, dtype)
+    assert (gross, is_any_gross) == (0, False)
+    left[:4, 7] = right[:4, 7].conj() + 3
+    _, gross, is_any_gross = call(compare_sides, right, left)
+    assert_close(gross, np.float64(3), dtype)
+    assert is_any_gross
+
+
+@each_type
+@pytest.mark.parametrize("count", [0, 11])
+def test_survey_triangles(count, dtype):
+    rows, first = gaussian((11, 30), dtype), 7
+    rows[gaussian(rows.shape, "float64", 1) > 0.5] = 0
+    below, above = np.tril(rows[:count], first - 1), np.triu(rows[:count], first + 1)
+    found = call(survey_triangles, rows, np.finfo(dtype).dtype.type(0.5), first, count)
+    assert tuple(found[:2]) == (np.count_nonzero(below), np.count_nonzero(above))
+    assert_close(found[2], np.linalg.norm(precise(below + above)) ** 2 / 4, dtype)

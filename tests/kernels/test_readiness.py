@@ -1,9 +1,9 @@
 """The first use of the CUDA forms: loading, building, the self-test, and falling back to lax."""
 
 import contextlib
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -57,7 +57,7 @@ def without_libraries():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "_loaded", None)
         patch.setattr(nvidia, "_plugin_release", lambda: None)
-        patch.setitem(sys.modules, "cuda.pathfinder", None)
+        patch.setattr(nvidia, "load_nvidia_dynamic_lib", mock.Mock(side_effect=OSError("none")))
         yield
 
 

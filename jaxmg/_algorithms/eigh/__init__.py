@@ -13,6 +13,7 @@ from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
 from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, pmin, psum
+from jaxmg._core.numerics import any_of
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
@@ -42,7 +43,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
     values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
     status = first_failure(
-        flag(jnp.isnan(values).any(), Status.NO_CONVERGENCE),
+        flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE),
         # Each device chased the bulges itself, and their reflectors fit together only if they
         # all rounded alike.
         flag(_differs(jnp.concatenate([diagonal, subdiagonal]), axes), Status.VERIFICATION_FAILED),
@@ -54,4 +55,4 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
 
 
 def _differs(replicated: jax.Array, axes: Axes) -> jax.Array:
-    return (pmax(replicated, axes) != pmin(replicated, axes)).any()
+    return any_of(pmax(replicated, axes) != pmin(replicated, axes))

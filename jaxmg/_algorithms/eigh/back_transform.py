@@ -15,7 +15,7 @@ from jaxmg._core.strips import in_steps, indices, over_strips, pad_to, with_wind
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import apply_reflectors, unpack
-from jaxmg._kernels.moves import blank
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.panels import fetch_columns
@@ -52,7 +52,9 @@ def _interleaved(
         strip = pad_to(vectors, (len(vectors), length)).reshape(at_once, lanes, length)
         return with_window(x, (first, 0, 0), strip.mT)
 
-    return over_strips(count, at_once, step, blank((count, length, lanes), z.z[0, 0].astype(dtype)))
+    return over_strips(
+        count, at_once, step, zeros_after((count, length, lanes), z.z[0, 0].astype(dtype))
+    )
 
 
 def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:

@@ -9,21 +9,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from jaxmg._algorithms.eigh.merge import Merge, Spectra, merge_pairs
+from jaxmg._algorithms.eigh.merge import merge_pairs
 from jaxmg._core.collectives import Axes, exchange, gather, position
 from jaxmg._core.integers import ceil_div, round_up
-from jaxmg._core.numerics import normalizer
 from jaxmg._core.progress import report, stage
-from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, window
+from jaxmg._core.strips import indices, over_strips, strip_width
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.moves import blank
+from jaxmg._kernels.merge import Merge, merge_columns
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.platforms import Platform
-from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves
+from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves, tear
 from jaxmg._matrix.layout import Layout
 
-# T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.
-_PADDING_VALUE = 4.0
 _STAGE = "divide and conquer"
 
 
@@ -48,33 +47,33 @@ class SplitVectors(NamedTuple):
 def solve_tridiagonal(
     diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, wanted: range
 ) -> tuple[jax.Array, SplitVectors | None]:
-    """All the eigenvalues, ascending, and the eigenvectors of the ``wanted`` ones, if any."""
-    off = jnp.abs(jnp.pad(subdiagonal, 1))
-    scale = normalizer((jnp.abs(diagonal) + off[:-1] + off[1:]).max())  # Gershgorin's bound
-    diagonals, subdiagonals = _tear(diagonal * scale, subdiagonal * scale, layout)
+    """All the eigenvalues, ascending, and the eigenvectors of the ``wanted`` ones, if any.
+
+    If the iteration fails, every value is NaN.
+    """
+    leaves, padded = leaves_and_order(layout, constants())
+    diagonals, subdiagonals, scale = tear(diagonal, subdiagonal, shape=(leaves, padded // leaves))
     report(_STAGE, 0, 2, after=diagonals)
     spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
 
-    couplings = subdiagonals[:, -1]
-    while len(couplings) > 1:  # log2(2 * devices) levels
-        spectra, merge = merge_pairs(spectra, couplings[::2], layout.parts, axes)
-        couplings = couplings[1::2]
+    for level in range(1, leaves.bit_length()):  # log2(2 * devices) levels
+        couplings = subdiagonals[2 ** (level - 1) - 1 :: 2**level, -1]
+        spectra, merge = merge_pairs(spectra, couplings, layout.parts, axes)
         if wanted and len(couplings) > 1:
-            z = _merge_vectors(z, merge, indices(2 * z.shape[1]), layout.parts)
+            z = _merge_vectors(z, merge, spectra, indices(len(spectra)), layout.parts)
 
-    values = spectra.values[0]
-    order = jnp.argsort(values)[: layout.size].astype(jnp.int32)
-    ascending = jnp.where(jnp.isnan(values).any(), jnp.nan, values[order] / scale)
+    values, order = lax.sort((spectra[:, 0, 0], indices(padded)), num_keys=1)  # NaN comes last
+    ascending = jnp.where(jnp.isnan(values[-1]), jnp.nan, values[: layout.size] / scale)
     report(_STAGE, 1 if wanted else 2, 2, after=values)
     if not wanted:
         return ascending, None
     if len(wanted) == layout.size:  # in their own order, deflated vectors leave blocks of U empty
-        slots = indices(len(values))
+        slots, order = indices(padded), order[: layout.size]
     else:
         slots, order = order[wanted.start : wanted.stop], indices(len(wanted))
-    z = _merge_vectors(z, merge, slots, layout.parts)
+    z = _merge_vectors(z, merge, spectra, slots, layout.parts)
     report(_STAGE, 2, 2, after=z)
-    return ascending, SplitVectors(z.reshape(len(slots), len(diagonals), -1), order)
+    return ascending, SplitVectors(z.reshape(len(slots), leaves, -1), order)
 
 
 def leaves_and_order(layout: Layout, platform: Platform) -> tuple[int, int]:
@@ -87,40 +86,31 @@ def leaves_and_order(layout: Layout, platform: Platform) -> tuple[int, int]:
     return leaves, round_up(layout.size, leaves * layout.parts)
 
 
-def _tear(diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout) -> tuple[jax.Array, ...]:
-    """T = diag(leaves) + sum of |e| u u^T, where u is 1 and sign(e) on either side of a cut e.
-
-    Returns a row for each leaf. A subdiagonal ends with the cut after its leaf.
-    """
-    leaves, padded = leaves_and_order(layout, constants())
-    diagonals = jnp.pad(diagonal, (0, padded - layout.size), constant_values=_PADDING_VALUE)
-    subdiagonals = pad_to(subdiagonal, (padded,)).reshape(leaves, -1)
-    cuts = jnp.abs(subdiagonals[:, -1])
-    diagonals = diagonals.reshape(leaves, -1).at[:, -1].add(-cuts).at[1:, 0].add(-cuts[:-1])
-    return diagonals, subdiagonals
-
-
 def _solve_leaves(
     diagonals: jax.Array, subdiagonals: jax.Array, parts: int, axes: Axes
-) -> tuple[Spectra, jax.Array]:
+) -> tuple[jax.Array, jax.Array]:
     """The leaves' spectra, and ``z[leaf, vector, row]`` for this device's rows of each leaf."""
     leaves, order = diagonals.shape
     each = ceil_div(leaves, parts)
     mine = jnp.minimum(position(axes) * each + indices(each), leaves - 1)
-    values, z = solve_leaves(diagonals[mine], subdiagonals[mine])
+    values, z = solve_leaves(*(x.take(mine, 0, mode="clip") for x in (diagonals, subdiagonals)))
 
     summary = gather(jnp.stack([values, z[:, :, 0], z[:, :, -1]], -1), axes)
-    spectra = Spectra(*jnp.unstack(summary.reshape(-1, order, 3)[:leaves], axis=-1))
+    spectra = summary.reshape(-1, order, 3)[:leaves].swapaxes(0, 1)
     parcels = jnp.moveaxis(z.reshape(each, order, parts, -1), 2, 0)
     return spectra, exchange(parcels, axes).reshape(parts * each, order, -1)[:leaves]
 
 
-def _merge_vectors(z: jax.Array, merge: Merge, slots: jax.Array, parts: int) -> jax.Array:
+def _merge_vectors(
+    z: jax.Array, merge: Merge, spectra: jax.Array, slots: jax.Array, parts: int
+) -> jax.Array:
     """diag(Z_1, Z_2) U[:, slots] for each pair of blocks, a strip of the columns at a time."""
     blocks, half, rows = z.shape
     width = min(len(slots), strip_width(2 * half, 8 * parts))
 
     def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
-        return merge_strip(merged, z, merge.columns(window(slots, (start,), (width,))), start)
+        return merge_strip(
+            merged, z, merge_columns(merge, spectra, slots, start, count=width), start
+        )
 
-    return over_strips(len(slots), width, step, blank((blocks // 2, len(slots), 2 * rows), z))
+    return over_strips(len(slots), width, step, zeros_after((blocks // 2, len(slots), 2 * rows), z))

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, hemm
 from jaxmg._core.collectives import broadcast, position
-from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.integers import ceil_div, divide, round_up
 from jaxmg._core.strips import count_up, in_steps, indices, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
-from jaxmg._kernels.moves import blank, zeros_after
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.platforms import Platform
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
@@ -73,13 +73,13 @@ def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMat
 
 def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     """The replicated ``band[j, k]`` = B[j + k, j], and Q1."""
-    rows, own_row, dtype = a.rows, a.grid.own_row, a.local.dtype
+    rows, own_row = a.rows, a.grid.own_row
     delayed = max(1, delayed_columns(a.distribution.flat, constants()) // b)  # panels
     updates, rank = ceil_div(a.columns.size, delayed * b), 2 * delayed * b
 
     def reduce_panel(first: jax.Array, pending: jax.Array, state: _Reduction) -> _Reduction:
         # One grid column factors a panel, since several might round unalike.
-        start, root = first + b, first // b % a.grid.columns
+        start, root = first + b, divide(divide(first, b)[0], a.grid.columns)[1]
         is_root = position(own_row) == root
         panel, width = fetch_columns(state.a, first, b), jnp.where(is_root, b, 0)
         if delayed > 1:
@@ -115,7 +115,7 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
         return state._replace(a=herk(state.a, rest, *factors, width=rank, sign=-1))
 
     reduced, shape = updates * delayed * b + b, (rank, a.local.shape[1])
-    band, tau = jnp.zeros((reduced, b + 1), dtype), jnp.zeros(reduced, dtype)
-    state = _Reduction(a, blank(shape, a.local), blank(shape, a.local), band, tau)
+    shapes = shape, shape, (reduced, b + 1), (reduced,)
+    state = _Reduction(a, *(zeros_after(each, a.local) for each in shapes))
     state = in_steps("dense to band", updates, reduce_and_update, state)
     return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, position, psum
-from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.integers import ceil_div, divide, round_up
 from jaxmg._core.progress import report, stage
 from jaxmg._core.strips import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
@@ -27,7 +27,7 @@ def reduce_to_tridiagonal(
     size, parts, b = layout.size, layout.parts, band.shape[1] - 1
     groups = ceil_div(size, b)
     group = indices(groups)
-    kept = (group % parts == position(axes)) & keep_sweeps
+    kept = (divide(group, parts)[1] == position(axes)) & keep_sweeps
     # Part 0 has the longest groups, and so the most blocks.
     capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
     report(_STAGE, 0, 1, after=band)
@@ -47,11 +47,11 @@ def fetch_groups(
     """Some groups' blocks on every device, each followed by arbitrary ones up to a fixed count."""
     groups, wanted = ceil_div(layout.size, sweeps.shape[-1]), first + indices(count)[:, None]
     slots = _first_block(wanted, groups, layout.parts) + indices(groups)
-    slots = jnp.where(wanted % layout.parts == position(axes), slots, len(sweeps))
+    slots = jnp.where(divide(wanted, layout.parts)[1] == position(axes), slots, len(sweeps))
     return psum(sweeps.take(slots, axis=0, mode="fill", fill_value=0), axes)
 
 
 def _first_block(group: Any, groups: int, parts: int) -> Any:
     """Groups are dealt out in turn and packed; group g has ``groups - g`` blocks."""
-    earlier = group // parts
-    return earlier * (groups - group % parts) - parts * (earlier * (earlier - 1) // 2)
+    earlier, part = divide(group, parts)
+    return earlier * (groups - part) - parts * (earlier * (earlier - 1) >> 1)
