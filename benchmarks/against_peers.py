@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from problems import EVERY_PROBLEM, PROBLEMS, best_time, by_rows, timed, use_cpu_devices
 
@@ -23,6 +24,12 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "tenth": (4096, ("elpa2-tenth",), 3),
     "gels": (2048, ("pdgels",), 3),
     "gesvd": (4096, ("pdgesvd",), 1),
+}
+TITLES = {"values": "Values only", "tenth": "Lowest tenth", "many": "potrs, N columns"}
+LIBRARIES = {  # how the titles of its contenders begin, and its mark
+    "ELPA": ("elpa", "o", "#0072B2"),
+    "ScaLAPACK": ("pd", "s", "#D55E00"),
+    "LAPACK, not distributed": ("LAPACK", "^", "#009E73"),
 }
 
 
@@ -45,8 +52,8 @@ def product_rate() -> float:
     return 2 * len(a) ** 3 / min(timed(np.matmul, a, a.copy())[0] for _ in range(3))
 
 
-def race(name: str, size: int, blocks: list[int]) -> None:
-    """The contenders take turns, and each one's best time counts."""
+def race(name: str, size: int, blocks: list[int]) -> dict[str, float]:
+    """Our time over each peer's. The contenders take turns, and each one's best time counts."""
     problem, (_, peers, rounds) = EVERY_PROBLEM[name], CASES[name]
     a = problem.matrix(size, "float64")
     sharded = jax.device_put(a, by_rows())
@@ -69,6 +76,28 @@ def race(name: str, size: int, blocks: list[int]) -> None:
     print(f"{name}, N = {size}: {seconds:.2f} s, {share:.0%} of {rate / 1e9:.0f} Gflop/s")
     for title, theirs in times.items():
         print(f"  {title:30}{theirs:7.2f} s   ratio {seconds / theirs:.2f}", flush=True)
+    return {title: seconds / theirs for title, theirs in times.items() if "jaxmg" not in title}
+
+
+def plot(ratios: dict[str, dict[str, float]], path: Path) -> None:
+    """A row for each case, with a mark for each library."""
+    figure = Figure(figsize=(7, 1.2 + 0.3 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    for library, (prefix, marker, colour) in LIBRARIES.items():
+        points = [
+            (ratio, row)
+            for row, peers in enumerate(ratios.values())
+            for title, ratio in peers.items()
+            if title.startswith(prefix)
+        ]
+        axes.plot(*np.reshape(points, (-1, 2)).T, marker, color=colour, label=library)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(ratios)), [TITLES.get(name, name) for name in ratios])
+    axes.set(xlim=0, ylim=(len(ratios) - 0.5, -0.5))
+    axes.set_xlabel("jaxmg's time over the other's; left of the line jaxmg is faster")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper right", ncols=len(LIBRARIES), frameon=False)
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
@@ -77,10 +106,13 @@ def main() -> None:
     parser.add_argument("--size", type=int)
     parser.add_argument("--block", type=int, action="append", help="a block size for the peers")
     parser.add_argument("--devices", type=int, default=2)
+    parser.add_argument("--plot", type=Path, help="such as docs/peers.png")
     options = parser.parse_args()
     use_cpu_devices(options.devices)
-    for name in options.case or CASES:
-        race(name, options.size or CASES[name][0], options.block or list(BLOCKS))
+    blocks = options.block or list(BLOCKS)
+    ratios = {x: race(x, options.size or CASES[x][0], blocks) for x in options.case or CASES}
+    if options.plot:
+        plot(ratios, options.plot)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import jaxmg
 from jaxmg._algorithms.eigh.to_band import delayed_columns, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices, strip_width
+from jaxmg._core.strips import indices
 from jaxmg._kernels import bulge, factorize, householder, platforms, products, secular
 from jaxmg._kernels.window import Staircase, Window
 from jaxmg._matrix.layout import Layout
@@ -140,8 +140,8 @@ def apply_reflectors(size: int) -> Load:
 
 
 def secular_roots(size: int) -> Load:
-    """One strip of the last merge."""
-    poles, count = jnp.linspace(-1, 1, size)[None], strip_width(size // PARTS, 16)
+    """One device's roots of the last merge."""
+    poles, count = jnp.linspace(-1, 1, size)[None], size // PARTS
     arguments = (poles, _random(1, size) ** 2, poles[:, :count], jnp.ones((1, count), bool))
     traffic = 16 * size * count  # one pass of each root over the poles, which are in the cache
     return Load(secular.secular_roots, arguments, 0, f"{count} roots, {size} poles", 0, traffic)

@@ -14,7 +14,7 @@ from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
+from support.devices import FAST_COMPILER, ROOT, STRICT_PROMOTION, line, release_programs_if_many
 
 
 def pytest_addoption(parser):
@@ -37,6 +37,8 @@ def pytest_configure(config):
         jax.devices("cuda")  # raises if there is none
         return
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_compilation_cache_dir", str(ROOT / "build" / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_num_cpu_devices", 4 if hardware == "staged" else 8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XLA_FLAGS", f"{FAST_COMPILER} {os.environ.get('XLA_FLAGS', '')}")
@@ -86,6 +88,14 @@ def implicit_promotion(monkeypatch):
         monkeypatch.delenv(name.upper())
     with standard_promotion():
         yield
+
+
+@pytest.fixture
+def names_of_operations():
+    """The persistent cache would otherwise answer with a program that has other names."""
+    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
+    yield
+    jax.config.update("jax_compilation_cache_include_metadata_in_key", False)
 
 
 @pytest.fixture

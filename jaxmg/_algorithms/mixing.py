@@ -56,7 +56,7 @@ def _by_strips(function: Callable[[jax.Array, jax.Array], jax.Array], rows: jax.
     def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
         return with_window(out, (start, 0), function(window(rows, (start, 0), shape), start))
 
-    return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows))
+    return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows[0, 0]))
 
 
 def _signs(size: int) -> jax.Array:

@@ -127,7 +127,7 @@ def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     one = 1 + 0 * q.t[0, 0, 0].real  # so that the next array is not made early
     thin = apply_q(q, stacked(_identity(s, one), _identity(s, 0 * one)), False, depth, True).local
     q1, q2 = Operand(s.of(thin[:count])), Operand(s.of(thin[count:]))
-    zeros = s.of(zeros_after(s.local.shape, thin))
+    zeros = s.of(zeros_after(s.local.shape, thin[0, 0]))
     product = gemm(zeros, q2.H, q1, max(_NARROWEST_PANEL, 2 * s.rows.tile), jnp.int32(0))
     return s.of(b / c * s.local + (a - b / c) * c**-0.5 * product.local)
 

@@ -14,6 +14,7 @@ from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
+from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
@@ -82,7 +83,7 @@ def fetch_tile(a: DistMatrix, start: jax.Array, rows: slice = slice(None)) -> ja
 
 def fetch_adjoint_tile(a: DistMatrix, start: jax.Array, rows: slice) -> jax.Array:
     """As `fetch_tile`, of A^H."""
-    own = window(a.local, (0, a.rows.to_local(start)), (len(a.local), a.rows.tile))
+    own = take_columns(a.local, a.rows.to_local(start) + indices(a.rows.tile)).T
     if a.grid.rows > 1:
         own = broadcast(own, a.rows.owner(start), a.rows.among)
 

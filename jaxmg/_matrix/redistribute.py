@@ -103,7 +103,7 @@ def transpose(
         return with_window(out, (start, 0), strip)
 
     return over_strips(
-        target.capacity, height, step, zeros_after(shape, rows) if into is None else into
+        target.capacity, height, step, zeros_after(shape, rows[0, 0]) if into is None else into
     )
 
 

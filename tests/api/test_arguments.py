@@ -93,15 +93,13 @@ def test_other_subclasses_count_as_plain_arrays(tmp_path):
         assert_eigenpairs(A, *jaxmg.syevd(a, backend="local"))
 
 
-@pytest.mark.parametrize(
-    ("factorise", "inverse"), [(jaxmg.potrf, r"inverse\(\)"), (jaxmg.getrf, r"solve\(identity\)")]
-)
-def test_a_factor_in_place_of_its_matrix_is_told_its_methods(factorise, inverse):
+@pytest.mark.parametrize("factorise", [jaxmg.potrf, jaxmg.getrf])
+def test_a_factor_in_place_of_its_matrix_is_told_its_methods(factorise):
     factor = factorise(A, backend="local")
     for solve in (jaxmg.potrs, jaxmg.gesv, jax.jit(jaxmg.potrs)):
         with pytest.raises(TypeError, match=r"use factor\.solve\(b\)"):
             solve(factor, A)
-    with pytest.raises(TypeError, match=rf"factor\.{inverse} to invert"):
+    with pytest.raises(TypeError, match=r"factor\.inverse\(\) to invert"):
         jaxmg.potri(factor)
     for check in (jaxmg.check, jax.jit(jaxmg.check)):
         with pytest.raises(TypeError, match=r"Use check\(factor\.status\)"):

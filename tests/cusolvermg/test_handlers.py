@@ -150,10 +150,9 @@ def test_groups_along_another_axis_meet_separately(handlers):
     mesh = Mesh(np.reshape(jax.devices()[:6], (2, 3)), ("x", "group"))
     layout = Layout(10, 2, 2)
     matrices = np.stack([hermitian(seed=seed, size=10) for seed in range(3)])
+    distribution = Distribution.square(layout, ("x",))
     solve = jax.shard_map(
-        lambda rows: routines.syevd(rows[0], Distribution.square(layout, ("x",)), range(N))[0][
-            None
-        ],
+        lambda rows: routines.syevd(rows[0], distribution, range(10))[0][None],
         mesh=mesh,
         in_specs=P("group", "x"),
         out_specs=P("group"),

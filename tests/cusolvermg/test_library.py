@@ -108,8 +108,8 @@ def test_the_wheels_of_jaxs_cuda_are_used(tmp_path, wheels, plugins, release):
 @pytest.mark.parametrize(
     ("wheels", "plugin", "cause"),
     [
-        ([13], 12, "JAX uses CUDA 2, and its libcu"),
-        ([12], 13, "JAX uses CUDA 3, and its libcu"),
+        ([13], 12, "JAX uses CUDA 12, and its libcu"),
+        ([12], 13, "JAX uses CUDA 13, and its libcu"),
         ([], 13, "libcudart.so.13 does not load: no such file"),
     ],
 )

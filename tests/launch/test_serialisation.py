@@ -117,3 +117,22 @@ def test_an_export_can_keep_the_native_kernels(arguments, tmp_path):
     assert "@jaxmg_cpu_cholesky_panel" in exported.mlir_module()
     load = "import jaxmg; program = jax.export.deserialize(saved).call"
     assert_runs_in_a_new_process(exported.serialize(), load, tmp_path)
+
+
+def test_a_second_process_finds_the_program_in_the_persistent_cache(arguments, tmp_path):
+    script = f"""
+import jax, numpy as np, jaxmg
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.split("/")[-1]))
+mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+w, _ = jaxmg.syevd(np.ones((8, 8), "float32"), mesh=mesh, backend="xla")
+np.testing.assert_allclose(w, [0] * 7 + [8], atol=1e-5)
+print(events.count("cache_misses"), events.count("cache_hits"))
+"""
+    (misses, hits), second = (run_python("-c", script).split() for _ in range(2))
+    assert (int(misses) > 0, hits) == (True, "0")
+    assert second == ["0", misses]

@@ -67,7 +67,7 @@ def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMat
     """From this device's block of columns, the matrix with the rows that `reduce_to_band` needs."""
     size, tile = square.columns.size, square.columns.tile
     distribution = Distribution.of((padded_length(size, b), size), (tile, tile), square.grid)
-    zeros = zeros_after(distribution.packed_shape, block)
+    zeros = zeros_after(distribution.packed_shape, block[0, 0])
     return distribute(with_window(zeros, (0, 0), block), distribution)
 
 
