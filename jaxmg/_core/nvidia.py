@@ -1,5 +1,6 @@
 """Finds NVIDIA's libraries, in the release of CUDA that JAX uses."""
 
+import contextlib
 import ctypes
 import importlib.resources
 import importlib.util
@@ -29,24 +30,23 @@ def library_path(name: str) -> str:
     release = _plugin_release()
     file = f"lib{name}.so" + (f".{_VERSIONS[name][release]}" if release else "")
     try:
-        found = load_nvidia_dynamic_lib(name).abs_path
-        path = found if _is_named(found, file) else _of_other_release(name, file)
+        path = _of_cuda_12_wheel(name, file) or load_nvidia_dynamic_lib(name).abs_path or file
+        # Pathfinder cannot be asked for a release. JAX's plugin has loaded the right one, though,
+        # so its name is enough.
+        path = path if _is_named(path, file) else file
         ctypes.CDLL(path)
-    except (ImportError, OSError, RuntimeError) as error:
+    except (OSError, RuntimeError) as error:
         need = f"JAX uses CUDA {release}, and its " if release else ""
         raise LibraryError(f"{need}{file} does not load: {str(error).strip()}") from error
     return path
 
 
-def _of_other_release(name: str, file: str) -> str:
-    """Pathfinder cannot be asked for a release, and of two it may take the wrong one.
-
-    JAX's plugin has loaded the right one, so its name is enough; but not cuSolverMg.
-    """
-    if name != "cusolverMg":
-        return file
-    wheel = "nvidia.cusolver" if _plugin_release() == 12 else "nvidia.cu13"
-    return str(importlib.resources.files(wheel) / "lib" / file)
+def _of_cuda_12_wheel(name: str, file: str) -> str | None:
+    """The plugin does not load cuSolverMg, and pathfinder would prefer that of a newer wheel."""
+    if name == "cusolverMg" and _plugin_release() == 12:
+        with contextlib.suppress(ImportError):
+            return str(importlib.resources.files("nvidia.cusolver") / "lib" / file)
+    return None
 
 
 def _is_named(path: str, file: str) -> bool:

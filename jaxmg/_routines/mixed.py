@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._core.collectives import pmax, pmin, psum
-from jaxmg._core.numerics import largest_part, matmul, standard_promotion
+from jaxmg._core.numerics import largest_part, matmul, standard_promotion, typical_rounding
+from jaxmg._core.probes import probes
 from jaxmg._core.progress import stage
 from jaxmg._core.scaling import exponent, ldexp
 from jaxmg._core.varying import cond, while_loop
@@ -24,6 +25,7 @@ from jaxmg._routines.shard import Shard
 from jaxmg._routines.solve import Operator, System, agreed_status, verified
 
 _MOST_STEPS = 30
+_PROBES = 3
 _SLOWEST_GAIN = 0.5  # of the residual in a step; refinement that gains less has failed
 
 
@@ -81,8 +83,12 @@ class _Iterate(NamedTuple):
 def _refined(
     plan: Plan, method: _Method, block: jax.Array, b: jax.Array, with_rcond: bool
 ) -> tuple[jax.Array, Any, jax.Array]:
-    """x, rcond, and whether ||A x - b|| <= eps ||A|| ||x||. It scales A and each b to O(1)."""
-    axes, limits = plan.axes, jnp.finfo(plan.dtype)
+    """x, rcond, and whether the residual is at rounding level. It scales A and each b to O(1).
+
+    That must hold in the norm and in each row, or one huge entry would excuse all the other rows.
+    """
+    axes, size, limits = plan.axes, plan.layout.size, jnp.finfo(plan.dtype)
+    weights = jnp.concatenate([jnp.ones((1, size)), probes(size, _PROBES)]).astype(limits.dtype)
     low = dataclasses.replace(
         plan, dtype=np.dtype("complex64" if plan.dtype.kind == "c" else "float32")
     )
@@ -97,7 +103,7 @@ def _refined(
         """Half of the scale goes to each side, so that no product leaves the range."""
         if plan.matrix.transposed:
             return psum(matmul(own_rows((x * root).T, axes).T, block), axes) * root
-        return whole_rows(matmul(block, (x * root).T), plan.layout.size, axes).T * root
+        return whole_rows(matmul(block, (x * root).T), size, axes).T * root
 
     @low.opaque
     def correction(shard: Shard, r: jax.Array) -> jax.Array:
@@ -107,9 +113,13 @@ def _refined(
         of_r = _exponents(state.r)
         found = correction(shard, ldexp(state.r, -of_r).astype(low.dtype))
         x = state.x + ldexp(found.astype(plan.dtype), of_r)
-        r = b - multiply(x)
-        limit = limits.eps * surveyed.norm * verify.norms(x) + limits.tiny
-        excess = pmax(verify.excess_of(verify.norms(r), limit), axes)
+        # With scattered signs, a product shows the size of the terms in each row.
+        products = multiply((weights[:, None] * x).reshape(-1, size)).reshape(-1, *x.shape)
+        r, terms = b - products[0], largest_part(products).max(0)
+        in_all = limits.eps * surveyed.norm * verify.norms(x) + limits.tiny
+        in_rows = typical_rounding(size, plan.dtype) * terms + limits.tiny
+        excess = verify.excess_of(verify.norms(r), in_all)
+        excess = pmax(jnp.maximum(excess, verify.excess_of(largest_part(r), in_rows)), axes)
         has_stalled = (excess > _SLOWEST_GAIN * state.excess) | jnp.isinf(excess)
         return _Iterate(x, r, excess, jnp.where(has_stalled, _MOST_STEPS, state.steps + 1))
 
@@ -129,7 +139,7 @@ def _refined(
     is_done, estimate = (last.excess <= 1) & jnp.isfinite(x).all(), None
     if with_rcond:  # near the factor's own eps, it is that of another matrix
         estimate = rcond(low, shard, method.operator)[0].astype(limits.dtype)
-        is_done &= estimate > jnp.finfo(low.dtype).eps / plan.layout.size**0.5
+        is_done &= estimate > jnp.finfo(low.dtype).eps / size**0.5
     return x, estimate, pmin(is_done.astype(jnp.int32), axes) > 0
 
 

@@ -52,9 +52,11 @@ def from_lower(plan: Plan, block: jax.Array) -> tuple:
             return _on_rows(plan, lambda x: times(scaled, adjoint_times(scaled, x, axes), axes), x)
 
         surveyed, norm = _survey_of_product(plan, multiply, 2 * half)
-        return Shard(
-            factor.packed, first_failure(of_l.finite_status, status), surveyed, scaling, (), norm
-        )
+        # Much further beyond the range, the squares in a solve's verification would leave it too.
+        is_beyond = abs(2 * half) > jnp.finfo(plan.dtype).maxexp * 11 // 8
+        beyond = flag(is_beyond, Status.VERIFICATION_FAILED)
+        status = first_failure(of_l.finite_status, status, beyond)
+        return Shard(factor.packed, status, surveyed, scaling, (), norm)
 
     def change(rows: jax.Array, moved: jax.Array) -> jax.Array:
         """dA = dL L^H + L dL^H"""
@@ -199,5 +201,8 @@ def _survey_of_product(
     right, left = multiply(p, False), multiply(p, True).conj()
     norm = 2 * probed_norm(right)
     one_norm = estimate_one_norm(multiply, size, plan.dtype) if size else norm
-    scale = ldexp(jnp.ones_like(norm), -largest)
-    return Survey(scale, norm, one_norm, right, left), one_norm
+    # L L^H may lie beyond the range, and a scale cannot. The products then take the rest.
+    limits = jnp.finfo(plan.dtype)
+    held = jnp.clip(largest, limits.minexp, -limits.minexp)
+    norm, one_norm, right, left = (ldexp(x, largest - held) for x in (norm, one_norm, right, left))
+    return Survey(ldexp(jnp.ones_like(norm), -held), norm, one_norm, right, left), one_norm

@@ -4,7 +4,8 @@ Each function also takes a keyword ``mesh``, as in `jaxmg.linalg`. The arguments
 such as ``overwrite_a`` and ``check_finite``, are ignored here too.
 """
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 import jax
 from jax.typing import ArrayLike
@@ -67,9 +68,9 @@ def cho_solve(
 ) -> jax.Array:
     """x with A x = b, from the result of `cho_factor`."""
     c, lower = c_and_lower
-    for trans in "NC" if lower else "CN":
-        b = solve_triangular(c, b, trans, lower, mesh=mesh)
-    return cast(jax.Array, b)
+    first, second = "NC" if lower else "CN"
+    half = solve_triangular(c, b, first, lower, mesh=mesh)
+    return solve_triangular(c, half, second, lower, mesh=mesh)
 
 
 def cholesky(
@@ -167,7 +168,8 @@ def lu_solve(
     """x with A x = b, A^T x = b or A^H x = b, from the result of `lu_factor`."""
     mesh, lu, pivots = placed(mesh, lu=lu_and_piv[0], piv=lu_and_piv[1])
     _, given = placed(None, b=b)
-    return LUFactor.from_packed(lu, pivots, mesh=mesh).solve(given, _trans(trans))
+    factor = LUFactor.from_packed(lu, pivots, mesh=mesh)
+    return _for_vectors_too(lambda b: factor.solve(b, _trans(trans)), lu, given)
 
 
 def polar(
@@ -232,10 +234,14 @@ def solve(
     if assume_a != "pos":
         return linalg.solve(a, b, mesh=mesh)
     (mesh, matrix, given), triangle = placed(mesh, a=a, b=b), "L" if lower else "U"
-    plan = mirrors.square_plan(POTRS, matrix, given, mesh, triangle)
-    view = right_hand_side_view(plan, given, matrix.shape[:-2])
-    inputs = [(matrix, plan.matrix), (given, view)]
-    return run(plan, on_device.potrs, inputs, (view,), view=view, triangle=triangle)[0]
+
+    def for_columns(b: Any) -> jax.Array:
+        plan = mirrors.square_plan(POTRS, matrix, b, mesh, triangle)
+        view = right_hand_side_view(plan, b, matrix.shape[:-2])
+        inputs = [(matrix, plan.matrix), (b, view)]
+        return run(plan, on_device.potrs, inputs, (view,), view=view, triangle=triangle)[0]
+
+    return _for_vectors_too(for_columns, matrix, given)
 
 
 def solve_triangular(
@@ -252,7 +258,8 @@ def solve_triangular(
 ) -> jax.Array:
     """x with T x = b, T^T x = b or T^H x = b, for one triangle T of ``a``."""
     mesh, t, given = placed(mesh, a=a, b=b)
-    return trsm(t, given, mesh=mesh, lower=lower, trans=_trans(trans), unit_diagonal=unit_diagonal)
+    how: dict[str, Any] = {"lower": lower, "trans": _trans(trans), "unit_diagonal": unit_diagonal}
+    return _for_vectors_too(lambda b: trsm(t, b, mesh=mesh, **how), t, given)
 
 
 def svd(
@@ -268,6 +275,13 @@ def svd(
     """U, s and V^H, or s alone. For a long matrix, set ``full_matrices=False``."""
     found = linalg.svd(a, full_matrices, compute_uv, mesh=mesh)
     return tuple(found) if compute_uv else found
+
+
+def _for_vectors_too(solver: Callable[[Any], jax.Array], a: Any, b: Any) -> jax.Array:
+    """As in JAX, a ``b`` with one axis fewer than a batch of matrices is a batch of vectors."""
+    if 1 < b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1]:
+        return solver(b[..., None])[..., 0]
+    return solver(b)
 
 
 def _trans(trans: int | str) -> str:

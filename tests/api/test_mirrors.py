@@ -231,3 +231,11 @@ def test_a_program_is_ported_by_its_import(program):
     compiled = both(OURS, out_shardings=(None, placed[0].sharding)).lower(*placed).compile()
     assert_close(compiled(*placed), both(JAXS)(*arrays))
     assert largest_buffer(compiled) < size**2
+
+
+def test_scipys_solves_take_a_batch_of_vectors():
+    a, b = np.stack([positive_definite(3) + k * np.eye(3) for k in range(3)]), gaussian((3, 3))
+    sp, expected = OURS.sp, np.linalg.solve(a, b[..., None])[..., 0]
+    assert_close(sp.solve(a, b, assume_a="pos"), expected)
+    assert_close(sp.cho_solve(sp.cho_factor(a), b), expected)
+    assert_close(sp.lu_solve(sp.lu_factor(a), b), expected)

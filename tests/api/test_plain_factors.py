@@ -140,3 +140,14 @@ def test_an_empty_factor_and_misuse():
     assert (factor.inverse().shape, factor.rcond()) == ((0, 0), 1)
     with pytest.raises(ValueError, match=r"pivots must be integers of shape \(..., 3\)"):
         LUFactor.from_packed(np.eye(3), np.ones(3))
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_a_factor_whose_matrix_lies_beyond_the_range(scale):
+    a, x = positive_definite(6), gaussian((6,))
+    factor = CholeskyFactor.from_lower(np.float32(scale * np.linalg.cholesky(a)))
+    assert 0.9 < float(factor.rcond()) * np.linalg.cond(a, 1) < 4
+    found = factor.solve(np.float32(scale * a @ x))
+    np.testing.assert_allclose(np.float64(found) * scale, x, atol=1e-3)
+    further = np.float32(scale**1.4 * np.linalg.cholesky(a))
+    assert CholeskyFactor.from_lower(further).status == Status.VERIFICATION_FAILED

@@ -96,13 +96,16 @@ def load_among(packages, wheels, plugins):
         ([12, 13], [13], 13),
         ([12, 13], [12, 13], 13),
         ([12, 13], [], 13),
-        ([13, 12], [13], 13),  # another package has loaded CUDA 12
     ],
 )
 def test_the_wheels_of_jaxs_cuda_are_used(tmp_path, wheels, plugins, release):
     runtime, solver = load_among(tmp_path, wheels, plugins)
     assert os.path.basename(runtime) == os.path.basename(WHEELS[release][0])
     assert solver == str(tmp_path / WHEELS[release][1])
+
+
+def test_a_cuda_12_that_another_package_has_loaded_does_not_hide_cuda_13(tmp_path):
+    assert load_among(tmp_path, [13, 12], [13]) == [os.path.basename(name) for name in WHEELS[13]]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,13 @@ def test_64_bits_are_used_only_where_refinement_fails(capsys):
     assert [factorisations(a) for a in (easy, easy * 1e200, easy * 1e-200, hard)] == [1, 1, 1, 2]
 
 
+@pytest.mark.parametrize("solve", [jaxmg.potrs, jaxmg.gesv], ids=["potrs", "gesv"])
+def test_one_huge_entry_does_not_end_the_refinement(solve):
+    a, b = positive_definite(16, condition=1e4), gaussian((16,))
+    a[0, 0] = 1e10  # a boundary condition, as a penalty
+    np.testing.assert_allclose(solve(a, b, **MIXED), np.linalg.solve(a, b), rtol=1e-9)
+
+
 def test_failures_have_the_status_of_a_64_bit_solve():
     a = np.stack([np.eye(4), np.diag([1, 1, -1, 1]), np.tri(4), np.eye(4) * np.nan])
     x, status = jaxmg.potrs(a, np.ones(4), return_status=True, **MIXED)
