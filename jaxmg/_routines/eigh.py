@@ -51,17 +51,15 @@ def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
 @functools.lru_cache(maxsize=128)
 def record_for(share: float) -> Routine:
     """For a call that wants this share of the vectors."""
-    own, vectors = (
-        Costs(1, 0.24, 0),
-        share > 0,
-    )  # our band has a width of its own, whatever the tile
+    vectors = share > 0
+    own = Costs(1, 0.24, 0)  # our band has a width of its own, whatever the tile
     by_backend = {"xla": own, "cusolvermg": SYEVD_IN_CUSOLVERMG}
     # A panel, V and A V along rows; V and A V along columns; both sets of reflectors to all.
     traffic = Traffic(3, 2, gathered=TRIANGLE, to_all=2 * vectors)
     speed = Speed(20 / 3, own, SYEVD_IN_CUSOLVERMG, by_backend, traffic)
-    shards = {"xla": 1.25, "cusolvermg": 2.2, "local": 3.1}
+    shards = {"xla": 1.25, "cusolvermg": 1.5, "local": 1.1}
     if vectors:
-        shards |= {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 3.2}
+        shards = {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 2.5, "local": 2.1}
     more_columns = functools.partial(_more_columns, vectors=vectors)
     footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."

@@ -29,16 +29,17 @@ from jaxmg._routines.products import (
     past_diagonal,
     times,
     transposed,
-    whole_rows,
+    whole_diagonal,
     without_padding,
 )
-from jaxmg._routines.shard import as_rows, block_diagonal, no_tangent
+from jaxmg._routines.shard import as_rows, no_tangent
 from jaxmg._routines.vectors import on_rows
 
 FUNM = dataclasses.replace(
     SYEVD,
     name="funm",
     speed=SYEVD.speed._replace(flops=SYEVD.speed.flops + 2),
+    footprint=SYEVD.footprint.plus(cusolvermg=1.2, local=1),
     if_given_b="To apply f(A) to b, use funm_multiply(a, f, b).",
     tile_place="third",
     with_fewer_vectors=None,
@@ -74,8 +75,7 @@ def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     u, da = rows_of_basis(plan, w, basis), hermitian_tangent(plan, *tangents)
     assert da is not None
     m = times(u, transposed(times(u, da, axes), size, axes).conj(), axes)
-    dw = whole_rows(block_diagonal(m, axes), size, axes)
-    return (w, status, basis), (dw, no_tangent(status), pad_to(m, basis.shape))
+    return (w, status, basis), (whole_diagonal(m, axes), no_tangent(status), pad_to(m, basis.shape))
 
 
 def stored_rows(plan: Plan, basis: jax.Array) -> jax.Array:

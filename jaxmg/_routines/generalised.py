@@ -30,16 +30,14 @@ from jaxmg._routines.record import Costs, Routine
 from jaxmg._routines.screen import Survey, survey_lower
 from jaxmg._routines.shard import Shard, rows_of_a
 
-_OF_B = 2.1  # shards: B and its factor
-
 
 @functools.lru_cache(maxsize=128)
 def _record(share: float) -> Routine:
     """A quarter of the flops are in steps of a tile, so the tile matters more than in `syevd`."""
     standard = record_for(share)
     speed = standard.speed._replace(flops=9, on_cpus=Costs(3, 0.3, 2.5e6), by_backend={})
-    shards = {name: count + _OF_B for name, count in standard.footprint.shards.items()}
-    footprint = standard.footprint._replace(shards=shards)
+    # B, its factor, and the reduced matrix where the solver cannot use that up.
+    footprint = standard.footprint.plus(xla=2.1, cusolvermg=3, local=4)
     return Routine("sygvd", "syevd", speed, footprint, 5, True, with_fewer_vectors=_record)
 
 

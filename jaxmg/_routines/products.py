@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.collectives import Axes, position
+from jaxmg._core.collectives import Axes, position, psum
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.varying import vary, varying_axes
 
 _FEWEST_COLUMNS_AT_ONCE = 64
 
@@ -93,6 +94,16 @@ def own_entries(vector: jax.Array, axes: Axes) -> jax.Array:
 def whole_rows(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
     """All of a small matrix, or of a vector, on every device."""
     return lax.all_gather(rows, axes, tiled=True)[:height] if axes else rows
+
+
+def whole_diagonal(rows: jax.Array, axes: Axes) -> jax.Array:
+    """The real part of a square matrix's diagonal, on every device.
+
+    It is a sum and no gather: on CPUs, XLA may start it while a loop of `_by_strips` still runs,
+    and would take two gathers, or their transposes, for one and the same.
+    """
+    on_diagonal = past_diagonal(*rows.shape, axes) == 0
+    return vary(psum(jnp.where(on_diagonal, rows.real, 0).sum(0), axes), varying_axes(rows))
 
 
 def own_rows(whole: jax.Array, axes: Axes) -> jax.Array:

@@ -46,6 +46,12 @@ class Footprint(NamedTuple):
     # Only for a matrix of any shape, whose `shards` are for a long one: those for a square one.
     of_short_side: float | None = None
 
+    def plus(self, **more: float) -> "Footprint":
+        """With more shards on the backends that are named."""
+        return self._replace(
+            shards={name: n + more.get(name, 0) for name, n in self.shards.items()}
+        )
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Routine:

@@ -25,13 +25,13 @@ from jaxmg._routines.products import (
     past_diagonal,
     times,
     transposed,
-    whole_rows,
+    whole_diagonal,
     without_padding,
 )
 from jaxmg._routines.qr import GEQRF, complete_qr, on_vectors, powers_for_columns
 from jaxmg._routines.record import Footprint, Routine
 from jaxmg._routines.rectangular import RectangularPlan, block_from, rows_from
-from jaxmg._routines.shard import block_diagonal, no_tangent
+from jaxmg._routines.shard import no_tangent
 from jaxmg._routines.svd_steps import Factors
 
 _SMALLEST_GAP = 8  # in eps times the largest value, as for eigenvalues
@@ -173,7 +173,7 @@ def _(plan: RectangularPlan, vectors: bool, primals: tuple, tangents: tuple) -> 
     """
     axes, (status, u, s, vh) = plan.axes, _svd(plan, True, *primals)
     hermitian, skew, outside = _Svd(u, s, vh).split(plan, *tangents)
-    ds = whole_rows(block_diagonal(hermitian, axes), plan.short, axes)
+    ds = whole_diagonal(hermitian, axes)
     if not vectors:
         return Factors(status, None, s, None), Factors(no_tangent(status), None, ds, None)
     own = own_entries(s, axes)

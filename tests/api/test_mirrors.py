@@ -229,7 +229,9 @@ def test_a_program_is_ported_by_its_import(program):
     arrays = positive_definite(size), gaussian((size, size)) / size**0.5
     placed = [place(x, line(4, AUTO), P("x")) for x in arrays]
     compiled = both(OURS, out_shardings=(None, placed[0].sharding)).lower(*placed).compile()
-    assert_close(compiled(*placed), both(JAXS)(*arrays))
+    expected = both(JAXS)(*arrays)
+    for _ in range(20):  # collectives that overlap abort only now and then
+        assert_close(compiled(*placed), expected)
     assert largest_buffer(compiled) < size**2
 
 
