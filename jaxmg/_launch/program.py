@@ -219,8 +219,14 @@ class Program:
         if self._is_grid(view):
             array = _constrained(mesh, self._in_equal_shards(array), self._device_spec(view))
             array = _constrained(mesh, array, view.spec)
-        array = _without_padding(array, view)
-        return _constrained(mesh, array, view.spec) if self.plan.placement.free_axes else array
+        array, placement = _without_padding(array, view), self.plan.placement
+        if not placement.free_axes:
+            return array
+        sizes = zip(view.shape, map(entry_axes, view.spec), strict=False)
+        is_short = any(0 < 2 * size <= placement.count(axes) for size, axes in sizes)
+        if is_short and jnp.issubdtype(array.dtype, jnp.inexact):
+            return _moved(mesh, view.spec, placement.even(view.spec, view.shape), array)
+        return _constrained(mesh, array, view.spec)
 
     def _is_grid(self, view: View) -> bool:
         return self._is_split(view) and len(view.spec) == 2 and all(view.spec)
@@ -255,3 +261,17 @@ def _as_given(array: jax.Array, view: View) -> jax.Array:
 
 def _constrained(mesh: AnyMesh, array: jax.Array, spec: P) -> jax.Array:
     return lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _moved(mesh: AnyMesh, source: P, target: P, array: jax.Array) -> jax.Array:
+    """As bits. XLA gathers an axis that half the devices lack by a sum, which loses subnormals."""
+    if jnp.iscomplexobj(array):
+        return lax.complex(*(_moved(mesh, source, target, x) for x in (array.real, array.imag)))
+    bits = _constrained(mesh, array.view(f"int{8 * array.itemsize}"), source)
+    return _constrained(mesh, bits, target).view(array.dtype)
+
+
+@_moved.defjvp
+def _(mesh: AnyMesh, source: P, target: P, primals: tuple, tangents: tuple) -> tuple:
+    return _moved(mesh, source, target, *primals), _constrained(mesh, *tangents, target)
