@@ -274,4 +274,4 @@ def _moved(mesh: AnyMesh, source: P, target: P, array: jax.Array) -> jax.Array:
 
 @_moved.defjvp
 def _(mesh: AnyMesh, source: P, target: P, primals: tuple, tangents: tuple) -> tuple:
-    return _moved(mesh, source, target, *primals), _constrained(mesh, *tangents, target)
+    return _moved(mesh, source, target, primals[0]), _constrained(mesh, tangents[0], target)
