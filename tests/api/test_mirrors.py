@@ -32,8 +32,10 @@ def test_signatures(module):
         ]
 
     ours, theirs = getattr(OURS, module), getattr(JAXS, module)
-    mesh = "mesh", inspect.Parameter.KEYWORD_ONLY, None
     found = {name: parameters(getattr(ours, name)) for name in ours.__all__}
+    if module == "np" and "hermitian" not in inspect.signature(theirs.matrix_rank).parameters:
+        found["matrix_rank"].remove(("hermitian", inspect.Parameter.KEYWORD_ONLY, False))  # 0.10.0
+    mesh = "mesh", inspect.Parameter.KEYWORD_ONLY, None
     assert found == {name: [*parameters(getattr(theirs, name)), mesh] for name in ours.__all__}
 
 
