@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import gc
 import itertools
@@ -47,15 +48,28 @@ def pytest_configure(config):
         double.install()
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Under a deadline, repeats of a test on the CUDA and lax forms can best be spared."""
-
-    def is_repeat(item):
-        form = item.callspec.params.get("kernels") if hasattr(item, "callspec") else None
-        return form in ("cuda", "lax")
-
+    _leave_one_case_of_each_sweep(items)
     if "JAXMG_TEST_DEADLINE" in os.environ:
-        items.sort(key=is_repeat)
+        # Repeats of a test on the CUDA and lax forms can best be spared.
+        items.sort(key=lambda item: _parameters(item).get("kernels") in ("cuda", "lax"))
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _leave_one_case_of_each_sweep(items):
+    """The first on the xla backend stays in `make test`, or else the first. The others are slow."""
+    sweeps = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
+            sweeps[item.function].append(item)
+    for cases in sweeps.values():
+        cases.sort(key=lambda item: "xla" not in item.callspec.id)
+        for item in cases[1:]:
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(tryfirst=True)

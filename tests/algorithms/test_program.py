@@ -49,6 +49,7 @@ def test_the_program_does_not_grow_with_the_number_of_tiles():
     assert many < 1.1 * few
 
 
+@pytest.mark.sweep
 @pytest.mark.quick
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_it_lowers_for_cuda_at_full_precision(dtype):

@@ -30,6 +30,7 @@ def test_results_come_in_order_and_one_alone_is_no_tuple():
     assert jaxmg.syevd(A, return_status=True)[-1].dtype == np.int32
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64"])
 def test_integers_promote_as_in_jax(dtype):
     a = np.eye(4, dtype=dtype)

@@ -84,11 +84,13 @@ ARGUMENTS = (
 )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_values(name):
     assert_close(*(CASES[name](m, *ARGUMENTS) for m in (OURS, JAXS)))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name",
     [x if "cholesky" in x or "positive" in x else pytest.param(x, marks=slow) for x in CASES],

@@ -34,6 +34,7 @@ placements = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.sweep
 @placements
 def test_from_lower(how, subtests):
     for name, a in positive_definite_systems(25, "complex64").items():
@@ -47,6 +48,7 @@ def test_from_lower(how, subtests):
     assert CholeskyFactor.from_lower(lower, **how).status == 5
 
 
+@pytest.mark.sweep
 @placements
 def test_from_and_to_scipys_lu(how, subtests):
     for name, a in general_systems(25, "complex128").items():
@@ -102,6 +104,7 @@ def test_a_factor_saved_with_orbax_on_four_devices_solves_on_three(tmp_path):
         ratios.assert_solution(a, x, b)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["local", pytest.param("cusolvermg", marks=slow)])
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])
 def test_derivatives(backend, kind):

@@ -59,6 +59,7 @@ CALLS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.quick
 @pytest.mark.parametrize("name", CALLS)
 def test_no_program_outlives_the_cache(name):
@@ -90,6 +91,7 @@ def test_the_functions_are_counted(monkeypatch, compilations):
     assert len(compilations) == 1
 
 
+@pytest.mark.slow
 def test_the_mappings_are_counted_and_the_newest_programs_stay(monkeypatch, compilations):
     """The batches all belong to one function."""
     before, used = live_programs(), []

@@ -41,6 +41,7 @@ def test_leading_axes_with_derivatives(name):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, a, b)
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("solve", [jaxmg.potrs, jaxmg.gesv])
 @pytest.mark.parametrize(
@@ -53,6 +54,7 @@ def test_leading_axes_broadcast(solve, a, b):
     np.testing.assert_allclose(x, np.linalg.solve(a, b), atol=1e-13, strict=True)
 
 
+@pytest.mark.sweep
 @each_backend
 def test_one_failed_member_leaves_the_others_right(backend, kernels):
     a = STACK.copy()
@@ -73,6 +75,7 @@ def test_one_failed_member_leaves_the_others_right(backend, kernels):
     assert_close(w[:3], np.linalg.eigvalsh(a[:3]))
 
 
+@pytest.mark.sweep
 @quick
 @each_axis_type
 @pytest.mark.parametrize(
@@ -91,6 +94,7 @@ def test_a_sharded_batch_stays_sharded(axis_type, spec):
     assert largest_buffer(jitted.lower(a).compile()) < STACK.size
 
 
+@pytest.mark.sweep
 @quick
 @each_axis_type
 def test_vmap_over_a_sharded_axis(axis_type):
@@ -126,6 +130,7 @@ DOZEN = np.stack([positive_definite(SIZE, "float64", c) for c in range(2, 14)])
 DOZEN_B = gaussian((12, SIZE, 2))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     "transform",
@@ -136,6 +141,7 @@ def test_a_batch_that_jit_hides_stays_in_place(name, transform):
     assert_stays_in_place(*map(transform, TWINS[name]), a, b)
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("how", ["mesh", "context", "in_shardings", "vmap", "Explicit", "grid"])
 def test_however_the_mesh_and_the_batch_are_given(how):
@@ -206,6 +212,7 @@ def test_a_batched_solve_can_be_transposed(backend):
     assert_close(transposed(B), np.linalg.solve(STACK.mT, B))
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("factorise", [jaxmg.potrf, jaxmg.getrf])
 def test_a_batch_of_factors_is_one_however_it_was_made(factorise):

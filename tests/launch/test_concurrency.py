@@ -20,6 +20,7 @@ each_backend = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 A, B = positive_definite(24), gaussian((24,))
 
 
+@pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(
     "devices",
@@ -37,6 +38,7 @@ def test_two_threads(backend, devices):
         assert list(pool.map(work, devices, (jaxmg.potrs, jaxmg.gesv))) == [None, None]
 
 
+@pytest.mark.sweep
 @each_backend
 def test_independent_solves_in_one_program(backend):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
@@ -63,6 +65,7 @@ def test_a_collective_beside_a_meeting_of_the_devices():
     assert_eigenvalues(a, w)
 
 
+@pytest.mark.sweep
 @each_backend
 def test_a_loop_that_never_waits(backend):
     a = place(A, line(4), P("x"))
@@ -86,6 +89,7 @@ def in_many_threads(work):
         return enumerate(pool.map(twice, range(together.parties)))
 
 
+@pytest.mark.sweep
 @each_backend
 def test_many_threads(backend):
     big, b = positive_definite(256), gaussian((256,))

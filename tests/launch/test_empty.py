@@ -44,6 +44,7 @@ def assert_zeros(array, shape):
     np.testing.assert_array_equal(np.asarray(array, float), np.zeros(shape), strict=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("batch", [(), slow((2,))], ids=str)
 @pytest.mark.parametrize("where", ["Auto", "Explicit", "shard_map"])
 def test_order_zero(where, batch):
@@ -66,6 +67,7 @@ def test_order_zero(where, batch):
             assert (w.shape, db.shape) == ((*batch, 0), b.shape)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["local", slow("xla"), slow("cusolvermg")])
 @pytest.mark.parametrize(
     ("batch", "shape"), [((0,), (0, 4, 1)), ((), (4, 0))], ids=["no member", "no column"]

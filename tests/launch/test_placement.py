@@ -39,6 +39,7 @@ def assert_solved(results, mesh, spec, a=A):
     assert_sharded(v, mesh, spec)
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 @pytest.mark.parametrize("types", [(AUTO, AUTO), (EXPLICIT, EXPLICIT), (EXPLICIT, AUTO)], ids=str)
@@ -50,6 +51,7 @@ def test_specs(backend, types, spec):
     assert_solved(jitted(place(A, mesh, spec)), mesh, spec)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("spec", [P(None, "y"), P("y", "x"), P(None, ("y", "x")), P()], ids=str)
 def test_specs_on_xla(spec):
     mesh = grid((2, 2), (EXPLICIT, EXPLICIT))
@@ -61,6 +63,7 @@ def test_a_spec_may_be_bare_or_in_a_tuple(specs):
     assert_solved(solve(A, line(3), specs), line(3), P("x"))
 
 
+@pytest.mark.sweep
 @quick
 @each_axis_type
 def test_the_input_may_be_anywhere(axis_type):
@@ -77,12 +80,14 @@ def test_the_input_may_be_anywhere(axis_type):
         np.testing.assert_array_equal(a, A)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 def test_some_devices_in_another_order(backend):
     mesh = Mesh([jax.devices()[i] for i in (3, 2, 0)], ("rows",))
     assert_solved(solve(A, mesh, backend=backend), mesh, P("rows"))
 
 
+@pytest.mark.sweep
 @quick
 @each_axis_type
 def test_defaults_come_from_the_input(axis_type):
@@ -114,6 +119,7 @@ def test_the_context_mesh(axis_type):
     assert_solved(elsewhere, line(3), P("x"))
 
 
+@pytest.mark.sweep
 @each_axis_type
 @pytest.mark.parametrize("backend", ["auto", "cusolvermg"])
 def test_a_mesh_of_one_device(backend, axis_type):
@@ -166,6 +172,7 @@ def test_an_unsharded_or_constant_input_under_jit(axis_type):
     assert_solved(jax.jit(lambda: solve(A, mesh))(), mesh, P("x"))
 
 
+@pytest.mark.sweep
 @quick
 @each_axis_type
 @pytest.mark.parametrize("spec", [P("x"), P(None, "x"), P("x", "y")], ids=str)
@@ -183,6 +190,7 @@ def test_an_order_that_each_axis_divides_but_not_their_product(axis_type):
     assert_solved(solve(place(a, mesh, P("x", "y"))), mesh, P("x", "y"), a)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("size", "spec"),
     [(1001, P(("x", "y"))), (1000, P("x", "y")), (1001, P("x", "y")), (1000, P(None, ("x", "y")))],
@@ -217,6 +225,7 @@ def test_inside_cond_and_before_another_solver(backend):
         assert_eigenvalues(A, w)
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("vectors", [True, False])
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla", "local"])

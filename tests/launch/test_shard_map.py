@@ -31,6 +31,7 @@ def inside(function, in_specs, out_specs, mesh=None, **options):
     return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
 
 
+@pytest.mark.sweep
 @each_backend
 def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
     how = {"T_A": 2, "in_specs": ROWS, "backend": backend}
@@ -59,6 +60,7 @@ def test_derivatives_with_a_replicated_right_hand_side(name, check_vma):
     assert_same_derivatives(mapped, theirs, A, B)
 
 
+@pytest.mark.sweep
 @quick
 @each_checking
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla", "local"])
@@ -108,6 +110,7 @@ def test_defaults_and_an_eager_shard_map():
     assert_close(x, np.linalg.solve(A, B[:, 0]))
 
 
+@pytest.mark.sweep
 @quick
 @each_checking
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)

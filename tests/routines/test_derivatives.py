@@ -24,6 +24,7 @@ def system(name, dtype, size=11, columns=(2,)):
     return make(size, dtype), gaussian((size, *columns), dtype)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     ("backend", "dtype", "spec"),
@@ -41,6 +42,7 @@ def test_forward_and_reverse(name, backend, dtype, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, dtype))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
 @pytest.mark.parametrize(
     ("columns", "spec"), [((), P("x")), ((70,), P("x")), ((70,), P(None, "x"))]
@@ -52,6 +54,7 @@ def test_every_form_of_right_hand_side(name, columns, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *arguments)
 
 
+@pytest.mark.sweep
 @quick
 @on_both
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
@@ -71,6 +74,7 @@ def test_second_order(name, backend):
     assert_close(found, jax.jit(lambda: curvatures(theirs))())
 
 
+@pytest.mark.sweep
 @quick
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.parametrize("spec", [P("x", "y"), P("y")], ids=str)
@@ -118,6 +122,7 @@ def test_a_real_factor_with_a_complex_right_hand_side_through_scan_and_cond():
     assert_close(jax.jit(jax.grad(ours, (0, 1)))(a, b), expected)
 
 
+@pytest.mark.sweep
 @on_both
 def test_repeated_eigenvalues_at_any_scale(backend):
     def gradients(eigh, a, scale):
@@ -143,6 +148,7 @@ def test_repeated_eigenvalues_at_any_scale(backend):
         np.testing.assert_allclose(of_vector, differences, atol=1e-8)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["logdet", "lower", "inverse"])
 def test_a_second_derivative_through_scan_is_right_or_refused(method):
     def loss(t, over):
@@ -177,6 +183,7 @@ def gradient_of(name, size, dtype="float64", columns=1, backend="xla"):
     return jax.jit(jax.grad(loss, (0, 1))), arguments
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "columns"),
     [("eigenvectors", 1), ("potrs", 1), ("gesv", 4096), ("potri", 1), ("potrf", 1)],
@@ -188,6 +195,7 @@ def test_a_backward_pass_gathers_nothing(name, columns):
     assert largest_buffer(compiled) < 1.2 * size**2 / 8
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "kernel"), [("potrs", "cholesky_panel"), ("gesv", "lu_panel")])
 def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
     gradient, arguments = gradient_of(name, 512)

@@ -52,6 +52,7 @@ def test_ldexp_reads_and_writes_subnormal_numbers(dtype):
     np.testing.assert_array_equal(found[normal], expected[normal])
 
 
+@pytest.mark.sweep
 @each_type
 @each_backend
 def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
@@ -84,6 +85,7 @@ def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
                 np.testing.assert_allclose(found, expected, rtol=50 * info.eps)
 
 
+@pytest.mark.sweep
 @each_type
 @each_backend
 def test_the_inverse_and_the_factor_at_both_ends_of_the_range(backend, kernels, dtype):
@@ -96,6 +98,7 @@ def test_the_inverse_and_the_factor_at_both_ends_of_the_range(backend, kernels, 
         assert_scaled(factor.solve_triangular(b), -power // 2, np.linalg.solve(lower, b))
 
 
+@pytest.mark.sweep
 @each_backend
 def test_the_inverse_of_a_huge_matrix_is_as_good_as_scipys(backend, kernels):
     for scale in (1e34, 1e35):
@@ -103,6 +106,7 @@ def test_the_inverse_of_a_huge_matrix_is_as_good_as_scipys(backend, kernels):
         assert ratios.inverse(a, np.asarray(jaxmg.potri(a, **how(backend)))) < 0.1
 
 
+@pytest.mark.sweep
 @each_type
 @each_backend
 def test_the_inverse_of_a_huge_block_beside_an_ordinary_one(backend, kernels, dtype):
@@ -114,6 +118,7 @@ def test_the_inverse_of_a_huge_block_beside_an_ordinary_one(backend, kernels, dt
         assert_scaled(found[1:, 1:], -int(power), np.linalg.inv(block))
 
 
+@pytest.mark.sweep
 @each_type
 @each_backend
 def test_eigenvalues_among_the_subnormal_numbers(backend, kernels, dtype):
@@ -151,6 +156,7 @@ def test_growth_under_partial_pivoting_is_mended(backend, kernels, dtype, subtes
             np.testing.assert_allclose(factor.slogdet(), (sign, expected), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("backend", "spec", "donate"),
     [("local", P("x"), False), ("xla", P("x"), True), ("xla", P(None, "x"), True)],

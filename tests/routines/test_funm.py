@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("implicit_promotion")
 LIBRARY = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}
 
 
+@pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(("dtype", "spec"), [("float32", P("x")), ("complex128", P(None, "x"))])
 def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, subtests):
@@ -28,6 +29,7 @@ def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, su
             assert np.abs(np.asarray(found) - a).sum(0).max() <= limit
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize(
     ("shape", "spec"), [((), P()), ((70,), P("x")), ((72,), P(None, "x")), ((0,), P())]
@@ -74,6 +76,7 @@ def weighted(matrix):
     return (matrix * gaussian(matrix.shape, seed=3)).real.sum()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_the_gradient_at_any_gap(backend, subtests):
     how = {**LIBRARY, "backend": backend}
@@ -163,6 +166,7 @@ def test_a_function_of_the_whole_spectrum_has_a_right_gradient_or_nan():
     assert np.isnan(jax.grad(ours)(np.eye(5))).any()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_each_member_fails_alone(backend):
     good, how = positive_definite(9), {**LIBRARY, "backend": backend, "return_status": True}
@@ -174,6 +178,7 @@ def test_each_member_fails_alone(backend):
     assert jaxmg.funm_multiply(good, jnp.sqrt, np.full(9, np.inf), **how)[1] == -1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("size", [0, 1])
 def test_tiny_orders(size):
     a, how = np.full((size, size), 4.0), {"mesh": line(2), "backend": "xla"}

@@ -48,6 +48,7 @@ def assert_product(a, b, trans="NN", **how):
     return c
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(
     ("shape", "trans", "dtype"),
@@ -74,6 +75,7 @@ def test_every_pair_of_transposes(spec):
         assert_sharded(c, mesh, spec)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("sides", "trans", "backend"),
     [
@@ -108,6 +110,7 @@ def test_a_matrix_is_rebuilt_from_its_eigenpairs():
         assert_close(rebuilt, np.asarray(a))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", TYPES)
 def test_no_false_alarm(dtype):
     info, (a, b) = np.finfo(dtype), operands((20, 3000, 20), dtype=dtype)
@@ -210,6 +213,7 @@ def test_it_holds_little_more_than_the_result(spec, trans):
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes == 8192**2
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shapes", "spec", "trans_a"),
     [

@@ -48,6 +48,7 @@ def assert_close_above(problem, options, backend, platform="cpu"):
     assert 1 <= ratio < 1.4
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):

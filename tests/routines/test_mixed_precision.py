@@ -16,6 +16,7 @@ from support.twins import assert_same_derivatives
 MIXED = {"factor_dtype": "float32"}
 
 
+@pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(
     ("solve", "families", "dtype", "spec"),

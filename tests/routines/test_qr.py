@@ -39,6 +39,7 @@ def assert_families(shape, dtype, how, subtests):
             ratios.assert_factors(a, q, r)
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(
     ("shape", "devices", "tile", "spec", "dtype"),
@@ -53,6 +54,7 @@ def test_families(kernels, shape, devices, tile, spec, dtype, subtests):
     assert_families(shape, dtype, on_grid(devices, T_A=tile, in_specs=spec), subtests)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shape", "devices"),
     [
@@ -91,6 +93,7 @@ def test_a_wide_factor_solves_too():
     assert lost.solve(b, return_status=True)[1] == DEFICIENT
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("rcond", [None, pytest.param(1e-9, marks=slow)])
 @pytest.mark.parametrize(
     ("shape", "count", "specs", "devices"),
@@ -107,6 +110,7 @@ def test_least_squares_and_least_norm(shape, count, specs, devices, rcond):
     assert_close(x, np.linalg.lstsq(a, b)[0])
 
 
+@pytest.mark.sweep
 @on_both
 @pytest.mark.parametrize("shape", [(200, 24), (24, 200)], ids=str)
 def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
@@ -133,6 +137,7 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
         jaxmg.check(DEFICIENT)
 
 
+@pytest.mark.sweep
 @on_both
 @pytest.mark.parametrize(
     ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), (10**5, "float64")]
@@ -145,6 +150,7 @@ def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
     np.testing.assert_allclose(jaxmg.gels(a, a[:, 0], mesh=line(2), **how), np.eye(6)[0], atol=1e-3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("rcond", [None, 1e-5])
 @pytest.mark.parametrize("shape", [(12, 5), (5, 12)], ids=str)
 def test_the_solution_and_its_gradient_at_any_scale(rcond, shape):
@@ -172,6 +178,7 @@ def test_rcond_gives_the_least_norm_at_any_rank(shape):
         assert_close(jaxmg.gels(a, b, rcond=1e-10), np.linalg.lstsq(a, b, 1e-10)[0])
 
 
+@pytest.mark.sweep
 @on_both
 @pytest.mark.parametrize("rcond", [None, 1e-9])
 def test_each_member_fails_alone(backend, rcond):
@@ -205,6 +212,7 @@ def test_an_empty_side(shape):
     assert jaxmg.gels(np.eye(4, 2), np.ones((4, 0)), **how).shape == (2, 0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives(backend, shape):

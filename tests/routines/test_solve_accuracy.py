@@ -78,6 +78,7 @@ def assert_lu(a, tile, devices, backend, counts):
         ratios.assert_solution(a.conj().T, factor.solve(b, "C"), b)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", TYPES)
 @each_backend
 def test_cholesky_families(backend, dtype, subtests):
@@ -86,6 +87,7 @@ def test_cholesky_families(backend, dtype, subtests):
             assert_cholesky(a, TILE, DEVICES, backend, [NARROW, WIDE])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", TYPES)
 @each_backend
 def test_lu_families(backend, dtype, subtests):
@@ -94,6 +96,7 @@ def test_lu_families(backend, dtype, subtests):
             assert_lu(a, TILE, DEVICES, backend, [NARROW, WIDE])
 
 
+@pytest.mark.sweep
 @each_shape
 @each_distributed_backend
 def test_shapes(backend, size, tile, devices, dtype, counts):
@@ -101,6 +104,7 @@ def test_shapes(backend, size, tile, devices, dtype, counts):
     assert_lu(general(size, dtype), tile, devices, backend, counts)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("count", [NARROW, WIDE])
 @each_backend
 def test_triangular_and_transposed_solves(backend, count):
@@ -124,6 +128,7 @@ def test_the_sign_of_the_determinant(backend, dtype):
         np.testing.assert_allclose(sign, np.linalg.slogdet(a).sign, rtol=1e-11, strict=True)
 
 
+@pytest.mark.sweep
 @each_backend
 def test_a_determinant_that_underflows_and_a_known_float32_answer(backend):
     options = {"T_A": 64, "mesh": line(4), "backend": backend}
@@ -148,6 +153,7 @@ def failure(routine, a, backend, b=None):
     return int(status)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @each_backend
 def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
@@ -164,6 +170,7 @@ def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
         assert failure(jaxmg.gesv, a, backend) == SIZE
 
 
+@pytest.mark.sweep
 @each_backend
 def test_bad_input(backend):
     a = positive_definite(SIZE)
@@ -180,6 +187,7 @@ def test_bad_input(backend):
             assert failure(routine, a, backend, b) == Status.NON_FINITE
 
 
+@pytest.mark.sweep
 @each_backend
 def test_every_method_of_a_failed_factor_gives_nan(backend):
     a, b = -positive_definite(SIZE), np.ones((SIZE, NARROW))

@@ -18,6 +18,7 @@ def system(size, dtype="complex128", seed=0):
     return positive_definite(size, dtype, seed=seed), gaussian((size, 2), dtype)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("backend", "spec", "grid"),
     [
@@ -33,6 +34,7 @@ def test_derivatives(name, backend, spec, grid):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(11))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["local", pytest.param("cusolvermg", marks=slow)])
 @pytest.mark.usefixtures("implicit_promotion")
 def test_vmap(name, backend):

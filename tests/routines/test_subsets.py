@@ -15,6 +15,7 @@ from support.matrices import eigenproblems, gaussian, hermitian, rotated
 from support.twins import assert_close, hermitian_part
 
 
+@pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(
     ("dtype", "subset", "spec"),

@@ -50,6 +50,7 @@ def on_families(check, shape, dtype, how, subtests):
             check(a, how)
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(
     ("check", "shape", "devices", "dtype"),
@@ -76,6 +77,7 @@ def test_more_shapes(check, shape, devices, dtype, subtests):
     on_families(check, shape, dtype, on_grid(devices, in_specs=P(None, "x")), subtests)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("check", [assert_svd, assert_polar, assert_values])
 @pytest.mark.parametrize(
     ("shape", "backend"), [((100, 7), "xla"), ((1, 39), "xla"), ((20, 31), "local")], ids=str
@@ -155,6 +157,7 @@ def polar_by_iteration(a):
     return u, hermitian_part(u.conj().T @ a)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives_at_repeated_singular_values(backend, shape):

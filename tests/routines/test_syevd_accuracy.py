@@ -34,6 +34,7 @@ def assert_solves(a, tile, devices, backend):
     ratios.assert_eigenpairs(a, w, v)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", eigenproblems(2, "float64"))
 @pytest.mark.parametrize("dtype", TYPES)
 @each_backend
@@ -41,6 +42,7 @@ def test_families(backend, dtype, family):
     assert_solves(eigenproblems(100, dtype)[family], 7, 3, backend)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("size", "tile", "devices", "dtype"),
     [
@@ -63,6 +65,7 @@ def test_shapes(backend, size, tile, devices, dtype):
         assert_solves(a, tile, devices, backend)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
 @each_backend
 def test_values_only(backend, dtype):
@@ -79,6 +82,7 @@ def test_padding_never_shows(backend, extreme):
     assert_solves(rotated(spectrum, "float64"), 7, 3, backend)
 
 
+@pytest.mark.sweep
 @each_distributed_backend
 def test_nearly_constant_reflectors_stay_orthogonal(backend):
     for a in (0.3 * (512 * np.eye(512) - 1), np.eye(512) + 0.1):

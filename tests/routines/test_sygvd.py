@@ -20,6 +20,7 @@ slow = pytest.mark.slow
 LIBRARY = {"T_A": 4, "mesh": line(3, AUTO), "backend": "cusolvermg"}
 
 
+@pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(
     ("dtype", "spec"),
@@ -59,6 +60,7 @@ def test_a_subset_on_a_grid(kernels, shape, size, tile):
     ratios.assert_some_eigenpairs(a, w, v, 1, b)
 
 
+@pytest.mark.sweep
 @pytest.mark.quick
 @pytest.mark.parametrize("cutoff", [None, 1e-9])
 @pytest.mark.parametrize("size", [0, 1, pytest.param(2, marks=slow)])
@@ -132,6 +134,7 @@ def nearly_dependent(size, dtype):
     return rotated(np.r_[-1e-9, 0, 1e-8, kept], dtype).astype(dtype)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("backend", "dtype", "spec"),
     [
@@ -213,6 +216,7 @@ def density_gradient(a, b, count, solve):
     return jax.grad(loss, has_aux=True)(a)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("cutoff", [None, 1e-12])
 def test_clusters_are_seen_through_an_ill_conditioned_b(cutoff):
     def lowest(count):
@@ -248,6 +252,7 @@ def test_donation_takes_only_a():
     ratios.assert_some_eigenpairs(hermitian(12), *results, b=np.asarray(b))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

@@ -21,6 +21,7 @@ def dense(dtype, size=SIZE):
     return (gaussian((size, size), dtype) / size + 2 * np.eye(size)).astype(dtype)
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(
     ("shape", "spec", "lower", "trans", "unit", "count", "dtype"),
@@ -41,6 +42,7 @@ def test_it_reads_one_triangle(kernels, shape, spec, lower, trans, unit, count, 
     ratios.assert_solution(OPS[trans](t), jaxmg.trsm(np.where(is_read, t, np.nan), b, **how), b)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["xla", "local"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_conditions_and_scales(backend, dtype, subtests):
