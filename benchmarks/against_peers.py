@@ -23,7 +23,7 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "sygvd": (4096, ("elpa2-generalised",), 3),
     "tenth": (4096, ("elpa2-tenth",), 3),
     "gels": (2048, ("pdgels",), 3),
-    "gesvd": (4096, ("pdgesvd",), 1),
+    "gesvd": (2048, ("pdgesvd",), 2),  # at 4096, one run of pdgesvd takes 8 minutes
 }
 TITLES = {"values": "Values only", "tenth": "Lowest tenth", "many": "potrs, N columns"}
 LIBRARIES = {  # how the titles of its contenders begin, and its mark
