@@ -16,6 +16,7 @@ from jaxmg._core.strips import (
     indices,
     over_blocks,
     over_strips,
+    pad_to,
     rarely,
     strip_width,
     window,
@@ -27,6 +28,9 @@ from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
+
+# One exchange may send this many shards, mostly padding, before two of one shard each replace it.
+_MOST_SHARDS_SENT = 8
 
 
 @stage("distribute")
@@ -141,6 +145,9 @@ def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = Fals
     diagonal on are sure to arrive; the others may be left over from the block.
     """
     me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    if _parcels_are_wasteful(layout):
+        wanted = layout.to_global(others, indices(layout.capacity))
+        return _relay_rows(rows, *divide(wanted, block), wanted < layout.size, axes)
     sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
     wanted = layout.to_global(me, indices(layout.capacity))
     sender, _ = divide(wanted, max(block, 1))
@@ -156,6 +163,10 @@ def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = Fals
 def to_blocks(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
     """Undoes `to_cyclic`."""
     me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
+    if _parcels_are_wasteful(layout):
+        wanted = others * block + indices(layout.capacity)
+        real = wanted < jnp.minimum((others + 1) * block, layout.size)
+        return _relay_rows(rows, layout.owner(wanted), layout.to_local(wanted), real, axes)
     sent = layout.count_below(me, others * block) + _parcel(layout)
     wanted = me * block + indices(layout.capacity)
     sender = layout.owner(wanted)
@@ -169,6 +180,36 @@ def _parcel(layout: Layout) -> jax.Array:
     return indices(
         min(layout.block, ceil_div(layout.block, layout.tile * layout.parts) * layout.tile)
     )
+
+
+def _parcels_are_wasteful(layout: Layout) -> bool:
+    """Every part gets room for a whole tile, although a block may have tiles for only a few."""
+    return layout.tile < layout.block and (
+        layout.parts * layout.tile > _MOST_SHARDS_SENT * layout.block
+    )
+
+
+def _relay_rows(
+    rows: jax.Array, sender: jax.Array, slot: jax.Array, real: jax.Array, axes: Axes
+) -> jax.Array:
+    """New row i of part p is row ``slot[p, i]`` of part ``sender[p, i]``, or zero if not ``real``.
+
+    Each part gathers a few entries of every row, reorders the rows, and deals them out again.
+    """
+    (parts, count), length = sender.shape, rows.shape[1]
+    width = strip_width(length, constants().exchange_strips)
+    share = ceil_div(width, parts)
+    source = jnp.where(real, sender * count + slot, parts * count)
+
+    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
+        strip = window(rows, (0, start), (count, width))
+        shares = pad_to(strip, (count, parts * share)).reshape(count, parts, share)
+        of_every_row = exchange(shares.swapaxes(0, 1), axes).reshape(-1, share)
+        shares = exchange(of_every_row.take(source, 0, mode="fill", fill_value=0), axes)
+        moved = shares.swapaxes(0, 1).reshape(count, -1)[:, :width]
+        return with_window(rows, (0, start), jnp.where(fresh, moved, strip))
+
+    return over_strips(length, width, step, rows)
 
 
 def _move_rows(
