@@ -98,6 +98,8 @@ def _refined(
     )
     root, of_b = jnp.sqrt(surveyed.scale), _exponents(b)
     b = ldexp(b, -of_b)
+    # A probe shows under 1 / s of a row's terms about once in s, and every row must pass.
+    worst_shortfall = b.size ** (1 / _PROBES)
 
     def multiply(x: jax.Array) -> jax.Array:
         """Half of the scale goes to each side, so that no product leaves the range."""
@@ -117,7 +119,7 @@ def _refined(
         products = multiply((weights[:, None] * x).reshape(-1, size)).reshape(-1, *x.shape)
         r, terms = b - products[0], largest_part(products).max(0)
         in_all = limits.eps * surveyed.norm * verify.norms(x) + limits.tiny
-        in_rows = typical_rounding(size, plan.dtype) * terms + limits.tiny
+        in_rows = typical_rounding(size, plan.dtype) * worst_shortfall * terms + limits.tiny
         excess = verify.excess_of(verify.norms(r), in_all)
         excess = pmax(jnp.maximum(excess, verify.excess_of(largest_part(r), in_rows)), axes)
         has_stalled = (excess > _SLOWEST_GAIN * state.excess) | jnp.isinf(excess)

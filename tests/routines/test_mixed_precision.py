@@ -50,6 +50,15 @@ def test_64_bits_are_used_only_where_refinement_fails(capsys):
     assert [factorisations(a) for a in (easy, easy * 1e200, easy * 1e-200, hard)] == [1, 1, 1, 2]
 
 
+def test_refinement_ends_in_all_of_many_rows(capsys):
+    """Among so many, some row's terms nearly cancel in every probe."""
+    a, b = gaussian((1024, 1024)), gaussian((1024, 64))
+    with jaxmg.progress():
+        x = np.asarray(jaxmg.gesv(a, b, mesh=line(2), backend="xla", **MIXED))
+    assert ratios.solution(a, x, b) < 1
+    assert sum("LU: 100%" in bar for bar in capsys.readouterr().err.split("\n")) == 1
+
+
 @pytest.mark.parametrize("solve", [jaxmg.potrs, jaxmg.gesv], ids=["potrs", "gesv"])
 def test_one_huge_entry_does_not_end_the_refinement(solve):
     a, b = positive_definite(16, condition=1e4), gaussian((16,))
