@@ -16,6 +16,10 @@ from support.twins import assert_same_derivatives
 MIXED = {"factor_dtype": "float32"}
 
 
+def finished_lu_bars(capsys):
+    return sum("LU: 100%" in bar for bar in capsys.readouterr().err.split("\n"))
+
+
 @pytest.mark.sweep
 @each_backend
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def test_64_bits_are_used_only_where_refinement_fails(capsys):
         with jaxmg.progress():
             _, rcond = jaxmg.gesv(a, a[0], 4, line(2), backend="xla", return_rcond=True, **MIXED)
         assert 0.9 < float(rcond) * np.linalg.cond(a / a.max(), 1) < 4
-        return sum("LU: 100%" in bar for bar in capsys.readouterr().err.split("\n"))
+        return finished_lu_bars(capsys)
 
     easy, hard = positive_definite(20, condition=1e4), positive_definite(20, condition=1e12)
     assert [factorisations(a) for a in (easy, easy * 1e200, easy * 1e-200, hard)] == [1, 1, 1, 2]
@@ -56,7 +60,7 @@ def test_refinement_ends_in_all_of_many_rows(capsys):
     with jaxmg.progress():
         x = np.asarray(jaxmg.gesv(a, b, mesh=line(2), backend="xla", **MIXED))
     assert ratios.solution(a, x, b) < 1
-    assert sum("LU: 100%" in bar for bar in capsys.readouterr().err.split("\n")) == 1
+    assert finished_lu_bars(capsys) == 1
 
 
 @pytest.mark.parametrize("solve", [jaxmg.potrs, jaxmg.gesv], ids=["potrs", "gesv"])
