@@ -9,6 +9,7 @@ import time
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import jaxmg
 from cuda_double import double as cuda_double
@@ -105,11 +106,17 @@ def implicit_promotion(monkeypatch):
 
 
 @pytest.fixture
-def names_of_operations():
-    """The persistent cache would otherwise answer with a program that has other names."""
-    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
+def fresh_programs():
+    """Turns the persistent cache off, for a test that looks into an executable or saves one.
+
+    A program from that cache may have another's names of operations, and JAX saves it without
+    its machine code.
+    """
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
     yield
-    jax.config.update("jax_compilation_cache_include_metadata_in_key", False)
+    jax.config.update("jax_enable_compilation_cache", True)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture
