@@ -4,7 +4,6 @@ import gc
 import itertools
 import os
 import tempfile
-import time
 
 import jax
 import numpy as np
@@ -34,6 +33,7 @@ def pytest_configure(config):
     _keep_built_kernels_apart(config)
     _forbid_implicit_promotion(config)
     gc.set_threshold(100_000)  # tracing makes many small objects
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # they slow the lowering
     jax.config.update("jax_enable_x64", True)
     if hardware == "gpu":
         jax.devices("cuda")  # raises if there is none
@@ -51,18 +51,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    _leave_one_case_of_each_sweep(items)
-    if "JAXMG_TEST_DEADLINE" in os.environ:
-        # Repeats of a test on the CUDA and lax forms can best be spared.
-        items.sort(key=lambda item: _parameters(item).get("kernels") in ("cuda", "lax"))
-
-
-def _parameters(item):
-    return item.callspec.params if hasattr(item, "callspec") else {}
-
-
-def _leave_one_case_of_each_sweep(items):
-    """The first on the xla backend stays in `make test`, or else the first. The others are slow."""
+    """Of each sweep, `make test` keeps the first case on xla, or else the first."""
     sweeps = collections.defaultdict(list)
     for item in items:
         if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
@@ -71,12 +60,6 @@ def _leave_one_case_of_each_sweep(items):
         cases.sort(key=lambda item: "xla" not in item.callspec.id)
         for item in cases[1:]:
             item.add_marker("slow")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup():
-    if time.time() > float(os.environ.get("JAXMG_TEST_DEADLINE", "inf")):
-        pytest.skip("past JAXMG_TEST_DEADLINE")
 
 
 def _keep_built_kernels_apart(config):
