@@ -20,6 +20,22 @@ void OnSurveyRows(Cpu& cpu, Array rows, Array p, Array q, ArrayResult scale,
   });
 }
 
+void OnSurveyVectors(Cpu&, Array v, Array u, ArrayResult scales, ArrayResult norms,
+                     ArrayResult one_norms, ArrayResult products) {
+  WithType(v, [&]<typename T>() {
+    using R = Real<T>;
+    const Matrix<T> vectors = As<T>(v), weights = As<T>(u), found = As<T>(products);
+    const Matrix<R> scale = As<R>(scales), norm = As<R>(norms), one_norm = As<R>(one_norms);
+    Require(vectors.rows == weights.rows, "the vectors differ in length");
+    Vectorized<32>([&]<int>() {
+      for (int64_t j = 0; j < vectors.cols; ++j) {
+        std::tie(scale(0, j), norm(0, j), one_norm(0, j)) =
+            SurveyVector(vectors.Column(j), weights, found.Column(j));
+      }
+    });
+  });
+}
+
 void OnCompareSides(Cpu&, Array right, Array left, ArrayResult all, ArrayResult gross,
                     ffi::Result<Flags> is_any_gross) {
   WithType(right, [&]<typename T>() {
@@ -91,6 +107,7 @@ void OnSwapsToPermutation(Cpu&, Indices swaps, IndexResult permutation) {
 HandlerTable PassHandlers() {
   return {
       {"survey_rows", Handler<OnSurveyRows>},
+      {"survey_vectors", Handler<OnSurveyVectors>},
       {"compare_sides", Handler<OnCompareSides>},
       {"survey_triangles", Handler<OnSurveyTriangles>},
       {"longest_head", Handler<OnLongestHead>},

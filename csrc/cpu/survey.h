@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "cpu/simd.h"
 #include "cpu/strip.h"
@@ -35,6 +36,37 @@ Real<T> LongestHead(Matrix<T> a, const int32_t* lengths, Real<T> scale) {
     }
   });
   return longest;
+}
+
+// A scale and, of x = scale v, the 2-norm and the 1-norm. U^T x goes to `products`.
+template <typename T>
+std::tuple<Real<T>, Real<T>, Real<T>> SurveyVector(const T* v, Matrix<T> u, T* products) {
+  using R = Real<T>;
+  // Equal terms all round one way, so short sums are added up in double precision.
+  constexpr int64_t kTerms = 256;
+  const R scale = Normalizer(LargestPart(v, u.rows));
+  double squares = 0, magnitudes = 0;
+  std::vector<std::conditional_t<kIsComplex<T>, std::complex<double>, double>> totals(u.cols);
+  alignas(32) T conjugate[kTerms];
+  for (int64_t first = 0; first < u.rows; first += kTerms) {
+    const int64_t count = std::min(kTerms, u.rows - first);
+    for (int64_t i = 0; i < count; ++i) conjugate[i] = Conj(v[first + i]) * scale;
+    const R* parts = reinterpret_cast<const R*>(conjugate);
+    R square_sum = 0, magnitude_sum = 0;
+#pragma omp simd reduction(+ : square_sum, magnitude_sum)
+    for (int64_t i = 0; i < count; ++i) {
+      const R square = kIsComplex<T>
+                           ? parts[2 * i] * parts[2 * i] + parts[2 * i + 1] * parts[2 * i + 1]
+                           : parts[i] * parts[i];
+      square_sum += square;
+      magnitude_sum += kIsComplex<T> ? std::sqrt(square) : std::abs(parts[i]);
+    }
+    squares += square_sum;
+    magnitudes += magnitude_sum;
+    for (int64_t k = 0; k < u.cols; ++k) totals[k] += Dot(count, conjugate, &u(first, k));
+  }
+  for (int64_t k = 0; k < u.cols; ++k) products[k] = T(totals[k]);
+  return {scale, R(std::sqrt(squares)), R(magnitudes)};
 }
 
 // A P and A^T Q for the probes P and Q, and two sums over A, all of A times a scale.

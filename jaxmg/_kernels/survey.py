@@ -1,4 +1,4 @@
-"""The passes over the input and over a factor that screening and verification rest on."""
+"""The passes over an input, a factor or a result that screening and verification rest on."""
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,11 @@ from jaxmg._kernels.dispatch import Spec, kernel, like
 
 # ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
 MAX_ASYMMETRY = 1e-2
+_MOST_AT_ONCE = 64  # vectors; more go in strips, to spare a copy
+
+
+def strip_height(vectors: jax.Array) -> int:
+    return strip_width(len(vectors)) if len(vectors) > _MOST_AT_ONCE else len(vectors)
 
 
 @kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])
@@ -51,6 +56,25 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
 
     zeros = zero, zero, jnp.zeros_like(q), jnp.zeros_like(p)
     return scale, *over_strips(count, height, add, zeros)
+
+
+@kernel(
+    results=lambda v, u: [*[Spec((len(v), 1), real_type(v))] * 3, Spec((len(v), len(u)), v.dtype)]
+)
+def survey_vectors(v: jax.Array, u: jax.Array) -> tuple[jax.Array, ...]:
+    """A scale for each row of v and, of the scaled row x, ||x||, ||x||_1 and the products u x."""
+    (count, size), height = v.shape, strip_height(v)
+
+    def add(start: jax.Array, _: jax.Array, sums: tuple) -> tuple:
+        strip = window(v, (start, 0), (height, size))
+        scale = normalizer(largest_part(strip).max(1, keepdims=True))
+        strip *= scale
+        squares, one_norm = (f(strip).sum(1, keepdims=True) for f in (abs_squared, jnp.abs))
+        found = scale, jnp.sqrt(squares), one_norm, matmul(strip, u.T)
+        return tuple(with_window(a, (start, 0), b) for a, b in zip(sums, found, strict=True))
+
+    zeros = jnp.zeros((count, 1), real_type(v))
+    return over_strips(count, height, add, (*[zeros] * 3, jnp.zeros((count, len(u)), u.dtype)))
 
 
 @kernel(results=lambda right, _: [Spec((), real_type(right))] * 2 + [Spec((), bool)])

@@ -21,20 +21,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._core.collectives import Axes, pmax, pmin, position
-from jaxmg._core.numerics import (
-    abs_squared,
-    largest_part,
-    matmul,
-    normalizer,
-    real_type,
-    typical_rounding,
-)
+from jaxmg._core.numerics import abs_squared, typical_rounding
 from jaxmg._core.probes import PROBES, probes
 from jaxmg._core.status import Status, flag
-from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
+from jaxmg._core.strips import indices
+from jaxmg._kernels.survey import survey_vectors
 from jaxmg._routines.screen import Survey
 
-_MOST_AT_ONCE = 64  # vectors; more go in strips, to spare a copy
 _ASYMMETRY_SLACK = 3  # its estimate may be low
 _SOLVE_RATIO = 2  # LAPACK's, that the second limit admits. Ours is held to 5; the rest is scatter.
 MOST_WIDENING = 4  # a large solve needs less than its ratio, since BLAS adds in blocks
@@ -78,19 +71,8 @@ class Checksums(NamedTuple):
     @classmethod
     def of(cls, vectors: jax.Array, rows: jax.Array | None = None) -> "Checksums":
         """The default rows are the probes."""
-        (count, size), height = vectors.shape, strip_height(vectors)
-        u = (probes(size) if rows is None else rows).astype(vectors.dtype)
-
-        def add(start: jax.Array, _: jax.Array, sums: Checksums) -> Checksums:
-            strip = window(vectors, (start, 0), (height, size))
-            scale = normalizer(largest_part(strip).max(1, keepdims=True))
-            strip *= scale
-            found = scale, norms(strip), jnp.abs(strip).sum(1, keepdims=True), matmul(strip, u.T)
-            return cls(*(with_window(a, (start, 0), b) for a, b in zip(sums, found, strict=True)))
-
-        zeros = jnp.zeros((count, 1), real_type(vectors))
-        empty = cls(zeros, zeros, zeros, jnp.zeros((count, len(u)), u.dtype))
-        return over_strips(count, height, add, empty)
+        u = probes(vectors.shape[1]) if rows is None else rows
+        return cls(*survey_vectors(vectors, u.astype(vectors.dtype)))
 
 
 def solutions(
@@ -131,10 +113,6 @@ def _residuals(
     g = min(_SOLVE_RATIO * size * info.eps, MOST_WIDENING * typical_rounding(size, info.dtype))
     coherent = float(g / size**0.5) * survey.mean_sum * x.one_norm
     return pmax(excess_of(residuals, jnp.maximum(independent, coherent)), axes)
-
-
-def strip_height(vectors: jax.Array) -> int:
-    return strip_width(len(vectors)) if len(vectors) > _MOST_AT_ONCE else len(vectors)
 
 
 def norms(vectors: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import PROBES, norm_from_forms, probed_norm, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.strips import indices, over_strips, window
+from jaxmg._kernels.survey import strip_height
 from jaxmg._routines.eigenpairs import spreads_of_pencil
 from jaxmg._routines.products import whole_rows
 from jaxmg._routines.screen import Survey
@@ -21,7 +22,6 @@ from jaxmg._routines.verify import (
     excess_of,
     norms,
     relative_tolerance,
-    strip_height,
     tolerance,
 )
 

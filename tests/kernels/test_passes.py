@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from jaxmg._kernels import moves
-from jaxmg._kernels.survey import compare_sides, longest_head, survey_rows, survey_triangles
+from jaxmg._kernels.survey import (
+    compare_sides,
+    longest_head,
+    survey_rows,
+    survey_triangles,
+    survey_vectors,
+)
 from support.kernels import (
     assert_close,
     assert_same_bits,
@@ -89,6 +95,27 @@ def test_survey_rows(shape, dtype):
         assert_close(parts, (abs(m.real) + abs(m.imag)).sum(), dtype)
         assert_close(times_p[:, :count], p[:, :size] @ m.T, dtype)
         assert_close(q_times[:, :size], q[:, :count] @ m, dtype)
+
+
+@each_type
+@pytest.mark.parametrize(("count", "size"), [(3, 1), (70, 531)])
+def test_survey_vectors(count, size, dtype):
+    info, u = np.finfo(dtype), gaussian((5, size), dtype, 1)
+    magnitudes = np.geomspace(1e12 * float(info.tiny), float(info.max) / 64, count)[:, None]
+    v = (gaussian((count, size), dtype) * magnitudes).astype(dtype)
+    scale, norm, one_norm, products = call(survey_vectors, v, u)
+    x = precise(v) * scale
+    largest = np.maximum(abs(x.real), abs(x.imag)).max(1)
+    assert (np.frexp(scale)[0] == 0.5).all()
+    assert ((largest >= 1) & (largest < 2)).all()
+    assert_close(norm, np.linalg.norm(x, axis=1, keepdims=True), dtype)
+    assert_close(one_norm, abs(x).sum(1, keepdims=True), dtype)
+    assert_close(products, x @ u.T, dtype)
+
+    v[0], v[1, -1], v[2, -1] = 0, np.nan, np.inf
+    scale, norm, _, products = call(survey_vectors, v, u)
+    assert (scale[0], norm[0], products[0].any()) == (1 / info.tiny, 0, False)
+    assert not np.isfinite(products[1:3]).any()
 
 
 @each_type
