@@ -14,7 +14,7 @@ from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_adjoint_tile, over_fetched_tiles
+from jaxmg._matrix.panels import adjoint_tile_pieces, over_fetched_tiles
 from jaxmg._matrix.redistribute import flatten, spread
 
 
@@ -57,7 +57,7 @@ def potri(factor: DistMatrix) -> DistMatrix:
         z,
         forward=False,
         part="upper",
-        fetch_from=fetch_adjoint_tile,
+        pieces_of=adjoint_tile_pieces,
     )
 
     def add_tile(start: jax.Array, panel: Window, x: DistMatrix) -> DistMatrix:

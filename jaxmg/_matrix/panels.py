@@ -11,15 +11,15 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import broadcast, gather, position
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.numerics import adjoint
 from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.moves import take_columns
+from jaxmg._kernels.moves import take_columns, zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 
 State = TypeVar("State")
+Pieces = Callable[[jax.Array, int], jax.Array]  # fetches a panel's entries, by first and count
 
 
 def piece_length(length: int, width: int) -> int:
@@ -71,43 +71,42 @@ def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatri
     return a.of(with_window(a.local, (a.columns.to_local(start), 0), tile))
 
 
-def fetch_tile(a: DistMatrix, start: jax.Array, rows: slice = slice(None)) -> jax.Array:
-    """The tile of columns at ``start``. Only the entries in these ``rows`` are sure to arrive."""
+def tile_pieces(a: DistMatrix, start: jax.Array) -> Pieces:
+    """Of the tile of columns at ``start``."""
 
     def piece(at: jax.Array, length: int) -> jax.Array:
         own = window(a.local, (a.columns.to_local(start), at), (a.columns.tile, length))
         return broadcast(own, a.columns.owner(start), a.grid.own_row)
 
-    return _down_rows(piece, a, rows)
+    return piece
 
 
-def fetch_adjoint_tile(a: DistMatrix, start: jax.Array, rows: slice) -> jax.Array:
-    """As `fetch_tile`, of A^H."""
-    own = take_columns(a.local, a.rows.to_local(start) + indices(a.rows.tile)).T
+def adjoint_tile_pieces(a: DistMatrix, start: jax.Array) -> Pieces:
+    """As `tile_pieces`, of A^H."""
+    own = take_columns(a.local, a.rows.to_local(start) + indices(a.rows.tile))
     if a.grid.rows > 1:
         own = broadcast(own, a.rows.owner(start), a.rows.among)
 
     def piece(at: jax.Array, length: int) -> jax.Array:
         wanted = a.rows.to_global(position(a.rows.among), at + indices(length))
-        return adjoint(a.columns.fetch(own, wanted, axis=0))
+        return a.columns.fetch(own, wanted).conj()
 
-    return _down_rows(piece, a, rows)
+    return piece
 
 
-def _down_rows(
-    piece: Callable[[jax.Array, int], jax.Array], a: DistMatrix, rows: slice
-) -> jax.Array:
-    """A tile, from ``piece(first, count)`` for local rows. One that is sent ahead goes whole."""
-    height, tile = a.local.shape[1], a.columns.tile
-    length = piece_length(height, tile)
-    if constants().sends_ahead or length == height or rows.start is rows.stop is None:
-        return piece(jnp.int32(0), height)
+def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
+    return tile_pieces(a, start)(jnp.int32(0), a.local.shape[1])
 
-    def add(at: jax.Array, _: jax.Array, panel: jax.Array) -> jax.Array:
-        return with_window(panel, (0, at), piece(at, length))
 
-    span, panel = a.rows.span(rows.start, rows.stop), jnp.zeros((tile, height), a.local.dtype)
-    return over_strips(height, length, add, panel, span.start, span.stop)
+def _refill(tile: jax.Array, piece: Pieces, rows: slice) -> jax.Array:
+    """Fetches at least these local ``rows``. The others may stay as they are."""
+    width, height = tile.shape
+    length = piece_length(height, width)
+
+    def add(at: jax.Array, _: jax.Array, tile: jax.Array) -> jax.Array:
+        return with_window(tile, (0, at), piece(at, length))
+
+    return over_strips(height, length, add, tile, rows.start, rows.stop)
 
 
 def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Array:
@@ -123,7 +122,7 @@ def over_fetched_tiles(
     state: State,
     forward: bool = True,
     part: Literal["all", "lower", "upper"] = "all",
-    fetch_from: Callable[[DistMatrix, jax.Array, slice], jax.Array] = fetch_tile,
+    pieces_of: Callable[[DistMatrix, jax.Array], Pieces] = tile_pieces,
 ) -> State:
     """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
 
@@ -131,24 +130,32 @@ def over_fetched_tiles(
 
     On GPUs it looks ahead: the next tile is sent beside a step, which does not wait for it.
     """
-    size, count = a.columns.size, ceil_div(a.columns.size, a.columns.tile)
+    size, width, height = a.columns.size, a.columns.tile, a.local.shape[1]
+    count = ceil_div(size, width)
 
     def start_of(k: jax.Array) -> jax.Array:
-        return (k if forward else count - 1 - k) * a.columns.tile
+        return (k if forward else count - 1 - k) * width
 
     def visit(k: jax.Array, tile: jax.Array, state: State) -> State:
         return step(start_of(k), Window(tile)[:, : size - start_of(k)], state)
 
     def fetch(k: jax.Array) -> jax.Array:
-        start = start_of(jnp.minimum(k, count - 1))
-        end = start + a.columns.tile
-        rows = {"all": slice(None), "lower": slice(start, None), "upper": slice(end)}[part]
-        return fetch_from(a, start, rows)
+        return pieces_of(a, start_of(jnp.minimum(k, count - 1)))(jnp.int32(0), height)
 
-    if not constants().sends_ahead:
+    def refill_and_visit(k: jax.Array, carried: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
+        start = start_of(k)
+        rows = a.rows.span(start) if part == "lower" else a.rows.span(None, start + width)
+        tile = _refill(carried[0], pieces_of(a, start), rows)
+        return tile, visit(k, tile, carried[1])
+
+    if constants().sends_ahead:
+        first = fetch(jnp.int32(0)), state
+        return in_steps(name, count, lambda k, both: (fetch(k + 1), visit(k, *both)), first)[1]
+    if part == "all" or piece_length(height, width) == height:
         return in_steps(name, count, lambda k, state: visit(k, fetch(k), state), state)
-    carried = fetch(jnp.int32(0)), state
-    return in_steps(name, count, lambda k, carried: (fetch(k + 1), visit(k, *carried)), carried)[1]
+    return in_steps(name, count, refill_and_visit, (zeros_after((width, height), a.local), state))[
+        1
+    ]
 
 
 def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
@@ -173,9 +180,7 @@ def sent_tile(panels: jax.Array, start: jax.Array) -> Window:
     return Window(panels)[:, first : first + len(panels) // 2]
 
 
-def across_columns(
-    piece: Callable[[jax.Array, int], jax.Array], part: Window, width: int
-) -> jax.Array:
+def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
     """``width`` entries for each column of a window, which ``piece(first, count)`` fetches.
 
     They stand in that column's place in an array like the window's. The rest is arbitrary.
