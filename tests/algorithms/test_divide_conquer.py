@@ -5,14 +5,16 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._algorithms.eigh import divide_conquer
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
 from jaxmg._algorithms.eigh.merge import merge_pairs
 from jaxmg._kernels.merge import merge_columns
+from jaxmg._kernels.platforms import CPU
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
 from support.matrices import glued_wilkinson, tridiagonal, wilkinson
-from support.ratios import assert_eigenpairs
+from support.ratios import assert_eigenpairs, assert_eigenvalues
 
 pytestmark = [
     each_kernel_form,
@@ -45,6 +47,15 @@ def test_hard_tridiagonal_matrices(dtype):
         t = t.astype(dtype)
         w, z = solve(np.diag(t), np.diag(t, -1))
         assert_eigenpairs(t, w, np.asarray(z).T)
+
+
+def test_values_alone_of_large_leaves(dtype, monkeypatch):
+    monkeypatch.setattr(divide_conquer, "_LARGE_LEAF", 32)
+    layout, t = Layout(205, 1, 2), glued_wilkinson(205, 1e-5).astype(dtype)
+    assert divide_conquer.leaves_and_order(layout, CPU) == (4, 208)
+    assert divide_conquer.leaves_and_order(layout, CPU, vectors=False) == (8, 208)
+    solve = per_device(lambda *t: solve_tridiagonal(*t, layout, ("x",), range(0))[0], 2, P(), P())
+    assert_eigenvalues(t, solve(np.diag(t), np.diag(t, -1)))
 
 
 def test_a_merge_deflates_small_weights_and_equal_poles(dtype):

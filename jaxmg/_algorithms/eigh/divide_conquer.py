@@ -24,6 +24,7 @@ from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves, tear
 from jaxmg._matrix.layout import Layout
 
 _STAGE = "divide and conquer"
+_LARGE_LEAF = 1024
 
 
 class SplitVectors(NamedTuple):
@@ -51,7 +52,7 @@ def solve_tridiagonal(
 
     If the iteration fails, every value is NaN.
     """
-    leaves, padded = leaves_and_order(layout, constants())
+    leaves, padded = leaves_and_order(layout, constants(), bool(wanted))
     diagonals, subdiagonals, scale = tear(diagonal, subdiagonal, shape=(leaves, padded // leaves))
     report(_STAGE, 0, 2, after=diagonals)
     spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
@@ -76,10 +77,14 @@ def solve_tridiagonal(
     return ascending, SplitVectors(z.reshape(len(slots), leaves, -1), order)
 
 
-def leaves_and_order(layout: Layout, platform: Platform) -> tuple[int, int]:
+def leaves_and_order(layout: Layout, platform: Platform, vectors: bool = True) -> tuple[int, int]:
     """How many leaves there are, and the order of T once the devices can share each equally."""
     leaves = 2
     while leaves < 2 * layout.parts and leaves * layout.parts < layout.size:
+        leaves *= 2
+    # Without vectors a level of merges is O(N^2) and spares 3/4 of the leaves' flops. A second
+    # would take longer to compile than it saves.
+    if not vectors and layout.size > leaves * _LARGE_LEAF:
         leaves *= 2
     while layout.size > leaves * platform.largest_leaf:
         leaves *= 2
