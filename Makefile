@@ -71,17 +71,17 @@ clean:
 	rm -rf build dist $(VENV) $(VENV)-cuda*
 
 $(VENV)/installed: $(NATIVE)
-	$(PYTHON) -m venv $(@D)
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[examples,lineax,test]'
 	touch $@
 
 $(VENV)-%/installed: $(NATIVE)
-	$(PYTHON) -m venv $(@D)
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
 $(VENV)-cuda-compiler/installed: $(NATIVE)
-	$(PYTHON) -m venv $(@D)
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable . 'jax[cuda13-local]' nvidia-cuda-nvcc
 	touch $@
 
