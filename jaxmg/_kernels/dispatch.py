@@ -29,6 +29,7 @@ def kernel(
     results: Callable[..., Sequence[Spec]] = lambda *_, **__: (),
     attributes: tuple[str, ...] = (),
     types: tuple[str, ...] = SUPPORTED_TYPES,
+    batches_in_lax: bool = False,
 ) -> Callable[[Callable[Arguments, Results]], Callable[Arguments, Results]]:
     """Makes a function the ``lax`` form of the native kernels of its name.
 
@@ -40,6 +41,7 @@ def kernel(
         results: Gives the shapes of the other results, from the arguments.
         attributes: Those of the static keyword arguments that the handlers take too.
         types: Those of the first array that the handlers support.
+        batches_in_lax: Whether ``vmap`` takes the ``lax`` form, and not a loop over the handler.
     """
 
     def decorate(lax_form: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
@@ -61,6 +63,7 @@ def kernel(
                 updates=updates,
                 results=tuple(shapes),
                 choice=choice,
+                batches_in_lax=batches_in_lax,
                 x64=jax.enable_x64.value,
                 sharers=max(1, jax.sharding.get_abstract_mesh().size // jax.process_count()),
             )
@@ -88,6 +91,7 @@ class _Call:
     updates: int
     results: tuple[Spec, ...]
     choice: Choice
+    batches_in_lax: bool
     x64: bool
     sharers: int  # the devices that call BLAS at once, and so have to share its threads
 
@@ -158,6 +162,7 @@ def _lower(
     name, choice = call.lax_form.__name__, call.choice
     exported = context.module_context.lowering_parameters.for_export
     is_native = platform == choice.lowered_for and not (exported and choice.exports_lax)
+    is_native &= not (batches and call.batches_in_lax)
     target = targets.find(choice.form, name) if is_native else None
     form: Form = functools.partial(call.natively, target) if target else call.in_lax
     form = uniformly_varying(form)

@@ -59,7 +59,8 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
 
 
 @kernel(
-    results=lambda v, u: [*[Spec((len(v), 1), real_type(v))] * 3, Spec((len(v), len(u)), v.dtype)]
+    results=lambda v, u: [*[Spec((len(v), 1), real_type(v))] * 3, Spec((len(v), len(u)), v.dtype)],
+    batches_in_lax=True,
 )
 def survey_vectors(v: jax.Array, u: jax.Array) -> tuple[jax.Array, ...]:
     """A scale for each row of v and, of the scaled row x, ||x||, ||x||_1 and the products u x."""

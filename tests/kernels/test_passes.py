@@ -1,5 +1,6 @@
 """The kernels that only move or survey numbers. They have no CUDA form."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -116,6 +117,20 @@ def test_survey_vectors(count, size, dtype):
     scale, norm, _, products = call(survey_vectors, v, u)
     assert (scale[0], norm[0], products[0].any()) == (1 / info.tiny, 0, False)
     assert not np.isfinite(products[1:3]).any()
+
+    v[0], v[1] = info.max, info.smallest_subnormal  # their scales stay normal numbers
+    scale, norm, one_norm, _ = call(survey_vectors, v, u)
+    assert tuple(scale[:2, 0]) == (info.tiny, 1 / info.tiny)
+    assert_close(one_norm[0], np.full(1, 4.0 * size), dtype)
+    assert norm[1] <= size * info.eps
+
+
+def test_a_batch_of_surveys_is_no_loop():
+    v, u = gaussian((9, 2, 7)), gaussian((4, 7))
+    batched = jax.jit(jax.vmap(survey_vectors, (0, None)))
+    assert "while" not in batched.lower(v, u).as_text()
+    scale, _, _, products = batched(v, u)
+    assert_close(products, (v * np.asarray(scale)) @ u.T, "float64")
 
 
 @each_type

@@ -57,7 +57,7 @@ def solve_tridiagonal(
     report(_STAGE, 0, 2, after=diagonals)
     spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
 
-    for level in range(1, leaves.bit_length()):  # log2(2 * devices) levels
+    for level in range(1, leaves.bit_length()):  # about log2(2 * devices) levels
         couplings = subdiagonals[2 ** (level - 1) - 1 :: 2**level, -1]
         spectra, merge = merge_pairs(spectra, couplings, layout.parts, axes)
         if wanted and len(couplings) > 1:
