@@ -17,9 +17,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxpro
 test: $(VENV)/installed
 	$(PYTEST) -m 'not slow'
 
-# From an empty cache: XLA can crash in a program that it loads from there. See docs/programs.md.
 test-slow: $(VENV)/installed
-	rm -rf build/compiled-slow
 	$(PYTEST) -m slow
 
 # Checks the tests of the CUDA forms. For example: make planted-faults FAULTS=nan-pivot-passes

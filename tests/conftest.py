@@ -39,8 +39,7 @@ def pytest_configure(config):
         jax.devices("cuda")  # raises if there is none
         return
     jax.config.update("jax_platforms", "cpu")
-    cache = "compiled-slow" if config.getoption("markexpr") == "slow" else "compiled"
-    jax.config.update("jax_compilation_cache_dir", str(ROOT / "build" / cache))
+    jax.config.update("jax_compilation_cache_dir", str(ROOT / "build" / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_num_cpu_devices", 4 if hardware == "staged" else 8)
     with pytest.MonkeyPatch.context() as patch:
