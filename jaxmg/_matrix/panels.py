@@ -153,9 +153,8 @@ def over_fetched_tiles(
         return in_steps(name, count, lambda k, both: (fetch(k + 1), visit(k, *both)), first)[1]
     if part == "all" or piece_length(height, width) == height:
         return in_steps(name, count, lambda k, state: visit(k, fetch(k), state), state)
-    return in_steps(name, count, refill_and_visit, (zeros_after((width, height), a.local), state))[
-        1
-    ]
+    empty = zeros_after((width, height), a.local)
+    return in_steps(name, count, refill_and_visit, (empty, state))[1]
 
 
 def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:

@@ -83,7 +83,7 @@ def leaves_and_order(layout: Layout, platform: Platform, vectors: bool = True) -
     while leaves < 2 * layout.parts and leaves * layout.parts < layout.size:
         leaves *= 2
     # Without vectors a level of merges is O(N^2) and spares 3/4 of the leaves' flops. A second
-    # would take longer to compile than it saves.
+    # gains little, and has to be compiled too.
     if not vectors and layout.size > leaves * _LARGE_LEAF:
         leaves *= 2
     while layout.size > leaves * platform.largest_leaf:
