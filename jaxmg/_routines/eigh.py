@@ -101,7 +101,7 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = Fal
     def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
         trace = jnp.zeros_like(surveyed.scale)
         if not is_whole:  # only then is it checked
-            trace = psum((block_diagonal(block, axes) * surveyed.scale).sum(), axes)
+            trace = (block_diagonal(block, axes) * surveyed.scale).sum()
         scaled = ldexp(block, -surveyed.largest_exponent)
         w, v, status = plan.module.syevd(scaled, plan.distribution, wanted.of_vectors)
         return w, v[:count], trace, status
@@ -122,7 +122,7 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = Fal
         of_block = surveyed.T if plan.matrix.transposed else surveyed
         if is_whole:
             return verify.verdict(verify_eigh.eigenpairs(of_block, w, v, axes))
-        excess = verify_eigh.eigenvalues(surveyed, trace, w)
+        excess = verify_eigh.eigenvalues(surveyed, psum(trace, axes), w)
         if wanted.vectors:
             of_vectors = verify_eigh.some_eigenpairs(of_block, w, v, wanted.subset, axes)
             excess = jnp.maximum(excess, of_vectors)

@@ -12,7 +12,7 @@ from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_s
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
 from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
-from jaxmg._core.collectives import Axes, pmax, pmin, psum
+from jaxmg._core.collectives import Axes, pmax, psum
 from jaxmg._core.numerics import any_of
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._matrix.distribution import Distribution
@@ -41,12 +41,12 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
         return psum(a.local[0, :1].real, axes), jnp.ones_like(a.local[:1, :1]), jnp.int32(0)
     band, panels = reduce_to_band(a, choose_band_width(layout))
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
-    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
+    # Each device chased the bulges itself, and their reflectors fit together only if they all
+    # rounded alike.
+    entries, differ = _agreed(jnp.concatenate([diagonal, subdiagonal]), axes)
+    values, z = solve_tridiagonal(*jnp.split(entries, [len(diagonal)]), layout, axes, wanted)
     status = first_failure(
-        flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE),
-        # Each device chased the bulges itself, and their reflectors fit together only if they
-        # all rounded alike.
-        flag(_differs(jnp.concatenate([diagonal, subdiagonal]), axes), Status.VERIFICATION_FAILED),
+        flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE), flag(differ, Status.VERIFICATION_FAILED)
     )
     if z is None:
         return values, panels.reflectors.packed[: layout.block, : layout.size], status
@@ -54,5 +54,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     return values, apply_band_reflectors(x, panels), status
 
 
-def _differs(replicated: jax.Array, axes: Axes) -> jax.Array:
-    return any_of(pmax(replicated, axes) != pmin(replicated, axes))
+def _agreed(replicated: jax.Array, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    """One copy for all the devices, and whether theirs differed."""
+    highest, negated = jnp.unstack(pmax(jnp.stack([replicated, -replicated]), axes))
+    return highest, any_of(highest != -negated)
