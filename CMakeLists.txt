@@ -24,22 +24,34 @@ foreach(name IN LISTS device_sources ITEMS core/matrix.h kernels/secular_search.
 endforeach()
 file(CONFIGURE OUTPUT device_sources.inc CONTENT "@embedded@" @ONLY)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc)
+add_library(common INTERFACE)
+target_compile_features(common INTERFACE cxx_std_20)
+target_include_directories(common INTERFACE csrc "${PROJECT_BINARY_DIR}")
+target_include_directories(common SYSTEM INTERFACE "${jaxlib_dir}/include")
+target_compile_definitions(common INTERFACE JAXMG_JAXLIB_VERSION="${jaxlib_version}")
+target_compile_options(common INTERFACE -Wall -Wextra -fopenmp-simd -ffp-contract=fast
+                                        $<$<BOOL:${JAXMG_WERROR}>:-Werror>)
+target_link_libraries(common INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc csrc/cpu/*.cc)
 pybind11_add_module(_native NO_EXTRAS ${sources})
-target_compile_features(_native PRIVATE cxx_std_20)
-target_include_directories(_native PRIVATE csrc "${PROJECT_BINARY_DIR}")
-target_include_directories(_native SYSTEM PRIVATE "${jaxlib_dir}/include")
-target_compile_definitions(_native PRIVATE JAXMG_JAXLIB_VERSION="${jaxlib_version}")
-target_compile_options(_native PRIVATE -Wall -Wextra -fopenmp-simd -ffp-contract=fast
-                                       $<$<BOOL:${JAXMG_WERROR}>:-Werror>)
+target_link_libraries(_native PRIVATE common)
 # Nothing reads errno or traps, and allowing for them keeps square roots and choices scalar.
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*_handlers.cc)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 # The chains rely on rounding as written, so they fuse a product with a sum only where they say so.
 set_property(SOURCE csrc/cpu/chain_handlers.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+
+# Parsing XLA's and pybind11's headers is most of these files' time, so each folder is one unit.
+foreach(folder cuda mg)
+  file(GLOB sources CONFIGURE_DEPENDS csrc/${folder}/*.cc)
+  add_library(${folder} OBJECT ${sources})
+  set_target_properties(${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                                             POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_link_libraries(${folder} PRIVATE common pybind11::module)
+  target_link_libraries(_native PRIVATE ${folder})
+endforeach()
 # Sizes pass 2^31 in the cuSolverMg backend, so none may narrow unseen.
-file(GLOB mg_sources CONFIGURE_DEPENDS csrc/mg/*.cc)
-set_source_files_properties(${mg_sources} PROPERTIES COMPILE_OPTIONS "-Wconversion;-Wno-sign-conversion")
-target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(mg PRIVATE -Wconversion -Wno-sign-conversion)
 
 install(TARGETS _native LIBRARY DESTINATION jaxmg)
