@@ -8,14 +8,13 @@ import tempfile
 import jax
 import numpy as np
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 import jaxmg
 from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from support.devices import FAST_COMPILER, ROOT, STRICT_PROMOTION, line, release_programs_if_many
+from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
 
 def pytest_addoption(parser):
@@ -32,15 +31,13 @@ def pytest_configure(config):
     hardware = config.getoption("hardware")
     _keep_built_kernels_apart(config)
     _forbid_implicit_promotion(config)
-    gc.set_threshold(100_000)  # tracing makes many small objects
+    gc.set_threshold(1_000_000)  # tracing makes many small objects
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they slow the lowering
     jax.config.update("jax_enable_x64", True)
     if hardware == "gpu":
         jax.devices("cuda")  # raises if there is none
         return
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_compilation_cache_dir", str(ROOT / "build" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_num_cpu_devices", 4 if hardware == "staged" else 8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XLA_FLAGS", f"{FAST_COMPILER} {os.environ.get('XLA_FLAGS', '')}")
@@ -60,6 +57,14 @@ def pytest_collection_modifyitems(items):
         cases.sort(key=lambda item: "xla" not in item.callspec.id)
         for item in cases[1:]:
             item.add_marker("slow")
+    items.sort(key=_backend_and_form)
+
+
+def _backend_and_form(item):
+    """Tests that agree in these share programs, so a worker should run them in a row."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    names = parameters.get("backend"), parameters.get("kernels")
+    return [str(name) for name in names] if "kernels" in parameters and names[0] else []
 
 
 def _keep_built_kernels_apart(config):
@@ -86,20 +91,6 @@ def implicit_promotion(monkeypatch):
         monkeypatch.delenv(name.upper())
     with standard_promotion():
         yield
-
-
-@pytest.fixture
-def fresh_programs():
-    """Turns the persistent cache off, for a test that looks into an executable or saves one.
-
-    A program from that cache may have another's names of operations, and JAX saves it without
-    its machine code.
-    """
-    jax.config.update("jax_enable_compilation_cache", False)
-    compilation_cache.reset_cache()
-    yield
-    jax.config.update("jax_enable_compilation_cache", True)
-    compilation_cache.reset_cache()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmg
-from support.devices import ROOT, run_python
+from support.devices import FAST_COMPILER, ROOT, run_python
 
 pytestmark = pytest.mark.slow
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
@@ -78,10 +78,11 @@ def test_snippets(page, tmp_path):
 
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks(path):
+def test_notebooks(path, monkeypatch):
     import nbformat
     from nbclient import NotebookClient
 
+    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     stored = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
     executed = NotebookClient(stored, timeout=600).execute()

@@ -12,7 +12,7 @@ from hlo.parse import Array, parse
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._core.strips import rarely, usually_once
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("fresh_programs")]
+pytestmark = pytest.mark.quick
 
 DEVICES = 4
 WAITING = frozenset({"jaxmg_cuda_waits"})

@@ -59,7 +59,6 @@ def assert_runs_in_a_new_process(saved, load, folder):
 
 
 @pytest.mark.quick
-@pytest.mark.usefixtures("fresh_programs")
 def test_an_executable_needs_only_the_import(arguments, tmp_path):
     load = """
 import jaxmg
@@ -71,7 +70,6 @@ program = deserialize_and_load(*saved)
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fresh_programs")
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg"])
 def test_an_executable_for_gpus_needs_a_traced_call(backend, imaginary_gpus, arguments, tmp_path):
     load = f"""
