@@ -44,7 +44,8 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     # Each device chased the bulges itself, and their reflectors fit together only if they all
     # rounded alike.
     entries, differ = _agreed(jnp.concatenate([diagonal, subdiagonal]), axes)
-    values, z = solve_tridiagonal(*jnp.split(entries, [len(diagonal)]), layout, axes, wanted)
+    diagonal, subdiagonal = jnp.split(entries, [len(diagonal)])
+    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
     status = first_failure(
         flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE), flag(differ, Status.VERIFICATION_FAILED)
     )
