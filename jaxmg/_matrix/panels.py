@@ -98,15 +98,15 @@ def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
     return tile_pieces(a, start)(jnp.int32(0), a.local.shape[1])
 
 
-def _refill(tile: jax.Array, piece: Pieces, rows: slice) -> jax.Array:
-    """Fetches at least these local ``rows``. The others may stay as they are."""
-    width, height = tile.shape
+def _refill(room: jax.Array, first: Any, width: int, piece: Pieces, rows: slice) -> jax.Array:
+    """Fetches at least these local ``rows`` of a tile, into ``room`` from column ``first``."""
+    height = room.shape[1]
     length = piece_length(height, width)
 
-    def add(at: jax.Array, _: jax.Array, tile: jax.Array) -> jax.Array:
-        return with_window(tile, (0, at), piece(at, length))
+    def add(at: jax.Array, _: jax.Array, room: jax.Array) -> jax.Array:
+        return with_window(room, (first, at), piece(at, length))
 
-    return over_strips(height, length, add, tile, rows.start, rows.stop)
+    return over_strips(height, length, add, room, rows.start, rows.stop)
 
 
 def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Array:
@@ -145,7 +145,7 @@ def over_fetched_tiles(
     def refill_and_visit(k: jax.Array, carried: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
         start = start_of(k)
         rows = a.rows.span(start) if part == "lower" else a.rows.span(None, start + width)
-        tile = _refill(carried[0], pieces_of(a, start), rows)
+        tile = _refill(carried[0], 0, width, pieces_of(a, start), rows)
         return tile, visit(k, tile, carried[1])
 
     if constants().sends_ahead:
@@ -162,15 +162,8 @@ def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
 
     ``panels`` has room for two tiles, which take turns: column j goes to row j mod len(panels).
     """
-    height, tile = a.local.shape[1], a.columns.tile
-    length = piece_length(height, tile)
-
-    def send(at: jax.Array, _: jax.Array, panels: jax.Array) -> jax.Array:
-        piece = window(a.local, (a.columns.to_local(start), at), (tile, length))
-        piece = broadcast(piece, a.columns.owner(start), a.grid.own_row)
-        return with_window(panels, (start % len(panels), at), piece)
-
-    return over_strips(height, length, send, panels, a.rows.before(start))
+    below = slice(a.rows.before(start), None)
+    return _refill(panels, start % len(panels), a.columns.tile, tile_pieces(a, start), below)
 
 
 def sent_tile(panels: jax.Array, start: jax.Array) -> Window:
