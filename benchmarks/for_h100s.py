@@ -197,7 +197,7 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add("--devices", type=int, default=usual["devices"])
     add("--tile", type=int, help="by default the routine's own choice")
     add("--grid-rows", type=int, help="likewise")
-    add("--dtype", nargs="+", choices=DTYPES, default=["float64"])
+    add("--dtype", nargs="+", choices=DTYPES, help="by default float64, and all with --check")
     add("--form", nargs="+", choices=("native", "lax", "auto"), default=["native"])
     add("--xla", type=json.loads, default={}, metavar="JSON", help="compiler options")
     add("--tree", action="store_true", help="print every loop, branch and large copy")
@@ -210,13 +210,14 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
         parser.error(f"choose routines from {', '.join(allowed)}, not {', '.join(unknown)}")
     routines = options.routines or allowed
     if options.check:
-        for name in ("size", "devices", "tile", "grid_rows", "dtype", "form", "xla"):
+        for name in ("size", "devices", "tile", "grid_rows", "form", "xla"):
             if getattr(options, name) != parser.get_default(name):
                 parser.error(f"--check has its own cases, and takes no --{name.replace('_', '-')}")
-        return [case for case in CHECKS if case.routine in routines], options
+        dtypes = options.dtype or DTYPES
+        return [x for x in CHECKS if x.routine in routines and x.dtype in dtypes], options
     if min(options.size, options.devices) < 1 or options.size % options.devices:
         parser.error("--size must be a positive multiple of --devices")
-    chosen = itertools.product(routines, options.dtype, options.form)
+    chosen = itertools.product(routines, options.dtype or ["float64"], options.form)
     place = options.size, options.devices, options.tile, options.grid_rows
     return [Case(*each, *place) for each in chosen], options
 

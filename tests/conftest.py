@@ -1,4 +1,3 @@
-import collections
 import contextlib
 import gc
 import itertools
@@ -14,6 +13,7 @@ from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
+from support import selection
 from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
 
@@ -48,23 +48,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Of each sweep, `make test` keeps the first case on xla, or else the first."""
-    sweeps = collections.defaultdict(list)
-    for item in items:
-        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
-            sweeps[item.function].append(item)
-    for cases in sweeps.values():
-        cases.sort(key=lambda item: "xla" not in item.callspec.id)
-        for item in cases[1:]:
-            item.add_marker("slow")
-    items.sort(key=_backend_and_form)
-
-
-def _backend_and_form(item):
-    """Tests that agree in these share programs, so a worker should run them in a row."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    names = parameters.get("backend"), parameters.get("kernels")
-    return [str(name) for name in names] if "kernels" in parameters and names[0] else []
+    selection.arrange(items)
 
 
 def _keep_built_kernels_apart(config):

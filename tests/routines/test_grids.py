@@ -28,13 +28,14 @@ GRIDS = [(2, 3), (1, 4), (4, 1), (2, 2), (4, 2)]
 
 def on_each_grid_in_each_form(turn):
     """The types take turns, so that each meets each form."""
+
+    def marks(i, j):
+        if j == 2 - i % 2:  # as in a sweep, the GPU forms take turns too
+            return pytest.mark.slow, pytest.mark.repeat
+        return () if (i, j) == (0, 0) else pytest.mark.slow
+
     cases = [
-        pytest.param(
-            shape,
-            form,
-            TYPES[(i + j + turn) % 4],
-            marks=() if (i, j) == (0, 0) else pytest.mark.slow,
-        )
+        pytest.param(shape, form, TYPES[(i + j + turn) % 4], marks=marks(i, j))
         for i, shape in enumerate(GRIDS)
         for j, form in enumerate(("native", "cuda", "lax"))
     ]

@@ -44,6 +44,7 @@ def test_families(backend, kernels, dtype, spec, subtests):
             )
 
 
+@pytest.mark.sweep
 @each_kernel_form
 @pytest.mark.parametrize(
     ("shape", "size", "tile"),
