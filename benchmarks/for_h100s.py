@@ -214,7 +214,10 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
             if getattr(options, name) != parser.get_default(name):
                 parser.error(f"--check has its own cases, and takes no --{name.replace('_', '-')}")
         dtypes = options.dtype or DTYPES
-        return [x for x in CHECKS if x.routine in routines and x.dtype in dtypes], options
+        cases = [x for x in CHECKS if x.routine in routines and x.dtype in dtypes]
+        if not cases:
+            parser.error("--check has no case of these routines in these types")
+        return cases, options
     if min(options.size, options.devices) < 1 or options.size % options.devices:
         parser.error("--size must be a positive multiple of --devices")
     chosen = itertools.product(routines, options.dtype or ["float64"], options.form)
