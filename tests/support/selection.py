@@ -24,7 +24,7 @@ def _mark_slow(cases):
 
 
 def _mark_repeats(cases):
-    """The two GPU forms share their constants, and tests/kernels holds each against NumPy.
+    """The two GPU forms share most constants, and tests/kernels holds each against NumPy.
 
     So a sweep's programs take them in turn. A program on the other form is a repeat.
     """
