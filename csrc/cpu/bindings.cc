@@ -2,7 +2,7 @@
 
 #include "cpu/blas_threads.h"
 #include "cpu/handlers.h"
-#include "cpu/lapack.h"
+#include "cpu/level3.h"
 #include "ffi/capsules.h"
 
 namespace jaxmg::cpu {
@@ -35,6 +35,7 @@ void LoadLapack() {
 void Bind(py::module_ module) {
   module.def("load_lapack", LoadLapack);
   module.def("control_blas_threads", ControlBlasThreads);
+  module.def("prefer_own_products", [](bool on) { return prefers_own_products.exchange(on); });
   module.def("handlers", [] {
     HandlerTable handlers = DenseHandlers();
     handlers.merge(MergeHandlers());

@@ -28,6 +28,9 @@ void ControlBlasThreads(uintptr_t getter, uintptr_t setter, bool is_per_thread) 
   sets_own_thread = is_per_thread;
 }
 
+// BLIS gives -1 where nothing has been set, and then has one.
+int BlasThreads() { return get_threads ? std::max(1, get_threads()) : 0; }
+
 BlasThreadShare::BlasThreadShare(int sharers) {
   if (sharers <= 1 || get_threads == nullptr) return;
   held_ = sets_own_thread ? &of_thread : &of_process;

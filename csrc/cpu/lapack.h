@@ -58,7 +58,7 @@ void Call(Routine routine, Arguments... arguments) {
 
 // C <- alpha op(A) op(B) + beta C
 template <typename T>
-void Gemm(Real<T> alpha, char op_a, Matrix<T> a, char op_b, Matrix<T> b, Real<T> beta,
+void BlasGemm(Real<T> alpha, char op_a, Matrix<T> a, char op_b, Matrix<T> b, Real<T> beta,
           Matrix<T> c) {
   if (c.rows == 0 || c.cols == 0 || (beta == 1 && a.rows * a.cols == 0)) return;
   if (c.cols == 1 && op_b == 'N' && beta == 1) {  // gemm would first make a packed copy of A
@@ -71,32 +71,10 @@ void Gemm(Real<T> alpha, char op_a, Matrix<T> a, char op_b, Matrix<T> b, Real<T>
 
 // B <- op(A)^-1 B if side is 'L', or B op(A)^-1 if it is 'R'. The triangle is 'U' or 'L'. The
 // diagonal is 'U' if it counts as ones, else 'N'.
-// BLAS's own solve runs at a fraction of the speed of its product, so A is halved until it is
-// small.
 template <typename T>
-void Trsm(char side, char triangle, char op, char diagonal, Matrix<T> a, Matrix<T> b) {
-  constexpr int64_t kSmallest = 16;
-  if (a.rows <= kSmallest || std::min(b.rows, b.cols) < kSmallest) {
-    return fortran::Call<T>(kTrsm, side, triangle, op, diagonal, b.rows, b.cols, T(1), a.data,
-                            a.stride, b.data, b.stride);
-  }
-  const int64_t n = a.rows, half = (n / kSmallest + 1) / 2 * kSmallest;
-  const Matrix<T> coupling =
-      triangle == 'L' ? a.Rows(half, n).Cols(0, half) : a.Rows(0, half).Cols(half, n);
-  Matrix<T> a_first = a.Rows(0, half).Cols(0, half), a_then = a.Rows(half, n).Cols(half, n);
-  Matrix<T> b_first = side == 'L' ? b.Rows(0, half) : b.Cols(0, half);
-  Matrix<T> b_then = side == 'L' ? b.Rows(half, n) : b.Cols(half, n);
-  if (const bool acts_as_lower = (triangle == 'L') == (op == 'N'); acts_as_lower != (side == 'L')) {
-    std::swap(a_first, a_then);
-    std::swap(b_first, b_then);
-  }
-  Trsm(side, triangle, op, diagonal, a_first, b_first);
-  if (side == 'L') {
-    Gemm<T>(-1, op, coupling, 'N', b_first, 1, b_then);
-  } else {
-    Gemm<T>(-1, 'N', b_first, op, coupling, 1, b_then);
-  }
-  Trsm(side, triangle, op, diagonal, a_then, b_then);
+void BlasTrsm(char side, char triangle, char op, char diagonal, Matrix<T> a, Matrix<T> b) {
+  fortran::Call<T>(kTrsm, side, triangle, op, diagonal, b.rows, b.cols, T(1), a.data, a.stride,
+                   b.data, b.stride);
 }
 
 // A = L L^H in the lower triangle. Returns the order of the first minor that fails, or 0.

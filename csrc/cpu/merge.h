@@ -1,7 +1,7 @@
 // The CPU form of merge_strip.
 #pragma once
 
-#include "cpu/lapack.h"
+#include "cpu/level3.h"
 #include "cpu/simd.h"
 
 namespace jaxmg::cpu {
@@ -24,7 +24,7 @@ void AddDeflatedProduct(Matrix<T> z, Matrix<T> u, Matrix<T> out) {
   constexpr int64_t kRowsAtOnce = 64;
   int64_t dense_from = 0;
   auto multiply_dense_until = [&](int64_t end) {
-    Gemm<T>(1, 'N', z.Cols(dense_from, end), 'N', u.Rows(dense_from, end), 1, out);
+    Gemm<T>(1, Op::kNone, z.Cols(dense_from, end), Op::kNone, u.Rows(dense_from, end), 1, out);
   };
   for (int64_t first = 0; first < u.rows; first += kRowsAtOnce) {
     const int64_t last = std::min(first + kRowsAtOnce, u.rows);

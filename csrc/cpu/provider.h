@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cpu/blas_threads.h"
-#include "cpu/lapack.h"
+#include "cpu/level3.h"
 #include "ffi/buffers.h"
 #include "kernels/provider.h"
 
@@ -39,23 +39,29 @@ class Cpu {
 
   template <typename T>
   void Gemm(Real<T> alpha, Op op_a, Matrix<T> a, Op op_b, Matrix<T> b, Real<T> beta, Matrix<T> c) {
-    cpu::Gemm(alpha, char(op_a), a, char(op_b), b, beta, c);
+    cpu::Gemm(alpha, op_a, a, op_b, b, beta, c);
+  }
+
+  // C <- C + alpha A B^T below a staircase, in one product if ours is in use. Returns whether it is.
+  template <std::floating_point T>
+  bool TryStaircaseGemm(T alpha, Matrix<T> a, Matrix<T> b, Matrix<T> c, const int32_t* tops,
+                        int64_t first_row) {
+    if (!UsesOwnProducts()) return false;
+    AddOwnProduct<T>(alpha, {a, false}, {b, false}, c, {tops, first_row});
+    return true;
   }
 
   template <typename T>
   void Trsm(Side side, Triangle triangle, Matrix<T> a, Matrix<T> b) {
     if (b.Empty()) return;
-    const auto solve = [&](Matrix<T> part) {
-      cpu::Trsm(char(side), triangle.lower ? 'L' : 'U', char(triangle.op),
-                triangle.unit_diagonal ? 'U' : 'N', a, part);
-    };
-    if (side == Side::kLeft) return solve(b);
+    const bool packs_itself = !kIsComplex<T> && UsesOwnProducts();
+    if (side == Side::kLeft || packs_itself) return cpu::Trsm(side, triangle, a, b);
     constexpr int64_t kRowsInCache = 200;
     const Matrix<T> cached = Scratch<T>(kRowsInCache, b.cols);
     for (int64_t top = 0; top < b.rows; top += kRowsInCache) {
       const Matrix<T> rows = b.Rows(top, std::min(top + kRowsInCache, b.rows));
       Copy(rows, cached.Rows(0, rows.rows));
-      solve(cached.Rows(0, rows.rows));
+      cpu::Trsm(side, triangle, a, cached.Rows(0, rows.rows));
       Copy(cached.Rows(0, rows.rows), rows);
     }
   }
@@ -83,10 +89,15 @@ class Cpu {
 
   template <typename T>
   void GatherRows(Matrix<T> from, const int32_t* picks, Matrix<T> to) {
-    for (int64_t j = 0; j < to.cols; ++j) {
-      for (int64_t i = 0; i < to.rows; ++i) {
-        to(i, j) = 0 <= picks[i] && picks[i] < from.rows ? from(picks[i], j) : T(0);
+    // The picks come in runs, as long as a tile.
+    for (int64_t begin = 0, end = 1; begin < to.rows; begin = end++) {
+      const int64_t first = picks[begin];
+      if (first < 0 || first >= from.rows) {
+        for (int64_t j = 0; j < to.cols; ++j) to(begin, j) = 0;
+        continue;
       }
+      while (end < to.rows && picks[end] == first + end - begin && picks[end] < from.rows) ++end;
+      Copy(from.Rows(first, first + end - begin), to.Rows(begin, end));
     }
   }
 

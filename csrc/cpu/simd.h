@@ -27,14 +27,23 @@ template <typename Body>
 
 #endif
 
-// The widest vectors that this machine has, up to kMaxBytes.
+// The bytes in this machine's widest vectors.
+inline int WidestVector() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return 64;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
+#endif
+  return 16;
+}
+
+// With the widest vectors, up to kMaxBytes.
 template <int kMaxBytes = 64, typename Body>
 void Vectorized(Body body) {
 #if defined(__x86_64__)
   if constexpr (kMaxBytes >= 64) {
-    if (__builtin_cpu_supports("avx512f")) return WithAvx512(body);
+    if (WidestVector() == 64) return WithAvx512(body);
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return WithAvx2(body);
+  if (WidestVector() >= 32) return WithAvx2(body);
 #endif
   WithBaseline(body);
 }

@@ -65,6 +65,9 @@ void UpdateStaircase(P& p, Staircase<T> a, Matrix<T> left, Matrix<T> right, cons
   Require(left.rows == a.rows && left.cols == right.cols, "the factors do not fit the window");
   const Matrix<T> picked = p.template Scratch<T>(a.cols, right.cols);
   p.GatherRows(right, picks, picked);
+  if constexpr (requires { p.TryStaircaseGemm(T(sign), left, picked, a, a.tops, a.first_row); }) {
+    if (p.TryStaircaseGemm(T(sign), left, picked, a, a.tops, a.first_row)) return;
+  }
 
   // Updates the columns begin:end down to `bottom`. Halving them puts most of the work into a few
   // large products.
