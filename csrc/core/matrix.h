@@ -10,7 +10,7 @@ using int64_t = long;
 
 namespace jaxmg {
 
-inline int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
+constexpr int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 inline int64_t Clamp(int64_t value, int64_t low, int64_t high) {
   return value < low ? low : value > high ? high : value;

@@ -59,7 +59,7 @@ void Call(Routine routine, Arguments... arguments) {
 // C <- alpha op(A) op(B) + beta C
 template <typename T>
 void BlasGemm(Real<T> alpha, char op_a, Matrix<T> a, char op_b, Matrix<T> b, Real<T> beta,
-          Matrix<T> c) {
+              Matrix<T> c) {
   if (c.rows == 0 || c.cols == 0 || (beta == 1 && a.rows * a.cols == 0)) return;
   if (c.cols == 1 && op_b == 'N' && beta == 1) {  // gemm would first make a packed copy of A
     return fortran::Call<T>(kGemv, op_a, a.rows, a.cols, T(alpha), a.data, a.stride, b.data, 1,
@@ -93,13 +93,13 @@ int Getrf(Matrix<T> a, int* swaps) {
   return info;
 }
 
-// A = (I - V T V^H) R. R and V replace A.
+// A = (I - V T V^H) R, in blocks of as many columns as `t` has rows. It gets their Ts side by side.
 template <typename T>
 void Geqrt(Matrix<T> a, Matrix<T> t) {
-  Scratch<T> work(a.cols, a.cols);
+  Scratch<T> work(t.rows, a.cols);
   int info = 0;  // only reports a malformed call
-  fortran::Call<T>(kGeqrt, a.rows, a.cols, std::min(a.rows, a.cols), a.data, a.stride, t.data,
-                   t.stride, work.data, &info);
+  fortran::Call<T>(kGeqrt, a.rows, a.cols, t.rows, a.data, a.stride, t.data, t.stride, work.data,
+                   &info);
   if (info != 0) throw std::invalid_argument("geqrt refused argument " + std::to_string(-info));
 }
 

@@ -15,11 +15,13 @@ namespace jaxmg::cpu {
 inline constexpr int64_t kBlockTerms = 256, kBlockCols = 2048;
 template <typename T>
 inline constexpr int64_t kBlockRows = 8 * kTileRows<T>;
+template <typename T>
+inline constexpr int64_t kMostBlockRows = 3 * kBlockRows<T>;
 
 // The thread's room for both blocks.
 template <typename T>
 struct Blocks {
-  alignas(64) T left[kBlockRows<T> * kBlockTerms], right[kBlockCols * kBlockTerms];
+  alignas(64) T left[kMostBlockRows<T> * kBlockTerms], right[kBlockCols * kBlockTerms];
 
   static Blocks& OfThread() {
     thread_local const auto blocks = std::make_unique_for_overwrite<Blocks>();
@@ -28,15 +30,15 @@ struct Blocks {
 };
 
 // The size of nearly equal pieces of `count`: a multiple of `step`, and at most `most`.
-inline int64_t EvenPiece(int64_t count, int64_t most, int64_t step) {
+constexpr int64_t EvenPiece(int64_t count, int64_t most, int64_t step) {
   return RoundUp(CeilDiv(count, CeilDiv(count, most)), step);
 }
 
-// Hands out the stored columns of a block, one for each tile to prefetch.
+// Hands out the columns of a block, one for each tile to prefetch.
 template <typename T>
 class Upcoming {
  public:
-  explicit Upcoming(Operand<T> block) : block_(block.stored) {}
+  explicit Upcoming(Matrix<T> block) : block_(block) {}
   bool IsDone() const { return block_.rows == 0 || done_ == block_.cols; }
   const T* NextOr(const T* cached) { return IsDone() ? cached : block_.Column(done_++); }
 
@@ -45,49 +47,53 @@ class Upcoming {
   int64_t done_ = 0;
 };
 
-// The first row that counts in each column of a result. Without `rows`, all count.
-struct Tops {
-  const int32_t* rows = nullptr;  // they do not decrease
-  int64_t origin = 0;             // the number of the result's first row
-
-  int64_t operator()(int64_t j) const { return rows ? std::max<int64_t>(rows[j] - origin, 0) : 0; }
-  Tops From(int64_t j) const { return {rows ? rows + j : rows, origin}; }
-};
+// C <- C + alpha L R^T for one block of each. R is read in panels, unless it is `in_place`.
+template <typename T>
+void AddTiles(T alpha, Panels<T, kTileRows<T>> left, Panels<T, kTileCols> right, Matrix<T> in_place,
+              Matrix<T> c, Tops top, Upcoming<T> next_left) {
+  const int64_t terms = left.cols;
+  Vectorized<32>([=]<int>() mutable {
+    for (int64_t j = 0; j < c.cols && top(j) < c.rows; j += kTileCols) {
+      const int64_t end = std::min(j + kTileCols, c.cols),
+                    later = std::min(end + kTileCols, c.cols);
+      // The first tiles prefetch the next rows of R, and the others the next block of L.
+      const auto add_column = [&](TileFactor<T> factor, Upcoming<T> next_right) {
+        int64_t i = top(j) / kTileRows<T> * kTileRows<T>;
+        for (const T* panel = left.At(i); i < c.rows; i += kTileRows<T>) {
+          const T* ahead = (next_right.IsDone() ? next_left : next_right).NextOr(panel);
+          Tile<T>::AddProduct(alpha, panel, factor, terms, ahead,
+                              c.Rows(i, std::min(i + kTileRows<T>, c.rows)).Cols(j, end));
+          panel += kTileRows<T> * terms;
+        }
+      };
+      if (j < in_place.cols) {
+        add_column({in_place.Column(j), 1, in_place.stride}, Upcoming(in_place.Cols(end, later)));
+      } else {
+        const Matrix<T> next = {right.At(j + kTileCols), terms, later - end, terms};
+        add_column({right.At(j)}, Upcoming(next));
+      }
+    }
+  });
+}
 
 // As AddOwnProduct, for one block of R.
 template <typename T>
 void AddBlockProduct(T alpha, Operand<T> l, Operand<T> r, Matrix<T> c, Tops top) {
-  if (top(0) >= c.rows) return;
+  const int64_t count = c.rows - top(0);
+  if (count <= 0) return;
   const Panels<T, kTileRows<T>> left{Blocks<T>::OfThread().left, l.cols()};
   const Panels<T, kTileCols> right{Blocks<T>::OfThread().right, l.cols()};
-  // Panels that lie along the memory are packed at their first use, once they have been prefetched.
-  int64_t packed = r.turned ? 0 : c.cols;
-  right.Pack(r.Rows(0, packed));
+  // If one block can take all of L, each row of R is read once. Packing it would not pay.
+  const bool is_short = count <= kMostBlockRows<T>;
+  const int64_t unpacked = is_short && r.turned ? c.cols / kTileCols * kTileCols : 0;
+  right.From(unpacked).Pack(r.Rows(unpacked, c.cols));
 
-  const int64_t height = EvenPiece(c.rows - top(0), kBlockRows<T>, kTileRows<T>);
+  const int64_t height = is_short ? count : EvenPiece(count, kBlockRows<T>, kTileRows<T>);
   for (int64_t first = top(0); first < c.rows; first += height) {
     const int64_t last = std::min(first + height, c.rows);
     left.Pack(l.Rows(first, last));
-    Upcoming next(l.Rows(last, std::min(last + height, c.rows)));
-
-    Vectorized<32>([&, alpha, left, right, c, first, last]<int>() {
-      const int64_t terms = left.cols;
-      for (int64_t j = 0; j < c.cols && top(j) < last; j += kTileCols) {
-        const int64_t end = std::min(j + kTileCols, c.cols);
-        if (packed < end) right.From(j).Pack(r.Rows(j, packed = end));
-        int64_t i = first + std::max<int64_t>(top(j) - first, 0) / kTileRows<T> * kTileRows<T>;
-        const T *left_panel = left.At(i - first), *right_panel = right.At(j);
-        // The first tiles prefetch the next panel of R, and the others the next block of L.
-        Upcoming next_panel(packed > end
-                                ? Operand<T>{{right.At(j + kTileCols), terms, kTileCols, terms}, false}
-                                : r.Rows(end, std::min(end + kTileCols, c.cols)));
-        for (; i < last; i += kTileRows<T>, left_panel += kTileRows<T> * terms) {
-          const T* ahead = next_panel.IsDone() ? next.NextOr(right_panel) : next_panel.NextOr(right_panel);
-          Tile<T>::AddProduct(alpha, left_panel, right_panel, terms, ahead,
-                              c.Rows(i, std::min(i + kTileRows<T>, last)).Cols(j, end));
-        }
-      }
-    });
+    AddTiles(alpha, left, right, r.stored.Cols(0, unpacked), c.Rows(first, last), top.Below(first),
+             Upcoming(l.Rows(last, std::min(last + height, c.rows)).stored));
   }
 }
 
@@ -116,7 +122,7 @@ void OwnSolve(Operand<T> x, Operand<T> m, bool unit_diagonal) {
   for (int64_t first = 0; first < x.rows(); first += kBlockRows<T>) {
     const int64_t last = std::min(first + kBlockRows<T>, x.rows());
     left.Pack(x.Rows(first, last));
-    Upcoming next(x.Rows(last, std::min(last + kBlockRows<T>, x.rows())));
+    Upcoming next(x.Rows(last, std::min(last + kBlockRows<T>, x.rows())).stored);
     Vectorized<32>([&]<int>() {
       for (int64_t step = 0; step < tiles; ++step) {
         const int64_t j = (kLower ? step : tiles - 1 - step) * kTileCols;
@@ -124,7 +130,7 @@ void OwnSolve(Operand<T> x, Operand<T> m, bool unit_diagonal) {
         const int64_t known = kLower ? 0 : end, count = kLower ? j : order - end;
         for (int64_t i = 0; i < last - first; i += kTileRows<T>) {
           Tile<T> tile;
-          tile.Accumulate(left.At(i, known), right.At(j, known), count, next.NextOr(right.data));
+          tile.Accumulate(left.At(i, known), {right.At(j, known)}, count, next.NextOr(right.data));
           tile.template Solve<kLower>(left.At(i, j), right.At(j, j), end - j, unit_diagonal);
         }
       }

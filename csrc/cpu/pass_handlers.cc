@@ -93,7 +93,9 @@ void OnUnpackStrip(Cpu& cpu, Array rows, Array parcels, Indices source, Descript
 
 void OnTakeColumns(Cpu&, Array rows, Indices wanted, ArrayResult taken) {
   WithType(rows, [&]<typename T>() {
-    TakeColumns(As<T>(rows), Entries(wanted, As<T>(taken).cols), As<T>(taken));
+    const int32_t* entries = Entries(wanted, As<T>(taken).cols);
+    const Matrix<T> from = As<T>(rows), to = As<T>(taken);
+    Vectorized<32>([&]<int>() { TakeColumns(from, entries, to); });
   });
 }
 

@@ -8,8 +8,9 @@
 
 #include "cpu/blas_threads.h"
 #include "cpu/level3.h"
+#include "cpu/own_staircase.h"
 #include "ffi/buffers.h"
-#include "kernels/provider.h"
+#include "kernels/products.h"
 
 namespace jaxmg::cpu {
 
@@ -42,12 +43,18 @@ class Cpu {
     cpu::Gemm(alpha, op_a, a, op_b, b, beta, c);
   }
 
-  // C <- C + alpha A B^T below a staircase, in one product if ours is in use. Returns whether it is.
+  // Our own kernels follow a staircase's steps. These return whether they took it.
   template <std::floating_point T>
-  bool TryStaircaseGemm(T alpha, Matrix<T> a, Matrix<T> b, Matrix<T> c, const int32_t* tops,
-                        int64_t first_row) {
+  bool TryUpdate(Staircase<T> a, T alpha, Matrix<T> left, Matrix<T> right) {
     if (!UsesOwnProducts()) return false;
-    AddOwnProduct<T>(alpha, {a, false}, {b, false}, c, {tops, first_row});
+    AddOwnProduct<T>(alpha, {left, false}, {right, false}, a, {a.tops, a.first_row});
+    return true;
+  }
+
+  template <std::floating_point T>
+  bool TryMultiply(Staircase<T> a, Matrix<T> x, Matrix<T> y, Matrix<T> down, Matrix<T> across) {
+    if (x.cols < kTileCols || x.cols > kBlockCols || !UsesOwnProducts()) return false;
+    OwnMultiplyStaircase<kLongestSum<T>, T>(a, {a.tops, a.first_row}, x, y, down, across);
     return true;
   }
 
@@ -103,11 +110,7 @@ class Cpu {
 
   template <typename T>
   void CopyStaircase(Matrix<T> from, const int32_t* tops, int64_t first_row, Matrix<T> to) {
-    for (int64_t j = 0; j < to.cols; ++j) {
-      const int64_t top = Clamp(tops[j] - first_row, 0, to.rows);
-      std::fill_n(to.Column(j), top, T(0));
-      std::copy_n(from.Column(j) + top, to.rows - top, to.Column(j) + top);
-    }
+    CopyBelow(from, {tops, first_row}, to);
   }
 
   template <typename T>

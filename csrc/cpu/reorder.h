@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "cpu/simd.h"
+#include "cpu/tiles.h"
 
 namespace jaxmg::cpu {
 
@@ -59,6 +59,18 @@ void TakeColumns(Matrix<T> a, const int32_t* wanted, Matrix<T> out) {
     const int64_t last = std::min(first + kAtOnce, a.cols);
     for (int64_t j = 0; j < out.cols; ++j) {
       const int64_t row = wanted[j];
+      if constexpr (!kIsComplex<T>) {
+        const bool starts_run = j + 4 <= out.cols && row + 4 <= a.rows &&
+                                wanted[j + 1] == row + 1 && wanted[j + 2] == row + 2 &&
+                                wanted[j + 3] == row + 3;
+        if (starts_run && last - first == kAtOnce) {
+          for (int64_t i = first; i < last; i += 4) {
+            MoveSquare<true>(&a(row, i), a.stride, &out(i, j), out.stride);
+          }
+          j += 3;
+          continue;
+        }
+      }
       for (int64_t i = first; i < last; ++i) out(i, j) = row < a.rows ? a(row, i) : T(0);
     }
   }

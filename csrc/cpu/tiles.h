@@ -12,7 +12,7 @@ template <typename T>
 inline constexpr int kTileRows = 3 * kLanes<T>;
 inline constexpr int kTileCols = 4;
 
-constexpr int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+constexpr int64_t RoundUp(int64_t count, int64_t step) { return CeilDiv(count, step) * step; }
 
 // A matrix as it is stored, or its transpose.
 template <typename T>
@@ -99,27 +99,35 @@ struct Panels {
   }
 };
 
+// The kTileCols rows of a right factor that a tile needs. The default strides are a panel's.
+template <typename T>
+struct TileFactor {
+  const T* data;
+  int64_t term_stride = kTileCols, row_stride = 1;
+};
+
 // `kVectors` registers of rows, by kTileCols columns.
 template <typename T, int kVectors = 3>
 struct Tile {
   typedef T Vector __attribute__((vector_size(32), aligned(alignof(T)), may_alias));
   Vector sums[kTileCols][kVectors] = {};
 
-  // Adds L R^T for two panels. Meanwhile `terms` entries from `ahead` come into the cache.
-  void Accumulate(const T* left, const T* right, int64_t terms, const T* ahead) {
+  // Adds L R^T for a panel L. Meanwhile `terms` entries from `ahead` come into the cache.
+  void Accumulate(const T* left, TileFactor<T> right, int64_t terms, const T* ahead) {
 #pragma GCC unroll 4
     for (int64_t p = 0; p < terms; ++p, left += kTileRows<T>) {
       __builtin_prefetch(ahead + p, 0, 2);
       Vector entries[kVectors];
       for (int i = 0; i < kVectors; ++i) entries[i] = reinterpret_cast<const Vector*>(left)[i];
       for (int j = 0; j < kTileCols; ++j) {
-        for (int i = 0; i < kVectors; ++i) sums[j][i] += entries[i] * right[p * kTileCols + j];
+        for (int i = 0; i < kVectors; ++i)
+          sums[j][i] += entries[i] * right.data[p * right.term_stride + j * right.row_stride];
       }
     }
   }
 
   // C <- C + alpha L R^T, where C is no larger than the tile.
-  static void AddProduct(T alpha, const T* left, const T* right, int64_t terms, const T* ahead,
+  static void AddProduct(T alpha, const T* left, TileFactor<T> right, int64_t terms, const T* ahead,
                          Matrix<T> c) {
     constexpr int kRows = kVectors * kLanes<T>;
     if constexpr (kVectors > 1) {

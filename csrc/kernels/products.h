@@ -65,8 +65,8 @@ void UpdateStaircase(P& p, Staircase<T> a, Matrix<T> left, Matrix<T> right, cons
   Require(left.rows == a.rows && left.cols == right.cols, "the factors do not fit the window");
   const Matrix<T> picked = p.template Scratch<T>(a.cols, right.cols);
   p.GatherRows(right, picks, picked);
-  if constexpr (requires { p.TryStaircaseGemm(T(sign), left, picked, a, a.tops, a.first_row); }) {
-    if (p.TryStaircaseGemm(T(sign), left, picked, a, a.tops, a.first_row)) return;
+  if constexpr (requires { p.TryUpdate(a, T(sign), left, picked); }) {
+    if (p.TryUpdate(a, T(sign), left, picked)) return;
   }
 
   // Updates the columns begin:end down to `bottom`. Halving them puts most of the work into a few
@@ -92,6 +92,9 @@ void MultiplyStaircase(P& p, Staircase<T> a, Matrix<T> x, Matrix<T> y, Matrix<T>
   if (a.Empty() || x.cols == 0) return;
   Require(x.rows == a.cols && y.rows == a.rows && x.cols == y.cols,
           "the vectors do not fit the window");
+  if constexpr (requires { p.TryMultiply(a, x, y, down, across); }) {
+    if (p.TryMultiply(a, x, y, down, across)) return;
+  }
   constexpr StaircaseBlocking kBlocking = P::kStaircase;
   const Matrix<T> spare = p.template Scratch<T>(std::min(kBlocking.run_drop, a.rows),
                                                 std::min(kBlocking.run_columns, a.cols));

@@ -29,6 +29,7 @@ struct StaircaseBlocking {
   int64_t run_columns;     // at most
 };
 
+// It may also have TryUpdate and TryMultiply, to take a whole staircase; see products.h.
 template <class P>
 concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* integers, int64_t n) {
   // C <- alpha op(A) op(B) + beta C

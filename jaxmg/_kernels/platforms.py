@@ -23,12 +23,12 @@ class Platform(NamedTuple):
 
 
 CPU = Platform(
-    band_widths=(64, 32, 16, 8, 4),
-    delayed_columns=0,  # a panel's own rank of 128 is enough for a CPU's BLAS
+    band_widths=(48, 32, 16, 8, 4),  # 48 rows are whole tiles of our own product
+    delayed_columns=0,  # a panel's own rank of 96 is enough for a CPU's BLAS
     largest_leaf=2**14,  # its workspace must be countable in LAPACK's 32-bit integers
     lanes=(48, 24, 12),  # three registers of AVX-512
     groups_at_once=1,
-    reflectors_at_once=256,
+    reflectors_at_once=192,
     cholesky_panel_cost=1.1,
     lu_panel_cost=1.5,
     longest_sum=1024,
@@ -56,4 +56,4 @@ CUDA = Platform(
 )
 
 # For the lax forms on GPUs and TPUs, whose launches grow as the square of the number of panels.
-LAX = CUDA._replace(band_widths=CPU.band_widths, groups_at_once=1)
+LAX = CUDA._replace(band_widths=(64, 32, 16, 8, 4), groups_at_once=1)
