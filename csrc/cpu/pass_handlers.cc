@@ -1,4 +1,5 @@
 #include "cpu/handlers.h"
+#include "cpu/probes.h"
 #include "cpu/provider.h"
 #include "cpu/reorder.h"
 #include "cpu/survey.h"
@@ -7,6 +8,16 @@
 
 namespace jaxmg::cpu {
 namespace {
+
+void OnProbeRows(Cpu& cpu, Array kind, Descriptor descriptor, ArrayResult probes) {
+  const auto first = Unpack<int32_t>(cpu.Read(descriptor));
+  WithType(kind, [&]<typename T>() {
+    const Matrix<T> out = As<T>(probes);
+    for (int64_t j = 0; j < out.cols; ++j) {
+      for (int64_t i = 0; i < out.rows; ++i) out(i, j) = Probe(j, first + i);
+    }
+  });
+}
 
 void OnSurveyRows(Cpu& cpu, Array rows, Array p, Array q, ArrayResult scale,
                   ArrayResult squared_norm, ArrayResult sum_of_parts, ArrayResult times_p,
@@ -73,6 +84,16 @@ void OnCopied(Cpu&, Array array, ArrayResult copy) {
   WithType(array, [&]<typename T>() { Copy(As<T>(array), InHugePages(As<T>(copy))); });
 }
 
+void OnUnstacked(Cpu&, Array array, ffi::RemainingRets members) {
+  const auto* from = static_cast<const std::byte*>(array.untyped_data());
+  for (size_t k = 0; k < members.size(); ++k) {
+    ArrayResult member = members.get<Array>(k).value();
+    const size_t bytes = member->size_bytes();
+    Require(bytes * members.size() == array.size_bytes(), "the members do not fit the stack");
+    std::copy_n(from + k * bytes, bytes, static_cast<std::byte*>(member->untyped_data()));
+  }
+}
+
 void OnPackStrip(Cpu& cpu, Array rows, Indices wanted, Descriptor descriptor, ArrayResult packed) {
   const auto [start, count] = Unpack<Integers<2>>(cpu.Read(descriptor));
   WithType(rows, [&, start = start, count = count]<typename T>() {
@@ -108,6 +129,7 @@ void OnSwapsToPermutation(Cpu&, Indices swaps, IndexResult permutation) {
 
 HandlerTable PassHandlers() {
   return {
+      {"probe_rows", Handler<OnProbeRows>},
       {"survey_rows", Handler<OnSurveyRows>},
       {"survey_vectors", Handler<OnSurveyVectors>},
       {"compare_sides", Handler<OnCompareSides>},
@@ -115,6 +137,7 @@ HandlerTable PassHandlers() {
       {"longest_head", Handler<OnLongestHead>},
       {"blank", Handler<OnBlank>},
       {"copied", Handler<OnCopied>},
+      {"unstacked", Handler<OnUnstacked>},
       {"pack_strip", Handler<OnPackStrip>},
       {"unpack_strip", Handler<OnUnpackStrip>},
       {"take_columns", Handler<OnTakeColumns>},

@@ -46,6 +46,14 @@ struct Next<ffi::Result<Buffer>> {
   }
 };
 
+template <>
+struct Next<ffi::RemainingRets> {
+  template <class Binding>
+  static auto Add(Binding&& binding) {
+    return std::move(binding).RemainingRets();
+  }
+};
+
 template <OptionName kName>
 struct Next<Option<kName>> {
   template <class Binding>

@@ -19,13 +19,16 @@ from jaxmg._matrix.matrix import DistMatrix
 def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
     """A V = L V + (D + L^H) V for A[start:, start:], whose strict lower triangle is L."""
     rest, own = a[start:, start:], a.own_columns
-    own_v = a.rows.fetch(v, own)
+    has_whole_columns = a.grid.rows == 1 < a.grid.columns  # which spares two gathers
+    own_v = a.columns.part_of(v) if has_whole_columns else a.rows.fetch(v, own)
     down, across = multiply_staircase(
         Staircase(rest, a.rows.before(own + 1)),
         Window(own_v)[rest.left : rest.right, :],
         Window(v)[rest.top : rest.bottom, :],
     )
     across = psum(across + a.own_diagonal().real * own_v, a.grid.own_column)
+    if has_whole_columns:
+        return psum(a.columns.add_part(down, across), a.grid.own_row)
     return psum(down + a.columns.take(across, a.own_rows), a.grid.own_row)
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.collectives import Axes, exchange
 from jaxmg._core.strips import (
     BLOCKS_PER_SIDE,
     indices,
@@ -13,7 +14,7 @@ from jaxmg._core.strips import (
     with_window,
 )
 from jaxmg._kernels.dispatch import Spec, kernel, like
-from jaxmg._kernels.forms import row_major
+from jaxmg._kernels.forms import chosen, row_major
 from jaxmg._kernels.window import Window
 
 
@@ -36,6 +37,21 @@ def blank(after: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
 def copied(array: jax.Array) -> jax.Array:
     """For an array that XLA would have to copy anyway; on CPUs this is faster."""
     return array
+
+
+def send_parcels(parcels: jax.Array, axes: Axes) -> jax.Array:
+    """`exchange`, where no derivative passes.
+
+    On CPUs, XLA would compile a kernel for each device, to cut out its parcel.
+    """
+    if chosen.value.form == "cpu" and len(parcels) > 1:
+        parcels = jnp.stack(unstacked(parcels))
+    return exchange(parcels, axes)
+
+
+@kernel(results=lambda array: [Spec(array.shape[1:], array.dtype)] * len(array))
+def unstacked(array: jax.Array) -> tuple[jax.Array, ...]:
+    return jnp.unstack(array)
 
 
 @kernel(results=lambda rows, wanted: [Spec((*wanted.shape, len(rows)), rows.dtype)])

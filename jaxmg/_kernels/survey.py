@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxmg._core.numerics import abs_squared, largest_part, matmul, normalizer, real_type
-from jaxmg._core.probes import PROBES, probed_norm
+from jaxmg._core.probes import PROBES, probed_norm, probes
 from jaxmg._core.strips import (
     BLOCKS_PER_SIDE,
     indices,
@@ -24,6 +25,18 @@ _MOST_AT_ONCE = 64  # vectors; more go in strips, to spare a copy
 
 def strip_height(vectors: jax.Array) -> int:
     return strip_width(len(vectors)) if len(vectors) > _MOST_AT_ONCE else len(vectors)
+
+
+def probes_of_type(
+    dtype: DTypeLike, size: int, count: int = PROBES, first: jax.Array | int = 0
+) -> jax.Array:
+    """`probes`, of which XLA would compile a copy into each of their uses."""
+    return probe_rows(jnp.zeros((), dtype), first, shape=(count, size))
+
+
+@kernel(results=lambda kind, _, shape: [Spec(shape, kind.dtype)])
+def probe_rows(kind: jax.Array, first: jax.Array | int, *, shape: tuple[int, int]) -> jax.Array:
+    return probes(shape[1], shape[0], first).astype(kind.dtype)
 
 
 @kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Among, exchange, gather, position, psum
-from jaxmg._core.strips import indices
+from jaxmg._core.strips import indices, pad_to, window
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
 
@@ -53,7 +53,17 @@ class Dimension(Layout):
         """This device's entries of whole vectors."""
         if self.parts == 1:
             return vectors
-        return vectors.take(self.own(self.capacity), -1, mode="fill", fill_value=0)
+        count, length = len(vectors), self.parts * self.capacity
+        padded = pad_to(vectors[:, :length], (count, length))
+        tiles = padded.reshape(count, self.capacity // self.tile, self.parts, self.tile)
+        own = window(tiles, (0, 0, position(self.among), 0), (*tiles.shape[:2], 1, self.tile))
+        return own.reshape(count, self.capacity)
+
+    def add_part(self, vectors: jax.Array, part: jax.Array) -> jax.Array:
+        """Whole vectors, with ``part`` added to this device's entries of them."""
+        is_own = indices(self.parts)[:, None] == position(self.among)
+        tiles = jnp.where(is_own, part.reshape(len(part), -1, 1, self.tile), 0)
+        return vectors + pad_to(tiles.reshape(len(part), -1)[:, : vectors.shape[1]], vectors.shape)
 
     def whole(self, vectors: jax.Array) -> jax.Array:
         """Undoes `part_of`."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.strips import pad_to
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension, Distribution
 from jaxmg._matrix.grid import Grid
@@ -85,7 +85,7 @@ class DistMatrix:
         row = self.own_columns
         if self.grid.rows > 1:
             row = jnp.where(self.rows.owns(row), self.rows.to_local(row), self.local.shape[1])
-        found = self.local.at[indices(len(row)), row].get(mode="clip", wrap_negative_indices=False)
+        found = jnp.take_along_axis(self.local, row[:, None], 1, mode="clip")[:, 0]
         return jnp.where(row < self.local.shape[1], found, 0)
 
     def diagonal(self) -> jax.Array:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import Axes, exchange, gather, position
+from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.integers import ceil_div, divide
 from jaxmg._core.progress import stage
 from jaxmg._core.strips import (
@@ -23,7 +23,7 @@ from jaxmg._core.strips import (
     with_window,
 )
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.moves import pack_strip, take_columns, unpack_strip, zeros_after
+from jaxmg._kernels.moves import pack_strip, send_parcels, take_columns, unpack_strip, zeros_after
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
@@ -100,14 +100,15 @@ def transpose(
 
     def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
         local = start + indices(height)
-        wanted = indices(parts)[:, None] * target.block + local
+        wanted = target.block_starts + local
         wanted = jnp.where(local < target.block, wanted, target.size)
-        tiles = exchange(take_columns(rows, wanted), axes).reshape(parts, height, -1, source.tile)
+        parcels = send_parcels(take_columns(rows, wanted), axes)
+        tiles = parcels.reshape(parts, height, -1, source.tile)
         strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
         return with_window(out, (start, 0), strip)
 
     return over_strips(
-        target.capacity, height, step, zeros_after(shape, rows[0, 0]) if into is None else into
+        target.capacity, height, step, zeros_after(shape, rows) if into is None else into
     )
 
 
@@ -204,8 +205,8 @@ def _relay_rows(
     def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
         strip = window(rows, (0, start), (count, width))
         shares = pad_to(strip, (count, parts * share)).reshape(count, parts, share)
-        of_every_row = exchange(shares.swapaxes(0, 1), axes).reshape(-1, share)
-        shares = exchange(of_every_row.take(source, 0, mode="fill", fill_value=0), axes)
+        of_every_row = send_parcels(shares.swapaxes(0, 1), axes).reshape(-1, share)
+        shares = send_parcels(of_every_row.take(source, 0, mode="fill", fill_value=0), axes)
         moved = shares.swapaxes(0, 1).reshape(count, -1)[:, :width]
         return with_window(rows, (0, start), jnp.where(fresh, moved, strip))
 
@@ -234,7 +235,7 @@ def _move_rows(
 
     def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
         old, new = needed(start + width) if needed else (jnp.int32(len(rows)),) * 2
-        parcels = exchange(pack_strip(rows, sent, start, old, width=width), axes)
+        parcels = send_parcels(pack_strip(rows, sent, start, old, width=width), axes)
         return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32), new)
 
     return over_strips(rows.shape[1], width, step, rows)

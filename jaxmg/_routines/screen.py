@@ -13,11 +13,17 @@ from jax import lax
 from jaxmg._core.collectives import Axes, pmin, position, psum
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import typical_rounding
-from jaxmg._core.probes import PROBES, probes
+from jaxmg._core.probes import PROBES
 from jaxmg._core.scaling import exponent
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._core.strips import window, with_window
-from jaxmg._kernels.survey import MAX_ASYMMETRY, compare_sides, survey_rows, survey_triangles
+from jaxmg._core.strips import with_window
+from jaxmg._kernels.survey import (
+    MAX_ASYMMETRY,
+    compare_sides,
+    probes_of_type,
+    survey_rows,
+    survey_triangles,
+)
 from jaxmg._matrix.matrix import DistMatrix
 
 # The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
@@ -63,9 +69,10 @@ def survey(rows: jax.Array, axes: Axes, transposed: bool = False, count: int = P
     """
     height, size = rows.shape
     first, total = position(axes) * height, height * lax.axis_size(axes)
-    p = probes(total + 3, count).astype(rows.dtype)  # the native form reads four at a time
-    own = window(p, (0, first), (count, round_up(height, 4)))
-    own_scale, squares, parts, right, left = survey_rows(rows, p[:, : round_up(size, 4)], own)
+    # The native form reads four entries at a time.
+    p = probes_of_type(rows.dtype, round_up(size, 4), count)
+    own = probes_of_type(rows.dtype, round_up(height, 4), count, first)
+    own_scale, squares, parts, right, left = survey_rows(rows, p, own)
     right, left = right[:, :height], left[:, :size]
     scale = pmin(own_scale, axes)
     if axes:

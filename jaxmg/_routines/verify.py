@@ -25,7 +25,7 @@ from jaxmg._core.numerics import abs_squared, typical_rounding
 from jaxmg._core.probes import PROBES, probes
 from jaxmg._core.status import Status, flag
 from jaxmg._core.strips import indices
-from jaxmg._kernels.survey import survey_vectors
+from jaxmg._kernels.survey import probes_of_type, survey_vectors
 from jaxmg._routines.screen import Survey
 
 _ASYMMETRY_SLACK = 3  # its estimate may be low
@@ -71,7 +71,7 @@ class Checksums(NamedTuple):
     @classmethod
     def of(cls, vectors: jax.Array, rows: jax.Array | None = None) -> "Checksums":
         """The default rows are the probes."""
-        u = probes(vectors.shape[1]) if rows is None else rows
+        u = probes_of_type(vectors.dtype, vectors.shape[1]) if rows is None else rows
         return cls(*survey_vectors(vectors, u.astype(vectors.dtype)))
 
 

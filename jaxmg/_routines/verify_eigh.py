@@ -11,7 +11,7 @@ from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import PROBES, norm_from_forms, probed_norm, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.strips import indices, over_strips, window
-from jaxmg._kernels.survey import strip_height
+from jaxmg._kernels.survey import probes_of_type, strip_height
 from jaxmg._routines.eigenpairs import spreads_of_pencil
 from jaxmg._routines.products import whole_rows
 from jaxmg._routines.screen import Survey
@@ -45,7 +45,7 @@ def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Ar
     ||e|| <= k sqrt(N) eps ||A||_1 gives ||e||_1 <= k N eps ||A||_1, a ratio of at most k.
     """
     (count, size), height = v.shape, strip_height(v)
-    p = probes(size, len(survey.probes_times)).astype(v.dtype)
+    p = probes_of_type(v.dtype, size, len(survey.probes_times))
 
     # In strips, or XLA on GPUs would copy V to pad its long sums.
     def add(start: jax.Array, fresh: jax.Array, sums: tuple) -> tuple:

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._algorithms.eigh.merge import merge_pairs
-from jaxmg._core.collectives import Axes, exchange, gather, position
+from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.progress import report, stage
 from jaxmg._core.strips import indices, over_strips, strip_width
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.merge import Merge, merge_columns
-from jaxmg._kernels.moves import zeros_after
+from jaxmg._kernels.moves import send_parcels, zeros_after
 from jaxmg._kernels.platforms import Platform
 from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves, tear
 from jaxmg._matrix.layout import Layout
@@ -39,9 +39,10 @@ class SplitVectors(NamedTuple):
 
     def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
         """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
-        wanted = indices(layout.parts)[:, None] * self.block(layout) + start + indices(count)
+        wanted = layout.resized(len(self.ascending)).block_starts + start + indices(count)
         parcels = self.z.take(self.ascending.take(wanted, mode="clip"), axis=0, mode="clip")
-        return exchange(parcels, axes).transpose(1, 2, 0, 3).reshape(count, -1)[:, : layout.size]
+        vectors = send_parcels(parcels, axes).transpose(1, 2, 0, 3)
+        return vectors.reshape(count, -1)[:, : layout.size]
 
 
 @stage(_STAGE)
@@ -103,7 +104,7 @@ def _solve_leaves(
     summary = gather(jnp.stack([values, z[:, :, 0], z[:, :, -1]], -1), axes)
     spectra = summary.reshape(-1, order, 3)[:leaves].swapaxes(0, 1)
     parcels = jnp.moveaxis(z.reshape(each, order, parts, -1), 2, 0)
-    return spectra, exchange(parcels, axes).reshape(parts * each, order, -1)[:leaves]
+    return spectra, send_parcels(parcels, axes).reshape(parts * each, order, -1)[:leaves]
 
 
 def _merge_vectors(

@@ -15,7 +15,7 @@ from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, hemm
 from jaxmg._core.collectives import broadcast, position
 from jaxmg._core.integers import ceil_div, divide, round_up
-from jaxmg._core.strips import count_up, in_steps, indices, with_window
+from jaxmg._core.strips import count_up, in_steps, indices, pad_to, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import zeros_after
@@ -102,9 +102,9 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
         extended = extend_update(state.left, state.right, pending, (v, t), y, start, rows)
 
         near_diagonal = rows.fetch(panel, first + indices(2 * b))
-        diagonals = near_diagonal[indices(b)[:, None], indices(b)[:, None] + indices(b + 1)]
-        band = with_window(state.band, (first, 0), diagonals)
-        return _Reduction(stored, *extended, band, with_window(state.tau, (first,), jnp.diag(t)))
+        band = with_window(state.band, (first, 0), _from_diagonal(near_diagonal, b + 1))
+        tau = with_window(state.tau, (first,), _from_diagonal(t, 1)[:, 0])
+        return _Reduction(stored, *extended, band, tau)
 
     def reduce_and_update(k: jax.Array, state: _Reduction) -> _Reduction:
         # The last few panels may lie past the end, where all windows are empty.
@@ -119,3 +119,9 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     state = _Reduction(a, *(zeros_after(each, a.local) for each in shapes))
     state = in_steps("dense to band", updates, reduce_and_update, state)
     return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)
+
+
+def _from_diagonal(x: jax.Array, count: int) -> jax.Array:
+    """``x[j, j : j + count]`` for each j, by reading x with one entry more to a row."""
+    height, width = x.shape
+    return pad_to(x.ravel(), (x.size + height,)).reshape(height, width + 1)[:, :count]
