@@ -83,8 +83,11 @@ def exchange(parcels: jax.Array, among: Among) -> jax.Array:
 def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:
     """x[i + step] along an axis that ``axes`` split, for a step of 1 or -1; zero past the ends."""
     size, parts = x.shape[axis], lax.axis_size(axes)
-    leaving, staying = ((0, 1), (1, size)) if step > 0 else ((size - 1, size), (0, size - 1))
-    edge, rest = (lax.slice_in_dim(x, *bounds, axis=axis) for bounds in (leaving, staying))
+    leaving = 0 if step > 0 else size - 1
+    edge = lax.slice_in_dim(x, leaving, leaving + 1, axis=axis)
     pairs = [(p + step, p) for p in range(parts) if 0 <= p + step < parts]
     edge = lax.ppermute(edge, axes, pairs) if pairs else jnp.zeros_like(edge)
-    return jnp.concatenate([rest, edge] if step > 0 else [edge, rest], axis)
+    # One pass, where a slice and a concatenation would take two.
+    widths = [(-step, step, 0) if k == axis else (0, 0, 0) for k in range(x.ndim)]
+    is_arriving = lax.broadcasted_iota(jnp.int32, x.shape, axis) == size - 1 - leaving
+    return jnp.where(is_arriving, edge, lax.pad(x, jnp.zeros_like(x, shape=()), widths))
