@@ -36,6 +36,7 @@ void Bind(py::module_ module) {
   module.def("load_lapack", LoadLapack);
   module.def("control_blas_threads", ControlBlasThreads);
   module.def("prefer_own_products", [](bool on) { return prefers_own_products.exchange(on); });
+  module.def("uses_own_products", UsesOwnProducts);
   module.def("handlers", [] {
     HandlerTable handlers = DenseHandlers();
     handlers.merge(MergeHandlers());

@@ -4,10 +4,12 @@ import jax
 import numpy as np
 import pytest
 
+from jaxmg._core.probes import probes
 from jaxmg._kernels import moves
 from jaxmg._kernels.survey import (
     compare_sides,
     longest_head,
+    probe_rows,
     survey_rows,
     survey_triangles,
     survey_vectors,
@@ -45,6 +47,23 @@ def test_take_columns(dtype):
     rows, wanted = gaussian((19, 7), dtype), np.int32([[6, 0, 7], [3, 3, 2**31 - 1]])
     expected = np.pad(rows, ((0, 0), (0, 1))).T[np.minimum(wanted, 7)]
     assert_same_bits(call(moves.take_columns, rows, wanted), expected)
+    runs = np.int32([[0, 1, 2, 3, 4, 5], [1, 2, 3, 5, 4, 5], [6, 7, 3, 4, 5, 6]])
+    expected = np.pad(rows, ((0, 0), (0, 1))).T[runs]
+    assert_same_bits(call(moves.take_columns, rows, runs), expected)
+
+
+@each_type
+def test_unstacked(dtype):
+    for array in (gaussian((3, 2, 5), dtype), gaussian((2, 0), dtype)):
+        assert_same_bits(call(moves.unstacked, array), array)
+
+
+@each_type
+def test_probe_rows(dtype):
+    """The survey and the checks that follow it take them from either."""
+    for first in (0, 2**30 + 5):
+        found = call(probe_rows, np.zeros((), dtype), first, shape=(9, 1000))
+        assert_same_bits(found, np.asarray(probes(1000, 9, first)).astype(dtype))
 
 
 @each_type

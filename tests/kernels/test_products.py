@@ -4,12 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmg._kernels.products import add_product, multiply_staircase, update_staircase
-from jaxmg._kernels.window import Staircase
+from jaxmg._kernels.products import add_product
 from support.kernels import (
     FRAMES,
     INSIDE,
-    adjoint,
     assert_close,
     call,
     contents,
@@ -17,14 +15,14 @@ from support.kernels import (
     each_type,
     framings,
     precise,
-    slices,
     types,
 )
 from support.matrices import gaussian
+from support.staircases import check_product, check_update, on_a_grid, staircases
 
 pytestmark = [each_form, pytest.mark.usefixtures("bare_kernels")]
 
-SHAPE, WIDTH = (61, 43), 6
+SHAPE = 61, 43
 # Rows, columns, and the columns of the factors.
 SIZES = [
     (50, 37, 5),
@@ -71,64 +69,6 @@ def test_vmap_gives_each_member_its_own_window():
     found = np.asarray(mapped(batch, INSIDE(left, (11, 4)), INSIDE(right.T, (3, 9))))
     for k, window in enumerate(windows):
         assert_close(contents(window, found[k]), k * c + left @ right.T, "float64")
-
-
-def on_a_grid(shape, tile, grid, device):
-    """The tops of a device's part of a lower triangle, and the global indices of its columns."""
-    rows, cols = (
-        (np.arange(count) // tile * parts + own) * tile + np.arange(count) % tile
-        for count, parts, own in zip(shape, grid, device, strict=True)
-    )
-    return np.searchsorted(rows, cols), cols
-
-
-def staircases(shape):
-    """Pairs of tops and picks. Some picks name no row, on either side."""
-    rows, cols = shape
-    index, rng = np.arange(cols), np.random.default_rng(0)
-    yield index, index
-    yield on_a_grid(shape, 4, (2, 3), (1, 0))
-    yield on_a_grid(shape, 3, (3, 2), (0, 1))
-    yield np.sort(rng.integers(-9, rows + 9, cols)), rng.integers(-3, rows + 3, cols)
-    yield np.zeros(cols), index[::-1] - 2
-    yield np.full(cols, rows), index
-
-
-def framed_staircase(frame, a, shape, tops):
-    """Also which of the window's entries count. The others are like its surroundings."""
-    window = frame(a, shape)
-    rows, cols = slices(window)
-    counts = np.arange(shape[0])[rows, None] >= tops[cols]
-    if frame.poisoned:
-        window.array.T[rows, cols][~counts] = np.nan
-    return Staircase(window, tops.astype(np.int32)), counts
-
-
-def check_update(frame, size, shape, tops, picks, dtype, sign=-1):
-    rows, cols, rank = size
-    a, left = gaussian((rows, cols), dtype), gaussian((rows, rank), dtype, 1)
-    right = gaussian((shape[0] - 4, rank), dtype, 2)
-    stairs, counts = framed_staircase(frame, a, shape, tops)
-    factors = frame(left, (shape[0] + 5, WIDTH + 3)), frame(right, (shape[0] + 2, WIDTH + 1))
-    found = call(update_staircase, stairs, *factors, np.int32(picks), width=WIDTH, sign=sign)
-
-    own = picks[slices(stairs.window)[1]]
-    picked = right.take(own, 0, mode="clip") * ((own >= 0) & (own < len(right)))[:, None]
-    expected = a + sign * left @ adjoint(picked)
-    assert_close(contents(stairs.window, found)[counts], expected[counts], dtype)
-
-
-def check_product(frame, size, shape, tops, dtype):
-    rows, cols, vectors = size
-    a = gaussian((rows, cols), dtype)
-    x, y = gaussian((cols, vectors), dtype, 1), gaussian((rows, vectors), dtype, 2)
-    stairs, counts = framed_staircase(frame, a, shape, tops)
-    x_window, y_window = frame(x, (shape[1] + 7, WIDTH + 1)), frame(y, (shape[0] + 4, WIDTH + 3))
-    down, across = call(multiply_staircase, stairs, x_window, y_window)
-
-    upper = adjoint(a * counts)
-    assert_close(contents(y_window.of(np.zeros_like(down)), down), adjoint(upper) @ x, dtype)
-    assert_close(contents(x_window.of(np.zeros_like(across)), across), upper @ y, dtype)
 
 
 def framed_staircases():
