@@ -9,7 +9,7 @@ GPU_VENV := $(if $(CUDA),$(VENV)-$(CUDA),$(VENV))
 
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: test test-slow test-repeats planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
+.PHONY: test test-slow planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
 
 # Idle BLAS threads spin, and would starve the other workers.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --quiet
@@ -18,10 +18,7 @@ test: $(VENV)/installed
 	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/installed
-	$(PYTEST) -m 'slow and not repeat'
-
-test-repeats: $(VENV)/installed
-	$(PYTEST) -m repeat
+	$(PYTEST) -m slow
 
 # Checks the tests of the CUDA forms. For example: make planted-faults FAULTS=nan-pivot-passes
 planted-faults: $(VENV)/installed

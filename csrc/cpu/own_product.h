@@ -47,7 +47,8 @@ class Upcoming {
   int64_t done_ = 0;
 };
 
-// C <- C + alpha L R^T for one block of each. R is read in panels, unless it is `in_place`.
+// C <- C + alpha L R^T for one block of each. The first rows of R are the columns of `in_place`,
+// and the others are in panels.
 template <typename T>
 void AddTiles(T alpha, Panels<T, kTileRows<T>> left, Panels<T, kTileCols> right, Matrix<T> in_place,
               Matrix<T> c, Tops top, Upcoming<T> next_left) {

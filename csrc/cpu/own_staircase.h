@@ -6,7 +6,8 @@
 namespace jaxmg::cpu {
 
 // Adds A X to `down` and A^T Y to `across`, a square of A at a time, in sums of kLongestSum terms
-// at most. The second is found as Y^T A, whose tiles can read A where it lies.
+// at most. The second is found as Y^T A, whose tiles can read A where it lies. X has no more than
+// kBlockCols columns.
 template <int64_t kLongestSum, typename T>
 void OwnMultiplyStaircase(Matrix<T> a, Tops top, Matrix<T> x, Matrix<T> y, Matrix<T> down,
                           Matrix<T> across) {

@@ -96,7 +96,7 @@ class Cpu {
 
   template <typename T>
   void GatherRows(Matrix<T> from, const int32_t* picks, Matrix<T> to) {
-    // The picks come in runs, as long as a tile.
+    // Most picks follow one another, so they are copied in runs.
     for (int64_t begin = 0, end = 1; begin < to.rows; begin = end++) {
       const int64_t first = picks[begin];
       if (first < 0 || first >= from.rows) {

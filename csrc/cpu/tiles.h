@@ -5,9 +5,10 @@
 
 namespace jaxmg::cpu {
 
-// Twelve sums, three entries of the left factor and one of the right fill the registers.
 template <typename T>
 inline constexpr int kLanes = 32 / sizeof(T);
+
+// Twelve vectors of sums, three of the left factor and one of the right fill the registers.
 template <typename T>
 inline constexpr int kTileRows = 3 * kLanes<T>;
 inline constexpr int kTileCols = 4;
@@ -61,6 +62,7 @@ struct Panels {
   T* At(int64_t i, int64_t j = 0) const {
     return data + i / kHeight * kHeight * cols + j * kHeight + i % kHeight;
   }
+  // `row` must start a panel.
   Panels From(int64_t row) const { return {At(row), cols}; }
 
   void Pack(Operand<T> x) const {
@@ -112,7 +114,7 @@ struct Tile {
   typedef T Vector __attribute__((vector_size(32), aligned(alignof(T)), may_alias));
   Vector sums[kTileCols][kVectors] = {};
 
-  // Adds L R^T for a panel L. Meanwhile `terms` entries from `ahead` come into the cache.
+  // Adds L R^T for a panel L. It prefetches `terms` entries from `ahead`, which need not exist.
   void Accumulate(const T* left, TileFactor<T> right, int64_t terms, const T* ahead) {
 #pragma GCC unroll 4
     for (int64_t p = 0; p < terms; ++p, left += kTileRows<T>) {

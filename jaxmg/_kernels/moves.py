@@ -40,7 +40,7 @@ def copied(array: jax.Array) -> jax.Array:
 
 
 def send_parcels(parcels: jax.Array, axes: Axes) -> jax.Array:
-    """`exchange`, where no derivative passes.
+    """`exchange`, but not differentiable.
 
     On CPUs, XLA would compile a kernel for each device, to cut out its parcel.
     """

@@ -36,6 +36,7 @@ def probes_of_type(
 
 @kernel(results=lambda kind, _, shape: [Spec(shape, kind.dtype)])
 def probe_rows(kind: jax.Array, first: jax.Array | int, *, shape: tuple[int, int]) -> jax.Array:
+    """``kind`` only carries the type."""
     return probes(shape[1], shape[0], first).astype(kind.dtype)
 
 

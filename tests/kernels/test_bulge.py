@@ -102,7 +102,7 @@ def test_chase_of_other_sizes(size):
 
 
 @pytest.mark.parametrize("kernels", ["native", slow("lax")], indirect=True)
-@pytest.mark.parametrize(("b", "size"), [(4, 270), (8, 41), (16, 48), (64, 131)])
+@pytest.mark.parametrize(("b", "size"), [(4, 270), (8, 41), (16, 48), (48, 131), (64, 131)])
 def test_chase_of_other_band_widths(b, size):
     checked_chase(banded(size, "complex128", b), b)
 
@@ -174,7 +174,7 @@ def test_apply_fewer_groups_than_warps(count):
 
 
 @each_form_but_cuda
-@pytest.mark.parametrize("b", [4, slow(8), slow(16), slow(64)])
+@pytest.mark.parametrize("b", [4, slow(8), slow(16), 48, slow(64)])
 def test_apply_groups_of_other_band_widths(b):
     check_groups(2, 7, 1, "complex128", b)
 

@@ -17,7 +17,7 @@ def _compile_fast(monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "devices"),
-    [(2, 2), (3, 1), *(pytest.param(*x, marks=pytest.mark.repeat) for x in [(2, 1), (3, 2)])],
+    [(2, 1), (2, 2), (3, 1), (3, 2)],
 )
 def test_results_are_right_and_the_same_everywhere(count, devices):
     assert_all_agree(count, "cpu", devices)

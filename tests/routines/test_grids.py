@@ -30,8 +30,6 @@ def on_each_grid_in_each_form(turn):
     """The types take turns, so that each meets each form."""
 
     def marks(i, j):
-        if j == 2 - i % 2:  # as in a sweep, the GPU forms take turns too
-            return pytest.mark.slow, pytest.mark.repeat
         return () if (i, j) == (0, 0) else pytest.mark.slow
 
     cases = [

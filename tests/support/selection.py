@@ -2,8 +2,6 @@
 
 import collections
 
-GPU_FORMS = ("cuda", "lax")
-
 
 def arrange(items):
     sweeps = collections.defaultdict(list)
@@ -12,7 +10,6 @@ def arrange(items):
             sweeps[item.function].append(item)
     for cases in sweeps.values():
         _mark_slow(cases)
-        _mark_repeats(cases)
     items.sort(key=_backend_and_form)
 
 
@@ -21,24 +18,6 @@ def _mark_slow(cases):
     fast = [item for item in cases if not item.get_closest_marker("slow")]
     for item in sorted(fast, key=lambda item: "xla" not in item.callspec.id)[1:]:
         item.add_marker("slow")
-
-
-def _mark_repeats(cases):
-    """The two GPU forms share most constants, and tests/kernels holds each against NumPy.
-
-    So a sweep's programs take them in turn. A program on the other form is a repeat.
-    """
-    programs = collections.defaultdict(list)
-    for item in cases:
-        parameters = dict(item.callspec.params)
-        parameters.pop("family", None)  # the families of matrices share a program
-        if (form := parameters.pop("kernels", None)) in GPU_FORMS:
-            programs[repr(parameters)].append((form, item))
-    in_both = [runs for runs in programs.values() if len(dict(runs)) == len(GPU_FORMS)]
-    for turn, runs in enumerate(in_both if len(in_both) > 1 else ()):
-        for form, item in runs:
-            if form != GPU_FORMS[turn % 2]:
-                item.add_marker("repeat")
 
 
 def _backend_and_form(item):
