@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from jaxmg._core.integers import Index, ceil_div, divide, round_up
 
 
@@ -30,11 +28,6 @@ class Layout:
     def block(self) -> int:
         """Indices per part in the block layout."""
         return ceil_div(self.size, self.parts)
-
-    @property
-    def block_starts(self) -> np.ndarray:
-        """The first index of each part in the block layout, as a column."""
-        return np.arange(self.parts, dtype=np.int32)[:, None] * self.block
 
     @property
     def capacity(self) -> int:

@@ -100,7 +100,7 @@ def transpose(
 
     def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
         local = start + indices(height)
-        wanted = target.block_starts + local
+        wanted = indices(parts)[:, None] * target.block + local
         wanted = jnp.where(local < target.block, wanted, target.size)
         parcels = send_parcels(take_columns(rows, wanted), axes)
         tiles = parcels.reshape(parts, height, -1, source.tile)

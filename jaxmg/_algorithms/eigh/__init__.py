@@ -43,8 +43,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
     # Each device chased the bulges itself, and their reflectors fit together only if they all
     # rounded alike.
-    entries, differ = _agreed(jnp.concatenate([diagonal, subdiagonal]), axes)
-    diagonal, subdiagonal = jnp.split(entries, [len(diagonal)])
+    diagonal, subdiagonal, differ = _agreed(diagonal, subdiagonal, axes)
     values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
     status = first_failure(
         flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE), flag(differ, Status.VERIFICATION_FAILED)
@@ -55,7 +54,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
     return values, apply_band_reflectors(x, panels), status
 
 
-def _agreed(replicated: jax.Array, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    """One copy for all the devices, and whether theirs differed."""
-    highest, negated = jnp.unstack(pmax(jnp.stack([replicated, -replicated]), axes))
-    return highest, any_of(highest != -negated)
+def _agreed(d: jax.Array, e: jax.Array, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """One copy of T's diagonals for all the devices, and whether theirs differed."""
+    highest, negated = jnp.split(pmax(jnp.concatenate([d, e, -d, -e]), axes), 2)
+    return highest[: len(d)], highest[len(d) :], any_of(highest != -negated)

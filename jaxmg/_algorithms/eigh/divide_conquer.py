@@ -39,7 +39,7 @@ class SplitVectors(NamedTuple):
 
     def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
         """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
-        wanted = layout.resized(len(self.ascending)).block_starts + start + indices(count)
+        wanted = indices(layout.parts)[:, None] * self.block(layout) + start + indices(count)
         parcels = self.z.take(self.ascending.take(wanted, mode="clip"), axis=0, mode="clip")
         vectors = send_parcels(parcels, axes).transpose(1, 2, 0, 3)
         return vectors.reshape(count, -1)[:, : layout.size]
