@@ -18,10 +18,10 @@ from jaxmg._blas.herk import herk
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
-from jaxmg._core.numerics import adjoint, matmul, typical_rounding
-from jaxmg._core.probes import norm_from_forms, probed_norm, probes
+from jaxmg._core.numerics import matmul, typical_rounding
+from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import count_up, pad_to
+from jaxmg._core.strips import count_up, pad_to, usually_once
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import zeros_after
@@ -34,7 +34,10 @@ from jaxmg._matrix.redistribute import distribute, undistribute
 _LARGEST_C_FOR_CHOLESKY = 100  # 1 + c bounds the condition number of what it factors
 # From l = eps^2, three steps bring c below that, and four more converge. Two are spare, for a
 # smallest singular value that was taken to be ten times what it is.
-_MOST_QR_STEPS, _MOST_CHOLESKY_STEPS = 3, 6
+_MOST_QR_STEPS, _CHOLESKY_STEPS = 3, 6
+# Rounding moves a singular value as small as itself anywhere, so also far below its estimate: by a
+# factor of t with a chance of about 1 / t. Each further step triples it, and 3^36 is 1e17.
+_MOST_ROUNDS = 7  # of _CHOLESKY_STEPS
 _POWER_STEPS, _MARGIN_ABOVE, _MARGIN_BELOW = 4, 1.25, 2
 _NARROWEST_PANEL = 256  # of a product
 
@@ -72,7 +75,7 @@ def unitary_factor(
 
     The rows are stored as columns. The factor of the transpose is the transpose of the factor.
     """
-    size, axes = distribution.rows.size, distribution.grid.axes
+    axes = distribution.grid.axes
     s = distribute(pad_to(mixed(block, power, norm, axes), distribution.packed_shape), distribution)
     greatest, least = _extreme_singular_values(s)
     eps = jnp.finfo(norm.dtype).eps
@@ -89,13 +92,18 @@ def unitary_factor(
     def by_cholesky(state: _Iterate) -> _Iterate:
         weights = _Weights.for_least(state.low)
         s, low = _cholesky_step(state.s, weights), weights.of(state.low)
-        is_off = _distance_from_unitary(s) > typical_rounding(size, norm.dtype) * size**0.5
-        return _Iterate(s, low, state.steps + 1, is_off | (low < 1 - 8 * eps))
+        return _Iterate(s, low, state.steps + 1, _is_far_from_unitary(s) | (low < 1 - 8 * eps))
+
+    def in_round(state: _Iterate) -> _Iterate:
+        start = state._replace(steps=jnp.int32(0))
+        done = while_loop(lambda x: (x.steps < _CHOLESKY_STEPS) & x.goes_on, by_cholesky, start)
+        return done._replace(steps=state.steps + 1)
 
     state = _Iterate(s.of(s.local / greatest), low, jnp.int32(0), needs_qr(low))
     state = while_loop(lambda x: (x.steps < _MOST_QR_STEPS) & x.goes_on, by_qr, state)
     state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
-    state = while_loop(lambda x: (x.steps < _MOST_CHOLESKY_STEPS) & x.goes_on, by_cholesky, state)
+    with usually_once():
+        state = while_loop(lambda x: (x.steps < _MOST_ROUNDS) & x.goes_on, in_round, state)
     return unmixed(undistribute(state.s))
 
 
@@ -150,9 +158,18 @@ def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
     return jnp.where(is_diagonal, value, 0).astype(like.local.dtype)
 
 
-def _distance_from_unitary(s: DistMatrix) -> jax.Array:
-    """An estimate of ||X^H X - I||, from (X p)^H (X q) - p^T q."""
-    p = probes(s.rows.size).astype(s.local.dtype)
-    images = psum(matmul(s.rows.part_of(p), s.local.T), s.grid.own_column)
-    forms = psum(matmul(images, adjoint(images)), s.grid.own_row) - matmul(p, p.T)
-    return pmax(norm_from_forms(forms), s.grid.axes)
+def _is_far_from_unitary(s: DistMatrix) -> jax.Array:
+    """Whether E = X^H X - I is more than rounding, in the Frobenius or in the 2-norm.
+
+    One singular value that lags gives E a rank of one, which probes may nearly miss. But E p is
+    then its vector.
+    """
+
+    def times_e(x: jax.Array) -> jax.Array:
+        images = psum(matmul(s.rows.part_of(x), s.local.T), s.grid.own_column)
+        return s.rows.whole(psum(matmul(images.conj(), s.local), s.grid.own_row)).conj() - x
+
+    size, dtype = s.rows.size, s.local.dtype
+    limit, errors = typical_rounding(size, dtype) * size**0.5, times_e(probes(size).astype(dtype))
+    once, twice = probed_norm(errors), probed_norm(times_e(errors))
+    return pmax(jnp.int32((once > limit) | (2 * twice > limit * once)), s.grid.axes) > 0

@@ -210,3 +210,12 @@ def test_tiny_singular_values_keep_their_derivatives():
         return u * s[None] @ vh
 
     np.testing.assert_allclose(jax.jvp(rebuilt, (a,), (np.ones_like(a),))[1], 1, atol=1e-4)
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_singular_value_that_rounding_leaves_far_below_its_estimate(dtype):
+    """That befalls about one in 200 of these, and which ones depends on the machine."""
+    how = {"T_A": 4, "mesh": line(2), "backend": "xla"}
+    for k in range(600):
+        assert_polar(np.full((24, 24), 1 + k / 1024, dtype), how)
