@@ -215,6 +215,9 @@ class Program:
 
     def _for_user(self, mesh: AnyMesh, array: Any, view: View) -> Any:
         if view.shape is None:
+            if self.plan.layout.size == 0 and self.plan.placement.free_axes:
+                # The results are constants, so only this tells jit of the devices.
+                return jax.tree.map(lambda leaf: _constrained(mesh, leaf, P()), array)
             return array
         if self._is_grid(view):
             array = _constrained(mesh, self._in_equal_shards(array), self._device_spec(view))
