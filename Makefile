@@ -9,10 +9,11 @@ GPU_VENV := $(if $(CUDA),$(VENV)-$(CUDA),$(VENV))
 
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: test test-slow planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
+.PHONY: test test-slow test-full record-compilations planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
 
-# Idle BLAS threads spin, and would starve the other workers.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --quiet
+# Idle BLAS threads spin, and would starve the other workers. A file's tests share programs, so
+# one worker takes them all.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile --no-loadscope-reorder --quiet
 
 test: $(VENV)/installed
 	$(PYTEST) -m 'not slow'
@@ -20,23 +21,30 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 
-# Checks the tests of the CUDA forms. For example: make planted-faults FAULTS=nan-pivot-passes
-planted-faults: $(VENV)/installed
-	$(VENV)/bin/python -m pip install --quiet cmake ninja pybind11
-	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONPATH=tests $(VENV)/bin/python -m cuda_double.planted_faults $(FAULTS)
+test-full: $(VENV)/installed gpu-audit
+	.ci/check-nvidia $(abspath $(VENV))/bin/python --full
+	$(PYTEST) --full
+
+# For example: make record-compilations FILES=tests/routines/test_qr.py
+record-compilations: $(VENV)/installed
+	$(PYTEST) --record-compilations -m 'not slow' $(FILES) || [ $$? = 5 ] # pytest's status for no tests
+	$(PYTEST) --record-compilations -m slow $(FILES) || [ $$? = 5 ]
+
+# Checks the tests. For example: make planted-faults FAULTS=nan-pivot-passes
+planted-faults: $(VENV)/tools
+	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONPATH=tests $(VENV)/bin/python -m planted.plant $(FAULTS)
 
 demo: $(GPU_VENV)/installed
 	$(GPU_VENV)/bin/python examples/heisenberg.py
 
-lint: $(VENV)/linters
+lint: $(VENV)/tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache --no-logo
 	find csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | xargs $(VENV)/bin/clang-format --dry-run --Werror
 
-docs: $(VENV)/installed
-	$(VENV)/bin/python -m pip install --quiet --requirement docs/requirements.txt
+docs: $(VENV)/tools
 	$(VENV)/bin/mkdocs build --strict --site-dir build/site
 
 reference: $(VENV)/installed
@@ -85,6 +93,6 @@ $(VENV)-cuda-compiler/installed: $(NATIVE)
 	$(@D)/bin/python -m pip install --quiet --editable . 'jax[cuda13-local]' nvidia-cuda-nvcc
 	touch $@
 
-$(VENV)/linters: $(VENV)/installed
-	$(@D)/bin/python -m pip install --quiet --requirement .ci/linters.txt
+$(VENV)/tools: $(VENV)/installed .ci/linters.txt docs/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --requirement .ci/linters.txt --requirement docs/requirements.txt cmake ninja pybind11
 	touch $@

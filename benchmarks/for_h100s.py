@@ -39,6 +39,7 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
 }
 _ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd"}
 DTYPES = ("float32", "float64", "complex64", "complex128")
+FORMS = ("native", "lax", "auto")
 # In shards. Panels of the largest tile reach half of one, and padding changes a shard a little.
 LARGE_COPY, WHOLE_COPY = 0.25, 0.75
 STEPS_OF_QDWH = 6  # each of which makes new matrices
@@ -198,7 +199,7 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add("--tile", type=int, help="by default the routine's own choice")
     add("--grid-rows", type=int, help="likewise")
     add("--dtype", nargs="+", choices=DTYPES, help="by default float64, and all with --check")
-    add("--form", nargs="+", choices=("native", "lax", "auto"), default=["native"])
+    add("--form", nargs="+", choices=FORMS, help="by default native, and all with --check")
     add("--xla", type=json.loads, default={}, metavar="JSON", help="compiler options")
     add("--tree", action="store_true", help="print every loop, branch and large copy")
     add("--dump", type=Path, metavar="FOLDER", help="write the optimised HLO there")
@@ -210,17 +211,19 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
         parser.error(f"choose routines from {', '.join(allowed)}, not {', '.join(unknown)}")
     routines = options.routines or allowed
     if options.check:
-        for name in ("size", "devices", "tile", "grid_rows", "form", "xla"):
+        for name in ("size", "devices", "tile", "grid_rows", "xla"):
             if getattr(options, name) != parser.get_default(name):
                 parser.error(f"--check has its own cases, and takes no --{name.replace('_', '-')}")
-        dtypes = options.dtype or DTYPES
-        cases = [x for x in CHECKS if x.routine in routines and x.dtype in dtypes]
+        dtypes, forms = options.dtype or DTYPES, options.form or FORMS
+        cases = [
+            x for x in CHECKS if x.routine in routines and x.dtype in dtypes and x.form in forms
+        ]
         if not cases:
-            parser.error("--check has no case of these routines in these types")
+            parser.error("--check has no case of these routines in these types and forms")
         return cases, options
     if min(options.size, options.devices) < 1 or options.size % options.devices:
         parser.error("--size must be a positive multiple of --devices")
-    chosen = itertools.product(routines, options.dtype or ["float64"], options.form)
+    chosen = itertools.product(routines, options.dtype or ["float64"], options.form or ["native"])
     place = options.size, options.devices, options.tile, options.grid_rows
     return [Case(*each, *place) for each in chosen], options
 

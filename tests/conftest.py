@@ -13,7 +13,7 @@ from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
-from support import selection
+from support import compilations, selection
 from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
 
@@ -25,12 +25,19 @@ def pytest_addoption(parser):
         help="double: 8 CPU devices and the test double of cuSolverMg. gpu: the GPUs present. "
         "staged: 4 CPU devices, as logical devices of the real cuSolverMg.",
     )
+    parser.addoption("--full", action="store_true", help="also run the cases that CI leaves out")
+    parser.addoption(
+        "--record-compilations",
+        action="store_true",
+        help="write down how many programs each file compiles, in place of checking it",
+    )
 
 
 def pytest_configure(config):
     hardware = config.getoption("hardware")
     _keep_built_kernels_apart(config)
     _forbid_implicit_promotion(config)
+    _count_compilations(config)
     gc.set_threshold(1_000_000)  # tracing makes many small objects
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they slow the lowering
     jax.config.update("jax_enable_x64", True)
@@ -47,8 +54,26 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
-    selection.arrange(items)
+def pytest_collection_modifyitems(config, items):
+    selection.put_longest_files_first(items)
+    selection.mark_cases(items)
+    if not config.getoption("full"):
+        selection.leave_out_full_cases(config, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that later collections skip all that has been imported
+
+
+def _count_compilations(config):
+    """The recorded numbers are those of CI's cases and examples, on the doubles."""
+    records = config.getoption("record_compilations")
+    runs_more = config.getoption("full") or "JAXMG_TEST_EXAMPLES" in os.environ
+    checks = not (records or runs_more) and config.getoption("hardware") == "double"
+    recorded = compilations.read_record() if checks else None
+    config.pluginmanager.register(compilations.Counter(recorded))
+    if not hasattr(config, "workerinput"):  # as the workers of pytest-xdist have
+        config.pluginmanager.register(compilations.Report(records))
 
 
 def _keep_built_kernels_apart(config):

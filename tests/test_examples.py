@@ -1,4 +1,4 @@
-"""The examples, the notebooks and the snippets in the docs run as they stand."""
+"""The examples, the notebooks and the snippets in the docs run."""
 
 import re
 import runpy
@@ -8,9 +8,18 @@ import pytest
 
 import jaxmg
 from support.devices import FAST_COMPILER, ROOT, run_python
+from support.selection import full
 
 pytestmark = pytest.mark.slow
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
+
+
+@pytest.fixture(autouse=True)
+def _compile_fast(request, monkeypatch):
+    """CI keeps the default compiler for the chains, which rely on rounding as it is written."""
+    is_optimised = request.node.name == "test_snippets[chains.md]"
+    if not (is_optimised or request.config.getoption("full")):
+        monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
 
 
 def test_the_demo_finds_the_ground_state_of_a_small_ring():
@@ -33,7 +42,7 @@ def test_fitting_finds_the_hyperparameters_that_made_the_data():
 @pytest.mark.parametrize(
     ("atoms", "basis", "cutoff"),
     [
-        ("O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", "cc-pvdz", None),
+        full("O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", "cc-pvdz", None),
         ("; ".join(f"H 0 0 {0.74 * i}" for i in range(8)), "aug-cc-pvdz", 1e-7),
     ],
     ids=["water", "H8"],
@@ -78,13 +87,15 @@ def test_snippets(page, tmp_path):
 
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks(path, monkeypatch):
+def test_notebooks(path, pytestconfig):
     import nbformat
     from nbclient import NotebookClient
 
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     stored = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
+    if not pytestconfig.getoption("full"):  # CI sweeps the tile sizes on a smaller matrix
+        for cell in stored.cells:
+            cell.source = cell.source.replace("3**7", "3**6")
     executed = NotebookClient(stored, timeout=600).execute()
     assert any(cell.get("outputs") for cell in executed.cells)
 

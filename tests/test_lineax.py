@@ -38,7 +38,7 @@ def operator(lx, name, a):
     return lx.MatrixLinearOperator(a)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("name", NAMES)
 def test_solutions_and_derivatives(lx, name):
     a = (positive_definite if name == "Cholesky" else general)(9, "complex128")
@@ -89,10 +89,11 @@ def test_an_operator_without_the_tag_is_refused(lx, name):
         lx.linear_solve(lx.MatrixLinearOperator(jnp.eye(3)), jnp.ones(3), solver(name))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
+@pytest.mark.slow
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("name", ["QR", "SVD"])
-@pytest.mark.parametrize("shape", [(12, 4), pytest.param((4, 12), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 12), (12, 4)], ids=str)
 def test_least_squares(lx, name, shape):
     def solve(method, a, b):
         return lx.linear_solve(lx.MatrixLinearOperator(a), b, method).value

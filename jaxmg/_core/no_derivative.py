@@ -1,7 +1,7 @@
 """An identity that refuses to be differentiated.
 
-For a derivative of a reverse-mode derivative of ``scan``, JAX drops custom rules and would
-differentiate what they wrap. With a packed factor, that would silently give a wrong number.
+For a derivative of a reverse-mode derivative of ``scan``, JAX before 0.12 drops custom rules and
+would differentiate what they wrap. With a packed factor, that would silently give a wrong number.
 """
 
 from typing import Any, NoReturn, TypeVar

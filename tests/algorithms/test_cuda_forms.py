@@ -1,4 +1,4 @@
-"""Whole routines through the CUDA forms. The accuracy tests add their families on 3 devices."""
+"""Whole routines through the CUDA forms. test_grids.py adds other grids and methods."""
 
 import re
 import runpy
@@ -11,13 +11,13 @@ import jaxmg
 from support import ratios
 from support.devices import ROOT, line
 from support.matrices import (
-    TYPES,
     eigenproblems,
     gaussian,
     general_systems,
     hermitian,
     positive_definite_systems,
 )
+from support.selection import full
 
 pytestmark = [
     pytest.mark.parametrize("kernels", ["cuda"], indirect=True),
@@ -33,9 +33,13 @@ def solved(routine, *arrays, devices, tile=TILE):
     return jax.device_get(results)
 
 
+@pytest.mark.every_value
 @slow
-@pytest.mark.parametrize("devices", [1, 4])
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("devices", [4, full(1)])
+@pytest.mark.parametrize(
+    "dtype",  # CI has the others in the demo's Hamiltonian and on grids
+    ["float32", full("float64"), full("complex64"), full("complex128")],
+)
 def test_families(dtype, devices, subtests):
     for name, a in eigenproblems(SIZE, dtype).items():
         with subtests.test(f"syevd: {name}"):
@@ -50,8 +54,8 @@ def test_families(dtype, devices, subtests):
 @pytest.mark.parametrize(
     ("sites", "devices", "ground_state"),
     [
-        pytest.param(10, 3, -4.5154463545, marks=pytest.mark.quick),
-        *(pytest.param(12, devices, -5.3873909174, marks=slow) for devices in (1, 3, 4)),
+        (10, 3, -4.5154463545),
+        *(full(12, devices, -5.3873909174) for devices in (1, 3, 4)),
     ],
 )
 def test_the_hamiltonian_of_the_demo(sites, devices, ground_state):
@@ -69,6 +73,8 @@ def test_a_delay_of_many_panels_with_several_levels_of_merges():
     np.testing.assert_allclose(w, np.linalg.eigvalsh(a.astype("float64")), atol=1e-5 * w[-1])
 
 
+@pytest.mark.every_value
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("routine", "hot"),
     [

@@ -23,6 +23,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.every_pair
 def test_hard_tridiagonal_matrices(dtype):
     size, parts, axes = 204, 4, ("x",)
     layout = Layout(size, 1, parts)
@@ -49,6 +50,7 @@ def test_hard_tridiagonal_matrices(dtype):
         assert_eigenpairs(t, w, np.asarray(z).T)
 
 
+@pytest.mark.every_value
 def test_values_alone_of_large_leaves(dtype, monkeypatch):
     monkeypatch.setattr(divide_conquer, "_LARGE_LEAF", 32)
     layout, t = Layout(205, 1, 2), glued_wilkinson(205, 1e-5).astype(dtype)

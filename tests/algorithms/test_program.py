@@ -9,9 +9,10 @@ import threadpoolctl
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from support.devices import each_kernel_form, largest_buffer, line
-from support.matrices import hermitian, positive_definite
-from support.ratios import SOLVE_LIMIT, assert_eigenpairs, assert_solution, inverse
+from support.devices import largest_buffer, line
+from support.matrices import hermitian
+from support.ratios import assert_eigenpairs
+from support.selection import full
 
 
 def abstract(size, devices, dtype="float64"):
@@ -27,7 +28,8 @@ def every_routine(a):
     return jaxmg.syevd(a, **options), jaxmg.potri(a, **options), solves
 
 
-@each_kernel_form
+@pytest.mark.every_value
+@pytest.mark.parametrize("kernels", ["native", "lax", full("cuda")], indirect=True)
 def test_no_device_holds_much_more_than_a_shard_at_once(kernels):
     size = 8 * 46341  # a shard has more than 2**31 entries
     compiled = (
@@ -36,21 +38,13 @@ def test_no_device_holds_much_more_than_a_shard_at_once(kernels):
     assert size**2 / 8 <= largest_buffer(compiled) < 1.1 * size**2 / 8
 
 
-@pytest.mark.parametrize("kernels", ["lax"], indirect=True)
-def test_every_routine_on_the_lax_kernels(kernels):
-    a, how = positive_definite(39, "complex128"), {"T_A": 4, "mesh": line(3), "backend": "xla"}
-    assert_eigenpairs(a, *jaxmg.syevd(a, **how))
-    assert_solution(a, jaxmg.gesv(a, a[0], **how), a[0])
-    assert inverse(a, jaxmg.potri(a, **how)) < SOLVE_LIMIT
-
-
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_number_of_tiles():
     few, many = (every_routine.lower(abstract(64 * n, 2)).as_text().count("\n") for n in (8, 512))
     assert many < 1.1 * few
 
 
-@pytest.mark.sweep
-@pytest.mark.quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_it_lowers_for_cuda_at_full_precision(dtype):
     text = jax.export.export(every_routine, platforms=["cuda"])(

@@ -48,13 +48,13 @@ def assert_similar(a, q, reduced):
 def test_dense_to_band(dtype, b, layout):
     size = layout.size
 
-    def reduce(columns):
+    def to_band(columns):
         a = distribute_padded(columns, b, Distribution.square(layout, AXES))
         band, panels = reduce_to_band(a, b)
         return band, apply_band_reflectors(my_rows_of_the_identity(size, dtype), panels)
 
     a = hermitian(size, dtype)
-    band, q = map(np.asarray, per_device(reduce, PARTS, P("x"), (P(), P("x")))(a.T))
+    band, q = map(np.asarray, per_device(to_band, PARTS, P("x"), (P(), P("x")))(a.T))
     lower = sum(np.diag(band[: size - k, k], -k) for k in range(b + 1))
     assert_similar(a, q.T, lower + np.tril(lower, -1).conj().T)
 
@@ -63,7 +63,7 @@ def test_band_to_tridiagonal(dtype, b, layout, monkeypatch):
     size = layout.size
     monkeypatch.setattr(bulge, "_SHORTEST_FRONT", 2)  # several phases, as at a large order
 
-    def reduce(band):
+    def to_tridiagonal(band):
         diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, AXES, True)
         assert sweeps.size < size**2 / 3  # half of a shard, and the edges
         identity = SplitVectors(
@@ -75,5 +75,5 @@ def test_band_to_tridiagonal(dtype, b, layout, monkeypatch):
     band = np.zeros((padded_length(size, b), b + 1), dtype)
     for k in range(b + 1):
         band[: size - k, k] = np.diag(a, -k)
-    d, e, q = map(np.asarray, per_device(reduce, PARTS, P(), (P(), P(), P("x")))(band))
+    d, e, q = map(np.asarray, per_device(to_tridiagonal, PARTS, P(), (P(), P(), P("x")))(band))
     assert_similar(a, q.T, tridiagonal(d, e))

@@ -15,7 +15,6 @@ from support.devices import line, run_python
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs
 
-pytestmark = pytest.mark.quick
 A = hermitian(4)
 
 
@@ -30,7 +29,8 @@ def test_results_come_in_order_and_one_alone_is_no_tuple():
     assert jaxmg.syevd(A, return_status=True)[-1].dtype == np.int32
 
 
-@pytest.mark.sweep
+@pytest.mark.quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64"])
 def test_integers_promote_as_in_jax(dtype):
     a = np.eye(4, dtype=dtype)
@@ -38,6 +38,8 @@ def test_integers_promote_as_in_jax(dtype):
     assert_eigenpairs(a.astype(expected), *jaxmg.syevd(a, 1, line(2), backend="cusolvermg"))
 
 
+@pytest.mark.every_value
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_without_64_bit_types(backend):
     a = hermitian(20)
@@ -107,6 +109,7 @@ def test_a_factor_in_place_of_its_matrix_is_told_its_methods(factorise):
             check(factor)
 
 
+@pytest.mark.quick
 def test_random_keys_are_refused():
     with pytest.raises(TypeError, match="a must be an array of numbers"):
         jaxmg.syevd(jax.random.split(jax.random.key(0), (2, 2)))
@@ -141,6 +144,7 @@ def test_misuse(arguments, error, message):
         jaxmg.syevd(**{"a": A, "mesh": line(2), **arguments})
 
 
+@pytest.mark.quick
 def test_a_traced_tile_size_is_refused():
     with pytest.raises(TypeError, match=r"T_A .* must be static"):
         jax.jit(jaxmg.syevd)(A, 2)
@@ -181,6 +185,7 @@ def test_an_older_jaxlib_than_the_build_is_refused(monkeypatch):
         extension.extension.__wrapped__()
 
 
+@pytest.mark.quick
 def test_import_has_no_side_effects():
     script = """
 import sys, jax, scipy.linalg, threadpoolctl

@@ -35,7 +35,7 @@ on_both = pytest.mark.parametrize("backend", ["xla", "cusolvermg"])
 quick = pytest.mark.quick
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_solve
 @on_both
 def test_a_spec_may_be_bare_or_one_of_a_tuple(solve, backend):
@@ -44,8 +44,7 @@ def test_a_spec_may_be_bare_or_one_of_a_tuple(solve, backend):
         np.testing.assert_allclose(x, np.full(N, 0.5), rtol=1e-15, strict=True)
 
 
-@pytest.mark.sweep
-@quick
+@pytest.mark.every_value
 @each_solve
 @on_both
 def test_an_explicit_grid_with_any_shape_of_b(solve, backend):
@@ -58,7 +57,7 @@ def test_an_explicit_grid_with_any_shape_of_b(solve, backend):
         assert_sharded(x, mesh, P(("x", "y")) if shape == (N, 2 * N) else P())
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize("count", [4, 68, 67])
 @pytest.mark.parametrize("spec", [P("x"), P(None, "y"), P("y", "x"), P(None, ("x", "y"))], ids=str)
 def test_x_is_sharded_like_b(spec, count):
@@ -72,7 +71,7 @@ def test_x_is_sharded_like_b(spec, count):
         assert_sharded(x, mesh, spec)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("spec", [P("y"), P(None, "x"), P("x", "y")], ids=str)
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_matrix_results_are_sharded_as_in_specs_says(backend, spec):
@@ -87,7 +86,7 @@ def test_matrix_results_are_sharded_as_in_specs_says(backend, spec):
     assert_solution(a, jaxmg.gesv(a, B, 4, mesh, spec, backend=backend), B)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_solve
 @pytest.mark.parametrize("backend", ["auto", "xla", "cusolvermg"])
 def test_without_a_mesh(solve, backend):
@@ -97,7 +96,7 @@ def test_without_a_mesh(solve, backend):
     assert_solution(MATRIX[solve], x, B)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @each_solve
 def test_without_a_mesh_b_comes_to_a(solve):
@@ -125,7 +124,7 @@ def test_a_grid_is_not_gathered_on_its_way_to_rows_of_unequal_shards(axis_type):
     assert largest_buffer(use.lower(a).compile()) < 1028**2 / 4
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_factorisation
 def test_a_factor_follows_its_devices(factorise):
     for ids in ((0, 1, 2), (6, 4, 3)):
@@ -135,7 +134,7 @@ def test_a_factor_follows_its_devices(factorise):
         assert_replicated(x, mesh)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @each_factorisation
 @on_both
@@ -177,7 +176,7 @@ def test_a_fallback_inside_cond_finds_the_matrix_intact(backend):
         np.testing.assert_array_equal(a, matrix)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_solve
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_one_failed_member_of_a_vmap_leaves_the_others_right(solve, backend):
@@ -190,7 +189,7 @@ def test_one_failed_member_of_a_vmap_leaves_the_others_right(solve, backend):
     assert_solution(2 * A, xs[2], B)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @quick
 @each_solve
 @on_both
@@ -202,7 +201,13 @@ def test_donation(solve, backend, spec):
     assert not b.is_deleted()
 
 
-@pytest.mark.sweep
+def test_a_matrix_that_is_also_b_is_not_donated():
+    a = place(A, line(3), P("x"))
+    assert_solution(A, jaxmg.gesv(a, a, 4, donate=True, backend="cusolvermg"), A)
+    np.testing.assert_array_equal(a, A)
+
+
+@pytest.mark.every_value
 @each_solve
 @pytest.mark.parametrize(
     ("a_type", "b_type"),
@@ -215,7 +220,7 @@ def test_types_promote_as_in_jax(solve, a_type, b_type):
     np.testing.assert_allclose(x, jnp.linalg.solve(a, b), rtol=1e-6, strict=True)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_factorisation
 @on_both
 def test_a_real_factor_solves_for_complex_b(factorise, backend):
@@ -260,7 +265,7 @@ def abstract(*shape, spec):
     return jax.ShapeDtypeStruct(shape, "float64", sharding=jax.NamedSharding(line(8), spec))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_solve
 @pytest.mark.parametrize("count", [1, 46341 * 8])
 def test_no_device_holds_much_more_than_a_shard_at_once(solve, count):
@@ -270,7 +275,7 @@ def test_no_device_holds_much_more_than_a_shard_at_once(solve, count):
     assert size**2 / 8 <= largest_buffer(compiled) < 1.01 * size**2 / 8
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_factorisation
 def test_a_narrow_solve_sends_only_pieces_of_the_vectors(factorise):
     factor = factorise(np.eye(512), 16, line(8), backend="xla")

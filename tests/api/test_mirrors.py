@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from types import SimpleNamespace
 
 import jax
@@ -13,8 +14,10 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._backends import choice
+from support.adverse import wilkinson_growth
 from support.devices import AUTO, EXPLICIT, largest_buffer, line, place
 from support.matrices import gaussian, positive_definite, with_singular_values
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives, hermitian_part
 
 pytestmark = pytest.mark.usefixtures("implicit_promotion")
@@ -84,13 +87,13 @@ ARGUMENTS = (
 )
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("name", CASES)
 def test_values(name):
     assert_close(*(CASES[name](m, *ARGUMENTS) for m in (OURS, JAXS)))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     "name",
     [x if "cholesky" in x or "positive" in x else pytest.param(x, marks=slow) for x in CASES],
@@ -109,24 +112,35 @@ def all_distributed(monkeypatch):
     )
 
 
+ON_A_MESH = {
+    "cholesky": lambda m, a, t: m.sp.cho_solve(m.sp.cho_factor(a), t),
+    "eigvalsh": lambda m, a, t: m.np.eigvalsh(a, "U", symmetrize_input=False),
+    "lstsq": lambda m, a, t: m.np.lstsq(t, a),
+    "lu": lambda m, a, t: (m.sp.lu_solve(m.sp.lu_factor(a), t), m.np.cond(a, 1), m.np.det(a)),
+    "pinv": lambda m, a, t: (m.np.pinv(t), m.np.matrix_rank(t)),
+    "qr": lambda m, a, t: m.sp.qr(t),
+}
+
+
+# Explicit axes are the stricter, so CI gives them every call. Under jit, Auto axes hide the spec.
+ALSO_IN_CI = [("lstsq", "Explicit", False), ("cholesky", "Auto", False)]
+
+
 @slow
 @pytest.mark.usefixtures("all_distributed")
-@pytest.mark.parametrize(("axis_type", "spec"), [(EXPLICIT, P("x")), (AUTO, P(None, "x"))], ids=str)
-def test_on_a_mesh(axis_type, spec, subtests):
+@pytest.mark.parametrize(
+    ("name", "axes", "jit"),
+    [
+        case if case[1:] == ("Explicit", True) or case in ALSO_IN_CI else full(*case)
+        for case in itertools.product(ON_A_MESH, ("Explicit", "Auto"), (True, False))
+    ],
+)
+def test_on_a_mesh(name, axes, jit):
+    axis_type, spec = (EXPLICIT, P("x")) if axes == "Explicit" else (AUTO, P(None, "x"))
     a, t = positive_definite(14) + gaussian((14, 14)) / 200, gaussian((14, 6))
-    calls = {
-        "cholesky": lambda m, a, t: m.sp.cho_solve(m.sp.cho_factor(a), t),
-        "eigvalsh": lambda m, a, t: m.np.eigvalsh(a, "U", symmetrize_input=False),
-        "lstsq": lambda m, a, t: m.np.lstsq(t, a),
-        "lu": lambda m, a, t: (m.sp.lu_solve(m.sp.lu_factor(a), t), m.np.cond(a, 1), m.np.det(a)),
-        "pinv": lambda m, a, t: (m.np.pinv(t), m.np.matrix_rank(t)),
-        "qr": lambda m, a, t: m.sp.qr(t),
-    }
     placed = [place(x, line(2, axis_type), spec) for x in (a, t)]
-    for name, call in calls.items():
-        with subtests.test(name):
-            for each in (functools.partial(call, OURS), jax.jit(functools.partial(call, OURS))):
-                assert_close(each(*placed), call(JAXS, a, t))
+    ours = functools.partial(ON_A_MESH[name], OURS)
+    assert_close((jax.jit(ours) if jit else ours)(*placed), ON_A_MESH[name](JAXS, a, t))
 
 
 @pytest.mark.quick
@@ -152,6 +166,7 @@ def test_square_factors_of_a_long_matrix():
         jax.grad(lambda a: jaxmg.linalg.svd(a).S.sum())(t.real)
 
 
+@pytest.mark.slow
 def test_options_on_a_matrix_without_full_rank():
     a, b = with_singular_values((8, 5), np.r_[3, 2, 0.1], "float64"), gaussian((8,))
 
@@ -163,6 +178,11 @@ def test_options_on_a_matrix_without_full_rank():
     assert jaxmg.linalg.lstsq(a, b, numpy_resid=True)[1].shape == (0,)
     assert jaxmg.linalg.cond(np.ones((3, 3)), 1) == np.inf
     np.testing.assert_array_equal(*(m.np.cholesky(-np.eye(2)) for m in (OURS, JAXS)))
+
+
+def test_lu_factor_keeps_lapacks_pivots_though_the_entries_grow():
+    a = wilkinson_growth(40)
+    assert_close(jaxmg.scipy.linalg.lu_factor(a), scipy.linalg.lu_factor(a))
 
 
 def test_eigh_takes_what_scipys_does():
@@ -221,7 +241,7 @@ def pca(m, _, table):
 
 
 @slow
-@pytest.mark.parametrize("program", [kalman, gaussian_process, pca])
+@pytest.mark.parametrize("program", [kalman, gaussian_process, full(pca)])
 def test_a_program_is_ported_by_its_import(program):
     def both(m, **how):
         def loss(*arrays):

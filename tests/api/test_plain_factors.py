@@ -18,6 +18,7 @@ from support.matrices import (
     positive_definite,
     positive_definite_systems,
 )
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives
 
 slow = pytest.mark.slow
@@ -34,7 +35,7 @@ placements = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @placements
 def test_from_lower(how, subtests):
     for name, a in positive_definite_systems(25, "complex64").items():
@@ -48,7 +49,7 @@ def test_from_lower(how, subtests):
     assert CholeskyFactor.from_lower(lower, **how).status == 5
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @placements
 def test_from_and_to_scipys_lu(how, subtests):
     for name, a in general_systems(25, "complex128").items():
@@ -104,8 +105,9 @@ def test_a_factor_saved_with_orbax_on_four_devices_solves_on_three(tmp_path):
         ratios.assert_solution(a, x, b)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("backend", ["local", pytest.param("cusolvermg", marks=slow)])
+@pytest.mark.slow
+@pytest.mark.every_value
+@pytest.mark.parametrize("backend", ["cusolvermg", full("local")])
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])
 def test_derivatives(backend, kind):
     how = {"T_A": 2, "mesh": line(3, AUTO), "in_specs": P(None, "x"), "backend": backend}

@@ -37,7 +37,7 @@ def test_each_stage_has_one_bar_and_a_name(capsys):
         assert re.search(rf'[/"]{name.replace(" ", "_")}/', text)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.quick
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_a_gradient_and_a_failure(backend, capsys):

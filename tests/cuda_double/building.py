@@ -13,7 +13,8 @@ from pathlib import Path
 import jax
 import jaxlib.version
 
-BUILD = Path(__file__).parents[2] / "build" / "double"
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build" / "double"
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 STRICT = ("-std=c++20", "-pthread", "-Wall", "-Wextra", "-Werror")
 
@@ -42,9 +43,11 @@ def shared_library(name, units, inputs):
 
     ``inputs`` are all the files that it depends on.
     """
+    # Other environments and copies of the checkout may share a build, so no such path counts.
+    recipe = repr((COMPILER, STRICT, units, jaxlib.version.__version__)).replace(str(ROOT), "")
+    digest = hashlib.sha256(recipe.encode())
     common = ("-fPIC", "-isystem", jax.ffi.include_dir())
     units = [(sources, (*common, *flags)) for sources, flags in units]
-    digest = hashlib.sha256(repr((COMPILER, STRICT, units, jaxlib.version.__version__)).encode())
     for file in sorted(inputs):
         digest.update(file.read_bytes())
     path = BUILD / f"{name}-{digest.hexdigest()[:16]}.so"

@@ -36,6 +36,7 @@ def search(csrc=CSRC, kernels=(), **run_options):
         ([NATIVE / "emulator.cc"], ("-O1", "-DUNDER_TSAN")),
     ]
     environment = os.environ | {"TSAN_OPTIONS": f"halt_on_error=1 exitcode={RACE_STATUS}"}
+    environment.pop("LD_PRELOAD", None)  # the sanitizer brings a malloc of its own
     with tempfile.TemporaryDirectory() as folder:
         driver = Path(folder, "races")
         compile_and_link(units, driver, ("-fsanitize=thread",))

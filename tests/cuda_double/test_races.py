@@ -24,7 +24,16 @@ def test_kernels_have_no_race():
     assert {line.split()[0] for line in result.stdout.splitlines()} == set(double.KERNELS)
 
 
-@pytest.mark.parametrize(("kernel", "name", "old", "new"), MUTATIONS.values(), ids=MUTATIONS)
+IN_CI = "a relaxed counter"  # each takes a build, and this is the hardest to see
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name", "old", "new"),
+    [
+        pytest.param(*mutation, id=title, marks=() if title == IN_CI else pytest.mark.full)
+        for title, mutation in MUTATIONS.items()
+    ],
+)
 def test_planted_race_is_found(tmp_path, kernel, name, old, new):
     csrc = shutil.copytree(double.CSRC, tmp_path / "csrc")
     file = csrc / "cuda/device" / name

@@ -141,6 +141,7 @@ each_factorisation = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.every_pair
 @pytest.mark.quick
 @each_factorisation
 @pytest.mark.parametrize("dtype", TYPES)

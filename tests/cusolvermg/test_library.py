@@ -89,6 +89,7 @@ def load_among(packages, wheels, plugins):
     return run(code, packages, LD_LIBRARY_PATH=runtimes)  # as if JAX's plugin had loaded them
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("wheels", "plugins", "release"),
     [
@@ -108,6 +109,7 @@ def test_a_cuda_12_that_another_package_has_loaded_does_not_hide_cuda_13(tmp_pat
     assert load_among(tmp_path, [13, 12], [13]) == [os.path.basename(name) for name in WHEELS[13]]
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("wheels", "plugin", "cause"),
     [

@@ -73,7 +73,6 @@ def assert_plans_work(layout):
     np.testing.assert_array_equal(block, arrangement(layout, False), err_msg=str(layout))
 
 
-@pytest.mark.quick
 @each_seed
 def test_plans_of_random_layouts(seed):
     for layout in random_layouts(seed, 60, 2000):
@@ -86,7 +85,6 @@ def test_plans_of_large_matrices(size):
         assert_plans_work(Layout(size, tile, parts))
 
 
-@pytest.mark.quick
 @each_seed
 def test_arithmetic_agrees_with_python_up_to_the_largest_order(seed):
     rng = np.random.default_rng(seed)

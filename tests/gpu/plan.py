@@ -33,7 +33,7 @@ def setup():
 
 
 def main_jobs(rehearse, with_pytest):
-    # The stages and routines are slow to compile, so a rehearsal takes them in one type.
+    # Compiling is most of a rehearsal, so it takes one type.
     types = TYPES[:1] if rehearse else TYPES
 
     def samples(selection, shares, seconds, hardware="gpu"):
@@ -41,16 +41,18 @@ def main_jobs(rehearse, with_pytest):
         keys = [f"{selection} {i + 1}/{shares}" for i in range(shares)] if with_pytest else []
         return [Job([Row(key, seconds + LONG_ROW_SECONDS)], hardware, seconds) for key in keys]
 
+    def in_own_processes(titles):
+        return [list(titles)] if rehearse else [[title] for title in titles]
+
     def stages(dtype):
         keys = checks.typed(checks.EIGENSOLVER, dtype)
         chain = zip(keys, [None, *keys[:-1]], strict=True)
         return Job([Row(key, ROW_SECONDS, needs) for key, needs in chain])
 
-    jobs = [of_checks(checks.typed(checks.SELF_TESTS, dtype), 60) for dtype in TYPES]
+    jobs = [of_checks(checks.typed(checks.SELF_TESTS, dtype), 60) for dtype in types]
     jobs += samples("kernel tests, cuda", 3, 120)
-    sanitizers = [list(checks.SANITIZERS)] if rehearse else [[title] for title in checks.SANITIZERS]
-    jobs += [of_checks(titles, LONG_ROW_SECONDS) for titles in sanitizers]
-    jobs += [of_checks(checks.typed(checks.LARGE_KERNELS, dtype)) for dtype in TYPES]
+    jobs += [of_checks(titles, LONG_ROW_SECONDS) for titles in in_own_processes(checks.SANITIZERS)]
+    jobs += [of_checks(checks.typed(checks.LARGE_KERNELS, dtype)) for dtype in types]
     jobs += map(stages, types)
     jobs += [of_checks(checks.typed(checks.ROUTINES, dtype)) for dtype in types]
     jobs.append(of_checks([checks.PROCESSES], 2 * LONG_ROW_SECONDS))
@@ -64,7 +66,7 @@ def main_jobs(rehearse, with_pytest):
         jobs += samples("accuracy, cusolvermg", 2, 150, hardware)
         if not with_pytest:
             jobs.append(of_checks([checks.SWEEP], LONG_ROW_SECONDS, hardware))
-    # Some of the defects depend on what the process has done before.
-    for title in checks.DEFECTS:
-        jobs += [of_checks([title], LONG_ROW_SECONDS, hardware) for hardware in modes]
+    # Some of the defects depend on what the process has done before. The double has none.
+    for titles in in_own_processes(checks.DEFECTS):
+        jobs += [of_checks(titles, LONG_ROW_SECONDS, hardware) for hardware in modes]
     return jobs

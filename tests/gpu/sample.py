@@ -61,8 +61,8 @@ def run(key, hardware, seconds):
     files = sorted(map(str, TESTS.glob(pattern)))
     assert files, f"there is no {pattern}"
     plugin = Share(wanted, share - 1, shares, seconds)
-    options = ["--verbose", "--tb=short", "-p", "no:cacheprovider", f"--hardware={hardware}"]
-    code = pytest.main([*files, *options], [plugin])
+    options = ["--full", "--verbose", "--tb=short", "-p", "no:cacheprovider"]
+    code = pytest.main([*files, *options, f"--hardware={hardware}"], [plugin])
     counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(plugin.outcomes.items()))
     report = f"{counts or 'none run'} of {plugin.total}"
     assert code == 0, f"{report}; first {plugin.failures[0]}" if plugin.failures else report

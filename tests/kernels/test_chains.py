@@ -1,7 +1,5 @@
 """The kernels of recurrences and tridiagonal systems. They have no CUDA form."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -9,17 +7,14 @@ from jaxmg._algorithms.chains.pivoted import Rows, eliminate_rows, substitute_ro
 from jaxmg._algorithms.chains.segments import correct_segments, fill_segments, outline_segments
 from jaxmg._algorithms.chains.steps import run_steps, summarise_steps
 from jaxmg._algorithms.chains.tridiagonal import solve_whole
-from support.kernels import assert_close, call, each_form_but_cuda, precise, slow, types
+from support.kernels import assert_close, call, each_form_but_cuda, precise, types
 from support.matrices import TYPES, gaussian
 
 pytestmark = [each_form_but_cuda, pytest.mark.usefixtures("bare_kernels")]
 
-QUICK_RECURRENCES = {("float64", False, False), ("complex128", True, True)}
-RECURRENCES = itertools.product(TYPES, (False, True), (False, True))
-each_recurrence = pytest.mark.parametrize(
-    ("dtype", "reverse", "transposed"),
-    [x if x in QUICK_RECURRENCES else slow(*x) for x in RECURRENCES],
-)
+each_type = pytest.mark.parametrize("dtype", TYPES[::-1])
+each_direction = pytest.mark.parametrize("reverse", [False, True])
+each_transposition = pytest.mark.parametrize("transposed", [True, False])
 
 
 def recurrence(dtype, reverse, transposed):
@@ -33,13 +28,19 @@ def recurrence(dtype, reverse, transposed):
     return (a, b, first), x, s
 
 
-@each_recurrence
+@pytest.mark.every_pair
+@each_type
+@each_direction
+@each_transposition
 def test_run_steps(dtype, reverse, transposed):
     arguments, x, _ = recurrence(dtype, reverse, transposed)
     assert_close(call(run_steps, *arguments, reverse=reverse, transposed=transposed), x, dtype)
 
 
-@each_recurrence
+@pytest.mark.every_pair
+@each_type
+@each_direction
+@each_transposition
 def test_summarise_steps(dtype, reverse, transposed):
     (a, b, first), _, last = recurrence(dtype, reverse, transposed)
     product, exponent, total = call(summarise_steps, a, b, reverse=reverse, transposed=transposed)
@@ -67,11 +68,12 @@ def systems(dtype, pivots=False):
 def test_solve_whole(dtype):
     b, (dl, d, du, links), _ = systems(dtype, pivots=True)
     dl[8, 7] = d[8, 7] = du[8, 7] = 0
+    du[2, 9] = d[2, 10] = dl[2, 11] = 0  # a column of zeros, within a group of four systems
     found, status = call(solve_whole, b, Rows(dl, d, du, 0 * links))
-    assert status.tolist() == [0] * 8 + [1]
-    for k, x in enumerate(found[:8]):
+    assert status.tolist() == [int(k in (2, 8)) for k in range(9)]
+    for k in np.flatnonzero(status == 0):
         a = np.diag(dl[k, 1:], -1) + np.diag(d[k]) + np.diag(du[k, :-1], 1)
-        assert_close(x, np.linalg.solve(precise(a), b[k]), dtype)
+        assert_close(found[k], np.linalg.solve(precise(a), b[k]), dtype)
 
 
 @types("float64")

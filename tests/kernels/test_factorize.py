@@ -19,7 +19,6 @@ from support.kernels import (
     each_type,
     framings,
     precise,
-    slow,
     types,
 )
 from support.matrices import TYPES, gaussian
@@ -153,19 +152,10 @@ def test_swap_rows_in_several_batches(dtype):
         check_swaps(FRAMES[1], gaussian((rows, 5), dtype), (rows + 9, 8), swaps)
 
 
-# The type, and lower, adjoint and unit_diagonal.
-QUICK_SOLVES = {
-    ("complex128", True, False, True),
-    ("complex128", False, True, False),
-    ("complex64", True, True, False),
-    ("float64", False, False, False),
-}
-SOLVES = itertools.product(TYPES, *[(False, True)] * 3)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "lower", "is_adjoint", "unit"), [x if x in QUICK_SOLVES else slow(*x) for x in SOLVES]
-)
+@pytest.mark.every_pair
+@pytest.mark.parametrize("dtype", TYPES[::-1])
+@pytest.mark.parametrize("unit", [False, True])
+@pytest.mark.parametrize(("lower", "is_adjoint"), list(itertools.product([False, True], repeat=2)))
 def test_substitute(dtype, lower, is_adjoint, unit):
     sizes = [(57, 33, 70), (60, 40, 80), (40, 40, 3), (9, 1, 5), (1, 1, 1), (20, 7, 1)]
     for frame, (rows, cols, vectors) in framings(*sizes, (0, 0, 4), (9, 0, 4), (9, 4, 0)):

@@ -81,6 +81,7 @@ each_obstacle = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.every_value
 @each_obstacle
 def test_an_obstacle_gives_one_warning_and_the_lax_forms(obstacle, cause):
     a, b = system()
@@ -200,6 +201,7 @@ def within(context):
     return call
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     "call",
     [
@@ -253,6 +255,7 @@ def test_a_wider_b_has_its_type_tested_too():
         jax.jit(factor.solve).lower(b)
 
 
+@pytest.mark.slow
 def test_nothing_is_made_while_a_routine_runs(monkeypatch):
     """It also solves with a complex b and a real factor. Only a new process lacks the handles."""
     monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)

@@ -1,5 +1,6 @@
 """Leading batch axes, vmap and loops."""
 
+import functools
 import math
 import re
 
@@ -23,6 +24,8 @@ from support.devices import (
     run_python,
 )
 from support.matrices import gaussian, positive_definite
+from support.selection import full
+from support.trivial import assert_weighed, weigh
 from support.twins import TWINS, assert_close, assert_same_derivatives
 
 quick = pytest.mark.quick
@@ -33,7 +36,10 @@ B = gaussian((4, SIZE, 2), "complex128")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize(
+    "name",  # those left out share their derivative rules with the others
+    [full(name) if name in ("eigenvalues", "potrs", "gesv") else name for name in TWINS],
+)
 def test_leading_axes_with_derivatives(name):
     ours, theirs = TWINS[name]
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}
@@ -41,20 +47,26 @@ def test_leading_axes_with_derivatives(name):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, a, b)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @pytest.mark.parametrize("solve", [jaxmg.potrs, jaxmg.gesv])
 @pytest.mark.parametrize(
     ("a", "b"),
-    [(STACK, B[0, :, 0]), (STACK[0], B), (STACK[:, None], B[:3]), (STACK[:0], B[:1])],
-    ids=["vector", "one matrix", "outer", "empty"],
+    [
+        (STACK, B[0, :, 0]),
+        (STACK[0], B),
+        (STACK[:, None], B[:3]),
+        (STACK[:3], B[:, None]),
+        (STACK[:0], B[:1]),
+    ],
+    ids=["vector", "one matrix", "a is outer", "b is outer", "empty"],
 )
 def test_leading_axes_broadcast(solve, a, b):
     x = solve(a, b, 2, line(2), backend="cusolvermg")
     np.testing.assert_allclose(x, np.linalg.solve(a, b), atol=1e-13, strict=True)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_one_failed_member_leaves_the_others_right(backend, kernels):
     a = STACK.copy()
@@ -75,26 +87,40 @@ def test_one_failed_member_leaves_the_others_right(backend, kernels):
     assert_close(w[:3], np.linalg.eigvalsh(a[:3]))
 
 
-@pytest.mark.sweep
+BATCH_SPECS = [P("y", "x", None), P("y", None, "x"), P("y", None, None), P(None, "x", "y")]
+
+
 @quick
 @each_axis_type
-@pytest.mark.parametrize(
-    "spec", [P("y", "x"), P("y", None, "x"), P("y"), P(None, "x", "y")], ids=str
-)
-def test_a_sharded_batch_stays_sharded(axis_type, spec):
-    mesh, full = grid((2, 2), (axis_type,) * 2), P(*spec, *[None] * (3 - len(spec)))
+def test_a_sharded_batch_stays_sharded(axis_type, subtests):
+    mesh = grid((2, 2), (axis_type,) * 2)
+    for spec in BATCH_SPECS:
+        with subtests.test(str(spec)):
+            a = place(STACK, mesh, spec)
+            compiled = jax.jit(functools.partial(weigh, in_specs=spec)).lower(a).compile()
+            assert largest_buffer(compiled) < STACK.size
+            for diagonal, weighted in (weigh(a), compiled(a)):
+                assert_weighed(STACK, diagonal, weighted)
+                assert_sharded(weighted, mesh, spec)
+
+
+@pytest.mark.every_value
+@each_axis_type
+@pytest.mark.parametrize("spec", [*BATCH_SPECS[:2], *map(full, BATCH_SPECS[2:])], ids=str)
+def test_so_it_does_in_a_real_routine(axis_type, spec):
+    mesh = grid((2, 2), (axis_type,) * 2)
     a = place(STACK, mesh, spec)
     inverse = jaxmg.potri(a, 2, backend="cusolvermg")
     assert_close(inverse, np.linalg.inv(STACK))
     assert_sharded(inverse, mesh, spec)
     assert_close(
-        jaxmg.gesv(STACK, B, 2, mesh, full, backend="cusolvermg"), np.linalg.solve(STACK, B)
+        jaxmg.gesv(STACK, B, 2, mesh, spec, backend="cusolvermg"), np.linalg.solve(STACK, B)
     )
-    jitted = jax.jit(lambda a: jaxmg.potri(a, 2, in_specs=full, backend="cusolvermg"))
+    jitted = jax.jit(lambda a: jaxmg.potri(a, 2, in_specs=spec, backend="cusolvermg"))
     assert largest_buffer(jitted.lower(a).compile()) < STACK.size
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @each_axis_type
 def test_vmap_over_a_sharded_axis(axis_type):
@@ -130,7 +156,7 @@ DOZEN = np.stack([positive_definite(SIZE, "float64", c) for c in range(2, 14)])
 DOZEN_B = gaussian((12, SIZE, 2))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     "transform",
@@ -141,7 +167,7 @@ def test_a_batch_that_jit_hides_stays_in_place(name, transform):
     assert_stays_in_place(*map(transform, TWINS[name]), a, b)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @pytest.mark.parametrize("how", ["mesh", "context", "in_shardings", "vmap", "Explicit", "grid"])
 def test_however_the_mesh_and_the_batch_are_given(how):
@@ -168,6 +194,7 @@ def test_a_batch_of_factors_from_jit_stays_split():
     assert_sharded(inverse, mesh, P("x"))
 
 
+@pytest.mark.every_value
 @quick
 @pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="this jaxlib does not use the pool")
 @pytest.mark.parametrize(
@@ -212,8 +239,7 @@ def test_a_batched_solve_can_be_transposed(backend):
     assert_close(transposed(B), np.linalg.solve(STACK.mT, B))
 
 
-@pytest.mark.sweep
-@quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("factorise", [jaxmg.potrf, jaxmg.getrf])
 def test_a_batch_of_factors_is_one_however_it_was_made(factorise):
     def make(a):
@@ -227,6 +253,7 @@ def test_a_batch_of_factors_is_one_however_it_was_made(factorise):
         assert_close(each, np.linalg.solve(STACK, B[0]))
 
 
+@pytest.mark.slow
 def test_a_jacobian():
     def solve(a):
         return jaxmg.gesv(a, np.ones(4), 1, line(2, AUTO), backend="xla")
@@ -238,6 +265,7 @@ def test_a_jacobian():
 
 
 @quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 def test_a_while_loop_that_stops_on_a_status(backend):
     def attempt(a, shift):

@@ -15,12 +15,11 @@ from support.devices import AUTO, line, place
 from support.matrices import gaussian, hermitian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution
 
-pytestmark = pytest.mark.quick
 each_backend = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 A, B = positive_definite(24), gaussian((24,))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 @pytest.mark.parametrize(
     "devices",
@@ -38,7 +37,7 @@ def test_two_threads(backend, devices):
         assert list(pool.map(work, devices, (jaxmg.potrs, jaxmg.gesv))) == [None, None]
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_independent_solves_in_one_program(backend):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
@@ -56,6 +55,7 @@ def test_independent_solves_in_one_program(backend):
         assert_eigenvalues(A, w)
 
 
+@pytest.mark.quick
 def test_a_collective_beside_a_meeting_of_the_devices():
     """The trace is summed while the devices meet. If the order is free, one call in ten hangs."""
     a, mesh = hermitian(100, "complex128"), line(3)
@@ -65,7 +65,7 @@ def test_a_collective_beside_a_meeting_of_the_devices():
     assert_eigenvalues(a, w)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_a_loop_that_never_waits(backend):
     a = place(A, line(4), P("x"))
@@ -89,7 +89,8 @@ def in_many_threads(work):
         return enumerate(pool.map(twice, range(together.parties)))
 
 
-@pytest.mark.sweep
+@pytest.mark.quick
+@pytest.mark.every_value
 @each_backend
 def test_many_threads(backend):
     big, b = positive_definite(256), gaussian((256,))
@@ -119,6 +120,7 @@ def backward():
     return jax.vjp(factor.solve, B)[1]
 
 
+@pytest.mark.quick
 def test_backward_passes_in_many_threads(backward):
     for k, (x,) in in_many_threads(lambda k: backward(B * k)):
         assert_solution(A, x, B * k)
@@ -129,6 +131,7 @@ def test_a_loop_of_backward_passes_that_never_waits(backward):
         assert_solution(A, x, B * k)
 
 
+@pytest.mark.quick
 def test_a_backward_pass_that_raises_does_not_keep_its_turn(backward, monkeypatch):
     monkeypatch.setattr(turns, "_LAPSE_SECONDS", 0.01)
     with jax.debug_nans(True), pytest.raises(FloatingPointError):

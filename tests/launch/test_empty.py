@@ -44,7 +44,7 @@ def assert_zeros(array, shape):
     np.testing.assert_array_equal(np.asarray(array, float), np.zeros(shape), strict=True)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("batch", [(), slow((2,))], ids=str)
 @pytest.mark.parametrize("where", ["Auto", "Explicit", "shard_map"])
 def test_order_zero(where, batch):
@@ -67,7 +67,18 @@ def test_order_zero(where, batch):
             assert (w.shape, db.shape) == ((*batch, 0), b.shape)
 
 
-@pytest.mark.sweep
+def test_order_zero_under_a_jit_that_learns_of_the_mesh_only_from_the_call():
+    def scalars(a):
+        how = {"mesh": line(2, EXPLICIT)}
+        return jaxmg.potrf(a, **how).logdet(), jaxmg.getrf(a, **how).status
+
+    for index in range(2):
+        assert_zeros(jax.jit(lambda a, index=index: scalars(a)[index])(np.ones((0, 0))), ())
+    status = jax.jit(lambda a: jaxmg.geqrf(a, mesh=line(2, EXPLICIT)).status)(np.ones((0, 3)))
+    assert_zeros(status, ())
+
+
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", slow("xla"), slow("cusolvermg")])
 @pytest.mark.parametrize(
     ("batch", "shape"), [((0,), (0, 4, 1)), ((), (4, 0))], ids=["no member", "no column"]

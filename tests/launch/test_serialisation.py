@@ -86,6 +86,7 @@ program = deserialize_and_load(*saved)
     assert_runs_in_a_new_process(serialize_executable.serialize(lowered.compile()), load, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_export_needs_no_jaxmg(arguments, tmp_path):
     pytest.importorskip("flatbuffers")
     saved = jax.export.export(program())(*arguments).serialize()
@@ -119,6 +120,7 @@ def test_an_export_can_keep_the_native_kernels(arguments, tmp_path):
     assert_runs_in_a_new_process(exported.serialize(), load, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_second_process_finds_the_program_in_the_persistent_cache(arguments, tmp_path):
     script = f"""
 import jax, numpy as np, jaxmg

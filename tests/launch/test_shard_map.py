@@ -8,7 +8,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from support.devices import AUTO, EXPLICIT, each_backend, grid, line, place
+from support.devices import AUTO, EXPLICIT, each_backend_and_form, grid, line, place
 from support.matrices import gaussian, positive_definite
 from support.twins import TWINS, assert_close, assert_same_derivatives
 
@@ -31,8 +31,8 @@ def inside(function, in_specs, out_specs, mesh=None, **options):
     return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
 
 
-@pytest.mark.sweep
-@each_backend
+@pytest.mark.every_value
+@each_backend_and_form
 def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
     how = {"T_A": 2, "in_specs": ROWS, "backend": backend}
 
@@ -46,6 +46,7 @@ def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
     assert_close(solves, [np.linalg.solve(A, B)] * 2)
 
 
+@pytest.mark.every_value
 @pytest.mark.slow
 @each_checking
 @pytest.mark.parametrize("name", OUT_SPECS)
@@ -60,7 +61,7 @@ def test_derivatives_with_a_replicated_right_hand_side(name, check_vma):
     assert_same_derivatives(mapped, theirs, A, B)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @each_checking
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla", "local"])
@@ -91,6 +92,7 @@ def test_the_derivative_of_eigenvectors():
     assert_same_derivatives(mapped, theirs, A, B)
 
 
+@pytest.mark.every_value
 @pytest.mark.slow
 @pytest.mark.parametrize("spec", [P(), P("x"), P(None, "x")], ids=str)
 @pytest.mark.parametrize("columns", [3, 66])
@@ -110,22 +112,22 @@ def test_defaults_and_an_eager_shard_map():
     assert_close(x, np.linalg.solve(A, B[:, 0]))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @quick
-@each_checking
-@pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
+@pytest.mark.parametrize("check_vma", [False, True])
+@pytest.mark.parametrize("axis_type", [EXPLICIT, AUTO], ids=str)
 @pytest.mark.parametrize("manual", ["xy", "x", "y"])
 def test_a_second_axis_carries_other_problems(manual, axis_type, check_vma):
     """The matrix is split over x, the batch over y, and the user's shard_map takes some of them."""
     mesh, stack = grid((2, 2), (axis_type,) * 2), np.stack([A, 2 * A])
     spec = P(*(axis if axis in manual else None for axis in "yx"))
 
-    def invert(a):
+    def inverse(a):
         return jaxmg.potri(
             a, 2, in_specs=P(None if "y" in manual else "y", "x", None), backend="xla"
         )
 
-    mapped = inside(invert, spec, spec, mesh, axis_names=set(manual), check_vma=check_vma)
+    mapped = inside(inverse, spec, spec, mesh, axis_names=set(manual), check_vma=check_vma)
     assert_close(jax.jit(mapped)(place(stack, mesh, P("y", "x"))), np.linalg.inv(stack))
 
 

@@ -60,7 +60,7 @@ def test_arithmetic_at_random_orders_up_to_the_limit():
         assert layout.count_below(np.arange(parts), size).sum() == size
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @each_portable_form
 @pytest.mark.parametrize("shape", RANDOM_SHAPES, ids=str)
 def test_redistribution_of_random_shapes(shape, kernels, inside_a_routine):
@@ -94,7 +94,7 @@ def numbered(rows, columns):
     return np.arange(1, rows * columns + 1).reshape(rows, columns)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("shape", [*SHAPES, (10, 7, 4), (0, 1, 2)], ids=str)
 def test_block_to_cyclic_deals_out_tiles_and_cyclic_to_block_undoes_it(shape):
     layout, mesh = Layout(*shape), line(shape[2])

@@ -1,6 +1,8 @@
 """Redistribution when a block has tiles for only a few of the devices."""
 
-from support.devices import ROOT, run_python
+import pytest
+
+from support.devices import FAST_COMPILER, ROOT, run_python
 
 PROGRAM = """
 import sys
@@ -38,5 +40,7 @@ print("checked")
 """
 
 
-def test_rows_arrive_whole_in_about_two_shards_of_traffic():
+@pytest.mark.slow
+def test_rows_arrive_whole_in_about_two_shards_of_traffic(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     assert run_python("-c", PROGRAM, ROOT / "benchmarks") == "checked\n"

@@ -6,6 +6,7 @@ import pytest
 
 from processes.launch import WORKER, assert_all_agree, launch
 from support.devices import FAST_COMPILER, ROOT
+from support.selection import full
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +18,8 @@ def _compile_fast(monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "devices"),
-    [(2, 1), (2, 2), (3, 1), (3, 2)],
+    # The order of a sum matters only among three. The test of a grid has several devices each.
+    [(3, 1), full(2, 1), full(2, 2), full(3, 2)],
 )
 def test_results_are_right_and_the_same_everywhere(count, devices):
     assert_all_agree(count, "cpu", devices)
@@ -56,9 +58,10 @@ def test_the_example():
 
 
 def test_the_commands(tmp_path):
+    tune = "tune", 300, "--routine", "potrs", "--candidates", 16, 64
     for arguments, last in [
-        (("check", "--size", 51), "8 of 8 passed."),
-        (("tune", 300, "--routine", "potrs", "-o", tmp_path / "plot.png"), "The best is T_A="),
+        (("check", "--size", 51, "--backend", "local"), "4 of 4 passed."),
+        ((*tune, "-o", tmp_path / "plot.png"), "The best is T_A="),
     ]:
         (code, first), (other_code, other) = launch(2, "-m", "jaxmg", *arguments)
         assert code == other_code == 0, first + other

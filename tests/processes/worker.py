@@ -105,6 +105,12 @@ def others(mesh):
     ratios.assert_factors(a, *map(whole, jaxmg.polar(sharded, **how)))
     ratios.assert_singular_values(tall, jaxmg.gesvd(tall, mesh=mesh, compute_uv=False, **how))
 
+    # The processes share out a batch, and each can read all of its statuses.
+    stack = np.stack([a, -a] * mesh.size)
+    stack = jax.make_array_from_callback(stack.shape, sharded.sharding, stack.__getitem__)
+    _, status = jax.jit(lambda a: jaxmg.potri(a, return_status=True))(stack)
+    assert status.tolist() == [0, 1] * mesh.size
+
 
 def die(mesh):
     """Solves for ever, but the last process is killed."""

@@ -17,7 +17,7 @@ def assert_estimates(a, rcond):
     assert 0.7 < float(rcond) * np.linalg.cond(scaled, 1).real < 4
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @each_backend
 @pytest.mark.parametrize(
     "spec", [P("x"), pytest.param(P(None, "x"), marks=pytest.mark.slow)], ids=str

@@ -9,8 +9,10 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from support.devices import AUTO, EXPLICIT, grid, largest_buffer, line, place
 from support.matrices import gaussian, general, positive_definite
+from support.selection import full
 from support.twins import TWINS, assert_close, assert_same_derivatives, hermitian_part
 
+SCAN_KEEPS_CUSTOM_RULES = (0, 12)  # from this version of JAX on
 quick = pytest.mark.quick
 on_both = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 
@@ -24,15 +26,16 @@ def system(name, dtype, size=11, columns=(2,)):
     return make(size, dtype), gaussian((size, *columns), dtype)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
+@pytest.mark.every_pair
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     ("backend", "dtype", "spec"),
-    [
-        ("xla", "complex128", P("x")),
-        pytest.param("cusolvermg", "complex128", P(None, "x"), marks=pytest.mark.slow),
-        ("cusolvermg", "float64", P("x")),
-        pytest.param("local", "complex128", None, marks=quick),
+    [  # One set of rules serves every backend, and cusolvermg compiles fastest.
+        ("cusolvermg", "complex128", P("x")),
+        ("cusolvermg", "complex128", P(None, "x")),
+        full("cusolvermg", "float64", P("x")),
+        full("xla", "complex128", P("x")),
     ],
     ids=str,
 )
@@ -42,7 +45,15 @@ def test_forward_and_reverse(name, backend, dtype, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, dtype))
 
 
-@pytest.mark.sweep
+@quick
+@pytest.mark.parametrize("name", TWINS)
+def test_forward_and_reverse_on_the_local_backend(name):
+    ours, theirs = TWINS[name]
+    how = options("local")
+    assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, "complex128"))
+
+
+@pytest.mark.every_value
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
 @pytest.mark.parametrize(
     ("columns", "spec"), [((), P("x")), ((70,), P("x")), ((70,), P(None, "x"))]
@@ -54,8 +65,8 @@ def test_every_form_of_right_hand_side(name, columns, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *arguments)
 
 
-@pytest.mark.sweep
-@quick
+@pytest.mark.quick
+@pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
 def test_second_order(name, backend):
@@ -74,7 +85,7 @@ def test_second_order(name, backend):
     assert_close(found, jax.jit(lambda: curvatures(theirs))())
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @quick
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.parametrize("spec", [P("x", "y"), P("y")], ids=str)
@@ -106,6 +117,12 @@ def test_mixed_types_need_no_implicit_promotion_in_a_batch_of_gradients(name):
     assert [(x.shape, x.dtype) for x in gradients] == [(x.shape, x.dtype) for x in (a, b)]
 
 
+def test_the_jacobian_of_a_complex_determinant_needs_no_implicit_promotion():
+    a = general(3, "complex128")
+    found = jax.jacfwd(lambda a: jaxmg.getrf(a).slogdet()[0], holomorphic=True)(a)
+    assert_close(found, jax.jacfwd(lambda a: jnp.linalg.slogdet(a)[0], holomorphic=True)(a))
+
+
 @pytest.mark.usefixtures("implicit_promotion")
 def test_a_real_factor_with_a_complex_right_hand_side_through_scan_and_cond():
     a, b = positive_definite(6), gaussian((6,), "complex128")
@@ -122,7 +139,7 @@ def test_a_real_factor_with_a_complex_right_hand_side_through_scan_and_cond():
     assert_close(jax.jit(jax.grad(ours, (0, 1)))(a, b), expected)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @on_both
 def test_repeated_eigenvalues_at_any_scale(backend):
     def gradients(eigh, a, scale):
@@ -148,21 +165,37 @@ def test_repeated_eigenvalues_at_any_scale(backend):
         np.testing.assert_allclose(of_vector, differences, atol=1e-8)
 
 
-@pytest.mark.sweep
+@pytest.mark.quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("method", ["logdet", "lower", "inverse"])
-def test_a_second_derivative_through_scan_is_right_or_refused(method):
+def test_a_second_derivative_through_scan(method):
+    """An older JAX drops our rules there, so it is refused. The error names two remedies."""
+
     def loss(t, over):
-        factors = jaxmg.potrf(
-            jnp.stack([np.eye(3) + t * positive_definite(3)] * 2), backend="local"
-        )
+        stack = jnp.stack([np.eye(3) + t * positive_definite(3)] * 2)
+        factors = jaxmg.potrf(stack, backend="local")
         return over(lambda factor: jnp.sin(getattr(factor, method)()).sum(), factors).sum()
 
-    expected = jax.jit(jax.hessian(lambda t: loss(t, lambda f, x: jax.vmap(f)(x))))(0.3)
-    try:
-        found = jax.jit(jax.hessian(lambda t: loss(t, jax.lax.map)))(0.3)
-    except NotImplementedError as error:
-        found = error
-    assert "Use vmap" in str(found) or np.isclose(found, expected, rtol=1e-11)
+    def in_jax(t):
+        a = np.eye(3) + t * positive_definite(3)
+        results = {
+            "logdet": jnp.linalg.slogdet(a)[1],
+            "lower": jnp.linalg.cholesky(a),
+            "inverse": jnp.linalg.inv(a),
+        }
+        return 2 * jnp.sin(results[method]).sum()
+
+    with_vmap = jax.hessian(lambda t: loss(t, lambda f, x: jax.vmap(f)(x)))
+    forward_inside = jax.jacfwd(jax.jacfwd(lambda t: loss(t, jax.lax.map)))
+    expected = jax.jit(jax.hessian(in_jax))(0.3)
+    assert_close([jax.jit(f)(0.3) for f in (with_vmap, forward_inside)], [expected] * 2)
+
+    through_scan = jax.jit(jax.hessian(lambda t: loss(t, jax.lax.map)))
+    if jax.__version_info__ >= SCAN_KEEPS_CUSTOM_RULES:
+        assert_close(through_scan(0.3), expected)
+    else:
+        with pytest.raises(NotImplementedError, match=r"Use vmap .* or forward mode"):
+            through_scan(0.3)
 
 
 def test_a_failure_has_no_finite_gradient():
@@ -183,10 +216,10 @@ def gradient_of(name, size, dtype="float64", columns=1, backend="xla"):
     return jax.jit(jax.grad(loss, (0, 1))), arguments
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("name", "columns"),
-    [("eigenvectors", 1), ("potrs", 1), ("gesv", 4096), ("potri", 1), ("potrf", 1)],
+    [("eigenvectors", 1), full("potrs", 1), ("gesv", 4096), ("potri", 1), ("potrf", 1)],
 )
 def test_a_backward_pass_gathers_nothing(name, columns):
     size = 4096
@@ -195,7 +228,7 @@ def test_a_backward_pass_gathers_nothing(name, columns):
     assert largest_buffer(compiled) < 1.2 * size**2 / 8
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(("name", "kernel"), [("potrs", "cholesky_panel"), ("gesv", "lu_panel")])
 def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
     gradient, arguments = gradient_of(name, 512)
@@ -203,7 +236,7 @@ def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["eigenvectors", "potrs", "potrf", "getrf"])
+@pytest.mark.parametrize("name", ["eigenvectors", full("potrs"), "potrf", full("getrf")])
 def test_derivatives_lower_for_cuda_at_full_precision(name):
     gradient, arguments = gradient_of(name, 1024, "complex64")
     text = jax.export.export(gradient, platforms=["cuda"])(*arguments).mlir_module()

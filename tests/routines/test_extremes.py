@@ -13,7 +13,6 @@ from support.adverse import growing, wilkinson_growth
 from support.devices import each_backend, line
 from support.matrices import gaussian, general, positive_definite
 
-# The shapes are those of test_solve_accuracy.py, whose programs may be at hand.
 SIZE, TILE, DEVICES, COUNT = 100, 7, 3, 3
 each_type = pytest.mark.parametrize("dtype", ["float32", "complex128"])
 
@@ -52,7 +51,7 @@ def test_ldexp_reads_and_writes_subnormal_numbers(dtype):
     np.testing.assert_array_equal(found[normal], expected[normal])
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @each_type
 @each_backend
 def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
@@ -85,7 +84,7 @@ def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
                 np.testing.assert_allclose(found, expected, rtol=50 * info.eps)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @each_type
 @each_backend
 def test_the_inverse_and_the_factor_at_both_ends_of_the_range(backend, kernels, dtype):
@@ -98,7 +97,7 @@ def test_the_inverse_and_the_factor_at_both_ends_of_the_range(backend, kernels, 
         assert_scaled(factor.solve_triangular(b), -power // 2, np.linalg.solve(lower, b))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_the_inverse_of_a_huge_matrix_is_as_good_as_scipys(backend, kernels):
     for scale in (1e34, 1e35):
@@ -106,7 +105,7 @@ def test_the_inverse_of_a_huge_matrix_is_as_good_as_scipys(backend, kernels):
         assert ratios.inverse(a, np.asarray(jaxmg.potri(a, **how(backend)))) < 0.1
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_type
 @each_backend
 def test_the_inverse_of_a_huge_block_beside_an_ordinary_one(backend, kernels, dtype):
@@ -118,7 +117,7 @@ def test_the_inverse_of_a_huge_block_beside_an_ordinary_one(backend, kernels, dt
         assert_scaled(found[1:, 1:], -int(power), np.linalg.inv(block))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_type
 @each_backend
 def test_eigenvalues_among_the_subnormal_numbers(backend, kernels, dtype):
@@ -128,6 +127,7 @@ def test_eigenvalues_among_the_subnormal_numbers(backend, kernels, dtype):
     assert_scaled(w, power, np.linalg.eigvalsh(a))
 
 
+@pytest.mark.every_value
 @each_backend
 def test_the_largest_multiple_of_the_identity_and_the_widest_diagonal(backend, kernels):
     largest, b = (
@@ -140,6 +140,7 @@ def test_the_largest_multiple_of_the_identity_and_the_widest_diagonal(backend, k
             np.testing.assert_allclose(x, b / diagonal[:, None], rtol=1e-6)
 
 
+@pytest.mark.every_pair
 @each_type
 @each_backend
 def test_growth_under_partial_pivoting_is_mended(backend, kernels, dtype, subtests):
@@ -156,7 +157,7 @@ def test_growth_under_partial_pivoting_is_mended(backend, kernels, dtype, subtes
             np.testing.assert_allclose(factor.slogdet(), (sign, expected), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("backend", "spec", "donate"),
     [("local", P("x"), False), ("xla", P("x"), True), ("xla", P(None, "x"), True)],

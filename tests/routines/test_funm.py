@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("implicit_promotion")
 LIBRARY = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 @pytest.mark.parametrize(("dtype", "spec"), [("float32", P("x")), ("complex128", P(None, "x"))])
 def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, subtests):
@@ -29,7 +29,7 @@ def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, su
             assert np.abs(np.asarray(found) - a).sum(0).max() <= limit
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize(
     ("shape", "spec"), [((), P()), ((70,), P("x")), ((72,), P(None, "x")), ((0,), P())]
@@ -57,6 +57,7 @@ def test_another_function_compiles_no_routine(caplog):
     assert "jaxmg" not in caplog.text
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("f", "expected"),
     [
@@ -76,7 +77,7 @@ def weighted(matrix):
     return (matrix * gaussian(matrix.shape, seed=3)).real.sum()
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_the_gradient_at_any_gap(backend, subtests):
     how = {**LIBRARY, "backend": backend}
@@ -98,6 +99,7 @@ SPECTRA = {
 }
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("f", "spectrum", "differences"),
     [
@@ -126,7 +128,7 @@ def test_hard_functions(f, spectrum, differences):
     np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
 
 
-@pytest.mark.quick
+@pytest.mark.slow
 def test_derivatives_in_what_f_closes_over():
     def ours(a, b, t):
         return jaxmg.funm_multiply(a, lambda w: jnp.exp(-1j * t * w), b, **LIBRARY)
@@ -139,7 +141,8 @@ def test_derivatives_in_what_f_closes_over():
     assert_close(*(jax.grad(lambda t, f=f: f(a, b, t)[0].real)(0.7) for f in (ours, theirs)))
 
 
-def test_a_second_derivative_is_right_or_nan():
+@pytest.mark.slow
+def test_a_second_derivative_is_right_at_distinct_eigenvalues_and_nan_at_equal_ones():
     def curvature(exponential, a):
         def loss(t):
             return weighted(exponential(a + t * hermitian(5, seed=1), 1 + t))
@@ -154,7 +157,7 @@ def test_a_second_derivative_is_right_or_nan():
     assert np.isnan(curvature(ours, np.eye(5)))
 
 
-def test_a_function_of_the_whole_spectrum_has_a_right_gradient_or_nan():
+def test_so_is_the_gradient_of_a_function_of_the_whole_spectrum():
     def ours(a):
         return weighted(jaxmg.funm(a, jax.nn.softmax))
 
@@ -166,7 +169,7 @@ def test_a_function_of_the_whole_spectrum_has_a_right_gradient_or_nan():
     assert np.isnan(jax.grad(ours)(np.eye(5))).any()
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_each_member_fails_alone(backend):
     good, how = positive_definite(9), {**LIBRARY, "backend": backend, "return_status": True}
@@ -178,7 +181,7 @@ def test_each_member_fails_alone(backend):
     assert jaxmg.funm_multiply(good, jnp.sqrt, np.full(9, np.inf), **how)[1] == -1
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("size", [0, 1])
 def test_tiny_orders(size):
     a, how = np.full((size, size), 4.0), {"mesh": line(2), "backend": "xla"}

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from support import ratios
 from support.adverse import growing, nearly_constant
-from support.devices import AUTO, EXPLICIT, assert_sharded, grid, line, on_grid, place
+from support.devices import AUTO, EXPLICIT, assert_sharded, grid, in_each_form, line, on_grid, place
 from support.matrices import (
     TYPES,
     eigenproblems,
@@ -20,33 +20,24 @@ from support.matrices import (
     positive_definite,
     positive_definite_systems,
 )
+from support.selection import full
 from support.twins import TWINS, assert_close, assert_same_derivatives
 
 SIZE, TILE, NARROW, WIDE = 100, 7, 3, 70
 GRIDS = [(2, 3), (1, 4), (4, 1), (2, 2), (4, 2)]
 
 
-def on_each_grid_in_each_form(turn):
-    """The types take turns, so that each meets each form."""
-
-    def marks(i, j):
-        return () if (i, j) == (0, 0) else pytest.mark.slow
-
-    cases = [
-        pytest.param(shape, form, TYPES[(i + j + turn) % 4], marks=marks(i, j))
-        for i, shape in enumerate(GRIDS)
-        for j, form in enumerate(("native", "cuda", "lax"))
-    ]
-    return pytest.mark.parametrize(
-        ("shape", "kernels", "dtype"), cases, indirect=["kernels"], ids=str
-    )
+def on_each_grid(first_type):
+    """The types take turns."""
+    rows = [(shape, TYPES[(first_type + i) % 4]) for i, shape in enumerate(GRIDS)]
+    return in_each_form(("shape", "dtype"), *rows[:3], outside_ci=rows[3:])
 
 
 def in_range(a, count):
     return a @ gaussian((len(a), count), a.dtype, seed=3)
 
 
-@on_each_grid_in_each_form(3)
+@on_each_grid(2)
 def test_cholesky_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
 
@@ -65,7 +56,7 @@ def test_cholesky_families(shape, kernels, dtype, subtests):
             ratios.assert_solution(a, y, c)
 
 
-@on_each_grid_in_each_form(1)
+@on_each_grid(3)
 def test_lu_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
 
@@ -82,7 +73,7 @@ def test_lu_families(shape, kernels, dtype, subtests):
             ratios.assert_solution(a, y, c)
 
 
-@on_each_grid_in_each_form(0)
+@on_each_grid(2)
 def test_eigenproblem_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
     families = eigenproblems(SIZE, dtype) | nearly_constant(SIZE, dtype)
@@ -98,7 +89,7 @@ def test_eigenproblem_families(shape, kernels, dtype, subtests):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "tile", "shape"),
-    [(1, 1, (2, 2)), (3, 2, (4, 2)), (64, 1000, (2, 2)), (610, 48, (3, 2))],
+    [(1, 1, (2, 2)), (3, 2, (4, 2)), full(64, 1000, (2, 2)), (610, 48, (3, 2))],
 )
 def test_shapes(size, tile, shape):
     a, b = positive_definite(size), gaussian((size, WIDE))
@@ -109,13 +100,22 @@ def test_shapes(size, tile, shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "shape"), list(zip(TWINS, 2 * GRIDS, strict=False)), ids=str)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        # The rules see blocks of rows on any grid, so one that solves with a factor stands for all.
+        pytest.param(name, shape, marks=() if name == "getrf" else pytest.mark.full)
+        for name, shape in zip(TWINS, 2 * GRIDS[::-1], strict=False)
+    ],
+    ids=str,
+)
 def test_derivatives(name, shape):
     (ours, theirs), how = TWINS[name], on_grid(shape, T_A=2)
     a, b = positive_definite(19, "complex128"), gaussian((19, 2), "complex128")
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, a, b)
 
 
+@pytest.mark.slow
 def test_a_bad_pivot_is_reported_by_its_position():
     how, b = on_grid((2, 2), T_A=TILE, return_status=True), np.ones(SIZE)
     for k in (0, TILE, SIZE // 2, SIZE - 1):
@@ -127,7 +127,7 @@ def test_a_bad_pivot_is_reported_by_its_position():
             assert np.isnan(x).all()
 
 
-@pytest.mark.quick
+@pytest.mark.slow
 def test_inside_shard_map():
     how, rows = {"T_A": 2, "in_specs": P("x"), "grid": (2, 2), "backend": "xla"}, P("x")
     a, b = positive_definite(12, "complex128"), gaussian((12, 2), "complex128")

@@ -16,13 +16,14 @@ from support.devices import (
     AUTO,
     EXPLICIT,
     assert_sharded,
-    each_kernel_form,
     grid,
+    in_each_form,
     line,
     on_grid,
     place,
 )
 from support.matrices import TYPES, gaussian
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives
 
 OPS = {"N": lambda x: x, "T": lambda x: x.mT, "C": lambda x: x.conj().mT}
@@ -48,25 +49,21 @@ def assert_product(a, b, trans="NN", **how):
     return c
 
 
-@pytest.mark.sweep
-@each_kernel_form
-@pytest.mark.parametrize(
+@pytest.mark.quick
+@in_each_form(
     ("shape", "trans", "dtype"),
-    [
-        pytest.param((2, 3), "NC", "complex128", marks=pytest.mark.quick),
-        ((1, 4), "CN", "complex64"),
-        ((4, 1), "TN", "float32"),
-        ((2, 2), "NN", "float64"),
-        ((4, 2), "CT", "complex128"),
-    ],
-    ids=str,
+    ((2, 3), "NC", "complex128"),
+    ((1, 4), "CN", "complex64"),
+    ((4, 1), "TN", "float32"),
+    ((2, 2), "NN", "float64"),
+    ((4, 2), "CT", "complex128"),
 )
 def test_grids(kernels, shape, trans, dtype):
     assert_product(*operands((45, 38, 29), trans, dtype), trans, **on_grid(shape, T_A=4))
 
 
 @slow
-@pytest.mark.parametrize("spec", [P("x"), P(None, "y"), P("y", "x")], ids=str)
+@pytest.mark.parametrize("spec", [full(P("x")), P(None, "y"), P("y", "x")], ids=str)
 def test_every_pair_of_transposes(spec):
     mesh = grid((2, 3), (EXPLICIT, AUTO))
     for trans in itertools.product("NTC", "NC"):
@@ -75,7 +72,7 @@ def test_every_pair_of_transposes(spec):
         assert_sharded(c, mesh, spec)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("sides", "trans", "backend"),
     [
@@ -110,7 +107,7 @@ def test_a_matrix_is_rebuilt_from_its_eigenpairs():
         assert_close(rebuilt, np.asarray(a))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", TYPES)
 def test_no_false_alarm(dtype):
     info, (a, b) = np.finfo(dtype), operands((20, 3000, 20), dtype=dtype)
@@ -213,7 +210,7 @@ def test_it_holds_little_more_than_the_result(spec, trans):
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes == 8192**2
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("shapes", "spec", "trans_a"),
     [

@@ -10,7 +10,8 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends import cusolvermg
-from support.devices import AUTO, EXPLICIT, each_kernel_form, grid, line
+from support.devices import AUTO, EXPLICIT, grid, line
+from support.selection import full
 
 
 def allotted(routine, size, devices, dtype, nrhs=1, **options):
@@ -48,8 +49,12 @@ def assert_close_above(problem, options, backend, platform="cpu"):
     assert 1 <= ratio < 1.4
 
 
-@pytest.mark.sweep
-@each_kernel_form
+@pytest.mark.every_value
+@pytest.mark.parametrize(
+    "kernels",  # the H100 audit has the lax form of syevd and of the solves
+    ["native", "cuda", full("lax")],
+    indirect=True,
+)
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):
     monkeypatch.setattr("jaxmg._routines.memory._BLAS_WORKSPACE_BYTES", 0)
@@ -73,6 +78,7 @@ def test_on_a_grid(problem, options):
     assert_close_above(problem, options, "xla")
 
 
+@pytest.mark.every_value
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 @pytest.mark.parametrize(
@@ -93,7 +99,7 @@ def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
     [
         ("gels", 10**7, 100),
         pytest.param("geqrf", 2048, 16384, marks=pytest.mark.slow),
-        pytest.param("polar", 8192, 8192, marks=pytest.mark.slow),
+        full("polar", 8192, 8192),
         pytest.param("gesvd", 65536, 8192, marks=pytest.mark.slow),
     ],
 )
@@ -106,9 +112,8 @@ def test_any_shape(routine, rows, columns):
     assert 1 <= jaxmg.estimate_memory(columns, 8, routine, M=rows) / seen < 1.4
 
 
-@pytest.mark.parametrize(
-    "routine", ["potri", *(pytest.param(x, marks=pytest.mark.slow) for x in ("syevd", "polar"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("routine", ["potri", "syevd", full("polar")])
 def test_a_gradient(routine):
     def loss(a):
         return sum((x**3).sum() for x in jax.tree.leaves(getattr(jaxmg, routine)(a)))
@@ -126,6 +131,7 @@ def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, m
     assert_close_above(problem, options, "cusolvermg")
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("routine", ["syevd", "potrs", "gesv", "potri"])
 def test_one_device(routine, monkeypatch):
     record = ROUTINES[routine]  # XLA does not see LAPACK's workspace

@@ -20,7 +20,7 @@ def finished_lu_bars(capsys):
     return sum("LU: 100%" in bar for bar in capsys.readouterr().err.split("\n"))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 @pytest.mark.parametrize(
     ("solve", "families", "dtype", "spec"),

@@ -14,14 +14,15 @@ from support.devices import (
     EXPLICIT,
     assert_replicated,
     assert_sharded,
-    each_kernel_form,
     grid,
+    in_each_form,
     largest_buffer,
     line,
     on_grid,
     place,
 )
 from support.matrices import gaussian, rectangles, with_singular_values
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives
 
 slow = pytest.mark.slow
@@ -39,22 +40,17 @@ def assert_families(shape, dtype, how, subtests):
             ratios.assert_factors(a, q, r)
 
 
-@pytest.mark.sweep
-@each_kernel_form
-@pytest.mark.parametrize(
+@in_each_form(
     ("shape", "devices", "tile", "spec", "dtype"),
-    [
-        ((100, 39), (4, 1), 7, P("x"), "float32"),
-        ((23, 50), (2, 3), 4, P(None, "x"), "complex128"),
-        pytest.param((130, 100), (2, 1), 48, P("x"), "float64", marks=slow),
-    ],
-    ids=str,
+    ((100, 39), (4, 1), 7, P("x"), "float32"),
+    ((23, 50), (2, 3), 4, P(None, "x"), "complex128"),
+    ((130, 100), (2, 1), 48, P("x"), "float64"),
 )
 def test_families(kernels, shape, devices, tile, spec, dtype, subtests):
     assert_families(shape, dtype, on_grid(devices, T_A=tile, in_specs=spec), subtests)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("shape", "devices"),
     [
@@ -93,7 +89,7 @@ def test_a_wide_factor_solves_too():
     assert lost.solve(b, return_status=True)[1] == DEFICIENT
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("rcond", [None, pytest.param(1e-9, marks=slow)])
 @pytest.mark.parametrize(
     ("shape", "count", "specs", "devices"),
@@ -110,7 +106,7 @@ def test_least_squares_and_least_norm(shape, count, specs, devices, rcond):
     assert_close(x, np.linalg.lstsq(a, b)[0])
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @on_both
 @pytest.mark.parametrize("shape", [(200, 24), (24, 200)], ids=str)
 def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
@@ -125,10 +121,12 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
     for name in deficient:
         with subtests.test(name):
             assert solve(families[name])[-1] == DEFICIENT
-    full = {name: families[name] for name in ("Läuchli", "near overflow", "near underflow")}
-    full["condition 1e5"] = with_singular_values((200, 24), np.geomspace(1, 1e-5, 24), "float32")
-    full["scaled"] = families["random"] * np.geomspace(1e-15, 1e15, 24)
-    for name, tall in full.items():
+    full_rank = {name: families[name] for name in ("Läuchli", "near overflow", "near underflow")}
+    full_rank["condition 1e5"] = with_singular_values(
+        (200, 24), np.geomspace(1, 1e-5, 24), "float32"
+    )
+    full_rank["scaled"] = families["random"] * np.geomspace(1e-15, 1e15, 24)
+    for name, tall in full_rank.items():
         with subtests.test(name):
             a, x, b, status = solve(tall)
             assert status == 0
@@ -137,7 +135,8 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
         jaxmg.check(DEFICIENT)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
+@pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize(
     ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), (10**5, "float64")]
@@ -150,7 +149,7 @@ def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
     np.testing.assert_allclose(jaxmg.gels(a, a[:, 0], mesh=line(2), **how), np.eye(6)[0], atol=1e-3)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize("rcond", [None, 1e-5])
 @pytest.mark.parametrize("shape", [(12, 5), (5, 12)], ids=str)
 def test_the_solution_and_its_gradient_at_any_scale(rcond, shape):
@@ -164,12 +163,14 @@ def test_the_solution_and_its_gradient_at_any_scale(rcond, shape):
             np.testing.assert_allclose(found[1] * scale, gradient, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_float32_keeps_the_digits_that_the_normal_equations_lose():
     a = with_singular_values((400, 40), np.geomspace(1, 1e-4, 40), "float32")
     x = jaxmg.gels(a, a.sum(1), mesh=line(4), backend="xla")
     assert np.linalg.norm(np.asarray(x) - 1) / 40**0.5 < 1e-3
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)], ids=str)
 def test_rcond_gives_the_least_norm_at_any_rank(shape):
     b = gaussian(shape[:1])
@@ -178,7 +179,7 @@ def test_rcond_gives_the_least_norm_at_any_rank(shape):
         assert_close(jaxmg.gels(a, b, rcond=1e-10), np.linalg.lstsq(a, b, 1e-10)[0])
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize("rcond", [None, 1e-9])
 def test_each_member_fails_alone(backend, rcond):
@@ -212,8 +213,9 @@ def test_an_empty_side(shape):
     assert jaxmg.gels(np.eye(4, 2), np.ones((4, 0)), **how).shape == (2, 0)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
+@pytest.mark.slow
+@pytest.mark.every_value
+@pytest.mark.parametrize("backend", ["xla", full("local")])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives(backend, shape):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
@@ -242,6 +244,8 @@ def test_a_second_derivative():
     assert_close(curvature(jaxmg.gels), curvature(lambda a, b: jnp.linalg.pinv(a) @ b))
 
 
+@pytest.mark.slow
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["xla", pytest.param("local", marks=slow)])
 @pytest.mark.parametrize(("columns", "of_x"), [(6, P("x")), pytest.param(5, P(), marks=slow)])
 def test_a_gradient_inside_shard_map(backend, columns, of_x):
@@ -257,7 +261,8 @@ def test_a_gradient_inside_shard_map(backend, columns, of_x):
     assert_close(gradients(solve), gradients(lambda a, b: jnp.linalg.pinv(a) @ b))
 
 
-@pytest.mark.parametrize("shape", [(10**7, 100), pytest.param((96, 10**6), marks=slow)], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(10**7, 100), (96, 10**6)], ids=str)
 def test_a_narrow_matrix_and_its_gradient_stay_split(shape):
     rows = jax.NamedSharding(line(8, AUTO), P("x"))
     arguments = [jax.ShapeDtypeStruct(x, "float32", sharding=rows) for x in (shape, shape[:1])]

@@ -45,10 +45,11 @@ def test_a_chain_that_grows_and_cancels(kernels, dtype, devices, reverse):
 
 @pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
 def test_a_chain_that_grows_only_on_later_devices(kernels):
-    a = np.random.default_rng(0).uniform(0.5, 1, (128, 2)).astype("float32")
-    a[64:, 0] = 2
-    x = jaxmg.linear_recurrence(a, 1 - a, 1, line(4))
-    np.testing.assert_array_equal(x[:, 0], np.ones(128))
+    for seed in range(30):  # only in some does rounding leave an error for the growth to magnify
+        a = np.random.default_rng(seed).uniform(0.5, 1, (128, 2)).astype("float32")
+        a[64:, 0] = 2
+        x = jaxmg.linear_recurrence(a, 1 - a, 1, line(4))
+        np.testing.assert_array_equal(np.asarray(x)[:, 0], np.ones(128))
 
 
 @pytest.mark.parametrize("kernels", ["native", "lax"], indirect=True)
@@ -64,6 +65,7 @@ def test_the_gradient_of_a_chain_that_grows_and_cancels():
     np.testing.assert_array_equal(pull(weights)[0], np.ones(128))
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
 )
@@ -96,6 +98,7 @@ def test_an_empty_result_on_explicit_axes(shape, jit):
     assert np.asarray(x).shape == shape
 
 
+@pytest.mark.every_pair
 @each_portable_form
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
@@ -131,6 +134,7 @@ def test_a_zero_or_tiny_value_survives_a_shard_whose_product_overflows(kernels, 
     assert not np.asarray(jaxmg.linear_recurrence(huge, np.zeros_like(huge), None, line(4))).any()
 
 
+@pytest.mark.every_value
 @each_portable_form
 @pytest.mark.parametrize("reverse", [slow(False), True])
 def test_derivatives_and_vmap(kernels, reverse):
@@ -141,6 +145,7 @@ def test_derivatives_and_vmap(kernels, reverse):
     assert_same_derivatives(jax.vmap(ours), jax.vmap(lambda *x: by_scan(*x, reverse)), *arrays)
 
 
+@pytest.mark.every_pair
 @pytest.mark.quick
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.parametrize("spec", [P("x"), P(None, "x")], ids=str)

@@ -33,7 +33,7 @@ def statuses(a, backend):
     return {int(jaxmg.syevd(a, return_status=True, **how)[-1]), int(jaxmg.potrf(a, **how).status)}
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @each_backend
 def test_a_large_diagonal_does_not_hide_a_missing_triangle(backend, kernels, dtype):
@@ -54,6 +54,7 @@ def test_a_large_diagonal_does_not_hide_a_missing_triangle(backend, kernels, dty
         assert statuses(a.astype(dtype), backend) == {jaxmg.Status.NOT_HERMITIAN}
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @each_backend
 def test_a_nearly_diagonal_product_passes_with_its_noise(backend, kernels, dtype):

@@ -7,19 +7,26 @@ import pytest
 import jaxmg
 from jaxmg import Status
 from support import ratios
-from support.devices import assert_replicated, each_backend, each_distributed_backend, line
+from support.devices import (
+    assert_replicated,
+    each_backend,
+    each_backend_and_form,
+    line,
+)
 from support.matrices import (
-    TYPES,
     gaussian,
     general,
     general_systems,
     positive_definite,
     positive_definite_systems,
 )
+from support.selection import full
 
 pytestmark = pytest.mark.usefixtures("kernels")
 SIZE, TILE, DEVICES = 100, 7, 3
 NARROW, WIDE = 3, 70
+# In this order, CI gives xla a complex and a 32-bit type, and cusolvermg a real one.
+each_type = pytest.mark.parametrize("dtype", ["complex128", "float64", "complex64", "float32"])
 each_shape = pytest.mark.parametrize(
     ("size", "tile", "devices", "dtype", "counts"),
     [
@@ -28,7 +35,7 @@ each_shape = pytest.mark.parametrize(
         (1, 4, 4, "float64", [WIDE]),
         (2, 1, 2, "complex128", [0, 1]),
         (3, 2, 8, "float32", [WIDE]),  # fewer rows than devices
-        pytest.param(39, 4, 8, "complex128", [NARROW, 78], marks=pytest.mark.quick),
+        (39, 4, 8, "complex128", [NARROW, 78]),
         (39, 1, 2, "float32", [NARROW]),
         (39, 16, 1, "float64", [WIDE]),
         (100, 2000, 4, "complex64", [NARROW]),  # a tile above N, and above cuSolverMg's limit
@@ -53,33 +60,52 @@ def assert_logarithm(computed, a):
     )
 
 
-def assert_cholesky(a, tile, devices, backend, counts):
+# A factor and all its methods are one program, which compiles faster than one for each.
+one_program = jax.jit(static_argnames=("tile", "devices", "backend"))
+
+
+@one_program
+def cholesky_methods(a, sides, tile, devices, backend):
     factor = jaxmg.potrf(a, tile, line(devices), backend=backend)
-    assert factor.status == 0
-    lower, inverse = np.asarray(factor.lower()), np.asarray(factor.inverse())
+    solutions = [factor.solve(b) for b in sides]
+    return factor.status, factor.lower(), factor.inverse(), factor.logdet(), solutions
+
+
+@one_program
+def lu_methods(a, sides, tile, devices, backend):
+    factor = jaxmg.getrf(a, tile, line(devices), backend=backend)
+    solutions = {op: [factor.solve(b, op) for b in each] for op, each in sides.items()}
+    return factor.status, factor.slogdet()[1], solutions
+
+
+def assert_cholesky(a, tile, devices, backend, counts):
+    sides = [right_hand_sides(a, count) for count in counts]
+    status, lower, inverse, logdet, solutions = jax.device_get(
+        cholesky_methods(a, sides, tile, devices, backend)
+    )
+    assert status == 0
     assert not np.triu(lower, 1).any()
     assert ratios.cholesky(a, lower) < ratios.SOLVE_LIMIT
     np.testing.assert_array_equal(inverse, inverse.conj().T)
     assert ratios.inverse(a, inverse) < ratios.SOLVE_LIMIT
-    assert_logarithm(factor.logdet(), a)
-    for count in counts:
-        b = right_hand_sides(a, count)
-        ratios.assert_solution(a, factor.solve(b), b)
+    assert_logarithm(logdet, a)
+    for x, b in zip(solutions, sides, strict=True):
+        ratios.assert_solution(a, x, b)
 
 
 def assert_lu(a, tile, devices, backend, counts):
-    factor = jaxmg.getrf(a, tile, line(devices), backend=backend)
-    assert factor.status == 0
-    assert_logarithm(factor.slogdet()[1], a)
-    for count in counts:
-        b = right_hand_sides(a, count)
-        ratios.assert_solution(a, factor.solve(b), b)
-        b = right_hand_sides(a.conj().T, count)
-        ratios.assert_solution(a.conj().T, factor.solve(b, "C"), b)
+    matrices = {"N": a, "C": a.conj().T}
+    sides = {op: [right_hand_sides(m, count) for count in counts] for op, m in matrices.items()}
+    status, logdet, solutions = jax.device_get(lu_methods(a, sides, tile, devices, backend))
+    assert status == 0
+    assert_logarithm(logdet, a)
+    for op, matrix in matrices.items():
+        for x, b in zip(solutions[op], sides[op], strict=True):
+            ratios.assert_solution(matrix, x, b)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.every_value
+@each_type
 @each_backend
 def test_cholesky_families(backend, dtype, subtests):
     for name, a in positive_definite_systems(SIZE, dtype).items():
@@ -87,8 +113,8 @@ def test_cholesky_families(backend, dtype, subtests):
             assert_cholesky(a, TILE, DEVICES, backend, [NARROW, WIDE])
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.every_value
+@each_type
 @each_backend
 def test_lu_families(backend, dtype, subtests):
     for name, a in general_systems(SIZE, dtype).items():
@@ -96,15 +122,19 @@ def test_lu_families(backend, dtype, subtests):
             assert_lu(a, TILE, DEVICES, backend, [NARROW, WIDE])
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_shape
-@each_distributed_backend
+@pytest.mark.parametrize(
+    ("backend", "kernels"),  # cusolvermg's handlers have a test of shapes of their own
+    [("xla", "native"), full("xla", "cuda"), full("xla", "lax"), full("cusolvermg", None)],
+    indirect=["kernels"],
+)
 def test_shapes(backend, size, tile, devices, dtype, counts):
     assert_cholesky(positive_definite(size, dtype), tile, devices, backend, counts)
     assert_lu(general(size, dtype), tile, devices, backend, counts)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("count", [NARROW, WIDE])
 @each_backend
 def test_triangular_and_transposed_solves(backend, count):
@@ -118,6 +148,7 @@ def test_triangular_and_transposed_solves(backend, count):
     )
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @each_backend
 def test_the_sign_of_the_determinant(backend, dtype):
@@ -128,7 +159,7 @@ def test_the_sign_of_the_determinant(backend, dtype):
         np.testing.assert_allclose(sign, np.linalg.slogdet(a).sign, rtol=1e-11, strict=True)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_a_determinant_that_underflows_and_a_known_float32_answer(backend):
     options = {"T_A": 64, "mesh": line(4), "backend": backend}
@@ -153,15 +184,16 @@ def failure(routine, a, backend, b=None):
     return int(status)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@each_backend
+@each_backend_and_form
 def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
     for k in (0, SIZE // 2, SIZE - 1):
         for routine, make in ((jaxmg.potrs, positive_definite), (jaxmg.gesv, general)):
             a = make(SIZE, dtype)
-            a[k] = a[:, k] = 0
-            assert failure(routine, a, backend) == k + 1
+            for row in (k, -1):  # a later one must not hide it
+                a[row] = a[:, row] = 0
+                assert failure(routine, a, backend) == k + 1
         a = np.eye(SIZE, dtype=dtype)
         a[k, k] = -1
         assert failure(jaxmg.potrs, a, backend) == k + 1
@@ -170,7 +202,7 @@ def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
         assert failure(jaxmg.gesv, a, backend) == SIZE
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_bad_input(backend):
     a = positive_definite(SIZE)
@@ -187,7 +219,7 @@ def test_bad_input(backend):
             assert failure(routine, a, backend, b) == Status.NON_FINITE
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_every_method_of_a_failed_factor_gives_nan(backend):
     a, b = -positive_definite(SIZE), np.ones((SIZE, NARROW))
@@ -199,6 +231,7 @@ def test_every_method_of_a_failed_factor_gives_nan(backend):
     assert all(np.isnan(result).all() for result in results)
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @each_backend
 def test_the_determinant_of_a_singular_matrix_is_zero(backend, dtype):

@@ -8,6 +8,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from support.devices import AUTO, EXPLICIT, largest_buffer, line, place
 from support.matrices import gaussian, positive_definite
+from support.selection import full
 from support.twins import SPECTRAL_TWINS, assert_close, assert_same_derivatives
 
 pytestmark = pytest.mark.parametrize("name", SPECTRAL_TWINS)
@@ -18,13 +19,13 @@ def system(size, dtype="complex128", seed=0):
     return positive_definite(size, dtype, seed=seed), gaussian((size, 2), dtype)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize(
     ("backend", "spec", "grid"),
     [
         ("cusolvermg", P(None, "x"), None),
-        pytest.param("xla", P("x"), (2, 2), marks=slow),
-        pytest.param("local", None, None, marks=slow),
+        full("xla", P("x"), (2, 2)),
+        full("local", None, None),
     ],
     ids=str,
 )
@@ -34,7 +35,7 @@ def test_derivatives(name, backend, spec, grid):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(11))
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", pytest.param("cusolvermg", marks=slow)])
 @pytest.mark.usefixtures("implicit_promotion")
 def test_vmap(name, backend):
@@ -44,6 +45,7 @@ def test_vmap(name, backend):
     assert_close(batched(a), jax.vmap(lambda a: theirs(a, b))(a))
 
 
+@pytest.mark.every_value
 @slow
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)

@@ -15,7 +15,7 @@ from support.matrices import eigenproblems, gaussian, hermitian, rotated
 from support.twins import assert_close, hermitian_part
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @each_backend
 @pytest.mark.parametrize(
     ("dtype", "subset", "spec"),
@@ -45,6 +45,7 @@ def test_values_alone_and_no_pair_at_all(backend):
     assert (w.shape, v.shape, status.tolist()) == ((2, 0), (2, 12, 0), [0, -1])
 
 
+@pytest.mark.every_pair
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("corrupted", ["vectors", "values"])
 def test_a_wrong_result_is_caught(corrupted, dtype):
@@ -73,6 +74,7 @@ def projector_loss(a, subset, backend="cusolvermg"):
 DEGENERATE = rotated(np.array([0, 1, 1, 1, 2, 3, 3, 4, 5.0]), "float64")
 
 
+@pytest.mark.slow
 def test_the_derivative_of_whole_clusters_is_that_of_their_projector():
     def expected(a):
         projector = jaxmg.funm(a, lambda w: w < 1.5)

@@ -13,13 +13,14 @@ from support.devices import (
     AUTO,
     EXPLICIT,
     assert_sharded,
-    each_kernel_form,
     grid,
+    in_each_form,
     line,
     on_grid,
     place,
 )
 from support.matrices import gaussian, rectangles, with_singular_values
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives, hermitian_part
 
 slow = pytest.mark.slow
@@ -50,12 +51,10 @@ def on_families(check, shape, dtype, how, subtests):
             check(a, how)
 
 
-@pytest.mark.sweep
-@each_kernel_form
-@pytest.mark.parametrize(
+@in_each_form(
     ("check", "shape", "devices", "dtype"),
-    [(assert_svd, (39, 39), (3, 1), "float32"), (assert_polar, (26, 41), (2, 2), "complex128")],
-    ids=["svd", "polar"],
+    (assert_svd, (39, 39), (3, 1), "float32"),
+    outside_ci=[(assert_polar, (26, 41), (2, 2), "complex128")],
 )
 def test_families(kernels, check, shape, devices, dtype, subtests):
     on_families(check, shape, dtype, on_grid(devices, T_A=4), subtests)
@@ -66,7 +65,8 @@ def test_families(kernels, check, shape, devices, dtype, subtests):
     ("check", "shape", "devices", "dtype"),
     [
         (assert_svd, (100, 100), (8, 1), "float64"),
-        (assert_svd, (30, 50), (2, 3), "complex64"),
+        (assert_polar, (26, 41), (2, 2), "complex128"),
+        full(assert_svd, (30, 50), (2, 3), "complex64"),
         (assert_values, (50, 30), (1, 4), "float64"),
         (assert_polar, (3, 2), (4, 1), "float32"),
         (assert_svd, (1, 1), (2, 1), "float64"),
@@ -77,7 +77,7 @@ def test_more_shapes(check, shape, devices, dtype, subtests):
     on_families(check, shape, dtype, on_grid(devices, in_specs=P(None, "x")), subtests)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize("check", [assert_svd, assert_polar, assert_values])
 @pytest.mark.parametrize(
     ("shape", "backend"), [((100, 7), "xla"), ((1, 39), "xla"), ((20, 31), "local")], ids=str
@@ -86,6 +86,7 @@ def test_a_short_side_that_each_device_can_hold(check, shape, backend, subtests)
     on_families(check, shape, "complex64", {"mesh": line(4), "backend": backend}, subtests)
 
 
+@pytest.mark.slow
 def test_small_singular_values_in_float32():
     values = np.geomspace(1, 1e-5, 300)
     a = with_singular_values((300, 300), values, "float32")
@@ -101,6 +102,7 @@ def test_results_are_sharded_like_the_input():
     ratios.assert_factors(a, *jax.device_get((u, vh, s)))
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("routine", [jaxmg.polar, pytest.param(jaxmg.gesvd, marks=slow)])
 @pytest.mark.parametrize("backend", ["xla", "local"])
 def test_each_member_fails_alone(routine, backend):
@@ -109,6 +111,12 @@ def test_each_member_fails_alone(routine, backend):
     *results, status = jax.device_get(routine(a, 2, line(2), backend=backend, return_status=True))
     assert status.tolist() == [0, -1, -1]
     assert all(np.isfinite(x[0]).all() and np.isnan(x[1:]).all() for x in results)
+
+
+def test_values_alone_take_a_donation():
+    a = gaussian((12, 6))
+    s = jaxmg.gesvd(place(a, line(2), P("x")), compute_uv=False, donate=True, backend="local")
+    ratios.assert_singular_values(a, s)
 
 
 @pytest.mark.parametrize("options", [{}, {"compute_uv": False}])
@@ -138,9 +146,10 @@ def free_of_phases(u, s, vh):
     )
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("backend", "shape"),
-    [("local", (9, 4)), ("xla", (4, 15)), pytest.param("xla", (8, 8), marks=slow)],
+    [("local", (9, 4)), ("xla", (4, 15)), full("xla", (8, 8))],
     ids=str,
 )
 def test_derivatives_of_the_svd(backend, shape):
@@ -157,8 +166,8 @@ def polar_by_iteration(a):
     return u, hermitian_part(u.conj().T @ a)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("backend", ["local", pytest.param("xla", marks=slow)])
+@pytest.mark.every_value
+@pytest.mark.parametrize("backend", ["local", full("xla")])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives_at_repeated_singular_values(backend, shape):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
@@ -179,7 +188,7 @@ def test_the_derivative_of_a_truncated_solve():
 
 
 @slow
-@pytest.mark.parametrize("backend", ["xla", "local"])
+@pytest.mark.parametrize("backend", ["xla", full("local")])
 def test_gradients_inside_shard_map(backend):
     def factors(a, **how):
         u, s, _ = jaxmg.gesvd(a, **how)
@@ -213,7 +222,7 @@ def test_tiny_singular_values_keep_their_derivatives():
 
 
 @slow
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", full("float64")])
 def test_a_singular_value_that_rounding_leaves_far_below_its_estimate(dtype):
     """That befalls about one in 200 of these, and which ones depends on the machine."""
     how = {"T_A": 4, "mesh": line(2), "backend": "xla"}

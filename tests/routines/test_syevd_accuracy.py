@@ -10,6 +10,7 @@ from support import ratios
 from support.devices import (
     assert_replicated,
     each_backend,
+    each_backend_and_form,
     each_distributed_backend,
     line,
 )
@@ -34,15 +35,17 @@ def assert_solves(a, tile, devices, backend):
     ratios.assert_eigenpairs(a, w, v)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("family", eigenproblems(2, "float64"))
+@pytest.mark.every_pair
+@pytest.mark.quick
 @pytest.mark.parametrize("dtype", TYPES)
 @each_backend
-def test_families(backend, dtype, family):
-    assert_solves(eigenproblems(100, dtype)[family], 7, 3, backend)
+def test_families(backend, dtype, subtests):
+    for name, a in eigenproblems(100, dtype).items():
+        with subtests.test(name):
+            assert_solves(a, 7, 3, backend)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize(
     ("size", "tile", "devices", "dtype"),
     [
@@ -51,11 +54,11 @@ def test_families(backend, dtype, family):
         (1, 4, 4, "float64"),
         (2, 1, 2, "complex128"),
         (3, 2, 8, "float32"),  # fewer rows than devices
-        pytest.param(39, 4, 8, "complex128", marks=pytest.mark.quick),
+        (39, 4, 8, "complex128"),
         (39, 1, 2, "float32"),
         (39, 16, 1, "float64"),
         (100, 2000, 4, "complex64"),  # a tile above N, and above cuSolverMg's limit
-        pytest.param(530, 48, 2, "float64", marks=pytest.mark.quick),  # the full band width
+        (530, 48, 2, "float64"),  # the full band width
     ],
 )
 @each_distributed_backend
@@ -65,7 +68,7 @@ def test_shapes(backend, size, tile, devices, dtype):
         assert_solves(a, tile, devices, backend)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
 @each_backend
 def test_values_only(backend, dtype):
@@ -75,14 +78,15 @@ def test_values_only(backend, dtype):
         ratios.assert_eigenvalues(a, w)
 
 
+@pytest.mark.every_pair
 @pytest.mark.parametrize("extreme", [0.0, 1e300, -1e300])
-@each_backend
+@each_backend_and_form
 def test_padding_never_shows(backend, extreme):
     spectrum = np.where(np.arange(100) < 40, extreme, np.linspace(1, 2, 100))
     assert_solves(rotated(spectrum, "float64"), 7, 3, backend)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_distributed_backend
 def test_nearly_constant_reflectors_stay_orthogonal(backend):
     for a in (0.3 * (512 * np.eye(512) - 1), np.eye(512) + 0.1):
@@ -96,6 +100,7 @@ def assert_fails(a, backend, expected):
     assert np.isnan(v).all()
 
 
+@pytest.mark.every_pair
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @each_backend
 def test_non_finite_input(backend, dtype):
@@ -107,11 +112,13 @@ def test_non_finite_input(backend, dtype):
             assert_fails(a, backend, jaxmg.Status.NON_FINITE)
 
 
+@pytest.mark.every_value
 @each_backend
 def test_an_eigenvalue_that_overflows(backend):
     assert_fails(np.full((100, 100), 1e38, "float32"), backend, jaxmg.Status.VERIFICATION_FAILED)
 
 
+@pytest.mark.every_pair
 @pytest.mark.parametrize("scale", [1, 1e-290, 1e290])
 @each_backend
 def test_input_that_is_not_hermitian(backend, scale):
@@ -122,6 +129,7 @@ def test_input_that_is_not_hermitian(backend, scale):
         assert_fails(bad * scale, backend, jaxmg.Status.NOT_HERMITIAN)
 
 
+@pytest.mark.every_value
 @each_backend
 def test_slight_asymmetry_gives_the_result_of_a_hermitian_matrix_nearby(backend):
     a = hermitian(100, "complex128") + 2e-3j * hermitian(100, "complex128", seed=1)

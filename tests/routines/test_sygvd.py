@@ -12,15 +12,16 @@ from cusolvermg import double
 from jaxmg._algorithms.eigh import to_standard
 from support import ratios
 from support.adverse import nearly_constant
-from support.devices import AUTO, each_backend, each_kernel_form, line, on_grid, place
+from support.devices import AUTO, each_backend, in_each_form, line, on_grid, place
 from support.matrices import eigenproblems, gaussian, hermitian, positive_definite, rotated, unitary
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives, generalised_in_jax, hermitian_part
 
 slow = pytest.mark.slow
 LIBRARY = {"T_A": 4, "mesh": line(3, AUTO), "backend": "cusolvermg"}
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 @pytest.mark.parametrize(
     ("dtype", "spec"),
@@ -44,16 +45,10 @@ def test_families(backend, kernels, dtype, spec, subtests):
             )
 
 
-@pytest.mark.sweep
-@each_kernel_form
-@pytest.mark.parametrize(
+@in_each_form(
     ("shape", "size", "tile"),
-    [
-        ((2, 3), 50, 3),
-        pytest.param((4, 1), 39, 7, marks=slow),
-        pytest.param((2, 2), 3, 1, marks=slow),
-    ],
-    ids=str,
+    ((2, 3), 50, 3),
+    outside_ci=[((4, 1), 39, 7), ((2, 2), 3, 1)],
 )
 def test_a_subset_on_a_grid(kernels, shape, size, tile):
     a, b = hermitian(size, "complex128"), positive_definite(size, "complex128")
@@ -61,8 +56,7 @@ def test_a_subset_on_a_grid(kernels, shape, size, tile):
     ratios.assert_some_eigenpairs(a, w, v, 1, b)
 
 
-@pytest.mark.sweep
-@pytest.mark.quick
+@pytest.mark.every_value
 @pytest.mark.parametrize("cutoff", [None, 1e-9])
 @pytest.mark.parametrize("size", [0, 1, pytest.param(2, marks=slow)])
 def test_tiny_orders(size, cutoff):
@@ -72,6 +66,7 @@ def test_tiny_orders(size, cutoff):
     np.testing.assert_allclose(w, np.linalg.eigvalsh(a) / 3, atol=1e-14)
 
 
+@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla", "local"])
 def test_what_lapack_answers_is_not_refused(backend, subtests):
     how = {"T_A": 4, "mesh": line(3), "in_specs": P(None, "x"), "backend": backend}
@@ -88,6 +83,7 @@ def test_what_lapack_answers_is_not_refused(backend, subtests):
                 assert np.abs(np.asarray(w) - expected).max() < 0.2 * np.abs(expected).max()
 
 
+@pytest.mark.slow
 def test_a_factor_is_reused_or_else_multiplied_out():
     a, b = hermitian(39, "complex128"), positive_definite(39)
     factor = jaxmg.potrf(b, **LIBRARY)
@@ -135,11 +131,12 @@ def nearly_dependent(size, dtype):
     return rotated(np.r_[-1e-9, 0, 1e-8, kept], dtype).astype(dtype)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
+@pytest.mark.every_value
 @pytest.mark.parametrize(
     ("backend", "dtype", "spec"),
     [
-        ("local", "complex128", None),
+        full("local", "complex128", None),
         ("cusolvermg", "float32", P("x")),
         ("xla", "complex128", P(None, "x")),
     ],
@@ -162,9 +159,8 @@ def density_and_values(w, v):
     return w, v @ v.conj().T
 
 
-@pytest.mark.parametrize(
-    ("backend", "spec"), [("local", None), pytest.param("cusolvermg", P(None, "x"), marks=slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "spec"), [("cusolvermg", P(None, "x")), full("local", None)])
 def test_the_derivative_with_a_cutoff_follows_the_kept_directions(backend, spec):
     """B need not be small there, and has repeated eigenvalues among those that it keeps."""
     a, b = (
@@ -184,7 +180,6 @@ def test_the_derivative_with_a_cutoff_follows_the_kept_directions(backend, spec)
         np.testing.assert_allclose(tangent, (after - before) / (2 * h), atol=1e-6)
 
 
-@pytest.mark.quick
 def test_the_derivative_of_a_density_through_a_factor():
     def ours(a, b):
         factor = jaxmg.potrf(b, backend="local")
@@ -217,7 +212,8 @@ def density_gradient(a, b, count, solve):
     return jax.grad(loss, has_aux=True)(a)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
+@pytest.mark.every_value
 @pytest.mark.parametrize("cutoff", [None, 1e-12])
 def test_clusters_are_seen_through_an_ill_conditioned_b(cutoff):
     def lowest(count):
@@ -253,7 +249,6 @@ def test_donation_takes_only_a():
     ratios.assert_some_eigenpairs(hermitian(12), *results, b=np.asarray(b))
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

@@ -240,6 +240,7 @@ def test_rounding_does_not_add_up_along_a_dominant_system():
     np.testing.assert_allclose(split, whole, rtol=0, atol=20 * np.finfo("float32").eps)
 
 
+@pytest.mark.every_pair
 @pytest.mark.quick
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.parametrize("spec", [P("x"), P(None, "y"), P("x", "y")], ids=str)
@@ -254,6 +255,7 @@ def test_a_batch_with_one_singular_member(axis_type, spec):
     assert_close(np.delete(np.asarray(x), 3, 0), np.delete(jax.vmap(in_jax)(dl, d, du, b), 3, 0))
 
 
+@pytest.mark.every_value
 @pytest.mark.quick
 @pytest.mark.parametrize("devices", [1, 3])
 def test_derivatives_and_vmap(devices):

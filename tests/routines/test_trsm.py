@@ -8,7 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from support import ratios
-from support.devices import each_kernel_form, line, on_grid
+from support.devices import in_each_form, line, on_grid
 from support.matrices import gaussian, positive_definite_systems
 from support.twins import assert_close, assert_same_derivatives
 
@@ -21,18 +21,13 @@ def dense(dtype, size=SIZE):
     return (gaussian((size, size), dtype) / size + 2 * np.eye(size)).astype(dtype)
 
 
-@pytest.mark.sweep
-@each_kernel_form
-@pytest.mark.parametrize(
+@in_each_form(
     ("shape", "spec", "lower", "trans", "unit", "count", "dtype"),
-    [
-        ((2, 3), P("x"), True, "N", False, 70, "complex128"),
-        ((1, 4), P("x"), False, "T", True, 3, "complex64"),
-        ((4, 1), P(None, "x"), False, "C", False, 70, "complex128"),
-        ((2, 2), P("x"), False, "N", True, 3, "float32"),
-        ((4, 2), P(None, "x"), True, "T", False, 3, "float64"),
-    ],
-    ids=str,
+    ((2, 3), P("x"), True, "N", False, 70, "complex128"),
+    ((1, 4), P("x"), False, "T", True, 3, "complex64"),
+    ((4, 1), P(None, "x"), False, "C", False, 70, "complex128"),
+    ((2, 2), P("x"), False, "N", True, 3, "float32"),
+    ((4, 2), P(None, "x"), True, "T", False, 3, "float64"),
 )
 def test_it_reads_one_triangle(kernels, shape, spec, lower, trans, unit, count, dtype):
     is_read = np.tri(SIZE, k=-unit, dtype=bool)
@@ -42,7 +37,7 @@ def test_it_reads_one_triangle(kernels, shape, spec, lower, trans, unit, count, 
     ratios.assert_solution(OPS[trans](t), jaxmg.trsm(np.where(is_read, t, np.nan), b, **how), b)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_pair
 @pytest.mark.parametrize("backend", ["xla", "local"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_conditions_and_scales(backend, dtype, subtests):

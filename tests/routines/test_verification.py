@@ -42,7 +42,7 @@ CALLS = {
 }
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize(
     ("call", "corrupted"),
@@ -69,7 +69,7 @@ def test_a_library_that_reports_success_for_a_wrong_result(call, corrupted, dtyp
     assert run()[-1] == 0
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @each_backend
 def test_no_false_alarm_where_rounding_adds_up(backend, kernels, subtests):
     how = {"T_A": 32, "mesh": line(2), "backend": backend}
@@ -80,7 +80,7 @@ def test_no_false_alarm_where_rounding_adds_up(backend, kernels, subtests):
             ratios.assert_solution(a, np.asarray(jaxmg.potrs(a, ones, **how)), ones)
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
 @pytest.mark.parametrize("name", false_alarms.CHECKS)
 @pytest.mark.usefixtures("inside_a_routine")
 def test_right_results_clear_the_limits_and_wrong_ones_do_not(name):
@@ -103,6 +103,7 @@ def test_lapacks_worst_rounding_clears_the_limits(name):
     assert found.worst[0] < 1 / false_alarms.MARGIN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])
 @pytest.mark.usefixtures("inside_a_routine")
 def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
@@ -128,7 +129,8 @@ def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
     assert (found > 1).tolist() == [False] * 2 + [True] * 6
 
 
-@pytest.mark.sweep
+@pytest.mark.every_value
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_no_false_alarm_for_bad_scaling(dtype):
     size, info = 100, np.finfo(dtype)

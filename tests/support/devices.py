@@ -17,32 +17,61 @@ ROOT = Path(__file__).parents[2]
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 STRICT_PROMOTION = {"jax_numpy_rank_promotion": "raise", "jax_numpy_dtype_promotion": "strict"}
 
-# Compiling is most of the tests' time. The examples and snippets keep the default compiler.
+# Compiling is most of the tests' time.
 FAST_COMPILER = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     FAST_COMPILER += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
-_DISTRIBUTED = [
-    pytest.param("cusolvermg", None, id="cusolvermg"),
-    pytest.param("xla", "native", id="xla-native"),
-    pytest.param("xla", "cuda", id="xla-cuda", marks=pytest.mark.slow),
-    pytest.param("xla", "lax", id="xla-lax", marks=pytest.mark.slow),
-]
-each_distributed_backend = pytest.mark.parametrize(
-    ("backend", "kernels"), _DISTRIBUTED, indirect=["kernels"]
-)
-each_backend = pytest.mark.parametrize(
-    ("backend", "kernels"),
-    [*_DISTRIBUTED, pytest.param("local", None, id="local")],
-    indirect=["kernels"],
-)
+
+def _backends(*names, gpu_forms):
+    """xla comes in each form of the kernels, and those for GPUs get the mark ``gpu_forms``."""
+    cases = [
+        pytest.param("xla", "native", id="xla-native"),
+        *(pytest.param(name, None, id=name) for name in names),
+        *(pytest.param("xla", form, id=f"xla-{form}", marks=gpu_forms) for form in GPU_FORMS),
+    ]
+    return pytest.mark.parametrize(("backend", "kernels"), cases, indirect=["kernels"])
+
+
+def in_each_form(names, *rows, outside_ci=()):
+    """Parametrises a test of a routine on xla with these rows, and with the form of the kernels.
+
+    The kernels' own tests prove the forms, and those for GPUs share most of their constants. So CI
+    gives the first row to the CUDA form too, and any second to lax.
+    `make test` runs the first row, in the CPU form.
+    """
+
+    def marks(index, form):
+        if index >= len(rows):
+            return pytest.mark.full
+        if form == "native":
+            return pytest.mark.slow if index else ()
+        return pytest.mark.slow if index == GPU_FORMS.index(form) else pytest.mark.full
+
+    cases = [
+        pytest.param(form, *row, marks=marks(index, form))
+        for index, row in enumerate([*rows, *outside_ci])
+        for form in ("native", *GPU_FORMS)
+    ]
+    return pytest.mark.parametrize(("kernels", *names), cases, indirect=["kernels"], ids=_name_of)
+
+
+def _name_of(value):
+    return getattr(value, "__name__", str(value))
+
+
+GPU_FORMS = ("cuda", "lax")
+each_distributed_backend = _backends("cusolvermg", gpu_forms=pytest.mark.full)
+each_backend = _backends("cusolvermg", "local", gpu_forms=pytest.mark.full)
+# For what the form of the kernels can change though each kernel is right.
+each_backend_and_form = _backends("cusolvermg", "local", gpu_forms=pytest.mark.slow)
 # For code that has no CUDA form.
 each_portable_form = pytest.mark.parametrize(
     "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
 )
 each_kernel_form = pytest.mark.parametrize(
     "kernels",
-    ["native", *(pytest.param(form, marks=pytest.mark.slow) for form in ("cuda", "lax"))],
+    ["native", *(pytest.param(form, marks=pytest.mark.slow) for form in GPU_FORMS)],
     indirect=True,
 )
 
@@ -92,11 +121,15 @@ def largest_buffer(compiled):
     return max(math.prod(map(int, shape.split(","))) for shape in shapes)
 
 
+def release_programs():
+    jax.clear_caches()
+    gc.collect()
+
+
 def release_programs_if_many():
     """Compiled programs take memory mappings, and XLA crashes when Linux's 65530 run out."""
     if Path("/proc/self/maps").read_bytes().count(b"\n") > 30000:
-        jax.clear_caches()
-        gc.collect()
+        release_programs()
 
 
 def run_python(*arguments, cwd=None):

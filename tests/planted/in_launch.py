@@ -1,0 +1,122 @@
+"""Faults in placement, batches, donation and jobs of several processes."""
+
+from planted.fault import Fault
+
+FAULTS = {
+    # A result loses its subnormals if half the devices lack its split axis.
+    "short-axis-gathered-by-a-sum": Fault(
+        "jaxmg/_launch/program.py",
+        "if is_short and jnp.issubdtype(array.dtype, jnp.inexact):",
+        "if False:",
+        "routines/test_qr.py::test_other_shapes_and_one_device",
+    ),
+    # On a distributed backend, two leading axes of matrices give their results in the wrong order.
+    "two-batch-axes-in-column-major-order": Fault(
+        "jaxmg/_routines/members.py",
+        "jnp.unravel_index(flat_index, stack)",
+        "jnp.unravel_index(flat_index, stack[::-1])[::-1]",
+        "api/test_properties.py::test_potrs",
+    ),
+    # On a distributed backend, the batch axes are swapped if only b has the outer one and a has the
+    # inner.
+    "outer-batch-axis-of-b-moved-inside": Fault(
+        "jaxmg/_routines/members.py",
+        "jnp.moveaxis(x.reshape(stack + x.shape[1:]), range(len(looped)), looped)",
+        "x.reshape(stack + x.shape[1:])",
+        "launch/test_batches.py::test_leading_axes_broadcast",
+    ),
+    # A split batch of factors that jit made is gathered by an eager method.
+    "batch-of-factors-from-jit-gathered": Fault(
+        "jaxmg/_launch/call.py",
+        "return sharding is not None and any(sharding.spec[: len(batch)])",
+        "return False",
+        "launch/test_batches.py::test_a_batch_of_factors_from_jit_stays_split",
+    ),
+    # from_lower, from_packed and SciPy's lu_solve delete the user's factor if it needs no padding.
+    "plain-factor-donated-unasked": Fault(
+        "jaxmg/_api/factor.py",
+        "donate: bool = False,",
+        "donate: bool = True,",
+        "api/test_mirrors.py::test_values",
+    ),
+    # A solve with donate=True gives away a matrix that is also its right-hand side.
+    "matrix-donated-though-it-is-b": Fault(
+        "jaxmg/_api/factor.py",
+        "bool(donate) and b is not a",
+        "bool(donate)",
+        "api/test_factors.py::test_a_matrix_that_is_also_b_is_not_donated",
+    ),
+    # gesvd raises with donate=True and compute_uv=False, for a tall or square matrix.
+    "singular-values-donate-to-a-missing-u": Fault(
+        "jaxmg/_api/svd.py",
+        "only_if(donate and compute_uv, of_u)",
+        "only_if(donate, of_u)",
+        "routines/test_svd.py::test_values_alone_take_a_donation",
+    ),
+    # Under jit, a large column hides that the processes differ in a small one.
+    "processes-compared-at-one-scale": Fault(
+        "jaxmg/_launch/agreement.py",
+        "largest_part(x).max(-2, keepdims=True,",
+        "largest_part(x).max((-2, -1), keepdims=True,",
+        "processes/test_processes.py::test_different_arrays_fail_in_every_process",
+    ),
+    # Equal NumPy arrays are refused if one process has -0.0 where another has 0.0.
+    "processes-differ-by-the-sign-of-zero": Fault(
+        "jaxmg/_launch/agreement.py",
+        "                values += 0\n",
+        "",
+        "processes/test_processes.py::test_different_arrays_fail_in_every_process",
+    ),
+    # Under jit, an integer or boolean b that differs between processes gives zeros and not NaN.
+    "different-integers-give-no-nan": Fault(
+        "jaxmg/_launch/agreement.py",
+        "is_nan_already=i not in integers",
+        "is_nan_already=True",
+        "processes/test_processes.py::test_different_arrays_fail_in_every_process",
+    ),
+    # Under jit, a process cannot read the statuses of a batch that several processes share out.
+    "statuses-of-a-shared-batch-stay-split": Fault(
+        "jaxmg/_launch/program.py",
+        "if self.shares_batch and not self.plan.placement.single_process:",
+        "if False:",
+        "processes/test_processes.py::test_the_other_routines",
+    ),
+    # A wide b that is split both ways, over the matrix's axes in the other order, has its rows
+    # mixed up.
+    "grid-of-b-ignores-the-order-of-axes": Fault(
+        "jaxmg/_launch/program.py",
+        "sum(map(entry_axes, view.spec), ()) == self.plan.axes",
+        "set(sum(map(entry_axes, view.spec), ())) == set(self.plan.axes)",
+        "api/test_factors.py::test_x_is_sharded_like_b",
+    ),
+    # A matrix that is split both ways keeps its padding columns if the devices do not divide its
+    # width.
+    "ragged-grid-keeps-its-padding": Fault(
+        "jaxmg/_launch/program.py",
+        "0, 1, tiled=True)[:, : view.shape[1]]",
+        "0, 1, tiled=True)",
+        "launch/test_placement.py::test_an_order_that_each_axis_divides_but_not_their_product",
+    ),
+    # A call raises if its spec names an Auto axis of a mesh that also has an Explicit one.
+    "auto-axes-in-the-type-of-a-result": Fault(
+        "jaxmg/_launch/meshes.py",
+        "tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)",
+        "tuple(out_specs)",
+        "launch/test_placement.py::test_specs",
+    ),
+    # matmul ignores the transpose in trans_b if b is split by columns and a by rows, or the
+    # reverse.
+    "crosswise-b-transposed-only-once": Fault(
+        "jaxmg/_launch/operands.py",
+        '(trans != "N") != view.transposed',
+        'trans != "N" or view.transposed',
+        "routines/test_matmul.py::test_derivatives",
+    ),
+    # An empty chain on Explicit axes cannot be fetched.
+    "empty-chain-typed-as-split": Fault(
+        "jaxmg/_launch/split.py",
+        "if 0 in shape:",
+        "if False:",
+        "routines/test_recurrence.py::test_an_empty_result_on_explicit_axes",
+    ),
+}

@@ -1,0 +1,188 @@
+"""Faults in the routines and the mirrors: conjugation, pivots, scaling, derivatives and checks."""
+
+from planted.fault import Fault
+
+FAULTS = {
+    # The inverse of a complex matrix that is split by columns comes out conjugated.
+    "potri-by-columns-not-conjugated": Fault(
+        "jaxmg/_routines/cholesky.py",
+        "return rows.conj() if plan.matrix.transposed else rows, status",
+        "return rows, status",
+        "api/test_factors.py::test_matrix_results_are_sharded_as_in_specs_says",
+    ),
+    # sygvd reduces the conjugate of a complex A that is split by columns.
+    "sygvd-by-columns-conjugated": Fault(
+        "jaxmg/_routines/generalised.py",
+        "ldexp(a if plan.matrix.transposed else a.conj(),",
+        "ldexp(a.conj(),",
+        "routines/test_spectral_transformations.py::test_derivatives",
+    ),
+    # The polar decomposition of a wide complex matrix gives the conjugate of H.
+    "wide-polar-not-conjugated": Fault(
+        "jaxmg/_routines/svd.py",
+        "h.conj() if plan.is_flipped else h, of_h",
+        "h, of_h",
+        "routines/test_svd.py::test_a_short_side_that_each_device_can_hold",
+    ),
+    # linalg.matmul of a vector and a complex matrix conjugates the matrix.
+    "vector-times-matrix-conjugated": Fault(
+        "jaxmg/linalg.py",
+        '_matmul(b, a, mesh=mesh, trans_a="T")',
+        '_matmul(b, a, mesh=mesh, trans_a="C")',
+        "api/test_mirrors.py::test_values",
+    ),
+    # A transposed solve fails if growth made LU shuffle the columns.
+    "transposed-solve-inverts-the-shuffle": Fault(
+        "jaxmg/_routines/lu.py",
+        "x[:, columns.permutation], *triangles",
+        "x[:, columns.inverse], *triangles",
+        "routines/test_extremes.py::test_growth_under_partial_pivoting_is_mended",
+    ),
+    # On cusolvermg alone, a solve fails if growth made LU shuffle the columns.
+    "cusolvermg-solve-ignores-the-shuffle": Fault(
+        "jaxmg/_routines/lu.py",
+        "x, rows.swaps)[:, columns.inverse]",
+        "x, rows.swaps)",
+        "routines/test_extremes.py::test_growth_under_partial_pivoting_is_mended",
+    ),
+    # The determinant has the wrong sign if LU shuffled the columns by an odd permutation.
+    "determinant-ignores-column-swaps": Fault(
+        "jaxmg/_routines/lu.py",
+        "(rows.signs * columns.signs)",
+        "rows.signs",
+        "routines/test_extremes.py::test_growth_under_partial_pivoting_is_mended",
+    ),
+    # SciPy's lu_factor gives NaN for a matrix whose entries grow, such as Wilkinson's.
+    "lu-factor-shuffles-columns": Fault(
+        "jaxmg/_routines/mirrors.py",
+        "verified=False, may_shuffle=False",
+        "verified=False",
+        "api/test_mirrors.py::test_lu_factor_keeps_lapacks_pivots_though_the_entries_grow",
+    ),
+    # The inverse of a huge matrix with one ordinary pivot underflows.
+    "inverse-scaled-by-the-least-pivot-only": Fault(
+        "jaxmg/_core/scaling.py",
+        "jnp.minimum(self.largest_entry - roomy, self.smallest_pivot + roomy)",
+        "self.smallest_pivot - roomy",
+        "routines/test_extremes.py::test_the_inverse_of_a_huge_block_beside_an_ordinary_one",
+    ),
+    # A solve with the Cholesky triangle of a tiny matrix is off by a power of two.
+    "triangle-scaled-like-its-matrix": Fault(
+        "jaxmg/_routines/solve.py",
+        "system.shard.scaling.of_root if operator.is_root else system.shard.scaling",
+        "system.shard.scaling",
+        "routines/test_extremes.py::test_the_inverse_and_the_factor_at_both_ends_of_the_range",
+    ),
+    # from_lower gives a useless factor if L L^H lies beyond the range.
+    "from-lower-scale-leaves-the-range": Fault(
+        "jaxmg/_routines/plain_factors.py",
+        "held = jnp.clip(largest, limits.minexp, -limits.minexp)",
+        "held = largest",
+        "api/test_plain_factors.py::test_a_factor_whose_matrix_lies_beyond_the_range",
+    ),
+    # gels underflows or overflows for a wide matrix near either end of the range.
+    "least-norm-ignores-the-scale-of-a": Fault(
+        "jaxmg/_routines/qr.py",
+        "powers_for_columns(plan, c, of_a)",
+        "powers_for_columns(plan, c)",
+        "routines/test_qr.py::test_the_solution_and_its_gradient_at_any_scale",
+    ),
+    # SciPy's lu_solve takes a batch of vectors for one matrix.
+    "lu-solve-misreads-a-batch-of-vectors": Fault(
+        "jaxmg/scipy/linalg.py",
+        "_for_vectors_too(lambda b: factor.solve(b, _trans(trans)), lu, given)",
+        "factor.solve(given, _trans(trans))",
+        "api/test_mirrors.py::test_scipys_solves_take_a_batch_of_vectors",
+    ),
+    # The derivative of a complex Cholesky factor that is split by columns is conjugated.
+    "tangent-of-lower-by-columns-conjugated": Fault(
+        "jaxmg/_routines/cholesky.py",
+        "transposed(dl, size, axes) if by_columns else dl",
+        "transposed(dl, size, axes).conj() if by_columns else dl",
+        "routines/test_derivatives.py::test_forward_and_reverse",
+    ),
+    # Reverse mode is wrong for complex least squares by QR, though forward mode is right.
+    "gels-gradient-not-conjugated": Fault(
+        "jaxmg/_routines/qr.py",
+        "return jax.tree.map(jnp.conj, invert(_, jax.tree.map(jnp.conj, given)))",
+        "return invert(_, given)",
+        "routines/test_qr.py::test_derivatives",
+    ),
+    # The derivative of gels is wrong if rcond drops a singular value.
+    "truncated-solve-tangent-omits-dropped-values": Fault(
+        "jaxmg/_routines/svd.py",
+        "-own_g * g, _over(own_g - g, own_s - s))",
+        "-own_g * g, 0)",
+        "routines/test_svd.py::test_the_derivative_of_a_truncated_solve",
+    ),
+    # The derivative of funm is transposed for a complex matrix that is split by columns.
+    "funm-tangent-by-columns-transposed": Fault(
+        "jaxmg/_routines/funm.py",
+        "as_rows(plan, dx) if b is None else dx",
+        "dx",
+        "routines/test_spectral_transformations.py::test_derivatives",
+    ),
+    # The derivative of sygvd's vectors is wrong if the cutoff drops a direction of B.
+    "cutoff-tangent-omits-the-projector": Fault(
+        "jaxmg/_routines/eigenpairs.py",
+        "times(u, x, axes) + (0 if dp is None else times(dp, v, axes))",
+        "times(u, x, axes)",
+        "routines/test_sygvd.py::test_the_derivative_with_a_cutoff_follows_the_kept_directions",
+    ),
+    # Reverse mode is wrong for a tridiagonal system that is split along its length.
+    "transposed-tridiagonal-cut-between-devices": Fault(
+        "jaxmg/_routines/tridiagonal.py",
+        "neighbours(du, 1, -1, axes)",
+        "neighbours(du, 1, -1, ())",
+        "routines/test_tridiagonal.py::test_derivatives_and_vmap",
+    ),
+    # The derivative of a complex slogdet raises under strict promotion.
+    "slogdet-rule-needs-implicit-promotion": Fault(
+        "jaxmg/_routines/lu.py",
+        "@_slogdet.defjvp\n@standard_promotion()\n",
+        "@_slogdet.defjvp\n",
+        "routines/test_derivatives.py::test_the_jacobian_of_a_complex_determinant_needs_no_implicit_promotion",
+    ),
+    # syevd with donate=True and no vectors has no result that can take the donated matrix.
+    "eigenvalues-leave-no-room-for-a-donation": Fault(
+        "jaxmg/_routines/eigenpairs.py",
+        "return plan.layout.block if self.spare else 0",
+        "return 0",
+        "launch/test_placement.py::test_donation",
+    ),
+    # rcond of a matrix that is split by columns is too small, by up to the number of devices.
+    "one-norm-by-columns-summed": Fault(
+        "jaxmg/_routines/shard.py",
+        "(pmax if plan.matrix.transposed else psum)(sums, plan.axes)",
+        "psum(sums, plan.axes)",
+        "routines/test_condition.py::test_families",
+    ),
+    # A missing triangle passes beside a huge diagonal entry.
+    "penalty-hides-a-missing-triangle": Fault(
+        "jaxmg/_routines/screen.py",
+        "((unexplained > 0) | has_gross_row) & ~is_gross",
+        "(unexplained > 0) & ~is_gross",
+        "routines/test_screen.py::test_a_large_diagonal_does_not_hide_a_missing_triangle",
+    ),
+    # With factor_dtype, one huge entry lets a 32-bit answer pass.
+    "refinement-judged-by-the-norm-only": Fault(
+        "jaxmg/_routines/mixed.py",
+        "pmax(jnp.maximum(excess, verify.excess_of(largest_part(r), in_rows)), axes)",
+        "pmax(excess, axes)",
+        "routines/test_mixed_precision.py::test_one_huge_entry_does_not_end_the_refinement",
+    ),
+    # Inside shard_map, the local backend gives status 0 for a b that differs between the devices.
+    "local-backend-trusts-b-inside-shard-map": Fault(
+        "jaxmg/_routines/solve.py",
+        "if not plan.placement.manual or view.split:",
+        "if not (plan.placement.manual and plan.axes) or view.split:",
+        "launch/test_shard_map.py::test_columns_of_b_that_pass_for_the_whole",
+    ),
+    # The local backend fails verification for a subset of eigenvectors that does not start at 0.
+    "local-subset-starts-at-zero": Fault(
+        "jaxmg/_backends/local.py",
+        "v[:, wanted.start : wanted.stop]",
+        "v[:, : len(wanted)]",
+        "routines/test_spectral_transformations.py::test_vmap",
+    ),
+}
