@@ -20,7 +20,8 @@ def test_a_few_rows_show_every_combination_of_so_many_values(strength, most):
         assert found == expected
 
 
-def test_a_file_that_compiles_too_much_fails_and_is_told_what_to_do(tmp_path):
+def test_a_file_that_compiles_too_much_fails_and_is_told_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (tmp_path / "test_many.py").write_text("""
 import jax, pytest
 
