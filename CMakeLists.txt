@@ -33,24 +33,24 @@ target_compile_options(common INTERFACE -Wall -Wextra -fopenmp-simd -ffp-contrac
                                         $<$<BOOL:${JAXMG_WERROR}>:-Werror>)
 target_link_libraries(common INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc csrc/cpu/*.cc)
+# Parsing XLA's and pybind11's headers is most of a file's time, so each target is one unit.
+# CMake keeps apart the files that have options of their own.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc csrc/cpu/*.cc csrc/cuda/*.cc)
 pybind11_add_module(_native NO_EXTRAS ${sources})
-target_link_libraries(_native PRIVATE common)
+target_link_libraries(_native PRIVATE common mg)
 # Nothing reads errno or traps, and allowing for them keeps square roots and choices scalar.
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*_handlers.cc)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 # The chains rely on rounding as written, so they fuse a product with a sum only where they say so.
 set_property(SOURCE csrc/cpu/chain_handlers.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
-# Parsing XLA's and pybind11's headers is most of these files' time, so each folder is one unit.
-foreach(folder cuda mg)
-  file(GLOB sources CONFIGURE_DEPENDS csrc/${folder}/*.cc)
-  add_library(${folder} OBJECT ${sources})
-  set_target_properties(${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-                                             POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-  target_link_libraries(${folder} PRIVATE common pybind11::module)
-  target_link_libraries(_native PRIVATE ${folder})
-endforeach()
+file(GLOB mg_sources CONFIGURE_DEPENDS csrc/mg/*.cc)
+add_library(mg OBJECT ${mg_sources})
+set_target_properties(mg PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(mg PRIVATE common pybind11::module)
 # Sizes pass 2^31 in the cuSolverMg backend, so none may narrow unseen.
 target_compile_options(mg PRIVATE -Wconversion -Wno-sign-conversion)
 
