@@ -8,6 +8,7 @@ and each handler that waits for its descriptor. With a GPU, XLA would also autot
 
 import argparse
 import functools
+import gc
 import itertools
 import json
 import multiprocessing
@@ -104,6 +105,7 @@ class Findings(NamedTuple):
 
 
 def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> Findings:
+    gc.set_threshold(1_000_000)  # tracing makes many small objects
     jax.config.update("jax_enable_x64", True)
     call = functools.partial(ROUTINES[case.routine], T_A=case.tile, backend="xla", grid=case.grid)
     mesh = h100s(case.devices)

@@ -36,19 +36,18 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     hardware = config.getoption("hardware")
     _keep_built_kernels_apart(config)
-    _forbid_implicit_promotion(config)
+    _set_in_every_process(config, STRICT_PROMOTION)  # as in JAX's own tests
+    _set_in_every_process(config, {"jax_traceback_in_locations_limit": 0})  # they slow the lowering
     _count_compilations(config)
     gc.set_threshold(1_000_000)  # tracing makes many small objects
-    jax.config.update("jax_traceback_in_locations_limit", 0)  # they slow the lowering
     jax.config.update("jax_enable_x64", True)
     if hardware == "gpu":
         jax.devices("cuda")  # raises if there is none
         return
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4 if hardware == "staged" else 8)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", f"{FAST_COMPILER} {os.environ.get('XLA_FLAGS', '')}")
-        jax.devices()
+    _set_variable(config, "XLA_FLAGS", f"{FAST_COMPILER} {os.environ.get('XLA_FLAGS', '')}")
+    jax.devices()
     if hardware == "double":
         double.install()
 
@@ -77,20 +76,23 @@ def _count_compilations(config):
 
 
 def _keep_built_kernels_apart(config):
-    """The user's cache is left alone, also by the processes that tests start."""
-    folder, patch = tempfile.TemporaryDirectory(prefix="jaxmg-"), pytest.MonkeyPatch()
-    patch.setenv("JAXMG_CACHE_DIR", folder.name)
+    """The user's cache is left alone."""
+    folder = tempfile.TemporaryDirectory(prefix="jaxmg-")
     config.add_cleanup(folder.cleanup)
-    config.add_cleanup(patch.undo)
+    _set_variable(config, "JAXMG_CACHE_DIR", folder.name)
 
 
-def _forbid_implicit_promotion(config):
-    """As in JAX's own tests, and also in the processes that tests start."""
-    patch = pytest.MonkeyPatch()
-    config.add_cleanup(patch.undo)
-    for name, value in STRICT_PROMOTION.items():
+def _set_in_every_process(config, jax_options):
+    for name, value in jax_options.items():
         jax.config.update(name, value)
-        patch.setenv(name.upper(), value)
+        _set_variable(config, name.upper(), str(value))
+
+
+def _set_variable(config, name, value):
+    """Until pytest ends. The processes that tests start inherit it."""
+    patch = pytest.MonkeyPatch()
+    patch.setenv(name, value)
+    config.add_cleanup(patch.undo)
 
 
 @pytest.fixture

@@ -7,32 +7,52 @@ import numpy as np
 import pytest
 
 import jaxmg
-from support.devices import FAST_COMPILER, ROOT, run_python
+from support.devices import ROOT, run_python
 from support.selection import full
 
 pytestmark = pytest.mark.slow
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```python" in p.read_text()]
+# The routines' own tests prove the backends, so in CI "auto" takes the one that compiles least.
+FAST_START = """
+import gc
+gc.set_threshold(1_000_000)  # as in conftest.py
+from jaxmg._backends.choice import _LARGEST_LOCAL_ORDER_ON_CPUS as orders
+orders.update(dict.fromkeys(orders, 30_000))
+"""
 
 
 @pytest.fixture(autouse=True)
-def _compile_fast(request, monkeypatch):
-    """CI keeps the default compiler for the chains, which rely on rounding as it is written."""
-    is_optimised = request.node.name == "test_snippets[chains.md]"
-    if not (is_optimised or request.config.getoption("full")):
-        monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
+def _default_compiler(request, monkeypatch):
+    """CI keeps it only for the chains, which rely on rounding as it is written."""
+    if request.node.name == "test_snippets[chains.md]" or request.config.getoption("full"):
+        monkeypatch.delenv("XLA_FLAGS", raising=False)
 
 
-def test_the_demo_finds_the_ground_state_of_a_small_ring():
-    output = run_python(ROOT / "examples" / "heisenberg.py", "--sites", "8")
+@pytest.fixture
+def run(pytestconfig, tmp_path):
+    """Gives what a program prints in a new process."""
+    preamble = "" if pytestconfig.getoption("full") else FAST_START
+    return lambda program, *arguments: run_python(
+        "-c", preamble + program, *arguments, cwd=tmp_path
+    )
+
+
+def example(name):
+    return (ROOT / "examples" / f"{name}.py").read_text()
+
+
+@pytest.mark.full  # CI runs `make demo`
+def test_the_demo_finds_the_ground_state_of_a_small_ring(run):
+    output = run(example("heisenberg"), "--sites", "8")
     assert re.search(r"ground state +-3\.6510934089\n", output)
 
 
-def test_the_gaussian_process_agrees_with_scipy():
-    assert "agrees with SciPy" in run_python(ROOT / "examples" / "gaussian_process.py")
+def test_the_gaussian_process_agrees_with_scipy(run):
+    assert "agrees with SciPy" in run(example("gaussian_process"))
 
 
-def test_fitting_finds_the_hyperparameters_that_made_the_data():
-    output = run_python(ROOT / "examples" / "fit_hyperparameters.py", "--size", "300")
+def test_fitting_finds_the_hyperparameters_that_made_the_data(run):
+    output = run(example("fit_hyperparameters"), "--size", "300")
     rows = re.findall(r"true +([\d.]+) +fitted +([\d.]+)", output)
     assert len(rows) == 3
     assert all(0.6 < float(fitted) / float(true) < 1.6 for true, fitted in rows)
@@ -59,30 +79,30 @@ def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
         assert x.shape[1] < len(x)
         reference.check_linear_dependency = lambda *_, **__: x
 
-    example = runpy.run_path(ROOT / "examples" / "hartree_fock.py")
-    arrays = example["by_rows"](core, overlap, molecule.intor("int2e"))
-    energy, steps = example["electronic_energy"](*arrays, molecule.nelectron // 2, cutoff, "xla")
-    assert steps < example["MOST_STEPS"]
+    program = runpy.run_path(ROOT / "examples" / "hartree_fock.py")
+    arrays = program["by_rows"](core, overlap, molecule.intor("int2e"))
+    energy, steps = program["electronic_energy"](*arrays, molecule.nelectron // 2, cutoff, "xla")
+    assert steps < program["MOST_STEPS"]
     assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
 
 
 @pytest.mark.parametrize("optimiser", ["shampoo", "muon"])
-def test_an_optimiser_beats_gradient_descent(optimiser):
-    output = run_python(ROOT / "examples" / f"{optimiser}.py")
+def test_an_optimiser_beats_gradient_descent(optimiser, run):
+    output = run(example(optimiser))
     ours, plain = map(float, re.findall(r"\d[\d.e+-]*", output))
     assert ours < plain / 10
 
 
 @pytest.mark.usefixtures("implicit_promotion")
-def test_the_principal_components_agree_with_numpy():
-    assert "agrees with NumPy" in run_python(ROOT / "examples" / "pca.py")
+def test_the_principal_components_agree_with_numpy(run):
+    assert "agrees with NumPy" in run(example("pca"))
 
 
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
-def test_snippets(page, tmp_path):
+def test_snippets(page, run):
     snippets = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert run_python("-c", "\n".join([*snippets, "print('ran')"]), cwd=tmp_path).endswith("ran\n")
+    assert run("\n".join([*snippets, "print('ran')"])).endswith("ran\n")
 
 
 @pytest.mark.usefixtures("implicit_promotion")
@@ -93,9 +113,9 @@ def test_notebooks(path, pytestconfig):
 
     stored = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
-    if not pytestconfig.getoption("full"):  # CI sweeps the tile sizes on a smaller matrix
+    if not pytestconfig.getoption("full"):  # CI tries fewer tile sizes, on a smaller matrix
         for cell in stored.cells:
-            cell.source = cell.source.replace("3**7", "3**6")
+            cell.source = cell.source.replace("3**7, [2, 16, 32, 128, 256]", "3**6, [16, 128]")
     executed = NotebookClient(stored, timeout=600).execute()
     assert any(cell.get("outputs") for cell in executed.cells)
 

@@ -74,7 +74,6 @@ def test_a_delay_of_many_panels_with_several_levels_of_merges():
 
 
 @pytest.mark.every_value
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("routine", "hot"),
     [
@@ -92,6 +91,7 @@ def test_the_solves_use_them_by_default(routine, hot):
     ratios.assert_solution(a, lowered.compile()(a), a[0])
 
 
+@slow
 def test_an_exported_program_needs_no_handler_unless_they_are_forced():
     a = positive_definite_systems(SIZE, "float32")["condition 2"]
     solve = jax.jit(lambda a: jaxmg.gesv(a, a[0], TILE, line(1), backend="xla"))

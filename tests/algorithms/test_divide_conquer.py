@@ -23,7 +23,7 @@ pytestmark = [
 ]
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 def test_hard_tridiagonal_matrices(dtype):
     size, parts, axes = 204, 4, ("x",)
     layout = Layout(size, 1, parts)

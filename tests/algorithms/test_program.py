@@ -28,8 +28,11 @@ def every_routine(a):
     return jaxmg.syevd(a, **options), jaxmg.potri(a, **options), solves
 
 
-@pytest.mark.every_value
-@pytest.mark.parametrize("kernels", ["native", "lax", full("cuda")], indirect=True)
+@pytest.mark.parametrize(
+    "kernels",  # the H100 audit has the others
+    ["native", full("lax"), full("cuda")],
+    indirect=True,
+)
 def test_no_device_holds_much_more_than_a_shard_at_once(kernels):
     size = 8 * 46341  # a shard has more than 2**31 entries
     compiled = (
@@ -44,8 +47,8 @@ def test_the_program_does_not_grow_with_the_number_of_tiles():
     assert many < 1.1 * few
 
 
-@pytest.mark.every_value
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["complex128", full("float32")])
 def test_it_lowers_for_cuda_at_full_precision(dtype):
     text = jax.export.export(every_routine, platforms=["cuda"])(
         abstract(1024, 4, dtype)

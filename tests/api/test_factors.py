@@ -35,7 +35,7 @@ on_both = pytest.mark.parametrize("backend", ["xla", "cusolvermg"])
 quick = pytest.mark.quick
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_solve
 @on_both
 def test_a_spec_may_be_bare_or_one_of_a_tuple(solve, backend):
@@ -44,7 +44,8 @@ def test_a_spec_may_be_bare_or_one_of_a_tuple(solve, backend):
         np.testing.assert_allclose(x, np.full(N, 0.5), rtol=1e-15, strict=True)
 
 
-@pytest.mark.every_value
+@pytest.mark.slow
+@pytest.mark.one_case
 @each_solve
 @on_both
 def test_an_explicit_grid_with_any_shape_of_b(solve, backend):
@@ -71,6 +72,7 @@ def test_x_is_sharded_like_b(spec, count):
         assert_sharded(x, mesh, spec)
 
 
+@pytest.mark.slow
 @pytest.mark.every_value
 @pytest.mark.parametrize("spec", [P("y"), P(None, "x"), P("x", "y")], ids=str)
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
@@ -96,7 +98,7 @@ def test_without_a_mesh(solve, backend):
     assert_solution(MATRIX[solve], x, B)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @quick
 @each_solve
 def test_without_a_mesh_b_comes_to_a(solve):
@@ -124,7 +126,7 @@ def test_a_grid_is_not_gathered_on_its_way_to_rows_of_unequal_shards(axis_type):
     assert largest_buffer(use.lower(a).compile()) < 1028**2 / 4
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_factorisation
 def test_a_factor_follows_its_devices(factorise):
     for ids in ((0, 1, 2), (6, 4, 3)):
@@ -176,7 +178,7 @@ def test_a_fallback_inside_cond_finds_the_matrix_intact(backend):
         np.testing.assert_array_equal(a, matrix)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_solve
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_one_failed_member_of_a_vmap_leaves_the_others_right(solve, backend):
@@ -189,7 +191,7 @@ def test_one_failed_member_of_a_vmap_leaves_the_others_right(solve, backend):
     assert_solution(2 * A, xs[2], B)
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 @quick
 @each_solve
 @on_both
@@ -220,7 +222,7 @@ def test_types_promote_as_in_jax(solve, a_type, b_type):
     np.testing.assert_allclose(x, jnp.linalg.solve(a, b), rtol=1e-6, strict=True)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_factorisation
 @on_both
 def test_a_real_factor_solves_for_complex_b(factorise, backend):

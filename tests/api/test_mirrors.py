@@ -93,11 +93,12 @@ def test_values(name):
     assert_close(*(CASES[name](m, *ARGUMENTS) for m in (OURS, JAXS)))
 
 
+# These pass their arguments on to routines whose derivatives have tests of their own.
+PASSED_ON = ("cond", "inv", "lstsq", "matmul", "pinv", "polar", "qr", "solve", "svd")
+
+
 @pytest.mark.every_value
-@pytest.mark.parametrize(
-    "name",
-    [x if "cholesky" in x or "positive" in x else pytest.param(x, marks=slow) for x in CASES],
-)
+@pytest.mark.parametrize("name", [full(name) if name in PASSED_ON else name for name in CASES])
 def test_derivatives(name):
     a, t = ARGUMENTS
     a = hermitian_part(a) if name == "eigvalsh" else a  # JAX's rule symmetrises, whatever is asked
@@ -127,7 +128,6 @@ ALSO_IN_CI = [("lstsq", "Explicit", False), ("cholesky", "Auto", False)]
 
 
 @slow
-@pytest.mark.usefixtures("all_distributed")
 @pytest.mark.parametrize(
     ("name", "axes", "jit"),
     [
@@ -135,7 +135,10 @@ ALSO_IN_CI = [("lstsq", "Explicit", False), ("cholesky", "Auto", False)]
         for case in itertools.product(ON_A_MESH, ("Explicit", "Auto"), (True, False))
     ],
 )
-def test_on_a_mesh(name, axes, jit):
+def test_on_a_mesh(name, axes, jit, request):
+    # The distributed SVD takes long to compile, and the mirrors treat it like the local one.
+    if name not in ("lstsq", "pinv") or request.config.getoption("full"):
+        request.getfixturevalue("all_distributed")
     axis_type, spec = (EXPLICIT, P("x")) if axes == "Explicit" else (AUTO, P(None, "x"))
     a, t = positive_definite(14) + gaussian((14, 14)) / 200, gaussian((14, 6))
     placed = [place(x, line(2, axis_type), spec) for x in (a, t)]
@@ -155,6 +158,7 @@ def test_result_types():
         )
 
 
+@slow
 def test_square_factors_of_a_long_matrix():
     t = ARGUMENTS[1]
     assert_close(jaxmg.linalg.qr(t, "complete"), jnp.linalg.qr(t, "complete"))
@@ -241,7 +245,7 @@ def pca(m, _, table):
 
 
 @slow
-@pytest.mark.parametrize("program", [kalman, gaussian_process, full(pca)])
+@pytest.mark.parametrize("program", [kalman, full(gaussian_process), full(pca)])
 def test_a_program_is_ported_by_its_import(program):
     def both(m, **how):
         def loss(*arrays):
@@ -259,6 +263,7 @@ def test_a_program_is_ported_by_its_import(program):
     assert largest_buffer(compiled) < size**2
 
 
+@slow
 def test_scipys_solves_take_a_batch_of_vectors():
     a, b = np.stack([positive_definite(3) + k * np.eye(3) for k in range(3)]), gaussian((3, 3))
     sp, expected = OURS.sp, np.linalg.solve(a, b[..., None])[..., 0]

@@ -49,6 +49,7 @@ def test_from_lower(how, subtests):
     assert CholeskyFactor.from_lower(lower, **how).status == 5
 
 
+@slow
 @pytest.mark.every_value
 @placements
 def test_from_and_to_scipys_lu(how, subtests):

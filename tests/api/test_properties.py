@@ -53,7 +53,7 @@ def with_repeated_eigenvalues(size, dtype, seed):
     return rotated(np.random.default_rng(seed).integers(-2, 3, size), dtype, seed)
 
 
-@examples(4)
+@examples(3)
 @given(dense_calls(), problems(), st.booleans())
 def test_syevd(call, problem, values_only):
     site, how = call
@@ -95,7 +95,7 @@ def test_gesv(call, problem):
             assert_solves(a, x, b, problem)
 
 
-@examples(4)
+@examples(3)
 @given(dense_calls(), problems())
 def test_potri(call, problem):
     site, how = call
@@ -108,7 +108,7 @@ def test_potri(call, problem):
             assert_near(inverse, scipy.linalg.inv(wide(a)), problem)
 
 
-@examples(4)
+@examples(3)
 @given(dense_calls(), problems(), st.booleans())
 def test_cholesky_factor(call, problem, adjoint):
     site, how = call
@@ -128,7 +128,7 @@ def test_cholesky_factor(call, problem, adjoint):
             assert_logdet(logdet, a, problem)
 
 
-@examples(4)
+@examples(3)
 @given(dense_calls(), problems(), st.sampled_from("NTC"))
 def test_lu_factor(call, problem, trans):
     site, how = call

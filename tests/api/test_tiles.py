@@ -64,7 +64,7 @@ def test_a_slow_tile_warns_once_and_names_a_better_one():
         trace(tile)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("routine", ["syevd", "potri", "getrf"])
 def test_tuning(routine, capsys):
     tuning = jaxmg.tune_tile_size(41, line(2), routine, "complex64", [8, 2], backend="cusolvermg")

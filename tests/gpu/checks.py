@@ -45,8 +45,7 @@ def sweep_cusolvermg(rig):
 
 def process_per_gpu(rig):
     if rig.hardware == "double":
-        assert_all_agree(2, "cpu", 1)
-        return "2 CPU processes agree"
+        raise NotApplicable("tests/processes runs this on CPUs")
     if len(rig.devices) == 1:
         raise NotApplicable("it needs several GPUs")
     assert_all_agree(len(rig.devices), "gpu")

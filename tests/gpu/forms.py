@@ -53,9 +53,10 @@ def rehearsal_variables():
     """For a process that runs on the doubles, where compiling is most of the time."""
     flags = "--xla_backend_optimization_level=0"
     if jax.__version_info__ < (0, 11):
-        flags += " --xla_cpu_use_fusion_emitters=false"
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     return {
         "JAX_PLATFORMS": "cpu",
+        "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
         "OPENBLAS_NUM_THREADS": "1",
         "XLA_FLAGS": f"{flags} {os.environ.get('XLA_FLAGS', '')}",
     }

@@ -22,10 +22,10 @@ from support.kernels import (
     precise,
     random_reflectors,
     reflect,
-    slow,
     types,
 )
 from support.matrices import gaussian, hermitian, tridiagonal
+from support.selection import slow
 
 pytestmark = pytest.mark.usefixtures("bare_kernels")
 

@@ -18,7 +18,7 @@ from jaxmg._kernels.dispatch import Spec, like
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute
 from jaxmg._kernels.householder import factor_panel
 from jaxmg._kernels.window import Window
-from support.devices import FAST_COMPILER, line, place, run_python
+from support.devices import line, place, run_python
 from support.matrices import hermitian, positive_definite
 
 # JAX raises the second if an execution fails on its fast path.
@@ -100,8 +100,7 @@ def test_that_covers_every_function_that_these_handlers_call():
     assert {name for name, _ in calls} - {"scratch", *double.KERNELS} == set(CALLERS)
 
 
-def test_so_does_a_status_while_a_gpu_is_made_ready(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
+def test_so_does_a_status_while_a_gpu_is_made_ready():
     assert run_python(Path(__file__).with_name("new_process.py"), "failing") == "passed\n"
 
 

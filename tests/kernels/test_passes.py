@@ -21,9 +21,9 @@ from support.kernels import (
     each_form_but_cuda,
     each_type,
     precise,
-    slow,
 )
 from support.matrices import gaussian
+from support.selection import slow
 
 pytestmark = [each_form_but_cuda, pytest.mark.usefixtures("bare_kernels")]
 

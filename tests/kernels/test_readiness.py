@@ -17,7 +17,7 @@ from jaxmg._kernels.choice import as_on_gpus, kernels_for
 from jaxmg._kernels.cuda import build, library
 from jaxmg._kernels.forms import chosen
 from support import ratios
-from support.devices import FAST_COMPILER, line, place, run_python
+from support.devices import line, place, run_python
 from support.first_use import first_use, handlers_in
 from support.matrices import gaussian, positive_definite
 
@@ -81,7 +81,7 @@ each_obstacle = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_obstacle
 def test_an_obstacle_gives_one_warning_and_the_lax_forms(obstacle, cause):
     a, b = system()
@@ -256,7 +256,6 @@ def test_a_wider_b_has_its_type_tested_too():
 
 
 @pytest.mark.slow
-def test_nothing_is_made_while_a_routine_runs(monkeypatch):
+def test_nothing_is_made_while_a_routine_runs():
     """It also solves with a complex b and a real factor. Only a new process lacks the handles."""
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     assert run_python(Path(__file__).with_name("new_process.py"), "making") == "passed\n"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.devices import FAST_COMPILER, run_python
+from support.devices import run_python
 
 SCRIPT = """
 import re, resource, sys, jax, numpy as np, pytest
@@ -41,6 +41,5 @@ print("passed")
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the usage from /proc")
 def test_room_for_one_device_but_not_both(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     monkeypatch.delenv("LD_PRELOAD", raising=False)  # another malloc may keep what is freed
     assert run_python("-c", SCRIPT) == "passed\n"

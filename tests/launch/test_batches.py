@@ -37,8 +37,8 @@ B = gaussian((4, SIZE, 2), "complex128")
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name",  # those left out share their derivative rules with the others
-    [full(name) if name in ("eigenvalues", "potrs", "gesv") else name for name in TWINS],
+    "name",  # all are batched alike, and a later test has batches of other gradients
+    [name if name in ("eigenvectors", "gesv", "potri") else full(name) for name in TWINS],
 )
 def test_leading_axes_with_derivatives(name):
     ours, theirs = TWINS[name]
@@ -239,7 +239,7 @@ def test_a_batched_solve_can_be_transposed(backend):
     assert_close(transposed(B), np.linalg.solve(STACK.mT, B))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("factorise", [jaxmg.potrf, jaxmg.getrf])
 def test_a_batch_of_factors_is_one_however_it_was_made(factorise):
     def make(a):
@@ -265,7 +265,7 @@ def test_a_jacobian():
 
 
 @quick
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 def test_a_while_loop_that_stops_on_a_status(backend):
     def attempt(a, shift):

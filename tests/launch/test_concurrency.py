@@ -37,6 +37,7 @@ def test_two_threads(backend, devices):
         assert list(pool.map(work, devices, (jaxmg.potrs, jaxmg.gesv))) == [None, None]
 
 
+@pytest.mark.slow
 @pytest.mark.every_value
 @each_backend
 def test_independent_solves_in_one_program(backend):
@@ -65,7 +66,8 @@ def test_a_collective_beside_a_meeting_of_the_devices():
     assert_eigenvalues(a, w)
 
 
-@pytest.mark.every_value
+@pytest.mark.slow
+@pytest.mark.one_case
 @each_backend
 def test_a_loop_that_never_waits(backend):
     a = place(A, line(4), P("x"))

@@ -9,9 +9,9 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from support.devices import AUTO, EXPLICIT, line, place
+from support.selection import slow
 
 ROWS = P("x", None)
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 def solves(a, b, **how):
@@ -78,6 +78,7 @@ def test_order_zero_under_a_jit_that_learns_of_the_mesh_only_from_the_call():
     assert_zeros(status, ())
 
 
+@pytest.mark.slow
 @pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", slow("xla"), slow("cusolvermg")])
 @pytest.mark.parametrize(

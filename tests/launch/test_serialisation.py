@@ -10,7 +10,7 @@ from jax.experimental import serialize_executable
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from support.devices import AUTO, FAST_COMPILER, ROOT, line, place, run_python
+from support.devices import AUTO, ROOT, line, place, run_python
 from support.matrices import gaussian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution
 
@@ -32,10 +32,9 @@ np.save(sys.argv[2], np.stack(jax.device_get(program(a, b))))
 
 
 @pytest.fixture
-def arguments(monkeypatch):
+def arguments():
     if jax.default_backend() != "cpu":
         pytest.skip("the new process has CPU devices")
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
     return place(A, line(2, AUTO), P("x")), place(B, line(2, AUTO), P())
 
 
@@ -94,6 +93,7 @@ def test_an_export_needs_no_jaxmg(arguments, tmp_path):
     assert_runs_in_a_new_process(saved, load, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_axes", [(0, None), (None, 0)], ids=str)
 def test_an_export_can_leave_the_size_of_a_vmap_open(in_axes):
     def types(axis, x):

@@ -8,7 +8,8 @@ from jax import lax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from support.devices import AUTO, EXPLICIT, each_backend_and_form, grid, line, place
+from support.devices import AUTO, EXPLICIT, GPU_FORMS, each_backend, grid, line, place
+from support.first_use import handlers_in
 from support.matrices import gaussian, positive_definite
 from support.twins import TWINS, assert_close, assert_same_derivatives
 
@@ -31,19 +32,30 @@ def inside(function, in_specs, out_specs, mesh=None, **options):
     return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
 
 
-@pytest.mark.every_value
-@each_backend_and_form
-def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
+def every_kernel(backend):
     how = {"T_A": 2, "in_specs": ROWS, "backend": backend}
 
     def everything(a, b):
         solves = jaxmg.potrs(a, b, **how), jaxmg.gesv(a, b, **how)
         return *jaxmg.syevd(a, **how), jaxmg.potri(a, **how), solves
 
-    mapped = inside(everything, (ROWS, P()), (P(), ROWS, ROWS, P()))
-    w, v, inverse, solves = jax.device_get(jax.jit(mapped)(A, B))
+    return jax.jit(inside(everything, (ROWS, P()), (P(), ROWS, ROWS, P())))
+
+
+@pytest.mark.every_value
+@each_backend
+def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
+    w, v, inverse, solves = jax.device_get(every_kernel(backend)(A, B))
     assert_close(((v * w) @ v.conj().T, inverse), (A, np.linalg.inv(A)))
     assert_close(solves, [np.linalg.solve(A, B)] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", GPU_FORMS, indirect=True)
+def test_the_forms_for_gpus_pass_them_too(kernels):
+    """JAX makes those checks as it traces and lowers, so nothing is compiled."""
+    handlers = handlers_in(every_kernel("xla").lower(A, B), "cuda")
+    assert bool(handlers) == (kernels == "cuda")
 
 
 @pytest.mark.every_value

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.devices import FAST_COMPILER, ROOT, run_python
+from support.devices import ROOT, run_python
 
 PROGRAM = """
 import sys
@@ -41,6 +41,5 @@ print("checked")
 
 
 @pytest.mark.slow
-def test_rows_arrive_whole_in_about_two_shards_of_traffic(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
+def test_rows_arrive_whole_in_about_two_shards_of_traffic():
     assert run_python("-c", PROGRAM, ROOT / "benchmarks") == "checked\n"

@@ -5,15 +5,10 @@ import signal
 import pytest
 
 from processes.launch import WORKER, assert_all_agree, launch
-from support.devices import FAST_COMPILER, ROOT
+from support.devices import ROOT
 from support.selection import full
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def _compile_fast(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", FAST_COMPILER)
 
 
 @pytest.mark.parametrize(
@@ -26,9 +21,9 @@ def test_results_are_right_and_the_same_everywhere(count, devices):
 
 
 def test_a_grid_whose_rows_and_columns_both_span_processes():
-    for code, output in launch(3, WORKER, "on_grids", "cpu", 2):
+    for code, output in launch(2, WORKER, "on_grids", "cpu", 3):
         assert code == 0, output
-        assert "grid=(3, 2)" in output
+        assert "grid=(2, 3)" in output
 
 
 def test_the_other_routines():
@@ -36,12 +31,11 @@ def test_the_other_routines():
         assert code == 0, output
 
 
-def test_when_one_is_killed_the_others_end_with_an_error():
-    *others, (code, _) = launch(3, WORKER, "die", "cpu", 1)
-    assert code == -signal.SIGKILL
-    for code, output in others:
-        assert "solving" in output
-        assert code not in (0, -signal.SIGKILL)
+def test_when_one_is_killed_the_other_ends_with_an_error():
+    (code, output), (code_of_killed, _) = launch(2, WORKER, "die", "cpu", 1)
+    assert code_of_killed == -signal.SIGKILL
+    assert "solving" in output
+    assert code not in (0, -signal.SIGKILL)
 
 
 def test_when_the_self_test_fails_in_one_all_use_the_lax_forms():

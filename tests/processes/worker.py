@@ -1,6 +1,7 @@
 """One process of a job. Usage: worker.py TASK cpu|gpu [CPU devices per process]"""
 
 import contextlib
+import gc
 import hashlib
 import os
 import signal
@@ -75,7 +76,7 @@ def on_grids(mesh):
     size = 48
     a, b = positive_definite(size, "complex128"), gaussian((size,), "complex128")
     sharded = jax.make_array_from_callback(a.shape, jax.NamedSharding(mesh, P("x")), a.__getitem__)
-    how = {"T_A": 5, "backend": "xla", "grid": (2, mesh.size // 2)}
+    how = {"T_A": 5, "backend": "xla", "grid": (mesh.size // 2, 2)}
     w, v = jaxmg.syevd(sharded, **how)
     ratios.assert_eigenpairs(a, w, whole(v))
     assert ratios.inverse(a, whole(jaxmg.potri(sharded, **how))) < ratios.SOLVE_LIMIT
@@ -157,6 +158,7 @@ def fall_back(mesh):
 
 if __name__ == "__main__":
     task, platform, *devices = sys.argv[1:]
+    gc.set_threshold(1_000_000)  # tracing makes many small objects
     jax.config.update("jax_enable_x64", True)
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")

@@ -27,13 +27,12 @@ def system(name, dtype, size=11, columns=(2,)):
 
 
 @pytest.mark.slow
-@pytest.mark.every_pair
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     ("backend", "dtype", "spec"),
     [  # One set of rules serves every backend, and cusolvermg compiles fastest.
-        ("cusolvermg", "complex128", P("x")),
         ("cusolvermg", "complex128", P(None, "x")),
+        full("cusolvermg", "complex128", P("x")),  # CI has rows in test_shard_map.py
         full("cusolvermg", "float64", P("x")),
         full("xla", "complex128", P("x")),
     ],
@@ -45,7 +44,6 @@ def test_forward_and_reverse(name, backend, dtype, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, dtype))
 
 
-@quick
 @pytest.mark.parametrize("name", TWINS)
 def test_forward_and_reverse_on_the_local_backend(name):
     ours, theirs = TWINS[name]
@@ -53,6 +51,7 @@ def test_forward_and_reverse_on_the_local_backend(name):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, "complex128"))
 
 
+@pytest.mark.slow
 @pytest.mark.every_value
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
 @pytest.mark.parametrize(
@@ -167,7 +166,7 @@ def test_repeated_eigenvalues_at_any_scale(backend):
 
 @pytest.mark.quick
 @pytest.mark.every_value
-@pytest.mark.parametrize("method", ["logdet", "lower", "inverse"])
+@pytest.mark.parametrize("method", ["logdet", "inverse", full("lower")])
 def test_a_second_derivative_through_scan(method):
     """An older JAX drops our rules there, so it is refused. The error names two remedies."""
 
@@ -216,19 +215,22 @@ def gradient_of(name, size, dtype="float64", columns=1, backend="xla"):
     return jax.jit(jax.grad(loss, (0, 1))), arguments
 
 
+@pytest.mark.slow
 @pytest.mark.every_value
 @pytest.mark.parametrize(
     ("name", "columns"),
     [("eigenvectors", 1), full("potrs", 1), ("gesv", 4096), ("potri", 1), ("potrf", 1)],
 )
-def test_a_backward_pass_gathers_nothing(name, columns):
+@pytest.mark.parametrize("backend", ["cusolvermg", full("xla")])  # they share the rules
+def test_a_backward_pass_gathers_nothing(backend, name, columns):
     size = 4096
-    gradient, arguments = gradient_of(name, size, columns=columns)
+    gradient, arguments = gradient_of(name, size, columns=columns, backend=backend)
     compiled = gradient.lower(*arguments).compile()
     assert largest_buffer(compiled) < 1.2 * size**2 / 8
 
 
-@pytest.mark.every_value
+@pytest.mark.slow
+@pytest.mark.one_case
 @pytest.mark.parametrize(("name", "kernel"), [("potrs", "cholesky_panel"), ("gesv", "lu_panel")])
 def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
     gradient, arguments = gradient_of(name, 512)
@@ -236,7 +238,7 @@ def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["eigenvectors", full("potrs"), "potrf", full("getrf")])
+@pytest.mark.parametrize("name", ["potrf", *map(full, ("eigenvectors", "potrs", "getrf"))])
 def test_derivatives_lower_for_cuda_at_full_precision(name):
     gradient, arguments = gradient_of(name, 1024, "complex64")
     text = jax.export.export(gradient, platforms=["cuda"])(*arguments).mlir_module()

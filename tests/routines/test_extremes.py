@@ -51,7 +51,7 @@ def test_ldexp_reads_and_writes_subnormal_numbers(dtype):
     np.testing.assert_array_equal(found[normal], expected[normal])
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 @each_type
 @each_backend
 def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
@@ -84,7 +84,7 @@ def test_solves_at_both_ends_of_the_range(backend, kernels, dtype, subtests):
                 np.testing.assert_allclose(found, expected, rtol=50 * info.eps)
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 @each_type
 @each_backend
 def test_the_inverse_and_the_factor_at_both_ends_of_the_range(backend, kernels, dtype):

@@ -77,7 +77,7 @@ def weighted(matrix):
     return (matrix * gaussian(matrix.shape, seed=3)).real.sum()
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_the_gradient_at_any_gap(backend, subtests):
     how = {**LIBRARY, "backend": backend}
@@ -157,6 +157,7 @@ def test_a_second_derivative_is_right_at_distinct_eigenvalues_and_nan_at_equal_o
     assert np.isnan(curvature(ours, np.eye(5)))
 
 
+@pytest.mark.slow
 def test_so_is_the_gradient_of_a_function_of_the_whole_spectrum():
     def ours(a):
         return weighted(jaxmg.funm(a, jax.nn.softmax))
@@ -169,7 +170,8 @@ def test_so_is_the_gradient_of_a_function_of_the_whole_spectrum():
     assert np.isnan(jax.grad(ours)(np.eye(5))).any()
 
 
-@pytest.mark.every_value
+@pytest.mark.slow
+@pytest.mark.one_case
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_each_member_fails_alone(backend):
     good, how = positive_definite(9), {**LIBRARY, "backend": backend, "return_status": True}
@@ -213,6 +215,7 @@ def test_a_function_that_rounds_badly(gap):
     assert_close(*(jax.grad(lambda a, f=f: weighted(jaxmg.funm(a, f)))(a) for f in pair))
 
 
+@pytest.mark.slow
 def test_a_function_that_has_only_a_gradient():
     @jax.custom_vjp
     def turn(w):

@@ -27,16 +27,17 @@ SIZE, TILE, NARROW, WIDE = 100, 7, 3, 70
 GRIDS = [(2, 3), (1, 4), (4, 1), (2, 2), (4, 2)]
 
 
-def on_each_grid(first_type):
-    """The types take turns."""
+def on_each_grid(first_type, gpu_forms=()):
+    """The types take turns. tests/algorithms has the factorisations on grids in every form."""
     rows = [(shape, TYPES[(first_type + i) % 4]) for i, shape in enumerate(GRIDS)]
-    return in_each_form(("shape", "dtype"), *rows[:3], outside_ci=rows[3:])
+    return in_each_form(("shape", "dtype"), *rows[:2], outside_ci=rows[2:], gpu_forms=gpu_forms)
 
 
 def in_range(a, count):
     return a @ gaussian((len(a), count), a.dtype, seed=3)
 
 
+@pytest.mark.slow
 @on_each_grid(2)
 def test_cholesky_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
@@ -56,6 +57,7 @@ def test_cholesky_families(shape, kernels, dtype, subtests):
             ratios.assert_solution(a, y, c)
 
 
+@pytest.mark.slow
 @on_each_grid(3)
 def test_lu_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
@@ -73,7 +75,7 @@ def test_lu_families(shape, kernels, dtype, subtests):
             ratios.assert_solution(a, y, c)
 
 
-@on_each_grid(2)
+@on_each_grid(2, gpu_forms=["cuda"])
 def test_eigenproblem_families(shape, kernels, dtype, subtests):
     how = on_grid(shape, T_A=TILE)
     families = eigenproblems(SIZE, dtype) | nearly_constant(SIZE, dtype)
@@ -89,7 +91,7 @@ def test_eigenproblem_families(shape, kernels, dtype, subtests):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "tile", "shape"),
-    [(1, 1, (2, 2)), (3, 2, (4, 2)), full(64, 1000, (2, 2)), (610, 48, (3, 2))],
+    [full(1, 1, (2, 2)), (3, 2, (4, 2)), full(64, 1000, (2, 2)), (610, 48, (3, 2))],
 )
 def test_shapes(size, tile, shape):
     a, b = positive_definite(size), gaussian((size, WIDE))
@@ -104,7 +106,7 @@ def test_shapes(size, tile, shape):
     ("name", "shape"),
     [
         # The rules see blocks of rows on any grid, so one that solves with a factor stands for all.
-        pytest.param(name, shape, marks=() if name == "getrf" else pytest.mark.full)
+        pytest.param(name, shape, marks=() if name == "gesv" else pytest.mark.full)
         for name, shape in zip(TWINS, 2 * GRIDS[::-1], strict=False)
     ],
     ids=str,

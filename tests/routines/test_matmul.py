@@ -55,15 +55,14 @@ def assert_product(a, b, trans="NN", **how):
     ((2, 3), "NC", "complex128"),
     ((1, 4), "CN", "complex64"),
     ((4, 1), "TN", "float32"),
-    ((2, 2), "NN", "float64"),
-    ((4, 2), "CT", "complex128"),
+    outside_ci=[((2, 2), "NN", "float64"), ((4, 2), "CT", "complex128")],
 )
 def test_grids(kernels, shape, trans, dtype):
     assert_product(*operands((45, 38, 29), trans, dtype), trans, **on_grid(shape, T_A=4))
 
 
 @slow
-@pytest.mark.parametrize("spec", [full(P("x")), P(None, "y"), P("y", "x")], ids=str)
+@pytest.mark.parametrize("spec", [full(P("x")), full(P(None, "y")), P("y", "x")], ids=str)
 def test_every_pair_of_transposes(spec):
     mesh = grid((2, 3), (EXPLICIT, AUTO))
     for trans in itertools.product("NTC", "NC"):

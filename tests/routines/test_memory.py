@@ -1,7 +1,6 @@
 """estimate_memory, against what XLA allots to the compiled program."""
 
 import dataclasses
-import functools
 
 import jax
 import pytest
@@ -11,7 +10,7 @@ import jaxmg
 from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends import cusolvermg
 from support.devices import AUTO, EXPLICIT, grid, line
-from support.selection import full
+from support.selection import full, slow
 
 
 def allotted(routine, size, devices, dtype, nrhs=1, **options):
@@ -68,7 +67,7 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
     [
         (("syevd", 16392, 8, "float64"), {"grid": (2, 4)}),
         (("potrs", 30000, 6, "complex128"), {"grid": (3, 2)}),
-        (("gesv", 16392, 8, "float64"), {"grid": (4, 2), "T_A": 500}),
+        full(("gesv", 16392, 8, "float64"), {"grid": (4, 2), "T_A": 500}),
         (("gesv", 8192, 4, "float64"), {"grid": (2, 2), "nrhs": 8192}),
         (("potri", 16384, 8, "float64"), {"grid": (8, 1)}),
     ],
@@ -94,13 +93,14 @@ def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
     assert 1 <= estimate / seen < (2.5 if backend == "local" else 1.4)  # LAPACK has a workspace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("routine", "rows", "columns"),
     [
         ("gels", 10**7, 100),
-        pytest.param("geqrf", 2048, 16384, marks=pytest.mark.slow),
+        ("geqrf", 2048, 16384),
         full("polar", 8192, 8192),
-        pytest.param("gesvd", 65536, 8192, marks=pytest.mark.slow),
+        full("gesvd", 65536, 8192),  # the H100 audit has a square one
     ],
 )
 def test_any_shape(routine, rows, columns):
@@ -152,7 +152,6 @@ def temporary_shards(function, mesh, *shapes_and_specs):
 
 N = 8192
 ROWS, VECTORS = ((16, N, N), P(None, "x")), ((16, N, 1), P())
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

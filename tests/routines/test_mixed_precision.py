@@ -43,6 +43,7 @@ def test_families(backend, kernels, solve, families, dtype, spec, subtests):
             assert ratios.solution(a, x, b) < 1
 
 
+@pytest.mark.slow
 def test_64_bits_are_used_only_where_refinement_fails(capsys):
     def factorisations(a):
         with jaxmg.progress():
@@ -54,6 +55,7 @@ def test_64_bits_are_used_only_where_refinement_fails(capsys):
     assert [factorisations(a) for a in (easy, easy * 1e200, easy * 1e-200, hard)] == [1, 1, 1, 2]
 
 
+@pytest.mark.slow
 def test_refinement_ends_in_all_of_many_rows(capsys):
     """Among so many, some row's terms nearly cancel in every probe."""
     a, b = gaussian((1024, 1024)), gaussian((1024, 64))
@@ -77,6 +79,7 @@ def test_failures_have_the_status_of_a_64_bit_solve():
     np.testing.assert_array_equal(x, np.ones((4, 4)) * [[1], [np.nan], [np.nan], [np.nan]])
 
 
+@pytest.mark.slow
 def test_derivatives_inside_shard_map():
     def solve(a, b, **how):
         call = functools.partial(jaxmg.potrs, in_specs=P("x"), backend="cusolvermg", **how)

@@ -45,6 +45,7 @@ def assert_families(shape, dtype, how, subtests):
     ((100, 39), (4, 1), 7, P("x"), "float32"),
     ((23, 50), (2, 3), 4, P(None, "x"), "complex128"),
     ((130, 100), (2, 1), 48, P("x"), "float64"),
+    gpu_forms=["cuda"],
 )
 def test_families(kernels, shape, devices, tile, spec, dtype, subtests):
     assert_families(shape, dtype, on_grid(devices, T_A=tile, in_specs=spec), subtests)
@@ -56,10 +57,10 @@ def test_families(kernels, shape, devices, tile, spec, dtype, subtests):
     [
         ((300, 140), None),
         ((39, 1), (8, 1)),
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [((1, 39), (4, 1)), ((39, 39), (1, 4)), ((3, 2), (4, 2)), ((1, 1), (2, 2))]
-        ),
+        ((1, 39), (4, 1)),
+        ((3, 2), (4, 2)),
+        full((39, 39), (1, 4)),
+        full((1, 1), (2, 2)),
     ],
     ids=str,
 )
@@ -82,6 +83,7 @@ def test_the_factor_is_a_pytree_that_applies_q_and_solves():
     assert_close(x, np.linalg.lstsq(a, b)[0])
 
 
+@slow
 def test_a_wide_factor_solves_too():
     a, b = gaussian((5, 9)), gaussian((5,))
     assert_close(jaxmg.geqrf(a).solve(b), np.linalg.lstsq(a, b)[0])
@@ -96,7 +98,7 @@ def test_a_wide_factor_solves_too():
     [
         ((60, 21), 72, (P("x"), P(None, "x")), (2, 2)),
         ((21, 60), 2, P("x"), (3, 1)),
-        pytest.param((30, 30), 1, P(None, "x"), (3, 1), marks=slow),
+        full((30, 30), 1, P(None, "x"), (3, 1)),
     ],
     ids=str,
 )
@@ -106,7 +108,8 @@ def test_least_squares_and_least_norm(shape, count, specs, devices, rcond):
     assert_close(x, np.linalg.lstsq(a, b)[0])
 
 
-@pytest.mark.every_pair
+@slow
+@pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize("shape", [(200, 24), (24, 200)], ids=str)
 def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
@@ -139,7 +142,7 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
 @pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize(
-    ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), (10**5, "float64")]
+    ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), full(10**5, "float64")]
 )
 def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
     dummies = np.eye(3)[np.arange(rows) * 3 // rows]
@@ -149,6 +152,7 @@ def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
     np.testing.assert_allclose(jaxmg.gels(a, a[:, 0], mesh=line(2), **how), np.eye(6)[0], atol=1e-3)
 
 
+@slow
 @pytest.mark.every_pair
 @pytest.mark.parametrize("rcond", [None, 1e-5])
 @pytest.mark.parametrize("shape", [(12, 5), (5, 12)], ids=str)
@@ -179,7 +183,8 @@ def test_rcond_gives_the_least_norm_at_any_rank(shape):
         assert_close(jaxmg.gels(a, b, rcond=1e-10), np.linalg.lstsq(a, b, 1e-10)[0])
 
 
-@pytest.mark.every_value
+@slow
+@pytest.mark.one_case
 @on_both
 @pytest.mark.parametrize("rcond", [None, 1e-9])
 def test_each_member_fails_alone(backend, rcond):
@@ -215,7 +220,7 @@ def test_an_empty_side(shape):
 
 @pytest.mark.slow
 @pytest.mark.every_value
-@pytest.mark.parametrize("backend", ["xla", full("local")])
+@pytest.mark.parametrize("backend", ["local", full("xla")])  # they share the rules
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives(backend, shape):
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": backend}
@@ -262,7 +267,7 @@ def test_a_gradient_inside_shard_map(backend, columns, of_x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(10**7, 100), (96, 10**6)], ids=str)
+@pytest.mark.parametrize("shape", [(96, 10**6), full((10**7, 100))], ids=str)
 def test_a_narrow_matrix_and_its_gradient_stay_split(shape):
     rows = jax.NamedSharding(line(8, AUTO), P("x"))
     arguments = [jax.ShapeDtypeStruct(x, "float32", sharding=rows) for x in (shape, shape[:1])]

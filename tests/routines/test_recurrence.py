@@ -16,8 +16,8 @@ from support.devices import (
     line,
     place,
 )
-from support.kernels import slow
 from support.matrices import gaussian
+from support.selection import slow
 from support.twins import assert_close, assert_same_derivatives
 
 
@@ -98,7 +98,7 @@ def test_an_empty_result_on_explicit_axes(shape, jit):
     assert np.asarray(x).shape == shape
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 @each_portable_form
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(

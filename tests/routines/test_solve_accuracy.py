@@ -31,13 +31,13 @@ each_shape = pytest.mark.parametrize(
     ("size", "tile", "devices", "dtype", "counts"),
     [
         (0, 4, 2, "float64", [2]),
-        (1, 1, 1, "complex64", [1]),
-        (1, 4, 4, "float64", [WIDE]),
-        (2, 1, 2, "complex128", [0, 1]),
+        full(1, 1, 1, "complex64", [1]),
+        full(1, 4, 4, "float64", [WIDE]),
+        full(2, 1, 2, "complex128", [0, 1]),
         (3, 2, 8, "float32", [WIDE]),  # fewer rows than devices
         (39, 4, 8, "complex128", [NARROW, 78]),
         (39, 1, 2, "float32", [NARROW]),
-        (39, 16, 1, "float64", [WIDE]),
+        full(39, 16, 1, "float64", [WIDE]),
         (100, 2000, 4, "complex64", [NARROW]),  # a tile above N, and above cuSolverMg's limit
         (610, 48, 2, "float64", [1, 300]),  # several blocks in every kernel
     ],
@@ -159,7 +159,8 @@ def test_the_sign_of_the_determinant(backend, dtype):
         np.testing.assert_allclose(sign, np.linalg.slogdet(a).sign, rtol=1e-11, strict=True)
 
 
-@pytest.mark.every_value
+@pytest.mark.slow
+@pytest.mark.one_case
 @each_backend
 def test_a_determinant_that_underflows_and_a_known_float32_answer(backend):
     options = {"T_A": 64, "mesh": line(4), "backend": backend}
@@ -202,7 +203,7 @@ def test_a_bad_pivot_is_reported_by_its_position(backend, dtype):
         assert failure(jaxmg.gesv, a, backend) == SIZE
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_backend
 def test_bad_input(backend):
     a = positive_definite(SIZE)
@@ -219,7 +220,7 @@ def test_bad_input(backend):
             assert failure(routine, a, backend, b) == Status.NON_FINITE
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_backend
 def test_every_method_of_a_failed_factor_gives_nan(backend):
     a, b = -positive_definite(SIZE), np.ones((SIZE, NARROW))

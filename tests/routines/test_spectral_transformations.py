@@ -70,9 +70,10 @@ def test_gradients_inside_shard_map(name, backend, axis_type):
 
 
 @slow
-def test_a_backward_pass_gathers_nothing(name):
+@pytest.mark.parametrize("backend", ["cusolvermg", full("xla")])  # they share the rules
+def test_a_backward_pass_gathers_nothing(name, backend):
     def loss(a, b):
-        results = SPECTRAL_TWINS[name][0](a, b, T_A=32, backend="xla")
+        results = SPECTRAL_TWINS[name][0](a, b, T_A=32, backend=backend)
         return sum((abs(part) ** 3).sum() for part in results)
 
     size, rows = 4096, jax.NamedSharding(line(8, AUTO), P("x"))

@@ -87,6 +87,7 @@ def test_the_derivative_of_whole_clusters_is_that_of_their_projector():
     assert_close(gradient, jax.grad(expected)(DEGENERATE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subset", [(0, 3), (6, 9)])
 def test_a_cut_cluster_has_a_value_but_no_derivative(subset):
     value, status = projector_loss(DEGENERATE, subset, "local")

@@ -55,6 +55,7 @@ def on_families(check, shape, dtype, how, subtests):
     ("check", "shape", "devices", "dtype"),
     (assert_svd, (39, 39), (3, 1), "float32"),
     outside_ci=[(assert_polar, (26, 41), (2, 2), "complex128")],
+    gpu_forms=[],  # it has no kernel beyond those of QR, Cholesky and the eigensolver
 )
 def test_families(kernels, check, shape, devices, dtype, subtests):
     on_families(check, shape, dtype, on_grid(devices, T_A=4), subtests)
@@ -68,7 +69,7 @@ def test_families(kernels, check, shape, devices, dtype, subtests):
         (assert_polar, (26, 41), (2, 2), "complex128"),
         full(assert_svd, (30, 50), (2, 3), "complex64"),
         (assert_values, (50, 30), (1, 4), "float64"),
-        (assert_polar, (3, 2), (4, 1), "float32"),
+        full(assert_polar, (3, 2), (4, 1), "float32"),
         (assert_svd, (1, 1), (2, 1), "float64"),
     ],
     ids=lambda x: getattr(x, "__name__", str(x)),
@@ -102,6 +103,7 @@ def test_results_are_sharded_like_the_input():
     ratios.assert_factors(a, *jax.device_get((u, vh, s)))
 
 
+@slow
 @pytest.mark.every_value
 @pytest.mark.parametrize("routine", [jaxmg.polar, pytest.param(jaxmg.gesvd, marks=slow)])
 @pytest.mark.parametrize("backend", ["xla", "local"])
@@ -166,6 +168,7 @@ def polar_by_iteration(a):
     return u, hermitian_part(u.conj().T @ a)
 
 
+@slow
 @pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", full("xla")])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)

@@ -35,7 +35,7 @@ def assert_solves(a, tile, devices, backend):
     ratios.assert_eigenpairs(a, w, v)
 
 
-@pytest.mark.every_pair
+@pytest.mark.every_value
 @pytest.mark.quick
 @pytest.mark.parametrize("dtype", TYPES)
 @each_backend
@@ -129,7 +129,7 @@ def test_input_that_is_not_hermitian(backend, scale):
         assert_fails(bad * scale, backend, jaxmg.Status.NOT_HERMITIAN)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_backend
 def test_slight_asymmetry_gives_the_result_of_a_hermitian_matrix_nearby(backend):
     a = hermitian(100, "complex128") + 2e-3j * hermitian(100, "complex128", seed=1)

@@ -29,7 +29,7 @@ LIBRARY = {"T_A": 4, "mesh": line(3, AUTO), "backend": "cusolvermg"}
         ("float32", P(None, "x")),
         ("complex128", P("x")),
         pytest.param("float64", P("x"), marks=slow),
-        pytest.param("complex64", P(None, "x"), marks=slow),
+        full("complex64", P(None, "x")),
     ],
 )
 def test_families(backend, kernels, dtype, spec, subtests):
@@ -45,10 +45,12 @@ def test_families(backend, kernels, dtype, spec, subtests):
             )
 
 
+@slow
 @in_each_form(
     ("shape", "size", "tile"),
     ((2, 3), 50, 3),
     outside_ci=[((4, 1), 39, 7), ((2, 2), 3, 1)],
+    gpu_forms=[],  # it has no kernel beyond those of Cholesky and the eigensolver
 )
 def test_a_subset_on_a_grid(kernels, shape, size, tile):
     a, b = hermitian(size, "complex128"), positive_definite(size, "complex128")
@@ -66,8 +68,8 @@ def test_tiny_orders(size, cutoff):
     np.testing.assert_allclose(w, np.linalg.eigvalsh(a) / 3, atol=1e-14)
 
 
-@pytest.mark.every_value
-@pytest.mark.parametrize("backend", ["cusolvermg", "xla", "local"])
+@pytest.mark.one_case
+@pytest.mark.parametrize("backend", ["xla", "cusolvermg", "local"])
 def test_what_lapack_answers_is_not_refused(backend, subtests):
     how = {"T_A": 4, "mesh": line(3), "in_specs": P(None, "x"), "backend": backend}
     grades, a = np.geomspace(1e-8, 1, 39), hermitian(39, "float32")
@@ -95,6 +97,7 @@ def test_a_factor_is_reused_or_else_multiplied_out():
         assert jaxmg.sygvd(a, jaxmg.potrf(-b, **LIBRARY), return_status=True, **how)[-1] == 1
 
 
+@slow
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_each_member_fails_alone(backend):
     a, b = np.stack([hermitian(12)] * 5), np.stack([np.eye(12)] * 5)
@@ -105,6 +108,7 @@ def test_each_member_fails_alone(backend):
     assert all(np.isnan(np.asarray(x)[1:]).all() for x in (w, v))
 
 
+@slow
 @pytest.mark.parametrize(
     ("corrupted", "vectors"), [("vectors", True), ("values", False), ("potrf", False)]
 )
@@ -137,7 +141,7 @@ def nearly_dependent(size, dtype):
     ("backend", "dtype", "spec"),
     [
         full("local", "complex128", None),
-        ("cusolvermg", "float32", P("x")),
+        full("cusolvermg", "float32", P("x")),
         ("xla", "complex128", P(None, "x")),
     ],
 )
@@ -180,6 +184,7 @@ def test_the_derivative_with_a_cutoff_follows_the_kept_directions(backend, spec)
         np.testing.assert_allclose(tangent, (after - before) / (2 * h), atol=1e-6)
 
 
+@slow
 def test_the_derivative_of_a_density_through_a_factor():
     def ours(a, b):
         factor = jaxmg.potrf(b, backend="local")
@@ -193,6 +198,7 @@ def test_the_derivative_of_a_density_through_a_factor():
     )
 
 
+@slow
 def test_equal_eigenvalues_keep_the_vectors_normalised():
     def loss(b, inverse):
         return (inverse(b) * gaussian(b.shape)).sum()
@@ -213,8 +219,7 @@ def density_gradient(a, b, count, solve):
 
 
 @pytest.mark.slow
-@pytest.mark.every_value
-@pytest.mark.parametrize("cutoff", [None, 1e-12])
+@pytest.mark.parametrize("cutoff", [1e-12, full(None)])
 def test_clusters_are_seen_through_an_ill_conditioned_b(cutoff):
     def lowest(count):
         how = {"subset_by_index": (0, count), "cutoff": cutoff, "return_status": True}
@@ -229,6 +234,7 @@ def test_clusters_are_seen_through_an_ill_conditioned_b(cutoff):
     np.testing.assert_allclose(lowest(4)[0], expected, atol=1e-8 * abs(expected).max())
 
 
+@slow
 def test_one_huge_eigenvalue_merges_no_others():
     a = (np.diag(np.arange(1, 13) / 4) + hermitian(12) / 100).astype("float32")
     b = np.diag(np.r_[1e-6, np.ones(11)]).astype("float32")

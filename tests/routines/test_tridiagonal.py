@@ -109,6 +109,7 @@ def hard_systems(size, random):
     }
 
 
+@pytest.mark.every_value
 @each_portable_form
 @pytest.mark.parametrize(
     ("dtype", "size", "devices"),

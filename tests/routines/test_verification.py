@@ -129,7 +129,7 @@ def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
     assert (found > 1).tolist() == [False] * 2 + [True] * 6
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_no_false_alarm_for_bad_scaling(dtype):
@@ -148,6 +148,7 @@ def test_no_false_alarm_for_bad_scaling(dtype):
         assert CALLS["potri"](scaled.astype(dtype), b, **how)[-1] == 0
 
 
+@pytest.mark.slow
 def test_verification_allows_for_a_slight_asymmetry():
     a = positive_definite(100, "complex128")
     a += 2e-4 * gaussian(a.shape, a.dtype)

@@ -66,8 +66,9 @@ class Counter:
                     f"{file} compiled {count} programs for `make {target}`, but {RECORD.name} "
                     f"records {recorded}. Compiling is most of CI's time. Send more inputs through "
                     "the shapes and types that the file already has, mark a parametrised test "
-                    "`every_pair` or `every_value`, or mark cases `full`. If the programs are all "
-                    f"needed, run `make record-compilations FILES={file}` and commit the result.",
+                    "`every_pair`, `every_value` or `one_case`, or mark cases `full`. If all the "
+                    f"programs are needed, run `make record-compilations FILES={file}` and commit "
+                    "the result.",
                     pytrace=False,
                 )
 

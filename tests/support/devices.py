@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 ROOT = Path(__file__).parents[2]
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
+GPU_FORMS = ("cuda", "lax")
 STRICT_PROMOTION = {"jax_numpy_rank_promotion": "raise", "jax_numpy_dtype_promotion": "strict"}
 
 # Compiling is most of the tests' time.
@@ -33,11 +34,11 @@ def _backends(*names, gpu_forms):
     return pytest.mark.parametrize(("backend", "kernels"), cases, indirect=["kernels"])
 
 
-def in_each_form(names, *rows, outside_ci=()):
+def in_each_form(names, *rows, outside_ci=(), gpu_forms=GPU_FORMS):
     """Parametrises a test of a routine on xla with these rows, and with the form of the kernels.
 
     The kernels' own tests prove the forms, and those for GPUs share most of their constants. So CI
-    gives the first row to the CUDA form too, and any second to lax.
+    gives only the first row to the first form of ``gpu_forms``, and any second row to the second.
     `make test` runs the first row, in the CPU form.
     """
 
@@ -46,7 +47,7 @@ def in_each_form(names, *rows, outside_ci=()):
             return pytest.mark.full
         if form == "native":
             return pytest.mark.slow if index else ()
-        return pytest.mark.slow if index == GPU_FORMS.index(form) else pytest.mark.full
+        return pytest.mark.slow if (index, form) in enumerate(gpu_forms) else pytest.mark.full
 
     cases = [
         pytest.param(form, *row, marks=marks(index, form))
@@ -60,7 +61,6 @@ def _name_of(value):
     return getattr(value, "__name__", str(value))
 
 
-GPU_FORMS = ("cuda", "lax")
 each_distributed_backend = _backends("cusolvermg", gpu_forms=pytest.mark.full)
 each_backend = _backends("cusolvermg", "local", gpu_forms=pytest.mark.full)
 # For what the form of the kernels can change though each kernel is right.

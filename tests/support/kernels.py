@@ -16,16 +16,13 @@ from jaxmg._kernels import targets
 from jaxmg._kernels.forms import chosen, switch
 from jaxmg._kernels.window import Window
 from support.matrices import TYPES, gaussian
+from support.selection import slow
 
 FORMS = ("native", "cuda", "lax")
 
 
 def forms(*names):
     return pytest.mark.parametrize("kernels", names, indirect=True)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def types(*quick):

@@ -9,7 +9,7 @@ import itertools
 import pytest
 
 # By mark: of how many parameters at a time CI runs every combination of values.
-STRENGTHS = {"every_value": 1, "every_pair": 2}
+STRENGTHS = {"one_case": 0, "every_value": 1, "every_pair": 2}
 # Their tests start processes and take long, so one worker should not be left with them at the end.
 LONGEST_FILES = ("test_examples.py", "test_processes.py")
 
@@ -17,6 +17,11 @@ LONGEST_FILES = ("test_examples.py", "test_processes.py")
 def full(*values):
     """A row of a `parametrize` mark that only `make test-full` runs."""
     return pytest.param(*values, marks=pytest.mark.full)
+
+
+def slow(*values, id=None):
+    """A row of a `parametrize` mark that is left to `make test-slow`."""
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
 
 
 def put_longest_files_first(items):

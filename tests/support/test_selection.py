@@ -10,7 +10,7 @@ from support.devices import ROOT
 from support.selection import covering
 
 
-@pytest.mark.parametrize(("strength", "most"), [(1, 4), (2, 14), (4, 72)])
+@pytest.mark.parametrize(("strength", "most"), [(0, 1), (1, 4), (2, 14), (4, 72)])
 def test_a_few_rows_show_every_combination_of_so_many_values(strength, most):
     rows = list(itertools.product("abcd", "xyz", range(3), (False, True)))
     taken = [rows[i] for i in covering(rows, strength)]
