@@ -8,6 +8,7 @@ class Platform(NamedTuple):
     band_widths: tuple[int, ...]  # those that the native kernels take, widest first
     delayed_columns: int  # that are reduced to a band before the rest of the matrix is updated
     largest_leaf: int  # of divide and conquer
+    skips_deflated: bool  # whether a merge leaves out the blocks that deflation has emptied
     lanes: tuple[int, int, int]  # vectors that `apply_groups` interleaves, of 4, 8 and 16 bytes
     groups_at_once: int  # of sweeps, on the way back
     reflectors_at_once: int  # on the way back through the panels
@@ -26,6 +27,7 @@ CPU = Platform(
     band_widths=(48, 32, 16, 8, 4),  # 48 rows are whole tiles of our own product
     delayed_columns=0,  # a panel's own rank of 96 is enough for a CPU's BLAS
     largest_leaf=2**14,  # its workspace must be countable in LAPACK's 32-bit integers
+    skips_deflated=True,
     lanes=(48, 24, 12),  # three registers of AVX-512
     groups_at_once=1,
     reflectors_at_once=192,
@@ -43,6 +45,7 @@ CUDA = Platform(
     band_widths=(32,),  # a warp
     delayed_columns=512,
     largest_leaf=1024,  # cuSOLVER can only solve a leaf as a dense matrix
+    skips_deflated=False,
     lanes=(32, 32, 32),
     groups_at_once=8,  # the warps of a block
     reflectors_at_once=512,

@@ -24,16 +24,18 @@ pytestmark = [
 
 
 @pytest.mark.every_value
-def test_hard_tridiagonal_matrices(dtype):
+def test_hard_tridiagonal_matrices(dtype, kernels):
     size, parts, axes = 204, 4, ("x",)
     layout = Layout(size, 1, parts)
 
     def solve(diagonal, subdiagonal):
         values, vectors = solve_tridiagonal(diagonal, subdiagonal, layout, axes, range(size))
-        assert vectors.z.size == 224**2 / parts  # 8 leaves, each padded to 4 x 7 rows
-        return values, vectors.fetch(0, layout.block, layout, axes)
+        shard = 224**2 / parts  # 8 leaves, each padded to 4 x 7 rows
+        assert vectors.z.size == (shard if kernels == "native" else shard / 2)
+        _, some = solve_tridiagonal(diagonal, subdiagonal, layout, axes, range(5, 17))
+        return values, *(x.fetch(0, x.block(layout), layout, axes) for x in (vectors, some))
 
-    solve = per_device(solve, parts, P(), (P(), P("x")))
+    solve = per_device(solve, parts, P(), (P(), P("x"), P("x")))
     rng, k = np.random.default_rng(0), np.arange(1, size)
     matrices = [
         wilkinson(size),
@@ -46,8 +48,9 @@ def test_hard_tridiagonal_matrices(dtype):
     ]
     for t in matrices:
         t = t.astype(dtype)
-        w, z = solve(np.diag(t), np.diag(t, -1))
-        assert_eigenpairs(t, w, np.asarray(z).T)
+        w, z, some = jax.device_get(solve(np.diag(t), np.diag(t, -1)))
+        assert_eigenpairs(t, w, z.T)
+        np.testing.assert_allclose(some, z[5:17], atol=size * np.finfo(dtype).eps)
 
 
 @pytest.mark.every_value

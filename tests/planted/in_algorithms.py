@@ -137,6 +137,13 @@ FAULTS = {
         "z.fetch(first * at_once * lanes,",
         "algorithms/test_cuda_forms.py::test_a_delay_of_many_panels_with_several_levels_of_merges",
     ),
+    # On GPUs, a subset that leaves out the lowest eigenvalue gets the wrong vectors.
+    "deferred-merge-ignores-where-a-subset-starts": Fault(
+        "jaxmg/_algorithms/eigh/divide_conquer.py",
+        "-1), order[wanted.start : wanted.stop]",
+        "-1), order[: len(wanted)]",
+        "algorithms/test_divide_conquer.py::test_hard_tridiagonal_matrices",
+    ),
     # In the lax form, a recurrence that grows only on later devices is wrong.
     "chunks-are-judged-by-their-own-growth": Fault(
         "jaxmg/_algorithms/chains/steps.py",

@@ -28,10 +28,15 @@ _LARGE_LEAF = 1024
 
 
 class SplitVectors(NamedTuple):
-    """This device's rows of all the wanted eigenvectors."""
+    """This device's rows of all the wanted eigenvectors.
+
+    If the ``last_merge`` is still to do, z has the vectors of its two blocks, and `fetch` merges
+    just those that it sends. That needs half a shard less than to store the merged ones.
+    """
 
     z: jax.Array  # [vector, leaf, row]
     ascending: jax.Array  # the vectors in the order of their eigenvalues
+    last_merge: tuple[Merge, jax.Array] | None = None  # with the spectra that it gives
 
     def block(self, layout: Layout) -> int:
         """How many of them each device gets whole."""
@@ -40,7 +45,13 @@ class SplitVectors(NamedTuple):
     def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
         """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
         wanted = indices(layout.parts)[:, None] * self.block(layout) + start + indices(count)
-        parcels = self.z.take(self.ascending.take(wanted, mode="clip"), axis=0, mode="clip")
+        slots = self.ascending.take(wanted, mode="clip")
+        if self.last_merge is None:
+            parcels = self.z.take(slots, axis=0, mode="clip")
+        else:
+            blocks = self.z.reshape(2, len(self.z) // 2, -1)
+            merged = _merge_vectors(blocks, *self.last_merge, slots.ravel(), layout.parts)
+            parcels = merged.reshape(*slots.shape, -1, self.z.shape[-1])
         vectors = send_parcels(parcels, axes).transpose(1, 2, 0, 3)
         return vectors.reshape(count, -1)[:, : layout.size]
 
@@ -66,9 +77,13 @@ def solve_tridiagonal(
 
     values, order = lax.sort((spectra[:, 0, 0], indices(padded)), num_keys=1)  # NaN comes last
     ascending = jnp.where(jnp.isnan(values[-1]), jnp.nan, values[: layout.size] / scale)
-    report(_STAGE, 1 if wanted else 2, 2, after=values)
+    merges_now = bool(wanted) and constants().skips_deflated
+    report(_STAGE, 1 if merges_now else 2, 2, after=values)
     if not wanted:
         return ascending, None
+    if not merges_now:
+        z, order = z.reshape(padded, leaves // 2, -1), order[wanted.start : wanted.stop]
+        return ascending, SplitVectors(z, order, last_merge=(merge, spectra))
     if len(wanted) == layout.size:  # in their own order, deflated vectors leave blocks of U empty
         slots, order = indices(padded), order[: layout.size]
     else:
@@ -112,7 +127,8 @@ def _merge_vectors(
 ) -> jax.Array:
     """diag(Z_1, Z_2) U[:, slots] for each pair of blocks, a strip of the columns at a time."""
     blocks, half, rows = z.shape
-    width = min(len(slots), strip_width(2 * half, 8 * parts))
+    strips = ceil_div(len(slots), strip_width(2 * half, 8 * parts))
+    width = ceil_div(len(slots), strips)  # the last strip repeats little of the one before
 
     def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
         return merge_strip(
