@@ -33,12 +33,13 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "potri": jaxmg.potri,
     "gels": RECTANGULAR["gels"].ours,
     "gesvd": jaxmg.gesvd,
+    "wide": on_itself(jaxmg.gesv),
     "tenth": lowest_tenth,
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
     "funm": functools.partial(jaxmg.funm, f=jax.numpy.exp),
 }
-_ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd"}
+_ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd", "wide": "gesv"}
 DTYPES = ("float32", "float64", "complex64", "complex128")
 FORMS = ("native", "lax", "auto")
 # In shards. Panels of the largest tile reach half of one, and padding changes a shard a little.
@@ -90,6 +91,9 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
     Case("syevd", "float32", "native", 46344, 8): None,
     Case("gesv", "float64", "native", grid_rows=2): None,
+    Case("potri", "float64", "native"): None,  # its result first holds other arrays, if XLA allows
+    Case("gesvd", "complex64", "native", 32776): None,  # and here padding does not allow it
+    Case("wide", "float64", "native"): None,  # the copies of b set the peak
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
@@ -119,6 +123,7 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
             _ESTIMATED_AS.get(case.routine, case.routine),
             case.dtype,
             T_A=case.tile,
+            nrhs=case.size if case.routine == "wide" else 1,
             return_eigenvectors=case.routine != "values",
             subset_by_index=(0, case.size // 10) if case.routine == "tenth" else None,
             platform="gpu",
@@ -130,7 +135,7 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
         dump.mkdir(parents=True, exist_ok=True)
         (dump / f"{case.name}.hlo").write_text(text)
     extra = memory.output_size_in_bytes + memory.temp_size_in_bytes - memory.alias_size_in_bytes
-    inputs = 2 if case.routine in ("sygvd", "cutoff") else 1
+    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide") else 1
     sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimate
     return Findings(Audit(text, case.devices, waiting_targets()), *(n / case.shard for n in sizes))
 

@@ -16,7 +16,6 @@ from jaxmg._core.strips import pad_to
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import copied
-from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import flatten, transpose, undistribute
 from jaxmg._matrix.view import View
 from jaxmg._routines import verify
@@ -32,20 +31,17 @@ from jaxmg._routines.shard import Shard, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
 from jaxmg._routines.vectors import on_rows
 
-
-def _columns_of_inverse(layout: Layout, platform: str) -> float:
-    """On GPUs, XLA does not let an array that padding has made larger share the result's memory."""
-    is_unshared = platform != "cpu" and layout.capacity != layout.block
-    return columns_of_panels(layout, platform) + (layout.capacity if is_unshared else 0)
-
-
 _TRAFFIC = Traffic(TRIANGLE, TRIANGLE)
 _SPEED = Speed(
     1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
 )
 _OF_FACTOR = Footprint({"xla": 1.1, "cusolvermg": 1.15, "local": 4.2}, columns_of_panels)
 _OF_INVERSE = Footprint(
-    {"xla": 3.1, "cusolvermg": 3.2, "local": 5.2}, _columns_of_inverse, more_on_a_grid=1
+    {"xla": 3.1, "cusolvermg": 3.2, "local": 5.2},
+    columns_of_panels,
+    more_on_a_grid=1,
+    more_without_reuse=1,
+    more_if_padded=1,
 )
 _ADVICE = "To solve A x = b, use potrs(a, b)."
 POTRF = Routine("potrf", "potrf", _SPEED, _OF_FACTOR, 6.5, if_given_b=_ADVICE)

@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxmg._algorithms.eigh.divide_conquer import leaves_and_order
 from jaxmg._algorithms.eigh.to_band import delayed_columns
 from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import any_of, standard_promotion
@@ -32,7 +31,6 @@ from jaxmg._routines.shard import block_diagonal
 
 _BAND_COLUMNS = 700  # replicated: the band and its panels
 _CROSSED_ENTRIES = 4096 * 1024  # scratch for a run of a staircase, which XLA's plan does not show
-_UNSHARED_ON_GPUS = 0.4  # shards
 _LAPACKS_WORKSPACE = 2  # whole matrices
 
 
@@ -40,12 +38,9 @@ def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
     if platform == "cpu" or layout.size == 0:
         return _BAND_COLUMNS
     scratch = min(_CROSSED_ENTRIES / layout.size, layout.capacity) if platform == "gpu" else 0
-    columns = _BAND_COLUMNS + scratch
-    if not vectors:  # [V W] and [W V], which are gone before any vectors are made
-        return columns + 4 * delayed_columns(layout, CUDA)
-    # XLA does not let an array that padding has made larger share the result's memory.
-    growth = (leaves_and_order(layout, CUDA)[1] / layout.size) ** 2 - 1
-    return columns + (_UNSHARED_ON_GPUS + growth) * layout.capacity
+    # [V W] and [W V] are gone before any vectors are made.
+    delayed = 0 if vectors else 4 * delayed_columns(layout, CUDA)
+    return _BAND_COLUMNS + scratch + delayed
 
 
 @functools.lru_cache(maxsize=128)
@@ -61,7 +56,9 @@ def record_for(share: float) -> Routine:
     if vectors:
         shards = {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 2.5, "local": 2.1}
     more_columns = functools.partial(_more_columns, vectors=vectors)
-    footprint = Footprint(shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True)
+    footprint = Footprint(
+        shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True, more_without_reuse=share
+    )
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
     return Routine(
         "syevd", "syevd", speed, footprint, 4, if_given_b=advice, with_fewer_vectors=record_for

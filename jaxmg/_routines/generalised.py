@@ -37,7 +37,9 @@ def _record(share: float) -> Routine:
     standard = record_for(share)
     speed = standard.speed._replace(flops=9, on_cpus=Costs(3, 0.3, 2.5e6), by_backend={})
     # B, its factor, and the reduced matrix where the solver cannot use that up.
-    footprint = standard.footprint.plus(xla=2.1, cusolvermg=3, local=4)
+    footprint = standard.footprint.plus(xla=2.1, cusolvermg=3, local=4)._replace(
+        more_if_padded=share
+    )
     return Routine("sygvd", "syevd", speed, footprint, 5, True, with_fewer_vectors=_record)
 
 

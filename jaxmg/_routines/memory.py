@@ -2,6 +2,8 @@
 
 import math
 
+import jax
+
 from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
@@ -16,10 +18,24 @@ _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
 _COPIES_OF_B = 3
 _PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix
+# Later versions keep work arrays out of the results' memory, so that their addresses stay fixed.
+_REUSES_RESULTS_ON_GPUS = jax.__version_info__ < (0, 12, 2)
 
 
 def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> int:
     """With ``count`` right-hand sides, and the input and results included."""
+    needed, layout = _bytes_with_results_reused(distribution, setting, count), distribution.flat
+    footprint, width = setting.routine.footprint, distribution.rows.size
+    if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
+        columns = footprint.more_without_reuse * width + count
+    elif setting.platform != "cpu" and layout.capacity != layout.block:
+        columns = footprint.more_if_padded * width
+    else:
+        return needed
+    return needed + math.ceil(setting.dtype.itemsize * columns * layout.capacity)
+
+
+def _bytes_with_results_reused(distribution: Distribution, setting: Setting, count: int) -> int:
     routine, dtype, platform, name, _ = setting
     backend, footprint, layout = BACKENDS[name], routine.footprint, distribution.flat
     shards, size = footprint.shards[name], layout.size
@@ -37,6 +53,8 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
         scratch = dtype.itemsize * backend.workspace_entries(stage, layout, count)
         return math.ceil(dtype.itemsize * columns * size + scratch)
     columns += footprint.more_columns(layout, platform)
+    if platform == "gpu":
+        columns += own_count  # XLA's GPU compiler keeps one more copy of b
     if distribution.grid.rows > 1:
         columns += footprint.more_on_a_grid * layout.capacity
     scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0

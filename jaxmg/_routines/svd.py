@@ -36,7 +36,14 @@ from jaxmg._routines.svd_steps import Factors
 
 _SMALLEST_GAP = 8  # in eps times the largest value, as for eigenvalues
 
-_FOOTPRINT = Footprint({"xla": 3.0, "local": 4.1}, lambda *_: 0, 7, of_short_side=7)
+_FOOTPRINT = Footprint(
+    {"xla": 3.0, "local": 4.1},
+    lambda *_: 0,
+    7,
+    of_short_side=7,
+    more_without_reuse=1,
+    more_if_padded=1,
+)
 POLAR = Routine("polar", None, GEQRF.speed._replace(flops=23), _FOOTPRINT, 9)
 GESVD = Routine("gesvd", None, GEQRF.speed._replace(flops=32), _FOOTPRINT, 6)
 GELS_BY_SVD = dataclasses.replace(GESVD, name="gels", takes_b=True, if_given_b="")
