@@ -21,8 +21,8 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 
-test-full: $(VENV)/installed gpu-audit
-	.ci/check-nvidia $(abspath $(VENV))/bin/python --full
+test-full: $(VENV)/tools gpu-audit
+	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-nvidia $(abspath $(VENV))/bin/python --full
 	$(PYTEST) --full
 
 # For example: make record-compilations FILES=tests/routines/test_qr.py
@@ -93,6 +93,6 @@ $(VENV)-cuda-compiler/installed: $(NATIVE)
 	$(@D)/bin/python -m pip install --quiet --editable . 'jax[cuda13-local]' nvidia-cuda-nvcc
 	touch $@
 
-$(VENV)/tools: $(VENV)/installed .ci/linters.txt docs/requirements.txt
-	$(@D)/bin/python -m pip install --quiet --requirement .ci/linters.txt --requirement docs/requirements.txt cmake ninja pybind11
+$(VENV)/tools: $(VENV)/installed .ci/tools.txt docs/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --requirement .ci/tools.txt
 	touch $@
