@@ -21,9 +21,10 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 
-test-full: $(VENV)/tools gpu-audit
-	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-nvidia $(abspath $(VENV))/bin/python --full
+test-full: $(VENV)/tools
 	$(PYTEST) --full
+	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-nvidia $(abspath $(VENV))/bin/python --full
+	$(MAKE) gpu-audit
 
 # For example: make record-compilations FILES=tests/routines/test_qr.py
 record-compilations: $(VENV)/installed

@@ -92,7 +92,8 @@ CHECKS: dict[Case, Budget | None] = {
     Case("syevd", "float32", "native", 46344, 8): None,
     Case("gesv", "float64", "native", grid_rows=2): None,
     Case("potri", "float64", "native"): None,  # its result first holds other arrays, if XLA allows
-    Case("gesvd", "complex64", "native", 32776): None,  # and here padding does not allow it
+    Case("potri", "float32", "native", 32776): None,  # which padding prevents
+    Case("gesvd", "complex64", "native", 32776): None,
     Case("wide", "float64", "native"): None,  # the copies of b set the peak
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
