@@ -33,7 +33,7 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "potri": jaxmg.potri,
     "gels": RECTANGULAR["gels"].ours,
     "gesvd": jaxmg.gesvd,
-    "wide": on_itself(jaxmg.gesv),
+    "wide": on_itself(jaxmg.gesv),  # with N right-hand sides
     "tenth": lowest_tenth,
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
@@ -91,8 +91,9 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
     Case("syevd", "float32", "native", 46344, 8): None,
     Case("gesv", "float64", "native", grid_rows=2): None,
-    Case("potri", "float64", "native"): None,  # its result first holds other arrays, if XLA allows
-    Case("potri", "float32", "native", 32776): None,  # which padding prevents
+    # These three need more memory if XLA cannot keep work arrays in that of the results.
+    Case("potri", "float64", "native"): None,
+    Case("potri", "float32", "native", 32776): None,
     Case("gesvd", "complex64", "native", 32776): None,
     Case("wide", "float64", "native"): None,  # the copies of b set the peak
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),

@@ -18,7 +18,7 @@ _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
 _COPIES_OF_B = 3
 _PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix
-# Later versions keep work arrays out of the results' memory, so that their addresses stay fixed.
+# From JAX 0.12.2, XLA's GPU compiler keeps work arrays out of the results' memory.
 _REUSES_RESULTS_ON_GPUS = jax.__version_info__ < (0, 12, 2)
 
 

@@ -45,9 +45,9 @@ class Footprint(NamedTuple):
     more_on_a_grid: float = 0  # shards, if it has several rows
     # Only for a matrix of any shape, whose `shards` are for a long one: those for a square one.
     of_short_side: float | None = None
-    # `shards` assumes that XLA keeps work arrays in the memory of the results. On GPUs it may not.
-    more_without_reuse: float = 0  # shards, if it keeps none there
-    more_if_padded: float = 0  # shards, if it would, but padding has made some too large
+    # `shards` assumes that XLA reuses the results' memory for work arrays. On GPUs, add shards:
+    more_without_reuse: float = 0  # if this version of XLA never does that
+    more_if_padded: float = 0  # or else, if padding makes the work arrays too large to fit there
 
     def plus(self, **more: float) -> "Footprint":
         """With more shards on the backends that are named."""

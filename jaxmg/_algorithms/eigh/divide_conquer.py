@@ -30,8 +30,8 @@ _LARGE_LEAF = 1024
 class SplitVectors(NamedTuple):
     """This device's rows of all the wanted eigenvectors.
 
-    If the ``last_merge`` is still to do, z has the vectors of its two blocks, and `fetch` merges
-    just those that it sends. That needs half a shard less than to store the merged ones.
+    With a ``last_merge``, z holds the eigenvectors of the two halves of T, and `fetch` merges just
+    the vectors that it sends. Then z takes half a shard, and not a whole one.
     """
 
     z: jax.Array  # [vector, leaf, row]
