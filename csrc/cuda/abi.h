@@ -15,6 +15,8 @@ enum class SolverStatus : int { kSuccess = 0, kAllocationFailed = 2 };
 enum class CompilerStatus : int { kSuccess = 0, kCompilationFailed = 6 };
 
 enum class Attribute : int { kMultiprocessors = 16, kMajor = 75, kMinor = 76 };
+enum class FunctionAttribute : int { kMostDynamicSharedBytes = 8 };
+enum class LoadingMode : int { kEager = 1 };
 enum class Operation : int { kNone = 0, kAdjoint = 2 };
 enum class FillMode : int { kLower = 0, kUpper = 1 };
 enum class SideMode : int { kLeft = 0, kRight = 1 };
@@ -23,11 +25,14 @@ enum class DiagonalType : int { kNonUnit = 0, kUnit = 1 };
 using Address = unsigned long long;
 using Context = struct OpaqueContext*;
 using Stream = struct OpaqueStream*;
+using Event = struct OpaqueEvent*;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using BlasHandle = struct OpaqueBlas*;
 using SolverHandle = struct OpaqueSolver*;
 using Program = struct OpaqueProgram*;
+
+inline constexpr unsigned kEventWithoutTiming = 2;
 
 // Each list applies X(name, signature) to the functions of one library that return a status.
 // clang-format off
@@ -39,8 +44,10 @@ using Program = struct OpaqueProgram*;
   X(cuDeviceGetAttribute, DriverStatus(int* value, Attribute, int device))                       \
   X(cuCtxGetCurrent, DriverStatus(Context*))                                                     \
   X(cuCtxGetDevice, DriverStatus(int* device))                                                   \
+  X(cuModuleGetLoadingMode, DriverStatus(LoadingMode*))                                          \
   X(cuModuleLoadData, DriverStatus(Module*, const void* image))                                  \
   X(cuModuleGetFunction, DriverStatus(Function*, Module, const char* name))                      \
+  X(cuFuncSetAttribute, DriverStatus(Function, FunctionAttribute, int value))                    \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor,                                                 \
     DriverStatus(int* blocks, Function, int threads, size_t dynamic_shared_bytes))               \
   X(cuLaunchKernel,                                                                              \
@@ -55,7 +62,9 @@ using Program = struct OpaqueProgram*;
   X(cuMemcpyDtoHAsync_v2, DriverStatus(void* to, Address from, size_t bytes, Stream))            \
   X(cuMemcpyDtoDAsync_v2, DriverStatus(Address to, Address from, size_t bytes, Stream))          \
   X(cuMemsetD8Async, DriverStatus(Address to, unsigned char value, size_t bytes, Stream))        \
-  X(cuStreamQuery, DriverStatus(Stream))
+  X(cuEventCreate, DriverStatus(Event*, unsigned flags))                                         \
+  X(cuEventRecord, DriverStatus(Event, Stream))                                                  \
+  X(cuEventQuery, DriverStatus(Event))
 
 #define JAXMG_COMPILER_FUNCTIONS(X)                                                              \
   X(nvrtcVersion, CompilerStatus(int* major, int* minor))                                        \
@@ -83,6 +92,10 @@ using Program = struct OpaqueProgram*;
   X(gemm, cublas##L##gemm_v2,                                                                    \
     BlasStatus(BlasHandle, Operation, Operation, int m, int n, int k, const T* alpha,            \
                const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc))          \
+  X(gemm_batch, cublas##L##gemmStridedBatched,                                                   \
+    BlasStatus(BlasHandle, Operation, Operation, int m, int n, int k, const T* alpha,            \
+               const T* a, int lda, long long a_step, const T* b, int ldb, long long b_step,     \
+               const T* beta, T* c, int ldc, long long c_step, int count))                       \
   X(trsm, cublas##L##trsm_v2,                                                                    \
     BlasStatus(BlasHandle, SideMode, FillMode, Operation, DiagonalType, int m, int n,            \
                const T* alpha, const T* a, int lda, T* b, int ldb))

@@ -62,6 +62,13 @@ std::set<int> Architectures() {
   return architectures;
 }
 
+bool LoadsEagerly() {
+  Cuda().cuInit(0);
+  LoadingMode mode{};
+  Cuda().cuModuleGetLoadingMode(&mode);
+  return mode == LoadingMode::kEager;
+}
+
 void InstallImage(int type, int architecture, std::string image) {
   Registry& registry = TheRegistry();
   std::lock_guard lock(registry.mutex);
@@ -81,6 +88,7 @@ std::unique_lock<std::mutex> Gpu::Lock() {
   std::unique_lock lock(mutex_);
   CreateOnce(blas_, Cuda().cublasCreate_v2);
   CreateOnce(solver_, Cuda().cusolverDnCreate);
+  CreateOnce(event_, [](Event* event) { Cuda().cuEventCreate(event, kEventWithoutTiming); });
   CreateOnce(pinned_, [](int32_t** memory) {
     void* bytes = nullptr;
     Cuda().cuMemAllocHost_v2(&bytes, kPinnedEntries * sizeof(int32_t));

@@ -19,6 +19,9 @@ namespace jaxmg::cuda {
 // Those of the GPUs that the driver sees, as in sm_90.
 std::set<int> Architectures();
 
+// Whether the driver loads all of a library's code at once, and not each kernel when it first runs.
+bool LoadsEagerly();
+
 // Supplies the module of a scalar type, by its place in BLAS's order.
 void InstallImage(int type, int architecture, std::string image);
 
@@ -38,6 +41,7 @@ class Gpu {
 
   BlasHandle blas() const { return blas_; }
   SolverHandle solver() const { return solver_; }
+  Event event() const { return event_; }
   std::span<int32_t> pinned() const { return {pinned_, kPinnedEntries}; }
   const LoadedKernel& Kernel(int type, std::string_view name);
 
@@ -50,6 +54,7 @@ class Gpu {
   std::mutex mutex_;
   BlasHandle blas_ = nullptr;
   SolverHandle solver_ = nullptr;
+  Event event_ = nullptr;
   int32_t* pinned_ = nullptr;
   std::array<Kernels, 4> kernels_;
 };

@@ -31,13 +31,15 @@ std::span<const int32_t> Queue::Read(const Descriptor& descriptor) {
   return descriptor_;
 }
 
-// cuStreamSynchronize spins too, but has no deadline.
+// cuEventSynchronize spins too, but has no deadline. The stream itself may never be idle, if other
+// threads keep it fed.
 void Queue::Wait() {
   using Seconds = std::chrono::duration<double>;
   const auto start = std::chrono::steady_clock::now();
-  const auto& query = Cuda().cuStreamQuery;
+  Cuda().cuEventRecord(gpu_.event(), stream_);
+  const auto& query = Cuda().cuEventQuery;
   DriverStatus status;
-  while ((status = query.unchecked(stream_)) == DriverStatus::kNotReady) {
+  while ((status = query.unchecked(gpu_.event())) == DriverStatus::kNotReady) {
     if (Seconds(std::chrono::steady_clock::now() - start).count() > stream_timeout) {
       Fail("the work before it has not ended in ", stream_timeout.load(),
            " s. Another device or process has probably failed");

@@ -94,9 +94,15 @@ class Visit(contextlib.AbstractContextManager):
         succeed("cuMemcpyDtoHAsync_v2", pinned, address, size, self.stream)
         return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(pinned), order="F")
 
+    def recorded_event(self):
+        event = output_of("cuEventCreate", 0)
+        succeed("cuEventRecord", event, self.stream)
+        return event
+
     def wait(self):
-        assert call("cuStreamQuery", self.stream) == 600
-        succeed("cuStreamQuery", self.stream)
+        event = self.recorded_event()
+        assert call("cuEventQuery", event) == 600
+        succeed("cuEventQuery", event)
 
     def download(self, address, shape, dtype=np.float64):
         array = self.start_download(address, shape, dtype)

@@ -35,7 +35,8 @@ KERNELS = (
 CORRUPTIBLE = (*KERNELS, *ROUTINES)
 SETTINGS = (
     *("devices", "architecture", "multiprocessors", "blocks_per_multiprocessor"),
-    *("seed", "never_ready", "stalled_block", "dry", "record"),
+    *("seed", "eager_loading", "never_ready", "stalled_block", "dry", "record"),
+    "one_accumulator",
     *(f"corrupt_{name}" for name in CORRUPTIBLE),
 )
 TOTALS = (
@@ -126,7 +127,9 @@ def settings(**values):
 
     devices: 8 by default. architecture: 90, as in sm_90. multiprocessors: 3.
     blocks_per_multiprocessor: 1. seed: of the emulator's order of blocks, warps and lanes.
-    never_ready: no query finds a stream ready. stalled_block: the index of a block that, in a
+    one_accumulator: a gemm adds its terms one by one, which is slow and rounds worst.
+    eager_loading: what the driver says of its modules, which are lazy by default.
+    never_ready: no query finds an event ready. stalled_block: the index of a block that, in a
     cooperative launch, starts only when the others have finished. dry: routines and kernels are
     checked and counted but not run, and only int32 buffers are copied. Other results are then zero,
     or unchanged if they alias an operand.

@@ -210,16 +210,19 @@ def test_call_without_a_context(function):
 def test_copy_arrives_only_with_a_wait(visit):
     waits = double.count("waits")
     pinned = visit.start_download(visit.upload(SQUARE), (4, 4))
-    assert call("cuStreamQuery", visit.stream) == 600
+    assert call("cuEventQuery", output_of("cuEventCreate", 0)) == 0  # it was never recorded
+    event = visit.recorded_event()
+    assert call("cuEventQuery", event) == 600
     assert np.isnan(pinned).all()
-    assert call("cuStreamQuery", visit.stream) == 0
+    assert call("cuEventQuery", event) == 0
     assert (pinned == SQUARE).all()
     assert double.count("waits") == waits + 1
 
 
 def test_stream_that_is_never_ready(visit):
+    event = visit.recorded_event()
     with double.settings(never_ready=1):
-        assert {call("cuStreamQuery", visit.stream) for _ in range(10)} == {600}
+        assert {call("cuEventQuery", event) for _ in range(10)} == {600}
 
 
 def test_wrong_copies(visit):
@@ -267,7 +270,7 @@ def test_kernel_reads_its_parameter_at_the_launch(visit):
         ({"grid_y": 2}, "the grid must be"),
         ({"block_x": 128}, "256 threads"),
         ({"block_y": 2}, "256 threads"),
-        ({"shared_bytes": 8}, "no dynamic shared memory"),
+        ({"shared_bytes": 8}, "takes 0 bytes of dynamic"),
         ({"stream": None}, "the stream is not"),
         ({"blocks": 4, "cooperative": True}, "cannot all be resident"),
     ],
@@ -376,8 +379,11 @@ double = ctypes.CDLL(sys.argv[1])
 double.double_begin_visit.restype = double.double_allocate_scratch.restype = ctypes.c_void_p
 stream = ctypes.c_void_p(double.double_begin_visit(0))
 address = double.double_allocate_scratch(ctypes.c_size_t(8))
+event = ctypes.c_void_p()
+double.cuEventCreate(ctypes.byref(event), 0)
+double.cuEventRecord(event, stream)
 for _ in range(int(sys.argv[2])):
-    double.cuStreamQuery(stream)
+    double.cuEventQuery(event)
 print("reading", flush=True)
 ctypes.string_at(address, 8)
 """

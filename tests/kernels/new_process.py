@@ -23,7 +23,13 @@ from support import ratios
 from support.devices import line, place
 from support.matrices import gaussian, positive_definite
 
-MAKERS = ("cublasCreate_v2", "cusolverDnCreate", "cuMemAllocHost_v2", "cuModuleLoadData")
+MAKERS = (
+    "cublasCreate_v2",
+    "cusolverDnCreate",
+    "cuEventCreate",
+    "cuMemAllocHost_v2",
+    "cuModuleLoadData",
+)
 LOADERS = ("cuCtxGetDevice", "cuDeviceGetAttribute", "cuModuleGetFunction")
 OCCUPANCY = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
 

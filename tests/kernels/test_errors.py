@@ -62,7 +62,8 @@ def not_in_place(a):
 CALLERS = {
     "cuCtxGetCurrent": cholesky,
     "cuMemcpyDtoHAsync_v2": cholesky,
-    "cuStreamQuery": cholesky,
+    "cuEventRecord": cholesky,
+    "cuEventQuery": cholesky,
     "cuMemcpyDtoDAsync_v2": not_in_place,
     "cuMemsetD8Async": qr,
     "cuLaunchKernel": cholesky,

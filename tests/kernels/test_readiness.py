@@ -73,8 +73,8 @@ each_obstacle = pytest.mark.parametrize(
         pytest.param(failing_compiler, "nvrtcCompileProgram failed with status 6", id="NVRTC"),
         pytest.param(lambda _: double.corrupting("gemm"), "self-test of the stair", id="wrong"),
         pytest.param(
-            lambda types: double.fault("cuStreamQuery", 700, device=1, times=types),
-            "cuStreamQuery failed with status 700",
+            lambda types: double.fault("cuEventQuery", 700, device=1, times=types),
+            "cuEventQuery failed with status 700",
             id="error on one device",
         ),
     ],

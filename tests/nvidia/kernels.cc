@@ -14,12 +14,15 @@ SAME_TYPE(BlasStatus, cublasStatus_t);
 SAME_TYPE(SolverStatus, cusolverStatus_t);
 SAME_TYPE(CompilerStatus, nvrtcResult);
 SAME_TYPE(Attribute, CUdevice_attribute);
+SAME_TYPE(FunctionAttribute, CUfunction_attribute);
+SAME_TYPE(LoadingMode, CUmoduleLoadingMode);
 SAME_TYPE(Operation, cublasOperation_t);
 SAME_TYPE(FillMode, cublasFillMode_t);
 SAME_TYPE(SideMode, cublasSideMode_t);
 SAME_TYPE(DiagonalType, cublasDiagType_t);
 SAME_TYPE(Context, CUcontext);
 SAME_TYPE(Stream, CUstream);
+SAME_TYPE(Event, CUevent);
 SAME_TYPE(Module, CUmodule);
 SAME_TYPE(Function, CUfunction);
 SAME_TYPE(BlasHandle, cublasHandle_t);
@@ -28,6 +31,7 @@ SAME_TYPE(Program, nvrtcProgram);
 SAME_TYPE(std::complex<float>, cuComplex);
 SAME_TYPE(std::complex<double>, cuDoubleComplex);
 static_assert(std::is_same_v<Address, CUdeviceptr>);
+static_assert(kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
 
 JAXMG_DRIVER_FUNCTIONS(SAME_SIGNATURE)
 JAXMG_COMPILER_FUNCTIONS(SAME_SIGNATURE)
@@ -54,6 +58,9 @@ SAME_VALUE(CompilerStatus::kCompilationFailed, NVRTC_ERROR_COMPILATION);
 SAME_VALUE(Attribute::kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 SAME_VALUE(Attribute::kMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 SAME_VALUE(Attribute::kMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+SAME_VALUE(FunctionAttribute::kMostDynamicSharedBytes,
+           CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+SAME_VALUE(LoadingMode::kEager, CU_MODULE_EAGER_LOADING);
 SAME_VALUE(Operation::kNone, CUBLAS_OP_N);
 SAME_VALUE(Operation::kAdjoint, CUBLAS_OP_C);
 SAME_VALUE(FillMode::kLower, CUBLAS_FILL_MODE_LOWER);

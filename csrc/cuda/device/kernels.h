@@ -12,6 +12,10 @@ inline constexpr int kWarp = 32;
 // The width of the band and of a panel: a lane for each row or column.
 inline constexpr int kBand = kWarp;
 
+// The shared memory of a kernel that needs more than the 48 KB that it can have without asking.
+template <typename Kernel>
+inline constexpr int kLargeSharedBytes = 0;
+
 // QR factorisation of a window of at most kBand columns. Cooperative.
 template <typename T>
 struct FactorPanel {

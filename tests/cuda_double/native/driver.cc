@@ -1,4 +1,4 @@
-// The driver's devices, contexts, copies and streams.
+// The driver's devices, contexts, copies and events.
 #include "driver.h"
 
 #include <atomic>
@@ -9,6 +9,13 @@ namespace imitation {
 namespace {
 
 std::atomic<bool> initialised = false;
+
+struct Event {
+  int device;
+  std::shared_ptr<bool> is_pending = std::make_shared<bool>(false);  // of its latest recording
+};
+
+Objects<Event>& events = *new Objects<Event>("event");
 
 int DeviceCount() {
   // XLA has initialised the driver by the time that it calls a handler.
@@ -92,6 +99,15 @@ EXPORT int cuDeviceGetAttribute(int* value, int attribute, int device) {
   });
 }
 
+EXPORT int cuModuleGetLoadingMode(int* mode) {
+  return EnterDriver(__func__, [&] {
+    enum { kEager = 1, kLazy = 2 };
+    Require(initialised, "cuInit has not been called");
+    *mode = Setting("eager_loading") ? kEager : kLazy;
+    return 0;
+  });
+}
+
 EXPORT int cuCtxGetCurrent(void** context) {
   return EnterDriver(__func__, [&] {
     const int device = CurrentDevice();
@@ -153,8 +169,28 @@ EXPORT int cuMemsetD8Async(unsigned long long to, unsigned char value, size_t by
   });
 }
 
-EXPORT int cuStreamQuery(void* stream) {
-  return EnterDriver(__func__, [&] { return Visit::On(stream).Query(); });
+EXPORT int cuEventCreate(void** event, unsigned /*flags*/) {
+  return EnterDriver(__func__, [&] {
+    *event = events.Add(std::make_unique<Event>(Visit::Current().device()));
+    return 0;
+  });
+}
+
+EXPORT int cuEventRecord(void* address, void* stream) {
+  return EnterDriver(__func__, [&] {
+    Event& event = events.Find(address);
+    Visit& visit = Visit::On(stream);
+    Require(event.device == visit.device(), "the event is of another context");
+    event.is_pending = std::make_shared<bool>(true);
+    visit.Enqueue("an event", [is_pending = event.is_pending] { *is_pending = false; });
+    return 0;
+  });
+}
+
+// An event with no recording under way is complete at once, and so waits for nothing.
+EXPORT int cuEventQuery(void* address) {
+  return EnterDriver(
+      __func__, [&] { return *events.Find(address).is_pending ? Visit::Current().Query() : 0; });
 }
 
 }  // namespace imitation

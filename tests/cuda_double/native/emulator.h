@@ -26,7 +26,8 @@ void RunGrid(const Grid& grid, const std::function<void()>& thread);
 // A sleeper polls again only when a flag was written, or when nothing else can run. So an honest
 // wait takes few polls, and a hopeless one little time.
 constexpr int kMostPolls = 1 << 16;
-constexpr size_t kSharedBytes = 48 << 10;  // CUDA's limit on static shared memory
+constexpr size_t kSharedBytes = 48 << 10;        // CUDA's limit on static shared memory
+constexpr size_t kLargeSharedBytes = 163 << 10;  // an A100's limit on the dynamic kind
 
 struct Coordinates {
   struct {

@@ -139,9 +139,9 @@ BoundKernel Bind(const void* parameter, int64_t blocks) {
 template <typename T>
 std::vector<Kernel> KernelsOf() {
   std::vector<Kernel> kernels;
-#define ADD(Name)    \
-  kernels.push_back( \
-      {#Name, device::Name<T>::kThreads, kWaits<device::Name<T>>, Bind<device::Name, T>});
+#define ADD(Name)                                                                                  \
+  kernels.push_back({#Name, device::Name<T>::kThreads, device::kLargeSharedBytes<device::Name<T>>, \
+                     kWaits<device::Name<T>>, Bind<device::Name, T>});
   JAXMG_KERNELS_OF_ALL_TYPES(ADD)
   if constexpr (std::is_floating_point_v<T>) {
     JAXMG_KERNELS_OF_REAL_TYPES(ADD)

@@ -18,7 +18,8 @@ struct BoundKernel {
 struct Kernel {
   const char* name;
   int threads;
-  bool waits;  // for other blocks
+  size_t shared_bytes;  // of the dynamic kind
+  bool waits;           // for other blocks
   BoundKernel (*bind)(const void* parameter, int64_t blocks);
 };
 

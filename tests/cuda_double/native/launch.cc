@@ -16,6 +16,7 @@ struct Module {
 struct Function {
   int device;
   const Kernel* kernel;
+  size_t most_shared_bytes = kSharedBytes;  // of the dynamic kind
 };
 
 struct Shape {
@@ -25,23 +26,27 @@ struct Shape {
 Objects<Module>& modules = *new Objects<Module>("module");
 Objects<Function>& functions = *new Objects<Function>("function");
 
-const Kernel& KernelOf(void* handle) {
-  const Function& function = functions.Find(handle);
+Function& FunctionOf(void* handle) {
+  Function& function = functions.Find(handle);
   Require(function.device == Visit::Current().device(), "the function is of another context");
-  return *function.kernel;
+  return function;
 }
 
-void CheckBlock(const Kernel& kernel, Shape block, size_t dynamic_shared_bytes) {
+void CheckBlock(const Function& function, Shape block, size_t dynamic_shared_bytes) {
+  const Kernel& kernel = *function.kernel;
   Require(block.x == unsigned(kernel.threads) && block.y == 1 && block.z == 1, "a block of ",
           kernel.name, " must be a row of ", kernel.threads, " threads");
-  Require(dynamic_shared_bytes == 0, kernel.name, " takes no dynamic shared memory");
+  Require(dynamic_shared_bytes == kernel.shared_bytes, kernel.name, " takes ", kernel.shared_bytes,
+          " bytes of dynamic shared memory");
+  Require(dynamic_shared_bytes <= function.most_shared_bytes,
+          "so much shared memory must be asked for");
 }
 
 int Launch(void* function, Shape grid, Shape block, unsigned dynamic_shared_bytes, void* stream,
            void** parameters, bool cooperative) {
   Visit& visit = Visit::On(stream);
-  const Kernel& kernel = KernelOf(function);
-  CheckBlock(kernel, block, dynamic_shared_bytes);
+  const Kernel& kernel = *FunctionOf(function).kernel;
+  CheckBlock(FunctionOf(function), block, dynamic_shared_bytes);
   Require(0 < grid.x && grid.x < (1u << 31) && grid.y == 1 && grid.z == 1,
           "the grid must be a row of 1 to 2^31 - 1 blocks");
   Require(cooperative || !kernel.waits, kernel.name, " needs a cooperative launch");
@@ -97,10 +102,20 @@ EXPORT int cuModuleGetFunction(void** function, void* handle, const char* name) 
   });
 }
 
+EXPORT int cuFuncSetAttribute(void* function, int attribute, int value) {
+  return EnterDriver(__func__, [&] {
+    enum { kMaxDynamicSharedSizeBytes = 8 };
+    Require(attribute == kMaxDynamicSharedSizeBytes, "the double does not know that attribute");
+    Require(0 <= value && size_t(value) <= kLargeSharedBytes, "an A100 has less shared memory");
+    FunctionOf(function).most_shared_bytes = value;
+    return 0;
+  });
+}
+
 EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void* function, int threads,
                                                        size_t dynamic_shared_bytes) {
   return EnterDriver(__func__, [&] {
-    CheckBlock(KernelOf(function), {unsigned(threads), 1, 1}, dynamic_shared_bytes);
+    CheckBlock(FunctionOf(function), {unsigned(threads), 1, 1}, dynamic_shared_bytes);
     *blocks = BlocksPerMultiprocessor();
     return 0;
   });

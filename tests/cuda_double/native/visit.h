@@ -32,7 +32,7 @@ class Visit {
 
   void Enqueue(const char* name, std::function<void()> work);
 
-  // The status of cuStreamQuery.
+  // The status of cuEventQuery.
   int Query();
 
   // Does the remaining work, and leaves the memory open for the results to be read.
