@@ -118,7 +118,9 @@ class _Call:
             vmap_method="sequential",
         )
         operands = vary(operands_of(arguments))
-        return call(*operands, **{name: np.int32(value) for name, value in attributes.items()})
+        found = call(*operands, **{name: np.int32(value) for name, value in attributes.items()})
+        # The GPU compiler of JAX 0.11 fuses a handler with a later update of its result, and fails.
+        return jax.lax.optimization_barrier(found) if self.choice.form == "cuda" else found
 
     def _arguments(self, traced: Sequence[jax.Array]) -> tuple[Any, ...]:
         rest = iter(traced)
