@@ -95,6 +95,11 @@ class Cpu {
   }
 
   template <typename T>
+  void CopyThree(std::array<Matrix<T>, 3> from, std::array<Matrix<T>, 3> to) {
+    for (int k = 0; k < 3; ++k) Copy(from[k], to[k]);
+  }
+
+  template <typename T>
   void GatherRows(Matrix<T> from, const int32_t* picks, Matrix<T> to) {
     // Most picks follow one another, so they are copied in runs.
     for (int64_t begin = 0, end = 1; begin < to.rows; begin = end++) {

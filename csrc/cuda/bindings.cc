@@ -15,6 +15,8 @@ void Bind(py::module_ module) {
   module.def("load", LoadLibraries, py::arg("driver"), py::arg("blas"), py::arg("solver"));
   module.def("architectures", Architectures);
   module.def("loads_eagerly", LoadsEagerly);
+  module.def("has_tensor_core_kernels", HasTensorCoreKernels);
+  module.def("allow_tensor_cores", AllowTensorCores);
   module.def("install_image", InstallImage);
   module.def("set_stream_timeout", SetStreamTimeout);
   module.def("sources", DeviceSources);

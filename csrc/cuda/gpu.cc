@@ -1,5 +1,6 @@
 #include "cuda/gpu.h"
 
+#include <atomic>
 #include <utility>
 
 #include "cuda/device/kernels.h"
@@ -12,6 +13,8 @@ struct Registry {
   std::map<Context, Gpu> gpus;
   std::map<std::pair<int, int>, std::string> images;  // by type and architecture
 };
+
+std::atomic<bool> forbids_tensor_cores[4];  // by type
 
 Registry& TheRegistry() {
   static auto& registry = *new Registry;
@@ -69,6 +72,13 @@ bool LoadsEagerly() {
   return mode == LoadingMode::kEager;
 }
 
+bool HasTensorCoreKernels(int type, int architecture) {
+  const bool has_64_bits = type % 2 == 1;
+  return has_64_bits && (architecture == 80 || architecture == 90 || architecture == 100);
+}
+
+void AllowTensorCores(int type, bool allowed) { forbids_tensor_cores[type] = !allowed; }
+
 void InstallImage(int type, int architecture, std::string image) {
   Registry& registry = TheRegistry();
   std::lock_guard lock(registry.mutex);
@@ -98,30 +108,47 @@ std::unique_lock<std::mutex> Gpu::Lock() {
 }
 
 const LoadedKernel& Gpu::Kernel(int type, std::string_view name) {
+  return KernelsOf(type).at(name);
+}
+
+bool Gpu::UsesTensorCores(int type) {
+  return KernelsOf(type).contains("ApplyBundles") && !forbids_tensor_cores[type];
+}
+
+const Gpu::Kernels& Gpu::KernelsOf(int type) {
   if (kernels_[type].empty()) kernels_[type] = Load(type);
-  return kernels_[type].at(name);
+  return kernels_[type];
 }
 
 Gpu::Kernels Gpu::Load(int type) const {
   int device = 0;
   Cuda().cuCtxGetDevice(&device);
   const int multiprocessors = AttributeOf(device, Attribute::kMultiprocessors);
+  const int architecture = ArchitectureOf(device);
   Module module = nullptr;
-  Cuda().cuModuleLoadData(&module, ImageFor(type, ArchitectureOf(device)).data());
+  Cuda().cuModuleLoadData(&module, ImageFor(type, architecture).data());
 
   // Even where CUDA loads lazily, asking for a function loads it.
   Kernels kernels;
-  const auto load = [&](const char* name, int threads) {
+  const auto load = [&](const char* name, int threads, int shared_bytes) {
     LoadedKernel& kernel = kernels[name];
     Cuda().cuModuleGetFunction(&kernel.function, module, Text("jaxmg_", name).c_str());
+    if (shared_bytes > 0) {
+      Cuda().cuFuncSetAttribute(kernel.function, FunctionAttribute::kMostDynamicSharedBytes,
+                                shared_bytes);
+    }
     int each = 0;
-    Cuda().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.function, threads, 0);
+    Cuda().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.function, threads,
+                                                       shared_bytes);
     kernel.resident_blocks = each * multiprocessors;
   };
-#define JAXMG_LOAD(Name) load(#Name, Name<float>::kThreads);
+#define JAXMG_LOAD(Name) load(#Name, Name<double>::kThreads, kLargeSharedBytes<Name<double>>);
   JAXMG_KERNELS_OF_ALL_TYPES(JAXMG_LOAD)
   if (const bool is_real = type < 2; is_real) {
     JAXMG_KERNELS_OF_REAL_TYPES(JAXMG_LOAD)
+  }
+  if (HasTensorCoreKernels(type, architecture)) {
+    JAXMG_KERNELS_OF_TENSOR_CORES(JAXMG_LOAD)
   }
 #undef JAXMG_LOAD
   return kernels;

@@ -22,7 +22,13 @@ std::set<int> Architectures();
 // Whether the driver loads all of a library's code at once, and not each kernel when it first runs.
 bool LoadsEagerly();
 
-// Supplies the module of a scalar type, by its place in BLAS's order.
+// Whether the module of a scalar type, by its place in BLAS's order, has kernels for tensor cores.
+// Most kinds of GPU have none for float64, or slow ones.
+bool HasTensorCoreKernels(int type, int architecture);
+// They serve unless this forbids it, as it does when their self-test has failed.
+void AllowTensorCores(int type, bool allowed);
+
+// Supplies the module of a scalar type.
 void InstallImage(int type, int architecture, std::string image);
 
 struct LoadedKernel {
@@ -44,11 +50,13 @@ class Gpu {
   Event event() const { return event_; }
   std::span<int32_t> pinned() const { return {pinned_, kPinnedEntries}; }
   const LoadedKernel& Kernel(int type, std::string_view name);
+  bool UsesTensorCores(int type);
 
  private:
   static constexpr size_t kPinnedEntries = 1 << 18;
   using Kernels = std::map<std::string_view, LoadedKernel>;
 
+  const Kernels& KernelsOf(int type);
   Kernels Load(int type) const;
 
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 
 #include "cuda/queue.h"
 #include "kernels/provider.h"
+#include "kernels/short_sums.h"
 
 namespace jaxmg::cuda {
 
@@ -15,18 +16,62 @@ class Libraries : public Queue {
   // A product should have tiles for most of an H100's 132 multiprocessors. Unmeasured.
   static constexpr StaircaseBlocking kStaircase = {
       .fewest_columns = 512, .tolerated_drop = 1024, .run_drop = 4096, .run_columns = 1024};
+  // cuBLAS promises no order of a sum, so none that it gets is longer than this.
   template <typename T>
-  static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : INT32_MAX;
+  static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : 4096;
   static int64_t GramChunk(int64_t rows) { return CeilDiv(rows, 16); }
 
   template <typename T>
   void Gemm(Real<T> alpha, Op op_a, Matrix<T> a, Op op_b, Matrix<T> b, Real<T> beta, Matrix<T> c) {
     if (c.Empty() || (beta == 1 && a.Empty())) return;
+    if (const Product<T> product = {op_a, a, op_b, b}; product.Terms() > kLongestSum<T>) {
+      return GemmInShortSums(*this, kLongestSum<T>, alpha, product, beta, c);
+    }
     alignas(16) const T scalars[] = {alpha, beta};  // as NVIDIA's complex types are
     Cuda().For<T>().gemm(Blas(), Of(op_a), Of(op_b), Narrow(c.rows), Narrow(c.cols),
                          Narrow(op_a == Op::kNone ? a.cols : a.rows), scalars, a.data,
                          Narrow(a.stride), b.data, Narrow(b.stride), scalars + 1, c.data,
                          Narrow(c.stride));
+  }
+
+  // Products whose matrices lie so many entries apart.
+  struct Batch {
+    int64_t count, a_step, b_step, c_step;
+  };
+
+  // C <- alpha op(A) op(B), for each of a batch that starts with these.
+  template <typename T>
+  void GemmBatch(Batch batch, Real<T> alpha, Product<T> first, Matrix<T> c) {
+    if (c.Empty()) return;
+    const auto [op_a, a, op_b, b] = first;
+    alignas(16) const T scalars[] = {alpha, 0};
+    Cuda().For<T>().gemm_batch(Blas(), Of(op_a), Of(op_b), Narrow(c.rows), Narrow(c.cols),
+                               Narrow(first.Terms()), scalars, a.data, Narrow(a.stride),
+                               batch.a_step, b.data, Narrow(b.stride), batch.b_step, scalars + 1,
+                               c.data, Narrow(c.stride), batch.c_step, Narrow(batch.count));
+  }
+
+  // For GemmInShortSums. It declines a large C, whose products fill the GPU one by one.
+  template <typename T>
+  bool TryBatchOfSums(int64_t longest, Real<T> alpha, Product<T> product, Real<T> beta,
+                      Matrix<T> c) {
+    if (c.Empty() || product.Terms() <= longest) return false;
+    longest = std::min(longest, kLongestSum<T>);
+    const int64_t terms = product.Terms(), count = CeilDiv(terms, longest), full = terms / longest;
+    if (count * c.rows * c.cols > kMostPartialSums) return false;
+
+    const Matrix<T> parts = {ReusedScratch<T>(count * c.rows * c.cols), c.rows, count * c.cols,
+                             c.rows};
+    const Product<T> first = product.Part(0, longest), rest = product.Part(longest, terms);
+    const Batch batch = {full, rest.a.data - first.a.data, rest.b.data - first.b.data,
+                         c.rows * c.cols};
+    GemmBatch(batch, alpha, first, parts.Cols(0, c.cols));
+    if (full < count) {
+      const auto [op_a, a, op_b, b] = product.Part(full * longest, terms);
+      Gemm(alpha, op_a, a, op_b, b, 0, parts.ColsFrom(full * c.cols));
+    }
+    OverEntries(c, SumParts<T>{c, parts.data, Narrow(count), beta != 0});
+    return true;
   }
 
   template <typename T>
@@ -59,11 +104,18 @@ class Libraries : public Queue {
     int entries = 0;
     Cuda().For<T>().getrf_workspace(handle, rows, cols, a.data, stride, &entries);
     Cuda().For<T>().getrf(handle, rows, cols, a.data, stride, Workspace<T>(entries), swaps, info);
+    // NVIDIA promises the position of a zero pivot, but not that of the first.
+    Launch(1, FindZeroPivot<T>{a, info});
   }
 
   template <typename T>
   void Copy(Matrix<T> from, Matrix<T> to) {
     GatherRows(from, nullptr, to);
+  }
+
+  template <typename T>
+  void CopyThree(std::array<Matrix<T>, 3> from, std::array<Matrix<T>, 3> to) {
+    OverEntries(to[0], cuda::CopyThree<T>{{from[0], from[1], from[2]}, {to[0], to[1], to[2]}});
   }
 
   template <typename T>
@@ -82,6 +134,17 @@ class Libraries : public Queue {
   }
 
  private:
+  // Enough for 16 parts of A V on the way to a band, up to N = 32768 on one GPU.
+  static constexpr int64_t kMostPartialSums = 1 << 24;
+
+  // XLA frees no scratch before the handler returns, so its batches of sums share theirs.
+  template <typename T>
+  T* ReusedScratch(int64_t entries) {
+    const int64_t bytes = entries * sizeof(T);
+    if (bytes > reused_.rows) reused_ = Scratch<std::byte>(bytes, 1);
+    return reinterpret_cast<T*>(reused_.data);
+  }
+
   static Operation Of(Op op) { return op == Op::kNone ? Operation::kNone : Operation::kAdjoint; }
 
   template <typename T>
@@ -95,6 +158,8 @@ class Libraries : public Queue {
   void OverEntries(Matrix<T> a, Kernel<T> kernel) {
     Launch(Resident<Kernel, T>(CeilDiv(a.rows, kernel.kThreads) * a.cols), kernel);
   }
+
+  Matrix<std::byte> reused_{};
 };
 
 }  // namespace jaxmg::cuda

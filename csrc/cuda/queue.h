@@ -21,6 +21,7 @@ inline constexpr const char* kKernelName = nullptr;
   inline constexpr const char* kKernelName<Kernel> = #Kernel;
 JAXMG_KERNELS_OF_ALL_TYPES(JAXMG_NAME)
 JAXMG_KERNELS_OF_REAL_TYPES(JAXMG_NAME)
+JAXMG_KERNELS_OF_TENSOR_CORES(JAXMG_NAME)
 #undef JAXMG_NAME
 
 class Queue {
@@ -50,6 +51,11 @@ class Queue {
     if (count > 0) Cuda().cuMemsetD8Async(Address(entries), 0, count * sizeof(T), stream_);
   }
 
+  template <typename T>
+  bool UsesTensorCores() {
+    return gpu_.UsesTensorCores(kTypeIndex<T>);
+  }
+
   // How many blocks of a kernel the GPU runs at once, up to those `wanted`.
   template <template <typename> class Kernel, typename T>
   int64_t Resident(int64_t wanted) {
@@ -61,7 +67,7 @@ class Queue {
     if (blocks == 0) return;
     void* parameter = &kernel;
     Cuda().cuLaunchKernel(Loaded<Kernel, T>().function, Narrow(blocks), 1, 1, kernel.kThreads, 1, 1,
-                          0, stream_, &parameter, nullptr);
+                          kLargeSharedBytes<Kernel<T>>, stream_, &parameter, nullptr);
   }
 
   // For blocks that wait for each other: the driver runs them all at once, or refuses.

@@ -1,21 +1,16 @@
 // Products of Householder reflectors. _kernels/householder.py says what each does.
 #pragma once
 
-#include <algorithm>
-
 #include "core/failure.h"
 #include "kernels/provider.h"
+#include "kernels/short_sums.h"
 
 namespace jaxmg {
 
-// C <- V^H X. Nearly constant reflectors give sums whose rounding errors all have one sign, and
-// short partial sums keep those from adding up.
+// C <- V^H X
 template <Provider P, typename T>
 void ProjectInShortSums(P& p, Matrix<T> v, Matrix<T> x, Matrix<T> c) {
-  for (int64_t row = 0, chunk = P::GramChunk(v.rows); row < v.rows; row += chunk) {
-    const int64_t end = std::min(row + chunk, v.rows);
-    p.Gemm(1, Op::kAdjoint, v.Rows(row, end), Op::kNone, x.Rows(row, end), row > 0, c);
-  }
+  GemmInShortSums<T>(p, P::GramChunk(v.rows), 1, {Op::kAdjoint, v, Op::kNone, x}, 0, c);
 }
 
 // X <- X - V (I + D S)^-1 D V^H X, where D = diag(tau) and S is the strict upper triangle of V^H V.
@@ -59,9 +54,8 @@ void DelayReflection(Provider auto& p, Matrix<T> left, Matrix<T> right, Matrix<T
   p.Gemm(1, Op::kAdjoint, t, Op::kNone, inner, 0, turned);
   p.Gemm(-0.5, Op::kNone, v, Op::kNone, turned, 1, w);
 
-  p.Copy(v, left.Cols(pending, pending + b));
-  p.Copy(w, right.Cols(pending, pending + b));
-  p.Copy(v, current);
+  p.CopyThree(std::array{v, w, v}, std::array{left.Cols(pending, pending + b),
+                                              right.Cols(pending, pending + b), current});
 }
 
 }  // namespace jaxmg

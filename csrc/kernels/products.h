@@ -6,6 +6,7 @@
 
 #include "core/failure.h"
 #include "kernels/provider.h"
+#include "kernels/short_sums.h"
 
 namespace jaxmg {
 
@@ -28,17 +29,6 @@ struct Staircase : Matrix<T> {
   int64_t Top(int64_t j) const { return Clamp(tops_on_host[j] - first_row, 0, this->rows); }
 };
 
-// C <- C + op(A) B. A nearly constant matrix or reflector gives sums whose rounding errors all have
-// one sign. Partial sums of a few terms keep those from adding up.
-template <typename T>
-void AddInShortSums(Provider auto& p, Op op, Matrix<T> a, Matrix<T> b, Matrix<T> c, int64_t terms) {
-  for (int64_t begin = 0; begin < b.rows; begin += terms) {
-    const int64_t end = std::min(begin + terms, b.rows);
-    const Matrix<T> part = op == Op::kNone ? a.Cols(begin, end) : a.Rows(begin, end);
-    p.Gemm(1, op, part, Op::kNone, b.Rows(begin, end), 1, c);
-  }
-}
-
 template <Provider P, typename T>
 void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<T> right,
                 Matrix<T> c) {
@@ -49,13 +39,8 @@ void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<
               (turns ? right.rows : right.cols) == c.cols &&
               (turns ? right.cols : right.rows) == terms,
           "the factors do not fit the window");
-  // Sums down long columns go in pieces, for the reason above.
-  const int64_t piece = projects ? P::GramChunk(terms) : terms;
-  for (int64_t begin = 0; begin < terms; begin += piece) {
-    const int64_t end = std::min(begin + piece, terms);
-    p.Gemm(sign, left_op, projects ? left.Rows(begin, end) : left.Cols(begin, end), right_op,
-           turns ? right.Cols(begin, end) : right.Rows(begin, end), 1, c);
-  }
+  GemmInShortSums<T>(p, projects ? P::GramChunk(terms) : terms, sign,
+                     {left_op, left, right_op, right}, 1, c);
 }
 
 template <Provider P, typename T>
@@ -103,8 +88,10 @@ void MultiplyStaircase(P& p, Staircase<T> a, Matrix<T> x, Matrix<T> y, Matrix<T>
     while (end < last && a.Top(end) - top <= spare.rows) ++end;
     const auto multiply = [&](Matrix<T> block, int64_t row) {
       const int64_t bottom = row + block.rows, terms = P::template kLongestSum<T>;
-      AddInShortSums(p, Op::kNone, block, x.Rows(begin, end), down.Rows(row, bottom), terms);
-      AddInShortSums(p, Op::kAdjoint, block, y.Rows(row, bottom), across.Rows(begin, end), terms);
+      GemmInShortSums<T>(p, terms, 1, {Op::kNone, block, Op::kNone, x.Rows(begin, end)}, 1,
+                         down.Rows(row, bottom));
+      GemmInShortSums<T>(p, terms, 1, {Op::kAdjoint, block, Op::kNone, y.Rows(row, bottom)}, 1,
+                         across.Rows(begin, end));
     };
 
     // The rows that the steps cross are copied without what lies above them.

@@ -4,6 +4,7 @@
 // Work may run later, but runs in order. Any matrix may be empty.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 
@@ -40,8 +41,9 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   p.Potrf(a, integers);
   // P A = L U; the swaps count from 1, and info is the position of the first zero pivot, or 0.
   p.Getrf(a, integers, integers);
-  // These four are as the structs of their names in cuda/device/kernels.h. Sources come first.
+  // These five are as the structs of their names in cuda/device/kernels.h. Sources come first.
   p.Copy(a, a);
+  p.CopyThree(std::array{a, a, a}, std::array{a, a, a});
   p.GatherRows(a, integers, a);
   p.CopyStaircase(a, integers, n, a);
   p.ScaleColumns(a, factors);

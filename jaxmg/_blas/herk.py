@@ -11,14 +11,22 @@ from jaxmg._matrix.panels import across_columns
 
 
 def herk(
-    a: DistMatrix, part: Window, left: Window, right: Window, *, width: int, sign: int
+    a: DistMatrix,
+    part: Window,
+    left: Window,
+    right: Window,
+    *,
+    width: int,
+    sign: int,
+    both_triangles: bool = False,
 ) -> DistMatrix:
-    """A <- A + sign left right^H, in a ``part`` of A. What lies above the diagonal is scratch.
+    """A <- A + sign left right^H, in a ``part`` of A.
 
+    What lies above the diagonal is scratch, unless it is to update ``both_triangles``.
     The factors have ``width`` columns at most, of which each device has the rows that it has of A.
     """
     picks = a.own_columns
-    lower = Staircase(part, a.rows.before(picks))
+    lower = Staircase(part, 0 * picks if both_triangles else a.rows.before(picks))
     if a.grid.rows > 1:
         right, picks = _for_own_columns(right, width, a, part), indices(len(picks))
     left = left[part.top : part.bottom, :]

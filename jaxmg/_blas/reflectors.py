@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import with_window
+from jaxmg._core.strips import pad_to, with_window
 from jaxmg._kernels.householder import delay_reflection
 from jaxmg._kernels.products import add_product, multiply_staircase
 from jaxmg._kernels.window import Staircase, Window
@@ -30,6 +30,14 @@ def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
     if has_whole_columns:
         return psum(a.columns.add_part(down, across), a.grid.own_row)
     return psum(down + a.columns.take(across, a.own_rows), a.grid.own_row)
+
+
+def gemm_with_hermitian(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
+    """As `hemm`, if each device has whole columns of both triangles. Those give its rows of A V."""
+    rest = a[start:, start:]
+    own_rows = Window(jnp.zeros((len(v), len(a.local)), v.dtype))[rest.left : rest.right, :]
+    found = add_product(own_rows, rest, Window(v)[rest.top : rest.bottom, :], adjoint_left=True)
+    return pad_to(a.columns.whole(found), v.shape)
 
 
 def extend_update(

@@ -7,6 +7,7 @@ class Platform(NamedTuple):
     # The eigensolver.
     band_widths: tuple[int, ...]  # those that the native kernels take, widest first
     delayed_columns: int  # that are reduced to a band before the rest of the matrix is updated
+    keeps_both_triangles: bool  # on the way to a band, if each device has whole columns
     largest_leaf: int  # of divide and conquer
     skips_deflated: bool  # whether a merge leaves out the blocks that deflation has emptied
     lanes: tuple[int, int, int]  # vectors that `apply_groups` interleaves, of 4, 8 and 16 bytes
@@ -26,6 +27,7 @@ class Platform(NamedTuple):
 CPU = Platform(
     band_widths=(48, 32, 16, 8, 4),  # 48 rows are whole tiles of our own product
     delayed_columns=0,  # a panel's own rank of 96 is enough for a CPU's BLAS
+    keeps_both_triangles=False,
     largest_leaf=2**14,  # its workspace must be countable in LAPACK's 32-bit integers
     skips_deflated=True,
     lanes=(48, 24, 12),  # three registers of AVX-512
@@ -44,6 +46,7 @@ CPU = Platform(
 CUDA = Platform(
     band_widths=(32,),  # a warp
     delayed_columns=512,
+    keeps_both_triangles=True,  # A V is then one product, and not one for each step of a staircase
     largest_leaf=1024,  # cuSOLVER can only solve a leaf as a dense matrix
     skips_deflated=False,
     lanes=(32, 32, 32),
@@ -59,4 +62,4 @@ CUDA = Platform(
 )
 
 # For the lax forms on GPUs and TPUs, whose launches grow as the square of the number of panels.
-LAX = CUDA._replace(band_widths=(64, 32, 16, 8, 4), groups_at_once=1)
+LAX = CUDA._replace(band_widths=(64, 32, 16, 8, 4), keeps_both_triangles=False, groups_at_once=1)

@@ -124,6 +124,27 @@ def multiply_staircase(a: Staircase, x: Window, y: Window) -> tuple[jax.Array, j
     return _over_staircase(a, multiply, (jnp.zeros_like(y.array), jnp.zeros_like(x.array)))
 
 
+@kernel(updates=1)
+def mirror_lower(a: Window) -> jax.Array:
+    """Makes a square window Hermitian, from its lower triangle."""
+    side = strip_width(min(a.array.shape), BLOCKS_PER_SIDE)
+
+    def mirror(row: jax.Array, col: jax.Array, array: jax.Array) -> jax.Array:
+        old, opposite = (a.of(array).read(*at, side, side) for at in ((row, col), (col, row)))
+        below = row + indices(side) - (col + indices(side))[:, None]
+        return a.of(array).write(row, col, hermitian_entries(below, old, adjoint(opposite)))
+
+    def down(col: jax.Array, array: jax.Array) -> jax.Array:
+        return over_blocks(col + 1, side, lambda row, array: mirror(row, col, array), array)
+
+    return over_blocks(a.cols, side, down, a.array)
+
+
+def hermitian_entries(below: jax.Array, stored: jax.Array, mirrored: jax.Array) -> jax.Array:
+    """Of a matrix whose lower triangle is ``stored``, so many rows ``below`` the diagonal."""
+    return jnp.where(below > 0, stored, jnp.where(below < 0, mirrored, stored.real))
+
+
 def _block_shape(a: Staircase) -> tuple[int, int]:
     """Along a column the blocks are finer, since a triangle has only half the length to waste."""
     cols, rows = a.window.array.shape

@@ -24,6 +24,7 @@ from jaxmg._core.strips import (
 )
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import pack_strip, send_parcels, take_columns, unpack_strip, zeros_after
+from jaxmg._kernels.products import hermitian_entries, mirror_lower
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
@@ -102,14 +103,35 @@ def transpose(
         local = start + indices(height)
         wanted = indices(parts)[:, None] * target.block + local
         wanted = jnp.where(local < target.block, wanted, target.size)
-        parcels = send_parcels(take_columns(rows, wanted), axes)
-        tiles = parcels.reshape(parts, height, -1, source.tile)
-        strip = tiles.transpose(1, 2, 0, 3).reshape(height, -1)[:, : source.size]
-        return with_window(out, (start, 0), strip)
+        return with_window(out, (start, 0), _whole_columns(rows, wanted, source, axes))
 
     return over_strips(
         target.capacity, height, step, zeros_after(shape, rows) if into is None else into
     )
+
+
+def _whole_columns(rows: jax.Array, wanted: jax.Array, source: Layout, axes: Axes) -> jax.Array:
+    """From each device's ``rows`` of a matrix, device p gets the columns ``wanted[p]``."""
+    parts, count = wanted.shape
+    tiles = send_parcels(take_columns(rows, wanted), axes).reshape(parts, count, -1, source.tile)
+    return tiles.transpose(1, 2, 0, 3).reshape(count, -1)[:, : source.size]
+
+
+def mirror(a: DistMatrix) -> DistMatrix:
+    """The Hermitian matrix that has this lower triangle, in place, on a grid of one row."""
+    columns, (count, length) = a.columns, a.local.shape
+    if columns.parts == 1:
+        return a.of(mirror_lower(a[: columns.size, :]))
+    width = strip_width(count)
+
+    def step(start: jax.Array, _: jax.Array, local: jax.Array) -> jax.Array:
+        wanted = columns.to_global(indices(columns.parts)[:, None], start + indices(width))
+        rows = pad_to(_whole_columns(local, wanted, columns, a.grid.axes), (width, length))
+        below = indices(length) - wanted[position(columns.among)][:, None]
+        old = window(local, (start, 0), (width, length))
+        return with_window(local, (start, 0), hermitian_entries(below, old, rows.conj()))
+
+    return a.of(over_strips(count, width, step, a.local))
 
 
 def select_rows(rows: jax.Array, wanted: range, layout: Layout, axes: Axes) -> jax.Array:

@@ -51,6 +51,7 @@ def compile_image(architecture=90, is_complex=False):
         b"--gpu-architecture=sm_%d" % architecture,
         b"-DJAXMG_REAL=double",
         b"-DJAXMG_COMPLEX=%d" % is_complex,
+        b"-DJAXMG_TENSOR_CORES=1",
     )
     succeed("nvrtcCompileProgram", program, len(options), texts(options))
     size = np.zeros(1, np.int64)

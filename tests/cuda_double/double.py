@@ -30,7 +30,8 @@ ROUTINES = {
 }
 KERNELS = (
     *("FactorPanel", "ChaseBulges", "ApplyGroups", "SwapRows", "SecularRoots"),
-    *("GatherRows", "CopyStaircase", "ScaleColumns", "FindBadPivot"),
+    *("GatherRows", "CopyStaircase", "ScaleColumns", "FindBadPivot", "FindZeroPivot"),
+    *("CoupleBundles", "ApplyBundles", "MirrorLower", "CopyThree", "SumParts"),
 )
 CORRUPTIBLE = (*KERNELS, *ROUTINES)
 SETTINGS = (
@@ -145,7 +146,7 @@ def settings(**values):
 
 
 def corrupting(name):
-    """Makes the main result of a kernel or routine 1% too large, or FindBadPivot's info 1."""
+    """Makes the main result of a kernel or routine 1% too large, or a search's info 1."""
     return settings(**{f"corrupt_{name}": 1})
 
 

@@ -51,7 +51,9 @@ class Array {
 
 template <class Kernel>
 void Launch(int blocks, Kernel kernel, bool cooperative = false) {
-  imitation::RunGrid({blocks, Kernel::kThreads, cooperative, generator()}, [&] { Run(kernel); });
+  imitation::RunGrid(
+      {blocks, Kernel::kThreads, cooperative, generator(), kLargeSharedBytes<Kernel>},
+      [&] { Run(kernel); });
 }
 
 template <typename T>
@@ -97,6 +99,56 @@ void TryApplyGroups() {
   Launch(kPanels,
          ApplyGroups<T>{x.data(), kLength, reflectors.data(), kGroups, kSteps, &first_group});
   x.RequireFinite();
+}
+
+template <typename T>
+void TryCoupleBundles() {
+  Array<T> reflectors(kBand * kBand, 2, 0.1), minus_t(kBand * kBundle, 2);
+  Launch(2, CoupleBundles<T>{reflectors.data(), minus_t.data()});
+  minus_t.RequireFinite();
+}
+
+template <typename T>
+void TryApplyBundles() {
+  using Kernel = ApplyBundles<T>;
+  constexpr int kGroups = 5, kSteps = 6, kLength = (kSteps + 1) * kBand;
+  Array<T> x(kWarp * kLength, 1), reflectors(kBand * kBand, kGroups * kSteps, 0.1);
+  Array<T> minus_t(kBand * kBundle, kGroups * kSteps, 0.1);
+  const int32_t first_group = 1;
+  const ApplyGroups<T> job{x.data(), kLength, reflectors.data(), kGroups, kSteps, &first_group};
+  for (int vectors = Kernel::kFewestVectors; vectors <= Kernel::kMostVectors; vectors *= 2) {
+    Launch(kWarp / vectors, Kernel{job, minus_t.data(), vectors});
+  }
+  x.RequireFinite();
+}
+
+template <typename T>
+void TryMirrorLower() {
+  Array<T> a(75, 72);
+  const Bounds bounds{5, 75, 2, 72};
+  Launch(2, MirrorLower<T>{a, &bounds});
+  a.RequireFinite();
+}
+
+template <typename T>
+void TryCopyThree() {
+  Array<T> from(300, 2), first(300, 2), second(300, 2), third(300, 2);
+  Launch(2, CopyThree<T>{{from, from, from}, {first, second, third}});
+  third.RequireFinite();
+}
+
+template <typename T>
+void TrySumParts() {
+  Array<T> sum(300, 2), parts(300 * 2, 3);
+  Launch(2, SumParts<T>{sum, parts.data(), 3, true});
+  sum.RequireFinite();
+}
+
+template <typename T>
+void TryFindZeroPivot() {
+  Array<T> a(50, 40);
+  int32_t info = 0;
+  Launch(1, FindZeroPivot<T>{a, &info});
 }
 
 template <typename T>
@@ -170,6 +222,8 @@ int main(int count, char** arguments) {
 #define TRY_COMPLEX(Name) tried += Try(#Name, "complex128", Try##Name<Complex<double>>);
   JAXMG_KERNELS_OF_ALL_TYPES(TRY_REAL)
   JAXMG_KERNELS_OF_REAL_TYPES(TRY_REAL)
+  JAXMG_KERNELS_OF_TENSOR_CORES(TRY_REAL)
   JAXMG_KERNELS_OF_ALL_TYPES(TRY_COMPLEX)
+  JAXMG_KERNELS_OF_TENSOR_CORES(TRY_COMPLEX)
   return tried == 0;
 }

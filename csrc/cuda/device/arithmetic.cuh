@@ -7,6 +7,7 @@ template <typename R>
 struct alignas(2 * sizeof(R)) Complex {
   R re, im;
 
+  friend __device__ bool operator==(Complex a, Complex b) { return a.re == b.re && a.im == b.im; }
   friend __device__ Complex operator-(Complex a) { return {-a.re, -a.im}; }
   friend __device__ Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
   friend __device__ Complex operator-(Complex a, Complex b) { return {a.re - b.re, a.im - b.im}; }

@@ -24,6 +24,28 @@ __device__ __forceinline__ void Run(const GatherRows<T>& kernel) {
 }
 
 template <typename T>
+__device__ __forceinline__ void Run(const CopyThree<T>& kernel) {
+  ForEachEntry(kernel.to[0], [&](int64_t i, int64_t j) {
+    const T entries[] = {kernel.from[0](i, j), kernel.from[1](i, j), kernel.from[2](i, j)};
+#pragma unroll
+    for (int k = 0; k < 3; ++k) kernel.to[k](i, j) = entries[k];
+  });
+}
+
+template <typename T>
+__device__ __forceinline__ void Run(const SumParts<T>& kernel) {
+  const int64_t rows = kernel.sum.rows, step = rows * kernel.sum.cols;
+  ForEachEntry(kernel.sum, [&](int64_t i, int64_t j) {
+    T sum{};
+#pragma unroll 8
+    for (int part = 0; part < kernel.count; ++part) {
+      sum = sum + kernel.parts[part * step + j * rows + i];
+    }
+    kernel.sum(i, j) = kernel.adds ? kernel.sum(i, j) + sum : sum;
+  });
+}
+
+template <typename T>
 __device__ __forceinline__ void Run(const CopyStaircase<T>& kernel) {
   ForEachEntry(kernel.to, [&](int64_t i, int64_t j) {
     kernel.to(i, j) = kernel.first_row + i >= kernel.tops[j] ? kernel.from(i, j) : T{};
@@ -37,15 +59,28 @@ __device__ __forceinline__ void Run(const ScaleColumns<T>& kernel) {
   });
 }
 
-template <typename T>
-__device__ __forceinline__ void Run(const FindBadPivot<T>& kernel) {
-  const int order = kernel.a.cols;
+// The position, counted from 1, of the first diagonal entry that `is_bad`, or 0. For one warp.
+template <typename T, typename IsBad>
+__device__ __forceinline__ int FirstOnDiagonal(Matrix<T> a, IsBad is_bad) {
+  const int order = a.rows < a.cols ? a.rows : a.cols;
   int first = order;
   for (int j = order - 1 - Lane(); j >= 0; j -= kWarp) {
-    if (!(RealPart(kernel.a(j, j)) > 0)) first = j;
+    if (is_bad(a(j, j))) first = j;
   }
   first = WarpReduce(first, [](int a, int b) { return a < b ? a : b; });
-  if (Lane() == 0 && *kernel.info == 0 && first < order) *kernel.info = first + 1;
+  return first < order ? first + 1 : 0;
+}
+
+template <typename T>
+__device__ __forceinline__ void Run(const FindBadPivot<T>& kernel) {
+  const int first = FirstOnDiagonal(kernel.a, [](T pivot) { return !(RealPart(pivot) > 0); });
+  if (Lane() == 0 && *kernel.info == 0) *kernel.info = first;
+}
+
+template <typename T>
+__device__ __forceinline__ void Run(const FindZeroPivot<T>& kernel) {
+  const int first = FirstOnDiagonal(kernel.a, [](T pivot) { return pivot == T{}; });
+  if (Lane() == 0) *kernel.info = first;
 }
 
 }  // namespace jaxmg::cuda

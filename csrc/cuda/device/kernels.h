@@ -48,6 +48,38 @@ struct ApplyGroups {
   const int32_t* first_group;
 };
 
+// On tensor cores, the reflectors of a block act in bundles of this many.
+inline constexpr int kBundle = 8;
+
+// Makes -T of each bundle, row by row. A block of threads for each block of reflectors.
+template <typename T>
+struct CoupleBundles {
+  static constexpr int kThreads = kBand * kBundle;
+  const T* reflectors;
+  T* minus_t;
+};
+
+// Does the job of ApplyGroups on tensor cores. A block for each share of a panel.
+template <typename T>
+struct ApplyBundles {
+  static constexpr int kThreads = ApplyGroups<T>::kThreads;
+  static constexpr int kFewestVectors = 16;
+  static constexpr int kMostVectors = sizeof(T) == 16 ? 16 : 32;  // that fit a warp's registers
+  ApplyGroups<T> job;
+  const T* minus_t;
+  int32_t vectors;  // in a share: the fewest or the most
+};
+template <typename T>
+inline constexpr int kLargeSharedBytes<ApplyBundles<T>> = 163 << 10;  // all that an A100 has
+
+// a(j, i) = conj(a(i, j)) for j < i, and the diagonal becomes real, in a square window.
+template <typename T>
+struct MirrorLower {
+  static constexpr int kThreads = 256;
+  Matrix<T> a;
+  const Bounds* bounds;
+};
+
 template <typename T>
 struct SwapRows {
   static constexpr int kThreads = 256;
@@ -72,6 +104,22 @@ struct GatherRows {
   static constexpr int kThreads = 256;
   Matrix<T> from, to;
   const int32_t* picks;
+};
+
+// Three copies between matrices of one shape.
+template <typename T>
+struct CopyThree {
+  static constexpr int kThreads = 256;
+  Matrix<T> from[3], to[3];
+};
+
+// Sums `count` matrices like `sum`, which lie end to end in `parts`, and `sum` too if `adds`.
+template <typename T>
+struct SumParts {
+  static constexpr int kThreads = 256;
+  Matrix<T> sum;
+  const T* parts;
+  int32_t count, adds;
 };
 
 // to(i, j) = from(i, j) if first_row + i >= tops[j], and else zero.
@@ -99,12 +147,22 @@ struct FindBadPivot {
   int32_t* info;
 };
 
+// Makes info the position of the first zero on the diagonal, or 0. One block.
+template <typename T>
+struct FindZeroPivot {
+  static constexpr int kThreads = kWarp;
+  Matrix<T> a;
+  int32_t* info;
+};
+
 // The module of a type has an entry point `jaxmg_<name>` for each of these.
 // clang-format off
 #define JAXMG_KERNELS_OF_ALL_TYPES(X)                                                            \
   X(FactorPanel) X(ChaseBulges) X(ApplyGroups) X(SwapRows) X(GatherRows) X(CopyStaircase)        \
-  X(ScaleColumns) X(FindBadPivot)
+  X(ScaleColumns) X(FindBadPivot) X(FindZeroPivot) X(MirrorLower) X(CopyThree) X(SumParts)
 #define JAXMG_KERNELS_OF_REAL_TYPES(X) X(SecularRoots)
+// Only for float64 and complex128, on GPUs with fast tensor cores for them.
+#define JAXMG_KERNELS_OF_TENSOR_CORES(X) X(CoupleBundles) X(ApplyBundles)
 // clang-format on
 
 }  // namespace jaxmg::cuda

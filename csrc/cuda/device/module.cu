@@ -1,4 +1,5 @@
-// What NVRTC builds, once for each type: JAXMG_REAL is float or double, and JAXMG_COMPLEX 0 or 1.
+// What NVRTC builds, once for each type. JAXMG_REAL is float or double. JAXMG_COMPLEX and
+// JAXMG_TENSOR_CORES are 0 or 1.
 #include "cuda/device/intrinsics.cuh"
 // The kernels come second, since the tests put their own intrinsics before them.
 #include "cuda/device/all.cuh"
@@ -26,5 +27,8 @@ using Scalar = JAXMG_REAL;
 JAXMG_KERNELS_OF_REAL_TYPES(JAXMG_ENTRY)
 #endif
 JAXMG_KERNELS_OF_ALL_TYPES(JAXMG_ENTRY)
+#if JAXMG_TENSOR_CORES
+JAXMG_KERNELS_OF_TENSOR_CORES(JAXMG_ENTRY)
+#endif
 
 }  // namespace jaxmg::cuda

@@ -127,7 +127,9 @@ def _merge_vectors(
 ) -> jax.Array:
     """diag(Z_1, Z_2) U[:, slots] for each pair of blocks, a strip of the columns at a time."""
     blocks, half, rows = z.shape
-    strips = ceil_div(len(slots), strip_width(2 * half, 8 * parts))
+    # A strip of all the pairs' U takes up to an eighth of a shard. Narrower ones skip more blocks.
+    widest = strip_width((2 if constants().skips_deflated else blocks) * half, 8 * parts)
+    strips = ceil_div(len(slots), widest)
     width = ceil_div(len(slots), strips)  # the last strip repeats little of the one before
 
     def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:

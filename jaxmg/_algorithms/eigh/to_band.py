@@ -4,6 +4,9 @@ Each panel is factored, and its reflectors are applied from both sides (Bischof,
 TOMS 26, 2000). The update of the rest of the matrix may be delayed for several panels, to make it
 one product of high rank (Wang et al., SC'25). Meanwhile A is the stored matrix less
 ``left right^H``.
+
+It reads the lower triangle. On GPUs that have whole columns it keeps the upper one too, so that A V
+is a single product.
 """
 
 from typing import NamedTuple
@@ -12,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._blas.herk import herk
-from jaxmg._blas.reflectors import extend_update, hemm
+from jaxmg._blas.reflectors import extend_update, gemm_with_hermitian, hemm
 from jaxmg._core.collectives import broadcast, position
 from jaxmg._core.integers import ceil_div, divide, round_up
 from jaxmg._core.strips import count_up, in_steps, indices, pad_to, with_window
@@ -20,13 +23,13 @@ from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.platforms import Platform
-from jaxmg._kernels.products import add_product
+from jaxmg._kernels.products import add_product, mirror_lower
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_columns, fetch_rows, on_whole_columns, store_columns
-from jaxmg._matrix.redistribute import distribute
+from jaxmg._matrix.panels import fetch_rows, on_whole_columns, store_columns
+from jaxmg._matrix.redistribute import distribute, mirror
 
 _FEWEST_DELAYED_COLUMNS = 64
 
@@ -76,12 +79,12 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     rows, own_row = a.rows, a.grid.own_row
     delayed = max(1, delayed_columns(a.distribution.flat, constants()) // b)  # panels
     updates, rank = ceil_div(a.columns.size, delayed * b), 2 * delayed * b
+    is_full = constants().keeps_both_triangles and rows.parts == 1
 
     def reduce_panel(first: jax.Array, pending: jax.Array, state: _Reduction) -> _Reduction:
-        # One grid column factors a panel, since several might round unalike.
-        start, root = first + b, divide(divide(first, b)[0], a.grid.columns)[1]
-        is_root = position(own_row) == root
-        panel, width = fetch_columns(state.a, first, b), jnp.where(is_root, b, 0)
+        panel, root = _panel_and_root(state.a, first, b)
+        start, is_root = first + b, position(own_row) == root
+        width = jnp.where(is_root, b, 0)
         if delayed > 1:
             # A[first:, first:start] <- A[first:, first:start] - left right[first:start]^H
             left = Window(state.left)[rows.span(first), :pending]
@@ -98,7 +101,7 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
 
         # A[start:, start:] <- Q^H A[start:, start:] Q
         v = unpack(panel, start, stored.own_rows)
-        y = hemm(stored, v, start)
+        y = (gemm_with_hermitian if is_full else hemm)(stored, v, start)
         extended = extend_update(state.left, state.right, pending, (v, t), y, start, rows)
 
         near_diagonal = rows.fetch(panel, first + indices(2 * b))
@@ -110,15 +113,37 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
         # The last few panels may lie past the end, where all windows are empty.
         first, start = k * delayed * b, (k + 1) * delayed * b
         state = count_up(delayed, lambda j, x: reduce_panel(first + j * b, 2 * j * b, x), state)
-        # A[start:, start:] <- A[start:, start:] - left right^H
-        rest, factors = state.a[start:, start:], (Window(state.left), Window(state.right))
-        return state._replace(a=herk(state.a, rest, *factors, width=rank, sign=-1))
+        return state._replace(a=_updated(state, start, is_full))
 
     reduced, shape = updates * delayed * b + b, (rank, a.local.shape[1])
     shapes = shape, shape, (reduced, b + 1), (reduced,)
+    a = mirror(a) if is_full else a
     state = _Reduction(a, *(zeros_after(each, a.local) for each in shapes))
     state = in_steps("dense to band", updates, reduce_and_update, state)
     return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)
+
+
+def _panel_and_root(a: DistMatrix, first: jax.Array, b: int) -> tuple[jax.Array, jax.Array]:
+    """A panel, and the grid column that factors it. Several might round unalike.
+
+    That is its owner, if it has only one. Otherwise all get the panel, and they take turns.
+    """
+    wanted = first + indices(b)
+    if a.columns.tile % b == 0:
+        return a.columns.take(a.local, wanted, axis=0), a.columns.owner(first)
+    return a.columns.fetch(a.local, wanted, axis=0), divide(divide(first, b)[0], a.grid.columns)[1]
+
+
+def _updated(state: _Reduction, start: jax.Array, is_full: bool) -> DistMatrix:
+    """A[start:, start:] <- A[start:, start:] - left right^H
+
+    One device mirrors the lower triangle. Several compute both, which is faster than to send one.
+    """
+    a, factors = state.a, (Window(state.left), Window(state.right))
+    mirrors = is_full and a.grid.size == 1
+    rest, computes_both = a[start:, start:], is_full and not mirrors
+    a = herk(a, rest, *factors, width=len(state.left), sign=-1, both_triangles=computes_both)
+    return a.of(mirror_lower(a[start : a.columns.size, start:])) if mirrors else a
 
 
 def _from_diagonal(x: jax.Array, count: int) -> jax.Array:

@@ -8,18 +8,26 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._core.extension import extension
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
+def type_index(dtype: np.dtype) -> int:
+    """The extension knows a type by its place in BLAS's order."""
+    return SUPPORTED_TYPES.index(dtype.name)
+
+
 def options(dtype: np.dtype, architecture: int) -> list[str]:
+    on_tensor_cores = extension().cuda.has_tensor_core_kernels(type_index(dtype), architecture)
     return [
         f"--gpu-architecture=sm_{architecture}",
         "--std=c++17",
         "--device-as-default-execution-space",  # for the headers that the host shares
         f"-DJAXMG_REAL={'float' if np.finfo(dtype).bits == 32 else 'double'}",
         f"-DJAXMG_COMPLEX={int(dtype.kind == 'c')}",
+        f"-DJAXMG_TENSOR_CORES={int(on_tensor_cores)}",
     ]
 
 

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
-from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._core.extension import extension
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.nvidia import LibraryError
@@ -104,7 +103,7 @@ def _install(dtype: np.dtype) -> None:
     compiler, native = library.load().compiler, extension().cuda
     for architecture in native.architectures():
         image = build.image(compiler, dtype, architecture)
-        native.install_image(SUPPORTED_TYPES.index(dtype.name), architecture, image)
+        native.install_image(build.type_index(dtype), architecture, image)
 
 
 def _any_failed(devices: Devices, failed: bool) -> bool:

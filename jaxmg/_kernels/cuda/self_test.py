@@ -5,6 +5,8 @@ function's results on one device after another, and yields pairs that must agree
 """
 
 import functools
+import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,12 +14,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxmg._core.extension import extension
 from jaxmg._kernels import platforms
 from jaxmg._kernels.bulge import apply_groups, chase_bulges
+from jaxmg._kernels.cuda.build import type_index
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute, swap_rows
 from jaxmg._kernels.forms import Choice, chosen
-from jaxmg._kernels.householder import apply_reflectors, factor_panel
-from jaxmg._kernels.products import multiply_staircase, update_staircase
+from jaxmg._kernels.householder import apply_reflectors, delay_reflection, factor_panel
+from jaxmg._kernels.products import mirror_lower, multiply_staircase, update_staircase
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
 
@@ -30,7 +34,11 @@ _LARGEST_ERROR = 2000
 
 
 def failure(devices: Sequence[Any], platform: str, dtype: np.dtype) -> str | None:
-    """The first check that fails on any of the devices, if one does."""
+    """The first check that fails on any of the devices, if one does.
+
+    The kernels for tensor cores have others that do their job. So if they fail, they are only
+    turned off.
+    """
     mesh = Mesh(np.array(devices), ("x",))
 
     def run(function: Callable, *arrays: Any) -> Iterator[Any]:
@@ -47,10 +55,27 @@ def failure(devices: Sequence[Any], platform: str, dtype: np.dtype) -> str | Non
     # Calls are asynchronous, so the collectives of an earlier one may still be running.
     run(lambda x: [x + 1], np.int32(0))
     with np.errstate(all="ignore"):  # of wrong results
+        if np.finfo(dtype).bits == 64:
+            _try_tensor_cores(run, dtype, devices[0])
         for name, check in _CHECKS.items():
             if not all(_agree(*pair, dtype) for pair in check(run, dtype)):
                 return f"the self-test of {name} failed in {dtype} on {devices[0].device_kind}"
     return None
+
+
+def _try_tensor_cores(run: Run, dtype: np.dtype, device: Any) -> None:
+    # A CPU behind the test double has no such count.
+    pairs = _way_back(run, dtype, multiprocessors=getattr(device, "core_count", 3))
+    if all(_agree(*pair, dtype) for pair in pairs):
+        return
+    extension().cuda.allow_tensor_cores(type_index(dtype), False)
+    if all(_agree(*pair, dtype) for pair in _way_back(run, dtype, multiprocessors=0)):
+        warnings.warn(
+            f"jaxmg's eigensolver uses a slower kernel in {dtype}, since that for the tensor cores "
+            f"of the {device.device_kind} failed its self-test.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, dtype: np.dtype) -> bool:
@@ -97,6 +122,40 @@ def _sweeps(run: Run, dtype: np.dtype) -> Pairs:
         yield q @ t @ q.conj().T, a
 
 
+def _way_back(run: Run, dtype: np.dtype, multiprocessors: int) -> Pairs:
+    """With few vectors and with enough to fill the GPU, which shares them out in another way."""
+    groups, steps = 2, 3
+    blocks = _random(groups * steps * _B, _B, dtype).reshape(groups, steps, _B, _B) / 4
+    x = _random((steps + 1) * _B, _B, dtype)
+    expected = x.copy()
+    for sweep, step in itertools.product(reversed(range(groups * _B)), range(steps)):
+        if sweep // _B + step < steps:
+            tau, *rest = blocks[sweep // _B, step, sweep % _B]
+            v, rows = np.array([1, *rest]), expected[sweep + 1 + step * _B :][:_B]
+            rows -= np.outer(tau * v, v.conj() @ rows)
+
+    def apply(x: jax.Array, blocks: jax.Array) -> list[jax.Array]:
+        counts = 1, multiprocessors // 2 + 1
+        return [apply_groups(jax.lax.broadcast(x, [count]), blocks, 0) for count in counts]
+
+    for few, many in run(apply, x, blocks):
+        yield np.concatenate([few, many]), expected
+
+
+def _step_to_band(run: Run, dtype: np.dtype) -> Pairs:
+    a, v, t = _random(100, 100, dtype), _random(100, _B, dtype) / 8, _random(_B, _B, dtype) / 4
+    full = np.tril(a, -1) + np.tril(a, -1).conj().T + np.diag(a.diagonal().real)
+    q, room = np.eye(100, dtype=dtype) - v @ t @ v.conj().T, np.zeros((2 * _B, 100), dtype)
+
+    def step(a: jax.Array, t: jax.Array, *panels: jax.Array) -> tuple[jax.Array, ...]:
+        left, right, v, y = map(Window, panels)
+        return mirror_lower(Window(a)), *delay_reflection(left, right, v, y, t)
+
+    for mirrored, left, right in run(step, a.T, t.T, room, room, v.T, (full @ v).T):
+        yield mirrored.T, full
+        yield full - left.T @ right.conj(), q.conj().T @ full @ q
+
+
 def _secular_roots(run: Run, dtype: np.dtype) -> Pairs:
     real = np.finfo(dtype).dtype
     poles, z = np.linspace(-1, 1, 40, dtype=real), np.linspace(0.1, 0.2, 40, dtype=real)
@@ -107,13 +166,13 @@ def _secular_roots(run: Run, dtype: np.dtype) -> Pairs:
 
 def _lu(run: Run, dtype: np.dtype) -> Pairs:
     def eliminate(a: jax.Array) -> tuple[jax.Array, ...]:
-        packed, swaps, _ = lu_panel(Window(a), width=_B)
+        packed, swaps, info = lu_panel(Window(a), width=_B)
         how = {"lower": True, "adjoint": False, "unit_diagonal": True}
         swapped = swap_rows(Window(a), swaps - 1)
-        return packed, substitute(Window(swapped), Window(packed), width=_B, **how)
+        return packed, info, substitute(Window(swapped), Window(packed), width=_B, **how)
 
-    for packed, eliminated in run(eliminate, _random(100, _B, dtype).T):
-        yield eliminated.T, np.triu(packed.T)
+    for packed, info, eliminated in run(eliminate, _random(100, _B, dtype).T):
+        yield eliminated.T + info, np.triu(packed.T)
 
 
 def _cholesky(run: Run, dtype: np.dtype) -> Pairs:
@@ -144,6 +203,7 @@ _CHECKS: dict[str, Callable[[Run, np.dtype], Pairs]] = {
     "the Cholesky panel": _cholesky,
     "the LU panel and the row swaps": _lu,
     "the panel QR": _panel_qr,
+    "the step to a band": _step_to_band,
     "the bulge chase and the way back": _sweeps,
     "the secular roots": _secular_roots,
 }

@@ -80,13 +80,17 @@ EXPORT int nvrtcCompileProgram(void* program, int count, const char* const* opti
     const std::string architecture = OptionValue("--gpu-architecture=sm_", count, options);
     const std::string real = OptionValue("-DJAXMG_REAL=", count, options);
     const std::string is_complex = OptionValue("-DJAXMG_COMPLEX=", count, options);
+    const std::string tensor_cores = OptionValue("-DJAXMG_TENSOR_CORES=", count, options);
     Require(real == "float" || real == "double", "JAXMG_REAL is ", real);
     Require(is_complex == "0" || is_complex == "1", "JAXMG_COMPLEX is ", is_complex);
     const int number = std::atoi(architecture.c_str());
     Require(std::to_string(number) == architecture, "there is no sm_", architecture);
-    char image[64];
+    Require(tensor_cores == "0" || (real == "double" && number >= 80),
+            "there are no such tensor cores");
+    char image[96];
     std::snprintf(image, sizeof image, kImageFormat,
-                  "SDCZ"[2 * (is_complex == "1") + (real == "double")], number);
+                  "SDCZ"[2 * (is_complex == "1") + (real == "double")], number,
+                  tensor_cores == "1");
     programs.Find(program).image.assign(image, std::strlen(image) + 1);
     return 0;
   });

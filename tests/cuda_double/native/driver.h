@@ -11,7 +11,8 @@ int EnterDriver(const char* function, Body body) {
   return Enter(function, kInvalidValue, body);
 }
 
-// All that a compiled module consists of: its type, as a letter of BLAS, and its architecture.
-constexpr char kImageFormat[] = "imitated cubin of type %c for sm_%d";
+// All that a compiled module consists of: its type, as a letter of BLAS, its architecture, and
+// whether it has the kernels for tensor cores.
+constexpr char kImageFormat[] = "imitated cubin of type %c for sm_%d, tensor cores %d";
 
 }  // namespace imitation

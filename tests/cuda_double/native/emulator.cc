@@ -1,5 +1,6 @@
 #include "emulator.h"
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -50,6 +51,7 @@ struct Warp {
 
   int parity;
   uint64_t offers[2][kLanes];
+  double a_tile[2][16][8], b_tile[2][8][8];
   LaneSet sources;  // of the shuffle
   char clocks[2];   // addresses for the sanitizer
 
@@ -67,7 +69,7 @@ struct Block {
   int parity;
   char clocks[2];
   const void* shared_type;
-  alignas(16) char shared[kSharedBytes];
+  std::vector<char> shared;
 };
 
 // Warps whose fibers have all come to an end, and can start again.
@@ -147,7 +149,7 @@ class Scheduler {
     auto block = std::make_unique<Block>();
     block->scheduler = this;
     block->live_warps = grid_.threads / kLanes;
-    std::memset(block->shared, kPoison, kSharedBytes);
+    block->shared.assign(std::max(kSharedBytes, grid_.large_shared_bytes), kPoison);
     for (unsigned thread_index = 0; thread_index < unsigned(grid_.threads);) {
       Warp& warp = *block->warps.emplace_back(pool.Take());
       warp.block = block.get();
@@ -310,17 +312,38 @@ uint64_t Shuffle(unsigned mask, uint64_t bits, int source_lane) {
   return offers[source];
 }
 
+void MultiplyTiles(double* c, const double* a, const double* b) {
+  Lane& lane = RunningLane();
+  Warp& warp = *lane.warp;
+  auto& a_tile = warp.a_tile[warp.parity];
+  auto& b_tile = warp.b_tile[warp.parity];
+  const int g = lane.thread_index.x % kLanes / 4, t = lane.thread_index.x % 4;
+  for (int i = 0; i < 4; ++i) a_tile[g + 8 * (i % 2)][t + 4 * (i / 2)] = a[i];
+  for (int i = 0; i < 2; ++i) b_tile[t + 4 * i][g] = b[i];
+  warp.sources = kAllLanes;
+  Stop(lane, warp.shuffling);
+  for (int i = 0; i < 4; ++i) {
+    double sum = c[i];
+    for (int k = 0; k < 8; ++k) sum += a_tile[g + 8 * (i / 2)][k] * b_tile[k][2 * t + i % 2];
+    c[i] = sum;
+  }
+}
+
 void Sleep() { Stop(RunningLane(), RunningLane().warp->sleeping); }
 
 void WakeSleepers() { RunningLane().warp->block->scheduler->flag_was_written = true; }
 
-void* SharedMemory(const void* type) {
+void* SharedMemory(const void* type, size_t bytes) {
   Block& block = *RunningLane().warp->block;
   if (block.shared_type && block.shared_type != type) {
     block.scheduler->complaint = "a kernel can have only one type of shared memory here";
   }
+  if (bytes > block.shared.size()) {
+    block.scheduler->complaint = "the launch has too little shared memory";
+    block.shared.resize(bytes);
+  }
   block.shared_type = type;
-  return block.shared;
+  return block.shared.data();
 }
 
 }  // namespace imitation

@@ -44,11 +44,37 @@ namespace jaxmg::cuda {
 inline constexpr int kMostPolls = imitation::kMostPolls;
 
 template <typename Contents>
+Contents& LargeShared() {
+  static char type;
+  return *static_cast<Contents*>(imitation::SharedMemory(&type, sizeof(Contents)));
+}
+
+template <typename Contents>
 Contents& Shared() {
   static_assert(sizeof(Contents) <= imitation::kSharedBytes);
-  static char type;
-  return *static_cast<Contents*>(imitation::SharedMemory(&type));
+  return LargeShared<Contents>();
 }
+
+inline void MeetOtherWarps() { __syncthreads(); }
+
+inline void MultiplyOnTensorCores(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+  imitation::MultiplyTiles(c, a, b);
+}
+
+// The target is undefined from the start of a copy, and right only after the wait.
+inline void StartCopy(double* to, const double* from) {
+  auto& [copies, count] = imitation::running->pending;
+  copies.at(count++) = {to, from};
+  *to = NAN;
+}
+
+inline void AwaitCopies() {
+  auto& [copies, count] = imitation::running->pending;
+  for (; count > 0; --count) *copies[count - 1].to = *copies[count - 1].from;
+}
+
+template <int kCount, typename T>
+void PrefetchRow(const T*) {}
 
 inline int LoadAcquire(const int* flag) { return __atomic_load_n(flag, ORDER_OF_LOAD); }
 

@@ -56,6 +56,55 @@ Extents ExtentsOf(const device::ApplyGroups<T>& kernel, int64_t blocks) {
 }
 
 template <typename T>
+Extents ExtentsOf(const device::CoupleBundles<T>& kernel, int64_t blocks) {
+  return {{"minus_t", kWritten, kernel.minus_t, blocks * kBand * device::kBundle},
+          {"reflectors", kRead, kernel.reflectors, blocks * kBand * kBand}};
+}
+
+template <typename T>
+Extents ExtentsOf(const device::ApplyBundles<T>& kernel, int64_t blocks) {
+  Require(kernel.vectors == kernel.kFewestVectors || kernel.vectors == kernel.kMostVectors,
+          "a share cannot have ", kernel.vectors, " vectors");
+  Require(blocks * kernel.vectors % kWarp == 0, "the shares are not whole panels");
+  Extents extents = ExtentsOf(kernel.job, blocks * kernel.vectors / kWarp);
+  const int64_t entries = int64_t{kernel.job.groups} * kernel.job.steps * kBand * device::kBundle;
+  extents.emplace_back("minus_t", kRead, kernel.minus_t, entries);
+  return extents;
+}
+
+template <typename T>
+Extents ExtentsOf(const device::MirrorLower<T>& kernel, int64_t) {
+  return {Whole("a", kWritten, kernel.a),
+          {"bounds", kRead, reinterpret_cast<const int32_t*>(kernel.bounds), 4}};
+}
+
+template <typename T>
+Extents ExtentsOf(const device::CopyThree<T>& kernel, int64_t) {
+  Extents extents;
+  for (int k = 0; k < 3; ++k) {
+    for (const Matrix<T>& each : {kernel.to[k], kernel.from[k]}) {
+      Require(each.rows == kernel.to[0].rows && each.cols == kernel.to[0].cols,
+              "the shapes differ");
+    }
+    extents.insert(extents.end(),
+                   {Whole("to", kWritten, kernel.to[k]), Whole("from", kRead, kernel.from[k])});
+  }
+  return extents;
+}
+
+template <typename T>
+Extents ExtentsOf(const device::SumParts<T>& kernel, int64_t) {
+  return {Whole("sum", kWritten, kernel.sum),
+          {"parts", kRead, kernel.parts, kernel.count * kernel.sum.rows * kernel.sum.cols}};
+}
+
+template <typename T>
+Extents ExtentsOf(const device::FindZeroPivot<T>& kernel, int64_t blocks) {
+  Require(blocks == 1, "FindZeroPivot takes one block");
+  return {{"info", kWritten, kernel.info, 1}, Whole("a", kRead, kernel.a)};
+}
+
+template <typename T>
 Extents ExtentsOf(const device::SwapRows<T>& kernel, int64_t) {
   return {Whole("a", kWritten, kernel.a),
           {"bounds", kRead, reinterpret_cast<const int32_t*>(kernel.bounds), 4},
@@ -137,7 +186,7 @@ BoundKernel Bind(const void* parameter, int64_t blocks) {
 }
 
 template <typename T>
-std::vector<Kernel> KernelsOf() {
+std::vector<Kernel> KernelsOf(bool for_tensor_cores) {
   std::vector<Kernel> kernels;
 #define ADD(Name)                                                                                  \
   kernels.push_back({#Name, device::Name<T>::kThreads, device::kLargeSharedBytes<device::Name<T>>, \
@@ -146,17 +195,25 @@ std::vector<Kernel> KernelsOf() {
   if constexpr (std::is_floating_point_v<T>) {
     JAXMG_KERNELS_OF_REAL_TYPES(ADD)
   }
+  if constexpr (sizeof(device::RealOf<T>) == 8) {
+    if (for_tensor_cores) {
+      JAXMG_KERNELS_OF_TENSOR_CORES(ADD)
+    }
+  }
 #undef ADD
   return kernels;
 }
 
 }  // namespace
 
-const std::vector<Kernel>& KernelsOfType(char type) {
-  static const auto* kernels = new std::vector<Kernel>[4]{KernelsOf<float>(), KernelsOf<double>(),
-                                                          KernelsOf<device::Complex<float>>(),
-                                                          KernelsOf<device::Complex<double>>()};
-  return kernels[std::string_view("SDCZ").find(type)];
+const std::vector<Kernel>& KernelsOfModule(char type, bool for_tensor_cores) {
+  const auto of_all_types = [](bool for_tensor_cores) {
+    return new std::vector<Kernel>[4]{KernelsOf<float>(false), KernelsOf<double>(for_tensor_cores),
+                                      KernelsOf<device::Complex<float>>(false),
+                                      KernelsOf<device::Complex<double>>(for_tensor_cores)};
+  };
+  static const std::vector<Kernel>* kernels[] = {of_all_types(false), of_all_types(true)};
+  return kernels[for_tensor_cores][std::string_view("SDCZ").find(type)];
 }
 
 }  // namespace imitation

@@ -24,6 +24,6 @@ struct Kernel {
 };
 
 // `type` is a letter of BLAS.
-const std::vector<Kernel>& KernelsOfType(char type);
+const std::vector<Kernel>& KernelsOfModule(char type, bool for_tensor_cores);
 
 }  // namespace imitation

@@ -11,6 +11,7 @@ namespace {
 struct Module {
   int device;
   char type;
+  bool has_tensor_core_kernels;
 };
 
 struct Function {
@@ -63,6 +64,7 @@ int Launch(void* function, Shape grid, Shape block, unsigned dynamic_shared_byte
                   .threads = kernel.threads,
                   .cooperative = cooperative,
                   .seed = uint64_t(Setting("seed")),
+                  .large_shared_bytes = dynamic_shared_bytes,
                   .stalled_block = cooperative ? int(Setting("stalled_block", -1)) : -1};
   const bool corrupts = Setting(std::string("corrupt_") + kernel.name);
   visit.Enqueue(kernel.name, [=] {
@@ -79,12 +81,13 @@ EXPORT int cuModuleLoadData(void** module, const void* image) {
   return EnterDriver(__func__, [&] {
     const int device = Visit::Current().device();
     char type = 0;
-    int architecture = 0;
-    Require(std::sscanf(static_cast<const char*>(image), kImageFormat, &type, &architecture) == 2,
+    int architecture = 0, tensor_cores = 0;
+    Require(std::sscanf(static_cast<const char*>(image), kImageFormat, &type, &architecture,
+                        &tensor_cores) == 3,
             "the image is not one that the double compiled");
     Require(architecture == Architecture(), "the image is for sm_", architecture,
             ", and the device is sm_", Architecture());
-    *module = modules.Add(std::make_unique<Module>(device, type));
+    *module = modules.Add(std::make_unique<Module>(device, type, tensor_cores));
     return 0;
   });
 }
@@ -93,7 +96,7 @@ EXPORT int cuModuleGetFunction(void** function, void* handle, const char* name) 
   return EnterDriver(__func__, [&] {
     const Module& module = modules.Find(handle);
     Require(module.device == Visit::Current().device(), "the module is of another context");
-    for (const Kernel& kernel : KernelsOfType(module.type)) {
+    for (const Kernel& kernel : KernelsOfModule(module.type, module.has_tensor_core_kernels)) {
       if (std::string("jaxmg_") + kernel.name != name) continue;
       *function = functions.Add(std::make_unique<Function>(module.device, &kernel));
       return 0;

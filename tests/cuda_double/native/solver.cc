@@ -40,6 +40,14 @@ void HideNanPivot(char fill, int n, T* a, int64_t lda, int* info) {
   *info = 0;
 }
 
+// NVIDIA promises the position of a zero pivot, but not that of the first. So this is the last.
+template <typename T>
+void ReportLastZeroPivot(int steps, const T* a, int64_t lda, int* info) {
+  for (int j = 0; j < steps; ++j) {
+    if (a[j * (lda + 1)] == T(0)) *info = j + 1;
+  }
+}
+
 template <typename T>
 void Poison(T* work, int64_t entries) {
   std::memset(static_cast<void*>(work), kPoison, entries * sizeof(T));
@@ -83,6 +91,7 @@ int Getrf(void* address, int m, int n, T* a, int lda, T* work, int* pivots, int*
   }
   Compute<T>(visit, "getrf", factors, [=] {
     CallFortran<T>("getrf", &m, &n, a, &lda, pivots, info);
+    ReportLastZeroPivot(steps, a, lda, info);
     Poison(work, GetrfEntries(m, n));
   });
   return 0;
