@@ -3,8 +3,10 @@
 from jax.typing import DTypeLike
 
 from jaxmg._api.tiles import foresee, require_routine
-from jaxmg._backends.choice import is_too_small_to_split
+from jaxmg._backends.choice import first_choice
 from jaxmg._core.arguments import require_integer, require_subset
+from jaxmg._kernels.forms import switch
+from jaxmg._launch.problem import problem_of
 from jaxmg._matrix.grid import GridShape
 from jaxmg._routines.memory import bytes_for_gradient, bytes_needed
 
@@ -38,35 +40,20 @@ def estimate_memory(
             ``rcond``, that needs what ``gesvd`` does.
         return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
         gradient: Whether to count the gradient of a loss of all results, or of a factor's methods.
-        backend: As in `syevd`. On GPUs, ``"auto"`` gives the more of what the two distributed
-            backends need, except for eigenproblems, where it takes cuSolverMg only if that fits.
+        backend: As in `syevd`. ``"auto"`` is what a call would pick if the CUDA kernels pass their
+            self-test. On one GPU that depends on this machine's; if it has none, on an H100.
     """
     record = require_routine(routine)
     subset = require_subset(subset_by_index, require_integer("N", N, 0))
-    if record.with_fewer_vectors and not gradient and (len(subset) < N or not return_eigenvectors):
-        record = record.with_fewer_vectors(len(subset) / max(N, 1) if return_eigenvectors else 0)
     distribution, setting = foresee(N, ndev, record, dtype, T_A, platform, backend, grid, M)
-    nrhs = require_integer("nrhs", nrhs, 0)
-    count = nrhs if record.takes_b and record.factorisation != "syevd" else 0
-
-    layout, platform = distribution.flat, setting.platform
-    is_small = is_too_small_to_split(record.factorisation, platform, layout)
-    may_be_flat = grid is None or distribution.grid.rows == 1
-    may_be_library = record.factorisation and not record.footprint.auto_checks_fit
-    if backend != "auto":
-        backends = [backend]
-    elif is_small and (grid is None or layout.parts == 1):
-        backends = ["local"]
-    elif platform == "gpu" and may_be_flat and may_be_library:
-        backends = ["xla", "cusolvermg"]
-    else:
-        backends = ["xla"]
-    return max(
-        bytes_needed(distribution, setting._replace(backend=name), count)
-        + (
-            bytes_for_gradient(distribution, setting._replace(backend=name), count)
-            if gradient
-            else 0
-        )
-        for name in backends
-    )
+    count, layout = require_integer("nrhs", nrhs, 0), distribution.flat
+    if backend == "auto":
+        shape = layout.size, distribution.rows.size
+        problem = problem_of(setting, shape, layout.parts, layout.tile, grid, count)
+        pick = first_choice(problem, setting.platform, lambda: switch.value != "lax")
+        setting = setting._replace(backend=pick.backend)
+    if record.with_fewer_vectors and not gradient and (len(subset) < N or not return_eigenvectors):
+        share = len(subset) / max(N, 1) if return_eigenvectors else 0
+        setting = setting._replace(routine=record.with_fewer_vectors(share))
+    needed = bytes_needed(distribution, setting, count)
+    return needed + bytes_for_gradient(distribution, setting, count) if gradient else needed

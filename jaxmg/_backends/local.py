@@ -45,7 +45,13 @@ def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax
 def gesvd(a: jax.Array, vectors: bool) -> tuple[Any, jax.Array, Any]:
     """The thin U, s and V^H. Unlike the others here, it takes and gives the matrices themselves."""
     svd: Any = functools.partial(lax.linalg.svd, full_matrices=False, compute_uv=vectors)
-    found: Any = in_one_thread(svd, 10 * a.size * min(a.shape), a)
+    # JAX's default on CUDA is Jacobi's method up to order 1024, whose error of N eps would fail
+    # verification.
+    found: Any = lax.platform_dependent(
+        a,
+        cuda=functools.partial(svd, algorithm=lax.linalg.SvdAlgorithm.QR),
+        default=functools.partial(in_one_thread, svd, 10 * a.size * min(a.shape)),
+    )
     return tuple(found) if vectors else (None, found, None)
 
 

@@ -26,13 +26,16 @@ def kernels_for(
     platform = platform_of(mesh)
     if platform == "cpu" and not as_on_gpus.value:
         return chosen(Choice(platforms.CPU, "cpu"))
-    wanted = may_use_cuda and switch.value != "lax"
-    if wanted and _cuda_forms_work(mesh, platform, dtype):
+    if may_use_cuda and uses_cuda_forms(mesh, dtype):
         return chosen(Choice(platforms.CUDA, "cuda", platform))
     return chosen(Choice(platforms.LAX, "lax"))
 
 
-def _cuda_forms_work(mesh: Mesh | AbstractMesh, platform: str, dtype: np.dtype) -> bool:
+def uses_cuda_forms(mesh: Mesh | AbstractMesh, dtype: np.dtype) -> bool:
+    """Whether they are wanted on these GPUs, and work. All the mesh's processes must ask."""
+    if switch.value == "lax":
+        return False
+    platform = platform_of(mesh)
     if platform not in ("cuda", "cpu"):
         if switch.value == "native":
             raise RuntimeError(f"jaxmg has no native kernels for {platform}. Use the lax forms.")
@@ -50,7 +53,7 @@ def _warn_once(obstacle: str) -> None:
     if not _first_warning.acquire(blocking=False):
         return
     warnings.warn(
-        f"jaxmg uses the slower lax forms of its kernels, since the CUDA forms cannot run: "
+        f"jaxmg falls back to slower code, since the CUDA forms of its kernels cannot run: "
         f"{obstacle}\nTo do so without a warning, call it within jaxmg.kernel_form('lax').",
         RuntimeWarning,
         stacklevel=1,

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmg._backends.choice import BACKENDS, candidates
+from jaxmg._backends.choice import BACKENDS
 from jaxmg._core.arguments import require_integer
 from jaxmg._launch.tile_size import best_tile
 from jaxmg._matrix.distribution import Distribution
@@ -39,19 +39,22 @@ def require_grid(grid: Any, devices: int, backend: str = "auto") -> GridShape | 
 
 
 def takes_any_grid(backend: str) -> bool:
-    return any(each.TAKES_ANY_GRID for each in candidates(backend))
+    return backend == "auto" or BACKENDS[backend].TAKES_ANY_GRID
 
 
 def setting_of(
     routine: Routine, dtype: np.dtype, platform: str, backend: str, devices: int
 ) -> Setting:
-    """The hosts are those of the running job. Without one, GPUs are taken to come in eights."""
+    """The hosts are those of the running job. Without one, GPUs are taken to come in eights.
+
+    ``"auto"`` gets the tile and the grid of ``xla``, its first choice among those that have any.
+    """
     if jax.distributed.is_initialized():
         hosts = collections.Counter(map(_host, jax.devices()))
         per_host = max(hosts.values())
     else:
         per_host = _USUAL_GPUS_PER_HOST if platform == "gpu" else devices
-    return Setting(routine, dtype, platform, backend, per_host)
+    return Setting(routine, dtype, platform, "xla" if backend == "auto" else backend, per_host)
 
 
 def _host(device: Any) -> int:

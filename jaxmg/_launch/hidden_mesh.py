@@ -11,10 +11,9 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxmg._backends.choice import is_too_small_to_split
+from jaxmg._backends.choice import largest_local_order
 from jaxmg._core.arguments import Matrix
 from jaxmg._launch.resolve import resolve_mesh
-from jaxmg._matrix.layout import Layout
 
 
 def watched(a: Matrix) -> Matrix:
@@ -27,8 +26,8 @@ def watched(a: Matrix) -> Matrix:
 def _lower(context: Any, operand: Any, shape: tuple[int, int]) -> list[Any]:
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
     members = context.avals_in[0].size // max(math.prod(shape), 1)
-    platform, layout = context.module_context.platforms[0], Layout(max(shape), 1, devices)
-    if members % devices and not is_too_small_to_split(None, platform, layout):
+    platform = context.module_context.platforms[0]
+    if members % devices and max(shape) > largest_local_order(None, platform):
         warnings.warn(
             f"A matrix of shape {shape} shows no mesh under jit, so each of the {devices} devices "
             "solves all of it. Pass mesh=, call under jax.set_mesh, or place the arguments of the "

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxmg._kernels.choice import as_on_gpus
+from jaxmg._kernels.forms import switch
 from jaxmg._launch.meshes import concrete_context_mesh
 
 Result = TypeVar("Result")
@@ -26,7 +28,8 @@ def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def memoised(*arguments: Any) -> Result:
         mesh = jax.sharding.get_abstract_mesh()
-        context = mesh.empty or (mesh, concrete_context_mesh()), jax.enable_x64.value
+        settings = jax.enable_x64.value, switch.value, as_on_gpus.value
+        context = mesh.empty or (mesh, concrete_context_mesh()), settings
         try:
             place = place_for(*map(_signature, arguments), context)
         except TypeError:  # a tracer, or a wrong argument

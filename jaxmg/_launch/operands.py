@@ -49,8 +49,9 @@ def plan_product(
 
     shortest, middle, longest = sorted((rows, terms, columns))
     T_A = panel_width(middle, placement.parts) if T_A is None else T_A
-    size = longest if shortest else 0
-    plan = plan_on(placement, MATMUL, size, dtype, T_A, backend, grid, in_specs is None)
+    plan = plan_on(
+        placement, MATMUL, (shortest, longest), dtype, T_A, backend, grid, in_specs is None
+    )
     is_skinny = longest > MOST_NEARLY_SQUARE * shortest
     shape = require_grid(grid, placement.parts, backend) or _default_grid(plan, is_skinny)
     result = View((rows, columns), placement.spec, split=True, in_blocks=True)

@@ -8,6 +8,7 @@ from jaxmg._backends.choice import BACKENDS, require_name, select
 from jaxmg._core.arguments import Matrix, require_integer, working_type
 from jaxmg._launch.grid_shape import best_distribution, require_grid, setting_of
 from jaxmg._launch.memo import by_signature
+from jaxmg._launch.problem import problem_of
 from jaxmg._launch.resolve import Specs, order_of, resolve
 from jaxmg._launch.tile_size import warn_if_slow
 from jaxmg._matrix.grid import GridShape
@@ -33,7 +34,7 @@ def make_plan(
     dtype = working_type(**{routine.matrix_name: a}, **({} if b is None else {"b": b}))
     placement = resolve(a, mesh, in_specs, b=b)
     size = order_of(a, placement, routine.matrix_name)
-    plan = plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
+    plan = plan_on(placement, routine, (size, size), dtype, T_A, backend, grid, in_specs is None, b)
     setting = setting_of(routine, dtype, placement.platform, plan.backend, placement.parts)
     warn_if_slow(plan.layout, plan.grid_rows, setting)
     return plan
@@ -42,27 +43,34 @@ def make_plan(
 def plan_on(
     placement: Placement,
     routine: Routine,
-    size: int,
+    shape: tuple[int, int],
     dtype: np.dtype,
     T_A: int | None,
     backend: str,
     grid: GridShape | None,
     has_default_spec: bool,
+    b: Matrix | None = None,
 ) -> Plan:
-    """The grid depends on the backend, so the backend is chosen for a grid of one row."""
+    """Its layout is that of the longer side, and has the size 0 if the matrix has no entry."""
     require_name(backend)
     tile = None if T_A is None else require_integer("T_A", T_A, 1)
     parts, grid = placement.parts, require_grid(grid, placement.parts, backend)
     setting = setting_of(routine, dtype, placement.platform, backend, parts)
-    layout = best_distribution(size, parts, tile, (1, parts), setting).flat
-    backend = select(backend, routine.factorisation, placement, layout, dtype, grid)
+    shape = shape if min(shape) else (0, 0)
+    problem = problem_of(setting, shape, parts, tile, grid, _count_of_vectors(b))
+    backend, size = select(backend, problem, placement).backend, max(shape)
     if size == 0 or not BACKENDS[backend].IS_DISTRIBUTED:
         return Plan(placement, Layout(size, max(size, 1), 1), "local", dtype, has_default_spec)
-    rows = 1
-    if BACKENDS[backend].TAKES_ANY_GRID:
-        chosen = best_distribution(size, parts, tile, grid or placement.own_grid, setting)
-        layout, rows = chosen.flat, chosen.grid.rows
-    return Plan(placement, layout, backend, dtype, grid_rows=rows)
+    if not BACKENDS[backend].TAKES_ANY_GRID:
+        return Plan(placement, problem.layout, backend, dtype)
+    chosen = best_distribution(size, parts, tile, grid or placement.own_grid, setting)
+    return Plan(placement, chosen.flat, backend, dtype, grid_rows=chosen.grid.rows)
+
+
+def _count_of_vectors(b: Matrix | None) -> int:
+    """An export may leave it open."""
+    count = b.shape[-1] if b is not None and b.ndim >= 2 else 1
+    return count if isinstance(count, int) else 1
 
 
 def refuse_array_as_tile(routine: Routine, T_A: Any) -> None:

@@ -49,8 +49,7 @@ def plan_rectangle(
     if T_A is None:
         setting = setting_of(routine, dtype, placement.platform, "xla", parts)
         T_A = best_tile(height, parts, 1, setting, short)
-    size = long if short else 0
-    plan = plan_on(placement, routine, size, dtype, T_A, backend, grid, in_specs is None)
+    plan = plan_on(placement, routine, shape, dtype, T_A, backend, grid, in_specs is None, b)
 
     # The algorithms store the adjoint, so their grid is the user's with its sides swapped.
     grid_rows = plan.grid_rows

@@ -5,7 +5,7 @@ import inspect
 import warnings
 from pathlib import Path
 
-from jaxmg._backends.choice import candidates
+from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.cusolvermg.limits import TILE_MULTIPLE
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
@@ -29,15 +29,15 @@ class TileSizeWarning(UserWarning):
 @functools.lru_cache(maxsize=1024)
 def best_tile(size: int, parts: int, grid_rows: int, setting: Setting, short: int = 0) -> int:
     """``short`` is the other side of a matrix of any shape, of which a panel is a small share."""
-    platform, backends = setting.platform, candidates(setting.backend)
+    platform, backend = setting.platform, BACKENDS[setting.backend]
     largest = min(_LARGEST_TILE, max(1, ceil_div(size, parts)))
     if short:
         largest = min(largest, ceil_div(short, _FEWEST_PANELS))
-    libraries = [each for each in backends if isinstance(each, Library)]
-    if platform != "cpu" and len(libraries) < len(backends):
+    if isinstance(backend, Library):
+        if factorisation := setting.routine.factorisation:
+            largest = int(min(largest, backend.MAX_TILE[factorisation]))
+    elif platform != "cpu":
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
-    if factorisation := setting.routine.factorisation:
-        largest = int(min([largest, *(each.MAX_TILE[factorisation] for each in libraries)]))
     step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
     return min(
         range(step, largest + 1, step),

@@ -31,7 +31,8 @@ from jaxmg._routines.shard import block_diagonal
 
 _BAND_COLUMNS = 700  # replicated: the band and its panels
 _CROSSED_ENTRIES = 4096 * 1024  # scratch for a run of a staircase, which XLA's plan does not show
-_LAPACKS_WORKSPACE = 2  # whole matrices
+# In whole matrices. cuSOLVER's workspace is 4, and XLA's GPU compiler keeps one more copy.
+_LAPACKS_WORKSPACE, _MORE_FOR_LOCAL_ON_GPUS = 2, 3
 
 
 def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
@@ -57,7 +58,7 @@ def record_for(share: float) -> Routine:
         shards = {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 2.5, "local": 2.1}
     more_columns = functools.partial(_more_columns, vectors=vectors)
     footprint = Footprint(
-        shards, more_columns, _LAPACKS_WORKSPACE, auto_checks_fit=True, more_without_reuse=share
+        shards, more_columns, _LAPACKS_WORKSPACE, _MORE_FOR_LOCAL_ON_GPUS, more_without_reuse=share
     )
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
     return Routine(

@@ -11,6 +11,7 @@ from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.view import MOST_NARROW
 from jaxmg._routines.cost import Setting
+from jaxmg._routines.record import Routine
 
 # Replicated, of a tile's columns each. On GPUs that is for the lax forms, which any call may fall
 # back to; it leaves room for the scratch memory of the CUDA forms.
@@ -24,8 +25,11 @@ _REUSES_RESULTS_ON_GPUS = jax.__version_info__ < (0, 12, 2)
 
 def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> int:
     """With ``count`` right-hand sides, and the input and results included."""
-    needed, layout = _bytes_with_results_reused(distribution, setting, count), distribution.flat
-    footprint, width = setting.routine.footprint, distribution.rows.size
+    footprint, layout, width = setting.routine.footprint, distribution.flat, distribution.rows.size
+    if not BACKENDS[setting.backend].IS_DISTRIBUTED:
+        return bytes_for_local(setting, layout.size, width, count, layout.parts)
+    count = _count_that_matters(setting.routine, count)
+    needed = _bytes_with_results_reused(distribution, setting, count)
     if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
         columns = footprint.more_without_reuse * width + count
     elif setting.platform != "cpu" and layout.capacity != layout.block:
@@ -35,16 +39,36 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     return needed + math.ceil(setting.dtype.itemsize * columns * layout.capacity)
 
 
+def bytes_for_local(setting: Setting, long: int, short: int, count: int, parts: int = 1) -> int:
+    """`bytes_needed` on the local backend, for a matrix with these sides. 0 if it has no model."""
+    footprint, on_gpus = setting.routine.footprint, setting.platform == "gpu"
+    if "local" not in footprint.shards:
+        return 0
+    count = _count_that_matters(setting.routine, count)
+    columns = footprint.shards["local"] * short + _COPIES_OF_B * count
+    squares = footprint.local_workspace + footprint.more_for_local_on_gpus * on_gpus
+    if on_gpus and not _REUSES_RESULTS_ON_GPUS:
+        columns += footprint.more_without_reuse * short + count
+    if footprint.of_short_side is None:
+        columns += ceil_div(long, parts)  # the input
+    else:
+        columns += short + _PROBE_COLUMNS
+    scratch = _BLAS_WORKSPACE_BYTES * on_gpus
+    return math.ceil(setting.dtype.itemsize * (columns * long + squares * short**2) + scratch)
+
+
+def _count_that_matters(routine: Routine, count: int) -> int:
+    """The footprint of an eigenproblem has its ``b`` already."""
+    return count if routine.takes_b and routine.factorisation != "syevd" else 0
+
+
 def _bytes_with_results_reused(distribution: Distribution, setting: Setting, count: int) -> int:
-    routine, dtype, platform, name, _ = setting
-    backend, footprint, layout = BACKENDS[name], routine.footprint, distribution.flat
-    shards, size = footprint.shards[name], layout.size
+    routine, dtype, platform = setting.routine, setting.dtype, setting.platform
+    backend, footprint, layout = BACKENDS[setting.backend], routine.footprint, distribution.flat
+    shards, size = footprint.shards[setting.backend], layout.size
     if footprint.of_short_side is not None:
         entries = _entries_for_rectangle(distribution, setting, count)
         return math.ceil(dtype.itemsize * entries + _BLAS_WORKSPACE_BYTES * (platform == "gpu"))
-    if not backend.IS_DISTRIBUTED:
-        columns = layout.block + (shards + footprint.local_workspace) * size + _COPIES_OF_B * count
-        return math.ceil(dtype.itemsize * columns * size)
     own_count = count if count <= MOST_NARROW else ceil_div(count, layout.parts)
     columns = layout.block + shards * layout.capacity + _COPIES_OF_B * own_count
     if isinstance(backend, Library):
@@ -65,6 +89,7 @@ def bytes_for_gradient(distribution: Distribution, setting: Setting, count: int)
     """What a backward pass adds to `bytes_needed`."""
     layout, width = distribution.flat, distribution.rows.size
     rows = layout.capacity if BACKENDS[setting.backend].IS_DISTRIBUTED else layout.size
+    count = _count_that_matters(setting.routine, count)
     entries = rows * (setting.routine.gradient_shards * width + _COPIES_OF_B * count)
     return math.ceil(setting.dtype.itemsize * entries)
 
@@ -73,9 +98,6 @@ def _entries_for_rectangle(distribution: Distribution, setting: Setting, count: 
     """The distribution's columns are the longer side."""
     footprint, layout, short = setting.routine.footprint, distribution.flat, distribution.rows.size
     shards, parts = 1 + footprint.shards[setting.backend], layout.parts
-    if not BACKENDS[setting.backend].IS_DISTRIBUTED:
-        squares = footprint.local_workspace * short**2
-        return layout.size * (shards * short + _COPIES_OF_B * count + _PROBE_COLUMNS) + squares
     # The steps on a square matrix reuse what the steps on the long one leave.
     of_long = layout.capacity * distribution.packed_shape[1]
     of_short = (1 + (footprint.of_short_side or 0) - shards) * short**2 / parts

@@ -41,7 +41,7 @@ class Footprint(NamedTuple):
     shards: Mapping[str, float]  # by backend: results, copies and strips
     more_columns: Callable[[Layout, str], float]  # that our own algorithm holds, on a platform
     local_workspace: float = 0  # whole matrices that LAPACK allocates
-    auto_checks_fit: bool = False  # "auto" takes cuSolverMg only if its workspace fits
+    more_for_local_on_gpus: float = 0  # whole matrices
     more_on_a_grid: float = 0  # shards, if it has several rows
     # Only for a matrix of any shape, whose `shards` are for a long one: those for a square one.
     of_short_side: float | None = None
@@ -64,6 +64,7 @@ class Routine:
     footprint: Footprint
     gradient_shards: float  # that a backward pass through all results adds
     takes_b: bool = False
+    is_svd: bool = False  # on one device, the local backend spends its time in JAX's SVD
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
     tile_place: str | None = None  # among the arguments, unless it follows ``a`` or ``b``

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxmg._algorithms.polar import unitary_factor
 from jaxmg._backends import local
-from jaxmg._backends.choice import is_too_small_to_split
+from jaxmg._backends.choice import largest_local_order, platform_for
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.numerics import abs_squared, adjoint, matmul
 from jaxmg._core.probes import PROBES, norm_from_forms, probes
@@ -44,7 +44,7 @@ def decompose(plan: RectangularPlan, rows: jax.Array, kind: Kind) -> Factors:
     (height, width), axes = plan.shape, plan.axes
     sketch = Sketch.of(rows, plan.shape, (axes, ()))
     power = -sketch.largest_exponent
-    if height == width or not axes:
+    if height == width or not plan.module.IS_DISTRIBUTED:
         found = _directly(plan, rows, power, sketch.norm, kind)
     else:
         qr = qr_steps.factor(plan, rows)
@@ -69,8 +69,7 @@ def _directly(
 ) -> Factors:
     """The factors of 2^power A, which has that ``norm``. A distributed one is square."""
     square, size, axes = plan.square, plan.short, plan.axes
-    is_small = is_too_small_to_split(None, plan.placement.platform, square.layout)
-    if not axes or (is_small and size <= plan.layout.block):
+    if _is_for_lapack(plan):
         whole = jnp.where(jnp.isfinite(norm), ldexp(whole_rows(rows, size, axes), power), 0)
         return _by_lapack(plan, whole, kind)
 
@@ -90,6 +89,16 @@ def _directly(
     vh = without_padding(vh, size, axes)
     multiplied, u = multiply_rows(square, u, vh, use, use.H)
     return Factors(first_failure(status, multiplied), u, s, vh)
+
+
+def _is_for_lapack(plan: RectangularPlan) -> bool:
+    """On a distributed backend: on one CPU, or for a small R that is no larger than a shard."""
+    platform, is_alone = platform_for(plan.placement), plan.layout.parts == 1
+    if not plan.module.IS_DISTRIBUTED or (is_alone and platform == "cpu"):
+        return True
+    if is_alone and plan.shape[0] == plan.short:  # there is no R
+        return False
+    return plan.short <= min(largest_local_order(None, platform), plan.layout.block)
 
 
 def _by_lapack(plan: RectangularPlan, whole: jax.Array, kind: Kind) -> Factors:

@@ -4,17 +4,20 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmg._backends import cusolvermg
+from jaxmg._backends import cusolvermg, gpu
 from jaxmg._backends.choice import BACKENDS
 from jaxmg._launch.grid_shape import require_grid
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
+from jaxmg._tools.picks import explain_auto
 from jaxmg._tools.trial import Trial
 
 _ROUTINES = ("syevd", "potrs", "gesv", "potri")
 _LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
 _LARGEST_LOCAL_ORDER = 8192
+# Its XsyevBatched, which JAX's eigh calls, needs a zeroed workspace (pytorch issue 192483).
+_FAULTY_CUSOLVER, _MENDED_CUSOLVER = (11, 7, 1), (11, 7, 3)
 
 
 def check_machine(
@@ -25,12 +28,18 @@ def check_machine(
     _say(f"JAX {jax.__version__}: {mesh.size} devices in {jax.process_count()} processes")
     for device in mesh.devices.flat:
         _say(f"  {device.id:3}  {device.device_kind}, in process {device.process_index}")
+    if mesh.devices.flat[0].platform == "gpu":
+        _say_which_cusolver()
 
     obstacles = {name: _obstacle(name, mesh, size, backend, grid) for name in BACKENDS}
     _say("\nBackends")
     for name, obstacle in obstacles.items():
         _say(f"  {name:12}{f'not available: {obstacle}' if obstacle else 'available'}")
     names = [name for name in BACKENDS if backend in ("auto", name) and not obstacles[name]]
+
+    _say(f'\nWhat backend="auto" picks in {dtype}')
+    for line in explain_auto(mesh, size, np.dtype(dtype), grid):
+        _say(f"  {line}")
 
     _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
     _say(f"  {'backend':12}{'routine':8}{'error':>8}{'seconds':>10}{'compile':>9}")
@@ -46,6 +55,14 @@ def check_machine(
     elif names == ["local"]:
         _say("Nothing distributed was tested, since the local backend does not split the matrix.")
     return passed
+
+
+def _say_which_cusolver() -> None:
+    if (version := gpu.cusolver_version()) is None:
+        return
+    _say(f"cuSOLVER {'.'.join(map(str, version))}")
+    if _FAULTY_CUSOLVER <= version < _MENDED_CUSOLVER:
+        _say("  Its eigensolver can go wrong, which gives status -4. Upgrade to 11.7.3 or later.")
 
 
 def _obstacle(name: str, mesh: Mesh, size: int, wanted: str, grid: GridShape | None) -> str | None:

@@ -14,14 +14,13 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxmg._api.tiles import ROUTINES, choose_tile_size
-from jaxmg._backends.choice import BACKENDS, require_name, select
+from jaxmg._backends.choice import BACKENDS, require_name
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._core.integers import ceil_div
 from jaxmg._launch.grid_shape import require_grid
 from jaxmg._launch.tile_size import TileSizeWarning
 from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import Placement
+from jaxmg._tools.picks import pick_on
 from jaxmg._tools.trial import Trial
 
 if TYPE_CHECKING:
@@ -107,7 +106,7 @@ def tune_tile_size(
     """Times a routine with several tile sizes, on a dense matrix split by rows over ``mesh``.
 
     Over several processes, all must call it, and all get the same result. Where the local backend
-    runs, as on one device, it logs a warning that the tile has no effect, and times one call.
+    runs, as on one CPU, it logs a warning that the tile has no effect, and times one call.
 
     Args:
         N: The order of the matrix.
@@ -143,8 +142,7 @@ def tune_tile_size(
     title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
     title += f", grid {grid[0]} x {grid[1]}" if grid else ""
     trial = Trial(size, mesh, dtype, grid)
-    placement, layout = Placement(mesh, mesh.axis_names, ()), Layout.fitted(size, chosen, mesh.size)
-    selected = select(backend, ROUTINES[routine].factorisation, placement, layout, dtype, grid)
+    selected = pick_on(mesh, ROUTINES[routine], size, dtype, backend, grid).backend
     tile_matters = BACKENDS[selected].IS_DISTRIBUTED
     speaks = jax.process_index() == 0
     if speaks and not tile_matters:

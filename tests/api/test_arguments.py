@@ -7,10 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._backends.choice import select
 from jaxmg._core import extension
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import Placement
 from support.devices import line, run_python
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs
@@ -154,14 +151,6 @@ def test_a_named_backend_does_not_fall_back():
     a = jax.ShapeDtypeStruct((4096, 4096), "float64")
     with pytest.raises(ValueError, match=r"backend='cusolvermg' cannot run.*1024"):
         jax.eval_shape(lambda a: jaxmg.syevd(a, 2048, line(2), backend="cusolvermg"), a)
-
-
-@pytest.mark.parametrize(
-    ("size", "devices", "expected"), [(4096, 1, "local"), (16, 4, "local"), (4096, 4, "xla")]
-)
-def test_what_auto_picks_on_cpus(size, devices, expected):
-    placement, layout = Placement(line(devices), ("x",), ()), Layout(size, 4, devices)
-    assert select("auto", "syevd", placement, layout, np.dtype("float64")) == expected
 
 
 @pytest.mark.parametrize(

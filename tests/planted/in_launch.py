@@ -3,6 +3,20 @@
 from planted.fault import Fault
 
 FAULTS = {
+    # An eager call keeps the backend that "auto" picked under another form of the kernels.
+    "plan-kept-across-kernel-forms": Fault(
+        "jaxmg/_launch/memo.py",
+        "jax.enable_x64.value, switch.value, as_on_gpus.value",
+        "jax.enable_x64.value, as_on_gpus.value",
+        "backends/test_choice.py::test_a_kept_plan_follows_the_form_of_the_kernels",
+    ),
+    # On one GPU, the SVD of the xla backend is cuSOLVER's.
+    "svd-on-one-gpu-left-to-cusolver": Fault(
+        "jaxmg/_routines/svd_steps.py",
+        'or (is_alone and platform == "cpu"):',
+        "or is_alone:",
+        "backends/test_choice.py::test_on_one_gpu_only_a_small_r_is_left_to_cusolver",
+    ),
     # A result loses its subnormals if half the devices lack its split axis.
     "short-axis-gathered-by-a-sum": Fault(
         "jaxmg/_launch/program.py",

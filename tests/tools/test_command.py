@@ -6,6 +6,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxmg
+from jaxmg._backends import gpu
+from jaxmg._tools import check
 from jaxmg._tools.check import check_machine
 from jaxmg._tools.command import main
 from jaxmg._tools.trial import Trial
@@ -20,6 +22,23 @@ def test_check_lists_the_machine_and_passes(capsys):
     assert "8 devices in 1 processes" in output
     assert output.count(" ok\n") == 4
     assert "Nothing distributed" not in output
+
+
+def test_check_says_what_auto_picks_and_why(monkeypatch, capsys):
+    monkeypatch.setattr("jaxmg._tools.check._passes", lambda *_: True)
+    assert main(["check", "--size", "200"]) == 0
+    output = " ".join(capsys.readouterr().out.split())
+    assert "potrf, potrs, potri N = 200 to 131072 xla, since the devices share the work" in output
+    assert "polar, gesvd N = 200 local, since splitting does not pay up to N = 256 N =" in output
+
+
+@pytest.mark.parametrize(("patch", "is_faulty"), [(0, False), (1, True), (2, True), (3, False)])
+def test_check_warns_of_a_faulty_cusolver(patch, is_faulty, monkeypatch, capsys):
+    monkeypatch.setattr(gpu, "cusolver_version", lambda: (11, 7, patch))
+    check._say_which_cusolver()
+    output = capsys.readouterr().out
+    assert f"cuSOLVER 11.7.{patch}" in output
+    assert ("Upgrade to 11.7.3" in output) is is_faulty
 
 
 def test_check_on_one_device_says_that_nothing_distributed_was_tested(capsys):

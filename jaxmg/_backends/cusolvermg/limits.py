@@ -41,7 +41,7 @@ def obstacle(placement: Placement, layout: Layout, routine: str | None) -> str |
 
 
 def suits(placement: Placement, layout: Layout, dtype: DTypeLike, routine: str | None) -> bool:
-    """Whether ``"auto"`` picks this backend for ``routine``."""
+    """Whether ``"auto"`` picks this backend for ``routine``, where our CUDA kernels cannot run."""
     return (
         placement.platform == "gpu"
         and placement.parts >= 2
