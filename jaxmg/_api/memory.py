@@ -41,7 +41,7 @@ def estimate_memory(
         return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
         gradient: Whether to count the gradient of a loss of all results, or of a factor's methods.
         backend: As in `syevd`. ``"auto"`` is what a call would pick if the CUDA kernels pass their
-            self-test. On one GPU that depends on this machine's; if it has none, on an H100.
+            self-test. For one GPU it asks this machine's, or assumes an H100 if there is none.
     """
     record = require_routine(routine)
     subset = require_subset(subset_by_index, require_integer("N", N, 0))

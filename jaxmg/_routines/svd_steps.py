@@ -96,7 +96,8 @@ def _is_for_lapack(plan: RectangularPlan) -> bool:
     platform, is_alone = platform_for(plan.placement), plan.layout.parts == 1
     if not plan.module.IS_DISTRIBUTED or (is_alone and platform == "cpu"):
         return True
-    if is_alone and plan.shape[0] == plan.short:  # there is no R
+    has_r = plan.shape[0] > plan.short
+    if is_alone and not has_r and plan.short > 1:  # QDWH does not take a single number
         return False
     return plan.short <= min(largest_local_order(None, platform), plan.layout.block)
 

@@ -164,7 +164,8 @@ def test_on_one_gpu_only_a_small_r_is_left_to_cusolver(machine):
 
     assert is_left(10**5, 2048)
     assert not is_left(10**5, 2049)
-    assert not is_left(64, 64)
+    assert not is_left(2, 2)
+    assert is_left(1, 1)
 
 
 @pytest.mark.parametrize(

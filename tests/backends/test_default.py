@@ -50,7 +50,7 @@ EIGENSOLVER = ("ChaseBulges", "gemm flops")
 
 
 @pytest.mark.parametrize(
-    ("devices", "dtype"), [full(1, "complex128"), full(3, "complex64"), full(4, "float64")]
+    ("devices", "dtype"), [slow(1, "float32"), full(3, "complex64"), full(4, "float64")]
 )
 def test_syevd(devices, dtype, subtests):
     for name, a in eigenproblems(SIZE, dtype).items():
