@@ -6,12 +6,15 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
+from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, pad_to, strip_width
 from jaxmg._kernels.dispatch import kernel, like
 from jaxmg._kernels.window import Bound, Staircase, Window, is_occupied
 
 State = TypeVar("State")
+
+_LONGEST_SUM = 1024
 
 
 @kernel(updates=1, attributes=("sign", "adjoint_left", "adjoint_right"))
@@ -37,7 +40,7 @@ def add_product(
 
     def add_block(row: jax.Array, col: jax.Array, array: jax.Array) -> jax.Array:
         def add(k: jax.Array, total: jax.Array) -> jax.Array:
-            return total + matmul(
+            return total + _matmul_in_short_sums(
                 read(right, adjoint_right, k, col, depth, width),
                 read(left, adjoint_left, row, k, height, depth),
             )
@@ -54,6 +57,18 @@ def add_product(
         return over_blocks(c.rows, height, lambda row, array: add_block(row, col, array), array)
 
     return over_blocks(jnp.where(is_occupied(left), c.cols, 0), width, down, c.array)
+
+
+def _matmul_in_short_sums(a: jax.Array, b: jax.Array) -> jax.Array:
+    """A library may add one term at a time, and then rounding errors of one sign add up."""
+    parts = ceil_div(len(b), _LONGEST_SUM)
+    if parts <= 1:
+        return matmul(a, b)
+    terms = round_up(len(b), parts)
+    a, b = pad_to(a, (len(a), terms)), pad_to(b, (terms, b.shape[1]))
+    return matmul(
+        a.reshape(len(a), parts, -1).swapaxes(0, 1), b.reshape(parts, -1, b.shape[1])
+    ).sum(0)
 
 
 def _block_sides(*sides: int) -> list[int]:

@@ -10,6 +10,7 @@ import pytest
 import jaxmg
 from support import ratios
 from support.devices import ROOT, line
+from support.kernels import imaginary_gpu
 from support.matrices import (
     eigenproblems,
     gaussian,
@@ -71,6 +72,17 @@ def test_a_delay_of_many_panels_with_several_levels_of_merges():
     w, v = solved(jaxmg.syevd, a, devices=1, tile=128)
     ratios.assert_eigenpairs(a, w, v)
     np.testing.assert_allclose(w, np.linalg.eigvalsh(a.astype("float64")), atol=1e-5 * w[-1])
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float32", full("float64")])
+def test_least_squares_if_cublas_adds_term_by_term(dtype):
+    """Nearly constant columns round one way, and in one long sum that would add up."""
+    a = 1 + gaussian((131072, 24), dtype) / 1000
+    a[:, 0] = 1
+    with imaginary_gpu(one_accumulator=1):
+        [x] = solved(jaxmg.gels, a, a[:, 3], devices=1, tile=None)
+    np.testing.assert_allclose(x, np.eye(24)[3], atol=1e5 * np.finfo(dtype).eps)
 
 
 @pytest.mark.every_value

@@ -45,8 +45,11 @@ def assert_similar(a, q, reduced):
     np.testing.assert_allclose(q.conj().T @ a @ q, reduced, rtol=0, atol=1e-13)
 
 
-def test_dense_to_band(dtype, b, layout):
+@pytest.mark.parametrize("tile", ["narrow", "whole panels"])
+def test_dense_to_band(dtype, b, layout, tile):
+    """A panel within one tile is factored by its owner. Only the lower triangle may be read."""
     size = layout.size
+    layout = layout if tile == "narrow" else Layout(size, b, PARTS)
 
     def to_band(columns):
         a = distribute_padded(columns, b, Distribution.square(layout, AXES))
@@ -54,7 +57,8 @@ def test_dense_to_band(dtype, b, layout):
         return band, apply_band_reflectors(my_rows_of_the_identity(size, dtype), panels)
 
     a = hermitian(size, dtype)
-    band, q = map(np.asarray, per_device(to_band, PARTS, P("x"), (P(), P("x")))(a.T))
+    given = np.tril(a) + np.triu(np.ones_like(a), 1)
+    band, q = map(np.asarray, per_device(to_band, PARTS, P("x"), (P(), P("x")))(given.T))
     lower = sum(np.diag(band[: size - k, k], -k) for k in range(b + 1))
     assert_similar(a, q.T, lower + np.tril(lower, -1).conj().T)
 

@@ -11,6 +11,12 @@ pytestmark = pytest.mark.slow
 # The kernel, the file, and what to replace by what.
 MUTATIONS = {
     "no __syncthreads": ("ApplyGroups", "apply_groups.cuh", "__syncthreads();", ""),
+    "one parcel for a late stage": (
+        "ApplyBundles",
+        "apply_bundles.cuh",
+        "&& block % 2",
+        "&& false",
+    ),
     "no __syncwarp": ("ChaseBulges", "chase_bulges.cuh", "__syncwarp();", ""),
     "a wait one step short": ("ChaseBulges", "chase_bulges.cuh", "step + 2", "step + 1"),
     "a relaxed flag": ("ChaseBulges", "intrinsics.cuh", "st.release", "st.relaxed"),

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from cuda_double import double
 from jaxmg._kernels.bulge import apply_groups, chase_bulges
 from jaxmg._kernels.forms import constants
 from support.kernels import (
@@ -23,6 +24,7 @@ from support.kernels import (
     random_reflectors,
     reflect,
     types,
+    without_tensor_cores,
 )
 from support.matrices import gaussian, hermitian, tridiagonal
 from support.selection import slow
@@ -171,6 +173,29 @@ def test_apply_groups(dtype):
 def test_apply_fewer_groups_than_warps(count):
     for first in (0, 2):
         check_groups(count, count + 2, first, "complex64", panels=1)
+
+
+@forms("cuda")
+@pytest.mark.parametrize(
+    ("dtype", "panels", "count"),
+    [("float64", 1, 8), ("float64", 2, 3), ("complex128", 1, 5)],
+)
+def test_apply_groups_on_tensor_cores(dtype, panels, count):
+    """The double has three multiprocessors, so one real panel goes in halves and two go whole."""
+    found = []
+    for seed in range(2):
+        with imaginary_gpu(seed=seed):
+            launches = double.count("ApplyBundles")
+            found.append(check_groups(count, count + 2, 1, dtype, panels=panels))
+            assert double.count("ApplyBundles") == launches + 1
+    assert_same_bits(*found)
+
+
+@forms("cuda")
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_apply_groups_without_tensor_cores(dtype):
+    with without_tensor_cores(dtype):
+        check_groups(8, 9, 2, dtype)
 
 
 @each_form_but_cuda

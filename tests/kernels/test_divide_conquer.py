@@ -76,7 +76,7 @@ def test_solve_leaves(order, dtype):
         assert_close(z * w @ z.T, t, dtype)
 
 
-@each_form_but_cuda
+@each_form
 def test_merge_strip(dtype):
     pairs, half, rows, width = 2, 150, 11, 7
     z, u = gaussian((2 * pairs, half, rows), dtype), gaussian((pairs, width, 2 * half), dtype, 1)

@@ -17,6 +17,7 @@ from jaxmg._kernels.cuda import build, library
 from jaxmg._kernels.dispatch import Spec, like
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute
 from jaxmg._kernels.householder import factor_panel
+from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from support.devices import line, place, run_python
 from support.matrices import hermitian, positive_definite
@@ -54,6 +55,11 @@ def solve(a):
 
 
 @jax.jit
+def project(a):
+    return add_product(Window(a)[:4, :], Window(a), Window(a), adjoint_left=True)
+
+
+@jax.jit
 def not_in_place(a):
     call = jax.ffi.ffi_call(targets.find("cuda", "swap_rows"), like(a))
     return call(a, np.ones(1, "int32"), np.array([0, 8, 0, 4], "int32"))
@@ -71,6 +77,7 @@ CALLERS = {
     "cublasSetStream_v2": solve,
     "cublasSetWorkspace_v2": solve,
     "cublasSgemm_v2": solve,
+    "cublasSgemmStridedBatched": project,
     "cublasStrsm_v2": solve,
     "cusolverDnSetStream": cholesky,
     "cusolverDnSpotrf_bufferSize": cholesky,
@@ -175,6 +182,7 @@ REFUSALS = [
     ("apply_groups", [floats(1, 64, 32), floats(9, 1, 32, 32), integers(1)], [A], "more groups"),
     ("apply_groups", [floats(1, 63, 32), floats(1, 1, 32, 32), integers(1)], [A], "too short"),
     ("apply_groups", [A, floats(1, 1, 32, 32), integers(1)], [A], "too few axes"),
+    ("merge_strip", [*[floats(1, 4, 8)] * 3, integers(1)], [A], "do not fit the merge"),
     ("secular_roots", [A, floats(4, 7), A, Spec((4, 8), "bool")], [A, A], "differ in shape"),
 ]
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxmg._kernels.products import add_product
+from jaxmg._kernels.window import Window
 from support.kernels import (
     FRAMES,
     INSIDE,
@@ -59,6 +60,20 @@ def test_add_product(dtype, turned):
         )
         found = call(add_product, window, *factors, sign=sign, **how)
         assert_close(contents(window, found), c + sign * precise(left) @ right, dtype)
+
+
+@types("float32", "float64")
+def test_add_product_with_long_sums(dtype):
+    """On GPUs they go in parts, of which the last is shorter."""
+    terms = 20011
+    left, right = gaussian((3, terms), dtype, 1), gaussian((terms, 2), dtype, 2)
+    c = gaussian((3, 2), dtype)
+    window = INSIDE(c, (5, 4))
+    for turned in (False, True):
+        factors = (x.conj() if turned else x.T for x in (left, right))
+        how = {"adjoint_left": turned, "adjoint_right": turned}
+        found = call(add_product, window, *map(Window, factors), sign=-1, **how)
+        assert_close(contents(window, found), c - precise(left) @ right, dtype)
 
 
 def test_vmap_gives_each_member_its_own_window():

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from cuda_double import double
 from jaxmg._core import nvidia
+from jaxmg._core.extension import extension
 from jaxmg._kernels.choice import as_on_gpus, kernels_for
 from jaxmg._kernels.cuda import build, library
 from jaxmg._kernels.forms import chosen
@@ -109,7 +110,30 @@ def test_native_raises_also_after_auto_has_fallen_back():
             jax.eval_shape(solve, a, b)
 
 
-@pytest.mark.parametrize("name", double.CORRUPTIBLE)
+FOR_TENSOR_CORES = ("CoupleBundles", "ApplyBundles")
+
+
+@pytest.mark.every_value
+@pytest.mark.parametrize("name", FOR_TENSOR_CORES)
+def test_a_wrong_kernel_for_tensor_cores_leaves_its_job_to_the_plain_one(name, request):
+    allow = extension().cuda.allow_tensor_cores
+    request.addfinalizer(lambda: allow(build.type_index(np.dtype("float64")), True))
+    launches = double.count("ApplyGroups")
+    with double.corrupting(name), pytest.warns(RuntimeWarning, match="tensor cores .* failed"):
+        assert form_for(line(1), "float64") == "cuda"
+    assert double.count("ApplyGroups") > launches
+
+
+def test_only_some_gpus_get_kernels_for_tensor_cores():
+    def with_them(dtype):
+        kinds = (75, 80, 86, 89, 90, 100, 103, 120)
+        return [x for x in kinds if "-DJAXMG_TENSOR_CORES=1" in build.options(np.dtype(dtype), x)]
+
+    assert with_them("float64") == with_them("complex128") == [80, 90, 100]
+    assert with_them("float32") == with_them("complex64") == []
+
+
+@pytest.mark.parametrize("name", [x for x in double.CORRUPTIBLE if x not in FOR_TENSOR_CORES])
 def test_the_self_test_finds_a_wrong_kernel(name):
     with double.corrupting(name), pytest.warns(RuntimeWarning, match="self-test of .* failed"):
         assert form_for(line(1)) == "lax"

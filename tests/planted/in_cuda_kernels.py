@@ -147,6 +147,48 @@ FAULTS = {
         "#pragma unroll",
         "SwapRows",
     ),
+    "late-stage-has-one-parcel": Fault(
+        "csrc/cuda/device/apply_bundles.cuh",
+        "&& block % 2",
+        "&& false",
+        "ApplyBundles",
+    ),
+    "bundle-is-used-before-it-arrives": Fault(
+        "csrc/cuda/device/apply_bundles.cuh",
+        "    AwaitCopies();\n",
+        "    if (index < 3) AwaitCopies();\n",
+        "kernels/test_bulge.py::test_apply_groups_on_tensor_cores",
+    ),
+    "row-past-the-last-block": Fault(
+        "csrc/cuda/device/apply_bundles.cuh",
+        "window.LoadNewer(in_x(block), block == blocks - 1)",
+        "window.LoadNewer(in_x(block), false)",
+        "kernels/test_bulge.py::test_apply_groups_on_tensor_cores",
+    ),
+    "no-conjugate-in-a-bundle": Fault(
+        "csrc/cuda/device/couple_bundles.cuh",
+        "Conjugate(stored[own][shift])",
+        "stored[own][shift]",
+        "kernels/test_bulge.py::test_apply_groups_on_tensor_cores",
+    ),
+    "last-part-of-a-sum-is-lost": Fault(
+        "csrc/cuda/provider.h",
+        "Narrow(count), beta != 0",
+        "Narrow(full), beta != 0",
+        "kernels/test_products.py::test_add_product_with_long_sums",
+    ),
+    "long-sums-go-to-cublas": Fault(
+        "csrc/cuda/provider.h",
+        "product.Terms() > kLongestSum<T>",
+        "product.Terms() > 1024 * kLongestSum<T>",
+        "algorithms/test_cuda_forms.py::test_least_squares_if_cublas_adds_term_by_term",
+    ),
+    "any-zero-pivot-is-reported": Fault(
+        "csrc/cuda/provider.h",
+        "Launch(1, FindZeroPivot<T>{a, info});",
+        "",
+        "kernels/test_factorize.py::test_lu_panel_reports_the_first_zero_pivot_and_goes_on",
+    ),
     "one-set-of-sums": Fault(
         "csrc/cuda/device/factor_panel.cuh",
         "kernel.sums + j % 2 * (blocks + 1) * kBand",
