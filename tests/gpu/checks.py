@@ -3,7 +3,7 @@
 Usage: python -m gpu.checks gpu|staged|double CHECK...
 
 A check takes a `Rig`, and returns a line of report or fails. Those of `TYPED` are named as in
-'whole routine: syevd [float64]'.
+'default: syevd [float64]'.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import numpy as np
 from gpu import (
     forms,
     kernel_checks,
+    routine_checks,
     sanitizer_checks,
     setup_checks,
     solve_checks,
@@ -62,9 +63,32 @@ def split(key):
     return title, dtype
 
 
+def calls(how, names, **options):
+    check = routine_checks.DENSE
+    return {f"{how}: {name}": partial(routine, check=check[name], **options) for name in names}
+
+
+routine = routine_checks.routine
+DEFAULT_CALLS = {
+    f"default: {name}": partial(routine, check=check, size=routine_checks.DEFAULT_SIZES[name])
+    for name, check in (routine_checks.DENSE | routine_checks.CHAINS).items()
+}
+XLA_CALLS = calls("xla", routine_checks.DENSE, backend="xla", form="native")
+# Up to order 1024, JAX's own choice is Jacobi's method, whose error is beyond our limits.
+SMALL_SVD = calls("local", ["gesvd"], backend="local", size=512)
+TALL = {
+    "xla: gels of nearly constant columns": partial(
+        routine,
+        check=routine_checks.gels_of_nearly_constant_columns,
+        size=routine_checks.TALL,
+        backend="xla",
+        form="native",
+    )
+}
+KERNEL_LIBRARIES, MG_LIBRARY = "libraries of the kernels", "libraries of cusolvermg"
 LIBRARIES = {
-    "libraries of cusolvermg": setup_checks.cusolvermg_library,
-    "libraries of the kernels": setup_checks.kernel_libraries,
+    KERNEL_LIBRARIES: setup_checks.kernel_libraries,
+    MG_LIBRARY: setup_checks.cusolvermg_library,
 }
 BUILD = {"NVRTC build": setup_checks.nvrtc_build}
 SELF_TESTS = {
@@ -88,10 +112,6 @@ LARGE_KERNELS = {
     "large: bad Cholesky pivots": kernel_checks.bad_pivots,
 }
 EIGENSOLVER = {f"stage: {title}": partial(xla_checks.stage, title=title) for title in STAGES}
-ROUTINES = {
-    f"whole routine: {name}": partial(xla_checks.routine, name=name)
-    for name in ("potrs", "gesv", "potri", "syevd")
-}
 DEFECTS = {
     "syevd: repeated float32": syevd_checks.repeated_float32,
     "syevd: mixed types": syevd_checks.mixed_types,
@@ -111,12 +131,11 @@ DEFECTS = {
 }
 # These stand in for the tests that need pytest.
 SWEEP = "short sweep, cusolvermg"
-LAX_ROUTINES = {
-    f"lax forms: {name}": partial(xla_checks.routine, name=name, form="lax", order=1000)
-    for name in ("potrs", "gesv", "syevd")
-}
+IN_LAX_FORMS = ("potrs", "gesv", "syevd")
+LAX_CALLS = calls("lax forms", IN_LAX_FORMS, backend="xla", form="lax", size=1000)
 PROCESSES = "xla: a process per GPU"
-TYPED = BUILD | SELF_TESTS | LARGE_KERNELS | EIGENSOLVER | ROUTINES | LAX_ROUTINES
+TYPED = DEFAULT_CALLS | XLA_CALLS | LAX_CALLS | SMALL_SVD | TALL
+TYPED |= BUILD | SELF_TESTS | LARGE_KERNELS | EIGENSOLVER
 PLAIN = {"machine": setup_checks.machine, PROCESSES: process_per_gpu, SWEEP: sweep_cusolvermg}
 PLAIN |= LIBRARIES | SANITIZERS | DEFECTS
 
@@ -131,6 +150,4 @@ def run(key, hardware):
 if __name__ == "__main__":
     hardware, *keys = sys.argv[1:]
     jax.config.update("jax_enable_x64", True)
-    if hardware != "gpu":
-        jax.config.update("jax_num_cpu_devices", 4)
     serve(keys, partial(run, hardware=hardware))

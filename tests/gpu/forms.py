@@ -19,8 +19,8 @@ def platform():
 
 @contextlib.contextmanager
 def as_gpus_run(form="native"):
-    """For routines. If the CUDA forms cannot run they raise, and do not fall back."""
-    with as_on_gpus(True), jaxmg.kernel_form(form):
+    """For routines. If the native forms cannot run they raise, and do not fall back."""
+    with as_on_gpus(platform() == "cpu"), jaxmg.kernel_form(form):
         yield
 
 
@@ -49,13 +49,20 @@ def doubles():
     cusolvermg.assert_clean()
 
 
-def rehearsal_variables():
+def with_memory_fraction(fraction):
+    """This process's environment, with a limit on JAX's share of each GPU. It has two names."""
+    others = {name: x for name, x in os.environ.items() if not name.endswith("CLIENT_MEM_FRACTION")}
+    return others | {"XLA_CLIENT_MEM_FRACTION": f"{fraction:.3f}"}
+
+
+def rehearsal_variables(devices):
     """For a process that runs on the doubles, where compiling is most of the time."""
     flags = "--xla_backend_optimization_level=0"
     if jax.__version_info__ < (0, 11):
         flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     return {
         "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
         "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
         "OPENBLAS_NUM_THREADS": "1",
         "XLA_FLAGS": f"{flags} {os.environ.get('XLA_FLAGS', '')}",

@@ -15,8 +15,7 @@ import time
 import traceback
 from typing import NamedTuple
 
-PASSED, FAILED, SKIPPED = "pass", "FAIL", "skip"
-NO_TIME = "not run: out of time"
+PASSED, FAILED, SKIPPED, NO_TIME = "pass", "FAIL", "skip", "no time"
 _MARK, _EXIT_SECONDS = "result: ", 20
 
 # The processes have groups of their own, which Ctrl-C does not reach.
@@ -60,22 +59,28 @@ def _report(verdict, report):
 
 
 def supervise(command, rows, environment, log, deadline):
-    """Yields each row with its `Outcome`, as soon as that is known."""
-    log.write_text("")
+    """Yields each row with its `Outcome`, as soon as that is known.
+
+    A row that outlasts its own seconds has failed. One that meets the deadline has had no time.
+    """
     waiting, failed = list(rows), set()
     while waiting:
-        if time.monotonic() >= deadline or interrupted.is_set():
-            yield from ((row, Outcome(FAILED, NO_TIME)) for row in waiting)
+        if _is_over(deadline):
+            yield from ((row, Outcome(NO_TIME, "not started")) for row in waiting)
             return
+        if not failed:
+            log.write_text("")
         with _started([*command, *(row.key for row in waiting)], environment, log) as started:
             while waiting:
                 row = waiting.pop(0)
-                outcome = _next_outcome(*started, min(deadline, time.monotonic() + row.seconds))
-                if not waiting and outcome.verdict != FAILED:
+                outcome = _next_outcome(*started, row.seconds, deadline)
+                if not waiting and outcome.verdict in (PASSED, SKIPPED):
                     outcome = _unless_exit_fails(started[0], outcome)
                 if outcome.verdict == FAILED:
                     break
                 yield row, outcome
+                if outcome.verdict == NO_TIME:
+                    break
         if outcome.verdict == FAILED:
             tail = log.read_text(errors="replace").splitlines()[-25:]
             print("\n".join([f"--- {log}", *tail]), flush=True)
@@ -86,6 +91,10 @@ def supervise(command, rows, environment, log, deadline):
                     failed.add(later.key)
                     waiting.remove(later)
                     yield later, Outcome(FAILED, "not run: an earlier row failed")
+
+
+def _is_over(deadline):
+    return time.monotonic() >= deadline or interrupted.is_set()
 
 
 @contextlib.contextmanager
@@ -110,7 +119,7 @@ def _started(command, environment, log):
                     process.wait(patience)
 
 
-def _next_outcome(process, output, deadline):
+def _next_outcome(process, output, seconds, deadline):
     start = time.monotonic()
     while True:
         code = process.poll()
@@ -121,8 +130,9 @@ def _next_outcome(process, output, deadline):
         output.seek(-len(line), os.SEEK_CUR)  # the rest of this line is yet to come
         if code is not None:
             return Outcome(FAILED, f"exit status {code}")
-        if time.monotonic() >= deadline or interrupted.wait(0.05):
-            return Outcome(FAILED, f"stopped after {time.monotonic() - start:.0f} s")
+        if (spent := time.monotonic() - start) >= seconds or _is_over(deadline):
+            return Outcome(FAILED if spent >= seconds else NO_TIME, f"stopped after {spent:.0f} s")
+        interrupted.wait(0.05)
 
 
 def _unless_exit_fails(process, outcome):

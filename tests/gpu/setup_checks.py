@@ -17,9 +17,10 @@ SELF_TESTS = tuple(self_test._CHECKS)
 
 def machine(rig):
     if rig.hardware == "double":
-        return "the test doubles. This was a rehearsal at small sizes, NOT a GPU run."
+        return f"{len(rig.devices)} x the test doubles. This was a rehearsal, NOT a GPU run."
     kinds = ", ".join(sorted({device.device_kind for device in rig.devices}))
-    return f"{len(rig.devices)} x {kinds}, JAX {jax.__version__}"
+    limit = min(device.memory_stats()["bytes_limit"] for device in rig.devices)
+    return f"{len(rig.devices)} x {kinds} with {limit / 2**30:.0f} GiB for JAX {jax.__version__}"
 
 
 def cusolvermg_library(rig):

@@ -1,116 +1,115 @@
 """Runs the jobs of `make gpu-test` side by side, each in its own process, and prints a table."""
 
-import argparse
 import collections
+import dataclasses
 import importlib.util
 import os
-import signal
+import re
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from gpu import plan
-from gpu.checks import split
-from gpu.forms import rehearsal_variables
-from gpu.rig import LIMIT
-from gpu.rows import FAILED, PASSED, SKIPPED, interrupted, supervise
+from gpu import options as command_line
+from gpu import plan, table
+from gpu.forms import rehearsal_variables, with_memory_fraction
+from gpu.rows import FAILED, NO_TIME, PASSED, SKIPPED, supervise
 
-MAX_PROCESSES = 12
-SHORT_TYPES = {"complex128": "z", "float64": "d", "float32": "s", "complex64": "c"}
-
-
-def environment(hardware, cache):
-    # The processes share the GPUs and the cores. An empty cache makes NVRTC build.
-    variables = {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "OPENBLAS_NUM_THREADS": "2",
-        "JAXMG_CACHE_DIR": cache,
-    }
-    if hardware == "staged":
-        first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-        variables |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": first_gpu}
-    if hardware == "double":
-        variables |= rehearsal_variables()
-    return {**os.environ, **variables}
+# What a process is expected to take of each GPU. It may take twice that, and so cannot starve all.
+SHARE_GIB = 6
 
 
 class Suite:
     def __init__(self, options, cache):
-        self.options, self.cache, self.started = options, cache, 0
-        self.start = time.monotonic()
+        self.options, self.cache, self.start = options, cache, time.monotonic()
         self.deadline = self.start + options.seconds
-        cores = len(os.sched_getaffinity(0))
-        self.workers = min(MAX_PROCESSES, max(2, 3 * cores // 4))
+        self.shares_of_a_gpu = 1
 
-    def run(self, jobs):
-        """The key, hardware and outcome of each row, in the order of the jobs."""
-        numbers = range(self.started, self.started + len(jobs))
-        self.started += len(jobs)
-        with ThreadPoolExecutor(self.workers) as pool:
-            return [row for rows in pool.map(self._run_job, numbers, jobs) for row in rows]
+    def meet_machine(self):
+        """Its description. A rehearsal builds the doubles here, which takes a while."""
+        job = plan.of_checks(["machine"], 1500 if self.options.rehearse else 60)
+        [(verdict, report)] = self._run_job(job, "machine").values()
+        if verdict == FAILED:
+            sys.exit(f"gpu-test: {report}")
+        if memory := re.search(r"(\d+) GiB", report):
+            self.shares_of_a_gpu = max(1, int(memory[1]) // SHARE_GIB)
+        return report if verdict == PASSED else "no machine"
 
-    def _run_job(self, number, job):
+    def run(self, jobs, numbers):
+        """The outcomes by the rows' names. Jobs start in order, as cores and memory allow."""
+        room = max(2, 7 * len(os.sched_getaffinity(0)) // 8)
+        room = room if self.options.rehearse else min(room, self.shares_of_a_gpu)
+        print(f"Running up to {room} jobs at a time, with logs in {self.options.logs}", flush=True)
+        free, futures = threading.Semaphore(room), []
+        with ThreadPoolExecutor(room) as pool:
+            for job in jobs:
+                shares = 1 if self.options.rehearse else min(job.shares, room)
+                for _ in range(shares):
+                    free.acquire()
+                futures.append(pool.submit(self._run_job, job, numbers[job.name(job.rows[0])]))
+                futures[-1].add_done_callback(lambda _, shares=shares: free.release(shares))
+        return {name: outcome for future in futures for name, outcome in future.result().items()}
+
+    def _run_job(self, job, log_name):
         hardware = "double" if self.options.rehearse else job.hardware
         arguments = ["gpu.checks", hardware]
         if job.sample_seconds:
             left = self.deadline - time.monotonic() - plan.SAMPLE_MARGIN
             arguments = ["gpu.sample", hardware, str(min(job.sample_seconds, left))]
-        command, log = [sys.executable, "-P", "-m", *arguments], self.options.logs / f"{number}.log"
-        variables, rows = environment(hardware, self.cache), []
+        command = [sys.executable, "-P", "-m", *arguments]
+        log, outcomes = self.options.logs / f"{log_name}.log", {}
+        variables = self._environment(hardware, job.shares)
         for row, outcome in supervise(command, job.rows, variables, log, self.deadline):
-            line = f"{outcome.verdict}  {row.key} on {hardware}: {outcome.report}"
-            print(f"{time.monotonic() - self.start:4.0f} s  {line}\n", end="", flush=True)
-            rows.append((row.key, hardware, outcome))
-        return rows
+            outcomes[job.name(row)] = outcome
+            if outcome.verdict != NO_TIME:
+                line = f"{outcome.verdict}  {job.name(row)}: {outcome.report}"
+                print(f"{time.monotonic() - self.start:4.0f} s  {line}\n", end="", flush=True)
+        return outcomes
+
+    def _environment(self, hardware, shares):
+        # The processes share the GPUs and the cores. An empty cache makes NVRTC build.
+        variables = {
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "OPENBLAS_NUM_THREADS": "2",
+            "JAXMG_CACHE_DIR": self.cache,
+        }
+        if hardware == "staged":
+            first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+            variables |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": first_gpu}
+            variables |= {"JAX_NUM_CPU_DEVICES": "4"}
+        if hardware == "double":
+            variables |= rehearsal_variables(self.options.devices)
+        return with_memory_fraction(min(1, 2 * shares / self.shares_of_a_gpu)) | variables
 
 
-def print_table(rows):
-    """The types in which a check had the same verdict share a line, to keep the table short."""
-    lines = collections.defaultdict(dict)
-    for key, hardware, (verdict, report) in rows:
-        title, dtype = split(key)
-        lines[title, hardware, verdict][SHORT_TYPES.get(dtype, "")] = report
-    table = [("Check", "On", "Result", "Types", "Detail")]
-    for line, reports in lines.items():
-        details = set(reports.values()) if len(set(reports.values())) == 1 else reports.values()
-        table.append((*line, "".join(reports), "; ".join(details)))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print()
-    for line in table:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-    print(f"\nTypes are named as in LAPACK. Errors are in sqrt(N) eps, and the limit is {LIMIT}.")
+def only(jobs, names):
+    for job in jobs:
+        if rows := [row for row in job.rows if job.name(row) in names]:
+            yield dataclasses.replace(job, rows=rows)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=Path, required=True)
-    parser.add_argument("--seconds", type=float, required=True)
-    parser.add_argument("--rehearse", action="store_true")
-    options = parser.parse_args()
-    options.logs.mkdir(parents=True, exist_ok=True)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: interrupted.set())
+    options = command_line.parse(__doc__, devices=4)
     with_pytest = importlib.util.find_spec("pytest") is not None
-
+    jobs = plan.jobs(options.rehearse, with_pytest)
+    numbers = command_line.choose([job.name(row) for job in jobs for row in job.rows], options)
     with tempfile.TemporaryDirectory() as cache:
         suite = Suite(options, cache)
-        print(f"Running {suite.workers} jobs at a time, with logs in {options.logs}", flush=True)
-        # A rehearsal builds the doubles here, which takes a while.
-        first = plan.of_checks(["machine"], options.seconds if options.rehearse else 60)
-        [(_, _, machine)] = suite.run([first])
-        if machine.verdict != PASSED:
-            sys.exit(f"gpu-test: {machine.report}")
-        rows = suite.run(plan.setup()) + suite.run(plan.main_jobs(options.rehearse, with_pytest))
+        machine = suite.meet_machine()
+        outcomes = suite.run(only(jobs, numbers), numbers)
 
-    print_table(rows)
-    counts = collections.Counter(outcome.verdict for _, _, outcome in rows)
-    tally = f"{counts[PASSED]} passed, {counts[FAILED]} failed and {counts[SKIPPED]} skipped"
-    print(f"{tally} on {machine.report}")
+    print("", *table.lines(outcomes), sep="\n")
+    by_verdict = collections.defaultdict(list)
+    for name, outcome in outcomes.items():
+        by_verdict[outcome.verdict].append(numbers[name])
+    passed, failed, skipped, late = (by_verdict[v] for v in (PASSED, FAILED, SKIPPED, NO_TIME))
+    tally = f"{len(passed)} passed, {len(failed)} failed, {len(skipped)} skipped"
+    print(f"{tally} and {len(late)} had no time, on {machine}")
     if not with_pytest:
         print("pytest is missing: short sweeps stood in for accuracy, and no kernel tests ran.")
-    sys.exit(counts[FAILED] > 0)
+    command_line.print_how_to_go_on(failed, late)
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

@@ -42,12 +42,14 @@ def test_a_fault_costs_only_its_row_and_those_that_need_it(tmp_path):
     assert found["skip"] == (SKIPPED, "no such tool")
     assert found["raise"] == (FAILED, "first line; see log")
     assert found["crash"] == (FAILED, "exit status 7; see log")
+    assert found["hang"].verdict == FAILED
     assert found["hang"].report.startswith("stopped after")
     assert found["next"] == found["last"] == (FAILED, "not run: an earlier row failed")
     assert "exit status 9" in found["crash at exit"].report
 
 
-def test_no_row_outlasts_the_deadline(tmp_path):
+def test_no_row_outlasts_the_deadline_and_that_is_no_failure(tmp_path):
     found = outcomes([Row("hang", 600), Row("a", 600)], tmp_path / "log", seconds=1)
+    assert found["hang"].verdict == NO_TIME
     assert found["hang"].report.startswith("stopped after")
-    assert found["a"] == (FAILED, NO_TIME)
+    assert found["a"] == (NO_TIME, "not started")

@@ -1,4 +1,4 @@
-"""The xla backend on all the devices: each stage of the eigensolver, and then whole routines."""
+"""The xla backend on all the devices: each stage of the eigensolver."""
 
 import functools
 
@@ -7,16 +7,15 @@ import numpy as np
 import scipy.linalg
 
 import jaxmg
-from gpu import solve_checks, syevd_checks
+from gpu import syevd_checks
 from gpu.forms import as_gpus_run
 from gpu.kernel_checks import error, wide
 from gpu.rig import brief_verdict
+from gpu.routine_checks import ORDER
 from jaxmg._matrix.layout import Layout
 from problems import by_rows
 from stages import AXES, STAGES, on_each_device, run_stages
-from support.matrices import gaussian, hermitian
-
-ORDER = 3222  # several delayed updates and levels of merges, and no multiple of the band
+from support.matrices import hermitian
 
 
 def stage(rig, title, dtype):
@@ -62,19 +61,3 @@ def _errors_of_stages(size, dtype):
     yield of_values(w) + of_vectors(np.diag(d) + np.diag(e, 1) + np.diag(e, -1), rows)
     yield of_vectors(band, advance())
     yield of_vectors(a, advance()[1])
-
-
-def routine(rig, name, dtype, form="native", order=ORDER):
-    """With the GPUs' default tile. B is wide in one solve and narrow in the other."""
-    size = rig.size(order)
-    tile = jaxmg.choose_tile_size(size, len(rig.devices), name, dtype, platform="gpu")
-    call = functools.partial(rig.call, getattr(jaxmg, name), tile=tile, backend="xla")
-    with as_gpus_run(form):
-        if name == "syevd":
-            a = hermitian(size, dtype)
-            return brief_verdict([syevd_checks.error(a, call(a))])
-        a = (solve_checks.general if name == "gesv" else solve_checks.definite)(size, dtype)
-        if name == "potri":
-            return brief_verdict([solve_checks.error(a, np.eye(size), call(a))])
-        b = gaussian((size, size // 4 if name == "gesv" else 3), dtype, seed=1)
-        return brief_verdict([solve_checks.error(a, b, call(a, b))])
