@@ -41,9 +41,13 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc csrc/cpu/*.cc csrc/cuda/*.cc)
 pybind11_add_module(_native NO_EXTRAS ${sources})
 target_link_libraries(_native PRIVATE common mg)
+# Only the CPU kernels compute. The rest binds and queues, and builds a third faster at -O1.
+set(optimises $<CONFIG:Release>)
+target_compile_options(common INTERFACE $<${optimises}:-O1>)
 # Nothing reads errno or traps, and allowing for them keeps square roots and choices scalar.
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*_handlers.cc)
-set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS
+                            "$<${optimises}:-O3>;-fno-math-errno;-fno-trapping-math")
 # The chains rely on rounding as written, so they fuse a product with a sum only where they say so.
 set_property(SOURCE csrc/cpu/chain_handlers.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 

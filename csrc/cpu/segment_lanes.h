@@ -85,10 +85,27 @@ struct Segments {
   int64_t Start(int l) const { return index[l] * at.length; }
   int64_t Column(int l, int64_t k) const { return system[l] * at.Columns() + k; }
 
-  void LoadMatrix() {
-    Interleave([&](int l) { return &at.in.dl(Start(l), system[l]); }, n, 1, dl);
-    Interleave([&](int l) { return &at.in.d(Start(l), system[l]); }, n, 1, d);
-    Interleave([&](int l) { return &at.in.du(Start(l), system[l]); }, n, 1, du);
+  // rows[i][l] = start(l)[i * stride]
+  void Load(Lanes* rows, auto start, int64_t stride = 1) const {
+    std::array<const T*, kLanes> from;
+    for (int l = 0; l < kLanes; ++l) from[l] = start(l);
+    LoadFrom(from, stride, rows);
+  }
+
+  void LoadFrom(const std::array<const T*, kLanes>& from, int64_t stride, Lanes* rows) const {
+    SharedStage([=, n = n] { Interleave([&](int l) { return from[l]; }, n, stride, rows); });
+  }
+
+  // Writes rows to column k of the solution.
+  void Store(const Lanes* rows, int64_t k) const {
+    SharedStage(
+        [=, this] { Separate(rows, n, [&](int l) { return &at.x(Start(l), Column(l, k)); }); });
+  }
+
+  [[gnu::noinline]] void LoadMatrix() {
+    Load(dl, [&](int l) { return &at.in.dl(Start(l), system[l]); });
+    Load(d, [&](int l) { return &at.in.d(Start(l), system[l]); });
+    Load(du, [&](int l) { return &at.in.du(Start(l), system[l]); });
     for (int l = 0; l < kLanes; ++l) {
       dl[0][l] = at.in.Below(Start(l), system[l]);
       du[n - 1][l] = at.in.Above(Start(l) + n - 1, system[l]);
@@ -96,27 +113,34 @@ struct Segments {
   }
 
   // Sets b, x and the residual r to those of column k.
-  void LoadColumn(int64_t k) {
+  [[gnu::noinline]] void LoadColumn(int64_t k) {
     if (const Matrix<T> given = at.in.b; k < given.rows) {
-      Interleave([&](int l) { return &given(k, system[l] * at.in.d.rows + Start(l)); }, n,
-                 given.rows, b);
+      Load(b, [&](int l) { return &given(k, system[l] * at.in.d.rows + Start(l)); }, given.rows);
     } else {
-      uint32_t starts[kLanes];
-      for (int l = 0; l < kLanes; ++l) starts[l] = Start(l);
-      for (int64_t i = 0; i < n; ++i) {
-#pragma omp simd
-        for (int l = 0; l < kLanes; ++l) b[i][l] = d[i][l] * Real<T>(Noise(starts[l] + i));
-      }
+      SharedStage([this] { MakeProbe(); });
     }
     if (at.ends.Empty()) {
       r = b;
       return;
     }
-    Interleave([&](int l) { return &at.x(Start(l), Column(l, k)); }, n, 1, x);
+    Load(x, [&](int l) { return &at.x(Start(l), Column(l, k)); });
     for (int l = 0; l < kLanes; ++l) {
       const T* ends = &at.ends(2 * index[l], Column(l, k));
       x[-1][l] = ends[0], x[n][l] = ends[3];
     }
+    SharedStage([this] { FindResidual(); });
+  }
+
+  void MakeProbe() {
+    uint32_t starts[kLanes];
+    for (int l = 0; l < kLanes; ++l) starts[l] = Start(l);
+    for (int64_t i = 0; i < n; ++i) {
+#pragma omp simd
+      for (int l = 0; l < kLanes; ++l) b[i][l] = d[i][l] * Real<T>(Noise(starts[l] + i));
+    }
+  }
+
+  void FindResidual() {
     for (int64_t i = 0; i < n; ++i) {
 #pragma omp simd
       for (int l = 0; l < kLanes; ++l) {

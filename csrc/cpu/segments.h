@@ -138,7 +138,7 @@ void FillSegments(Iterate<T> at, Matrix<T> ends, Matrix<Real<T>> measures) {
     ForSteps(s, ends, [&](int64_t k) {
       auto size = [&](int64_t i, int l) { return SumOfParts(s.step[i][l]); };
       RaiseToLargest<kLanes>(measures, 1 + k, [&](int l) { return s.system[l]; }, s.n, size);
-      Separate(s.step, s.n, [&](int l) { return &at.x(s.Start(l), s.Column(l, k)); });
+      s.Store(s.step, k);
     });
   });
 }
@@ -170,7 +170,7 @@ void CorrectSegments(Iterate<T> at, Matrix<T> steps, Matrix<R> progress) {
       if (k < at.in.b.rows) RaiseToLargest<kLanes>(progress, 0, column, s.n, change);
       RaiseToLargest<kLanes>(progress, 1, column, s.n, step);
       RaiseToLargest<kLanes>(progress, 2, column, s.n, size);
-      Separate(s.x, s.n, [&](int l) { return &at.x(s.Start(l), column(l)); });
+      s.Store(s.x, k);
     });
   });
 }

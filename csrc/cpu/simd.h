@@ -48,6 +48,12 @@ void Vectorized(Body body) {
   WithBaseline(body);
 }
 
+// For a stage that several loops over lanes share. It is compiled once, and not into each of them.
+template <typename Body>
+[[gnu::noinline]] void SharedStage(Body body) {
+  Vectorized<32>([=]<int>() { body(); });
+}
+
 // Calls body.operator()<lanes>(first) for groups of `count` independent problems.
 template <typename Body>
 void InLanes(int64_t count, Body body) {
