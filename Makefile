@@ -70,11 +70,12 @@ AUDIT ?= --check
 gpu-audit: $(VENV)-cuda-compiler/installed
 	$(<D)/bin/python benchmarks/for_h100s.py $(AUDIT)
 
+# For example: make gpu-test OPTIONS='--seconds 180 --rows 33-90'
 gpu-bench:
-	PYTHON=$(PYTHON) tests/gpu/run --bench
+	PYTHON=$(PYTHON) tests/gpu/run --bench $(OPTIONS)
 
 gpu-test:
-	PYTHON=$(PYTHON) tests/gpu/run
+	PYTHON=$(PYTHON) tests/gpu/run $(OPTIONS)
 
 clean:
 	rm -rf build dist $(VENV) $(VENV)-cuda*

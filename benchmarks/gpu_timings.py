@@ -1,6 +1,6 @@
-"""Measures rows of on_gpus.py, in float64. Matrices are made and checked on the devices.
+"""Measures rows of on_gpus.py, in float64 unless a key names a type.
 
-Usage: python gpu_timings.py gpu|double 'KIND/N/NAME[/CONTENDER]'...
+Usage: python -m gpu_timings gpu|double 'KIND/N/NAME[/CONTENDER[/TYPE]]'...
 
 A row's report is its seconds, and then any remarks.
 """
@@ -9,88 +9,75 @@ import contextlib
 import functools
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import jaxmg
-from gpu import forms
+import kernel_loads
+import price_loads
+import routine_timings
+from gpu import forms, setup_checks
+from gpu.rig import Rig
 from gpu.rows import serve
 from jaxmg._matrix.layout import Layout
-from kernel_loads import LOADS
-from problems import PROBLEMS, by_rows, compiled, timed, use_cpu_devices, verify_eigenpairs
+from problems import timed
+from routine_timings import Call
 from stages import STAGES, run_stages
 
-LONG_SECONDS = 10  # beside this, what a first call spends on loading kernels is small
+LOADS = kernel_loads.LOADS | price_loads.LOADS
+PEERS = ("jnp.linalg", "cusolvermg")
 MOST_CALLS, MOST_BYTES = 16, 2**32  # of a kernel that are queued at once
 
 
-def matrix(routine: str, size: int) -> jax.Array:
-    """Like those of problems.py, which take the host longer to make than a GPU to solve."""
-
-    def make(key: jax.Array) -> jax.Array:
-        a = jax.random.uniform(key, (size, size), "float64", -0.5, 0.5)
-        if routine == "gesv":
-            return a
-        return a + a.T + (size * jnp.eye(size) if routine == "potrs" else 0)
-
-    return jax.jit(make, out_shardings=by_rows())(jax.random.key(0)).block_until_ready()
+def call_of(key: str) -> Call:
+    """The choice that a row of the kind "switch" is about is that on one GPU."""
+    kind, size, routine, contender, *named = key.split("/")
+    devices, dtype = jax.device_count() if kind == "whole" else 1, named[0] if named else "float64"
+    return Call(routine, int(size) - int(size) % devices, dtype, contender, devices)
 
 
-def verify(routine: str, a: jax.Array, results: Any) -> None:
-    if routine == "syevd":
-        verify_eigenpairs(a, results)
-        return
-    residual, scale = (
-        jnp.linalg.norm(a @ results - 1),
-        jnp.linalg.norm(a) * jnp.linalg.norm(results),
-    )
-    error = float(residual / scale) / (len(a) ** 0.5 * np.finfo(a.dtype).eps)
-    assert error < 30, f"the backward error is {error:.2g} sqrt(N) eps"
+def batch_of(key: str) -> str:
+    """Rows that share it are compiled side by side. A default call is alone, as a user's is."""
+    kind, *_, last = key.split("/")
+    if kind == "switch":
+        return last
+    return "ours" if last in ("xla", "local") else "peers" if last in PEERS else key
 
 
-def warm_timed(program: Callable, *arguments: Any) -> tuple[float, Any]:
-    seconds, results = timed(program, *arguments)
-    if seconds > LONG_SECONDS:
-        return seconds, results
-    del results
-    again, results = timed(program, *arguments)
-    return min(seconds, again), results
-
-
-def whole(size: int, routine: str, contender: str) -> str:
-    problem, a = PROBLEMS[routine], matrix(routine, size)
-    if contender == "jnp.linalg":
-        program, remark = compiled(problem.in_jax, a), ""
-    else:
-        parts = jax.device_count()
-        tile = jaxmg.choose_tile_size(size, parts, routine, platform="gpu", backend=contender)
-        with forms.as_gpus_run() if contender == "xla" else contextlib.nullcontext():
-            program = compiled(problem.ours, a, T_A=tile, backend=contender)
-        remark = f"T_A = {tile}"
-    seconds, results = warm_timed(program, a)
-    verify(routine, a, results)
-    return f"{seconds:.4g} {remark}"
+def whole(key: str, keys: list[str]) -> str:
+    later = [each for each in keys[keys.index(key) + 1 :] if batch_of(each) == batch_of(key)]
+    return routine_timings.measure(call_of(key), [call_of(each) for each in later])
 
 
 def stage(size: int, title: str) -> str:
-    """A process takes the stages in order. The last one checks them all."""
+    """A process takes the stages in order, and each goes on from the one before."""
     with forms.as_gpus_run():
-        seconds, results = next(_stages(size))
-    if title == STAGES[-1]:
-        _stages.cache_clear()
-        verify_eigenpairs(matrix("syevd", size), (results[0], results[1].T))
-    return f"{seconds:.4g}"
+        return f"{next(seconds for done, seconds in _stages(size) if done == title):.4g}"
 
 
 @functools.cache
-def _stages(size: int) -> Iterator[tuple[float, Any]]:
+def _stages(size: int) -> Iterator[tuple[str, float]]:
+    """The last one checks them all."""
     parts = jax.device_count()
+    size -= size % parts
     tile = jaxmg.choose_tile_size(size, parts, platform="gpu", backend="xla")
-    return run_stages(matrix("syevd", size), Layout.fitted(size, tile, parts), warm_timed)
+    make = routine_timings.maker(Call("syevd", size, "float64", "xla", parts))
+    stages = run_stages(make(), Layout.fitted(size, tile, parts), routine_timings.warm_timed)
+    for title in STAGES[:-1]:
+        yield title, next(stages)[0]
+    seconds, results = next(stages)
+    stages.close()
+    routine_timings.require_small(_error_of_rows(make(), *results))
+    del results
+    yield STAGES[-1], seconds
+
+
+@jax.jit
+def _error_of_rows(a: jax.Array, w: Any, rows: jax.Array) -> jax.Array:
+    return routine_timings.error("syevd", a, (w, rows.T))
 
 
 def kernel(size: int, name: str) -> str:
@@ -110,25 +97,25 @@ def kernel(size: int, name: str) -> str:
     mean_time(1)
     room = MOST_BYTES // max(x.nbytes for x in load.arguments)
     calls = max(1, min(MOST_CALLS, room, int(0.1 / mean_time(1))))
-    seconds = statistics.median(mean_time(calls) for _ in range(3))
+    seconds = statistics.median(mean_time(calls) for _ in range(3)) / load.repeats
     rates = ((load.flops / 1e12, "Tflop/s"), (load.traffic / 1e9, "GB/s"))
     cells = (f"{work / seconds:9.4g} {unit:7}" if work else "" for work, unit in rates)
     return f"{seconds:.4g} {load.shape:28}" + "".join(f"{cell:18}" for cell in cells)
 
 
-def run(key: str, hardware: str) -> str:
+def run(key: str, keys: list[str], hardware: str) -> str:
     with forms.doubles() if hardware == "double" else contextlib.nullcontext():
         devices = jax.devices("cuda" if hardware == "gpu" else "cpu")
         if key == "machine":
-            return f"{len(devices)} x {devices[0].device_kind}, JAX {jax.__version__}"
-        kind, size, *names = key.split("/")
-        size = int(size) if kind == "kernel" else int(size) - int(size) % len(devices)
-        return {"whole": whole, "stage": stage, "kernel": kernel}[kind](size, *names)
+            return setup_checks.machine(Rig(hardware, devices))
+        kind, size, name, *_ = key.split("/")
+        if kind == "stage":
+            return stage(int(size), name)
+        _stages.cache_clear()  # which holds large arrays, if the last stages were not chosen
+        return whole(key, keys) if kind in ("whole", "switch") else kernel(int(size), name)
 
 
 if __name__ == "__main__":
     hardware, *keys = sys.argv[1:]
     jax.config.update("jax_enable_x64", True)
-    if hardware == "double":
-        use_cpu_devices(2)
-    serve(keys, functools.partial(run, hardware=hardware))
+    serve(keys, functools.partial(run, keys=keys, hardware=hardware))

@@ -29,9 +29,15 @@ class Load(NamedTuple):
     shape: str
     flops: float = 0  # that are needed, so without those that a staircase wastes
     traffic: float = 0  # the fewest bytes read and written, where they are the limit
+    repeats: int = 1  # of what is timed, within the function
 
 
-def _random(*shape: int, seed: int = 0) -> jax.Array:
+def random(*shape: int, seed: int = 0) -> jax.Array:
+    return _random(shape, seed)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _random(shape: tuple[int, ...], seed: int) -> jax.Array:
     return jax.random.uniform(jax.random.key(seed), shape, "float64", -1, 1) / shape[-1] ** 0.5
 
 
@@ -42,19 +48,24 @@ def _layout(size: int, routine: str) -> Layout:
 def _staircase(layout: Layout) -> tuple[jax.Array, jax.Array, int]:
     """A shard, the tops of its part of the lower triangle, and how many entries that has."""
     tops = layout.to_global(0, indices(layout.capacity))
-    return _random(layout.capacity, layout.size), tops, int((layout.size - tops).clip(0).sum())
+    return random(layout.capacity, layout.size), tops, int((layout.size - tops).clip(0).sum())
 
 
 def _rank(size: int) -> int:
     return 2 * B * (delayed_columns(_layout(size, "syevd"), platforms.CUDA) // B)
 
 
+def groups_and_panels(size: int) -> tuple[int, int]:
+    """Of reflectors and of vectors, in a call of `apply_groups`."""
+    groups = min(platforms.CUDA.groups_at_once, ceil_div(size, B))
+    return groups, ceil_div(size // PARTS, platforms.CUDA.lanes[1])
+
+
 def apply_groups(size: int) -> Load:
-    at_once, lanes = platforms.CUDA.groups_at_once, platforms.CUDA.lanes[1]
-    panels, steps = ceil_div(size // PARTS, lanes), ceil_div(size, B)
-    groups = min(at_once, steps)
-    x = _random(panels, padded_length(size, B), lanes)
-    v = _random(groups, steps, B, B, seed=1)
+    groups, panels = groups_and_panels(size)
+    lanes, steps = platforms.CUDA.lanes[1], ceil_div(size, B)
+    x = random(panels, padded_length(size, B), lanes)
+    v = random(groups, steps, B, B, seed=1)
     blocks = v.at[..., 0].set(2 / (1 + (v[..., 1:] ** 2).sum(-1)))
     flops = 4 * B * B * sum(steps - group for group in range(groups)) * panels * lanes
     shape = f"{groups} groups, {size} x {panels * lanes}"
@@ -63,7 +74,7 @@ def apply_groups(size: int) -> Load:
 
 def chase_bulges(size: int) -> Load:
     length, layout = padded_length(size, B), _layout(size, "syevd")
-    band = jnp.where(indices(length)[:, None] + indices(B + 1) < size, _random(length, B + 1), 0)
+    band = jnp.where(indices(length)[:, None] + indices(B + 1) < size, random(length, B + 1), 0)
 
     def function(band: jax.Array) -> tuple:
         return reduce_to_tridiagonal(band, layout, (), True)
@@ -75,7 +86,7 @@ def factor_panel(size: int) -> Load:
     def function(a: jax.Array) -> tuple:
         return householder.factor_panel(Window(a), width=B)
 
-    return Load(function, (_random(B, size),), 1, f"{size} x {B}", 3 * size * B**2, 16 * size * B)
+    return Load(function, (random(B, size),), 1, f"{size} x {B}", 3 * size * B**2, 16 * size * B)
 
 
 def multiply_staircase(size: int) -> Load:
@@ -84,7 +95,7 @@ def multiply_staircase(size: int) -> Load:
     def function(a: jax.Array, tops: jax.Array, x: jax.Array, y: jax.Array) -> tuple:
         return products.multiply_staircase(Staircase(Window(a), tops), Window(x), Window(y))
 
-    arguments, shape = (a, tops, _random(B, len(a)), _random(B, size)), f"{size} x {len(a)} x {B}"
+    arguments, shape = (a, tops, random(B, len(a)), random(B, size)), f"{size} x {len(a)} x {B}"
     return Load(function, arguments, 0, shape, 4 * entries * B, 8 * entries)
 
 
@@ -100,7 +111,7 @@ def update_staircase(size: int, routine: str) -> Load:
         return products.update_staircase(stairs, Window(x), Window(x), tops, width=rank, sign=-1)
 
     shape = f"{size} x {len(a)} x {rank}"
-    return Load(function, (a, tops, _random(rank, size)), 1, shape, 2 * entries * rank)
+    return Load(function, (a, tops, random(rank, size)), 1, shape, 2 * entries * rank)
 
 
 def add_product(size: int) -> Load:
@@ -111,7 +122,7 @@ def add_product(size: int) -> Load:
             Window(c), Window(left), Window(left)[:B, :], sign=-1, adjoint_right=True
         )
 
-    arguments, shape = (_random(B, size), _random(pending, size)), f"{size} x {B} x {pending}"
+    arguments, shape = (random(B, size), random(pending, size)), f"{size} x {B} x {pending}"
     return Load(function, arguments, 1, shape, 2 * size * B * pending, 8 * size * (pending + 2 * B))
 
 
@@ -122,7 +133,7 @@ def delay_reflection(size: int) -> Load:
         return householder.delay_reflection(*map(Window, arrays[:4]), arrays[4])
 
     heights = (pending + 2 * B, pending + 2 * B, B, B)
-    arguments = (*(_random(each, size, seed=i) for i, each in enumerate(heights)), _random(B, B))
+    arguments = (*(random(each, size, seed=i) for i, each in enumerate(heights)), random(B, B))
     flops, traffic = size * B * (4 * pending + 6 * B), 8 * size * (2 * pending + 6 * B)
     return Load(function, arguments, 2, f"{size} x {B} x {pending}", flops, traffic)
 
@@ -134,15 +145,15 @@ def apply_reflectors(size: int) -> Load:
     def function(x: jax.Array, v: jax.Array, tau: jax.Array) -> jax.Array:
         return householder.apply_reflectors(Window(x), Window(v), tau)
 
-    v = _random(width, size, seed=1)
-    arguments = (_random(block, size), v, 2 / (v * v).sum(1))
+    v = random(width, size, seed=1)
+    arguments = (random(block, size), v, 2 / (v * v).sum(1))
     return Load(function, arguments, 1, f"{size} x {block} x {width}", 4 * size * block * width)
 
 
 def secular_roots(size: int) -> Load:
     """One device's roots of the last merge."""
     poles, count = jnp.linspace(-1, 1, size)[None], size // PARTS
-    arguments = (poles, _random(1, size) ** 2, poles[:, :count], jnp.ones((1, count), bool))
+    arguments = (poles, random(1, size) ** 2, poles[:, :count], jnp.ones((1, count), bool))
     traffic = 16 * size * count  # one pass of each root over the poles, which are in the cache
     return Load(secular.secular_roots, arguments, 0, f"{count} roots, {size} poles", 0, traffic)
 
@@ -153,7 +164,7 @@ def cholesky_panel(size: int) -> Load:
     def function(a: jax.Array) -> tuple:
         return factorize.cholesky_panel(Window(a), width=tile)
 
-    a = _random(tile, size) + 4 * jnp.eye(tile, size)
+    a = random(tile, size) + 4 * jnp.eye(tile, size)
     return Load(function, (a,), 1, f"{size} x {tile}", tile**2 * (size - 2 * tile / 3))
 
 
@@ -163,9 +174,7 @@ def lu_panel(size: int) -> Load:
     def function(a: jax.Array) -> tuple:
         return factorize.lu_panel(Window(a), width=tile)
 
-    return Load(
-        function, (_random(tile, size),), 1, f"{size} x {tile}", tile**2 * (size - tile / 3)
-    )
+    return Load(function, (random(tile, size),), 1, f"{size} x {tile}", tile**2 * (size - tile / 3))
 
 
 def swap_rows(size: int) -> Load:
@@ -177,7 +186,7 @@ def swap_rows(size: int) -> Load:
 
     swaps = jax.random.randint(jax.random.key(0), (tile,), indices(tile), size, jnp.int32)
     shape = f"{tile} swaps, {size} x {cols}"
-    return Load(function, (_random(cols, size), swaps), 1, shape, 0, 32 * tile * cols)
+    return Load(function, (random(cols, size), swaps), 1, shape, 0, 32 * tile * cols)
 
 
 def substitute(size: int) -> Load:
@@ -189,7 +198,7 @@ def substitute(size: int) -> Load:
         how = {"lower": True, "adjoint": False, "unit_diagonal": True}
         return factorize.substitute(Window(a), Window(panel), width=tile, **how)
 
-    arguments = (_random(cols, size), _random(tile, size, seed=1))
+    arguments = (random(cols, size), random(tile, size, seed=1))
     return Load(
         function, arguments, 1, f"{size} x {cols} x {tile}", tile * cols * (2 * size - tile)
     )
@@ -197,12 +206,12 @@ def substitute(size: int) -> Load:
 
 def large_product(size: int) -> Load:
     order = size // 4
-    arguments = (_random(order, order), _random(order, order, seed=1))
+    arguments = (random(order, order), random(order, order, seed=1))
     return Load(jnp.matmul, arguments, 0, f"{order} x {order} x {order}", 2 * order**3)
 
 
 def large_copy(size: int) -> Load:
-    a = _random(size // PARTS, size)
+    a = random(size // PARTS, size)
     return Load(jnp.negative, (a,), 0, f"{size} x {len(a)}", 0, 2 * a.nbytes)
 
 

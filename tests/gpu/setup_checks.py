@@ -19,8 +19,9 @@ def machine(rig):
     if rig.hardware == "double":
         return f"{len(rig.devices)} x the test doubles. This was a rehearsal, NOT a GPU run."
     kinds = ", ".join(sorted({device.device_kind for device in rig.devices}))
-    limit = min(device.memory_stats()["bytes_limit"] for device in rig.devices)
-    return f"{len(rig.devices)} x {kinds} with {limit / 2**30:.0f} GiB for JAX {jax.__version__}"
+    limit = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in rig.devices)
+    memory = f" with {limit / 2**30:.0f} GiB for JAX" if limit else ""  # some allocators hide it
+    return f"{len(rig.devices)} x {kinds}{memory}, JAX {jax.__version__}"
 
 
 def cusolvermg_library(rig):

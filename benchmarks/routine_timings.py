@@ -1,0 +1,133 @@
+"""Times whole routines for `make gpu-bench`. Matrices are made and checked on the devices.
+
+A GPU idles while XLA compiles, so the programs of several calls are compiled side by side, before
+any of them is timed.
+"""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gpu import forms
+from problems import EVERY_PROBLEM, timed
+
+LONG_SECONDS = 10  # beside this, what a first call spends on loading kernels is small
+LIMIT = 30  # in sqrt(N) eps
+
+
+class Call(NamedTuple):
+    routine: str
+    size: int
+    dtype: str
+    contender: str  # a backend, "default" or "jnp.linalg"
+    devices: int
+
+    @property
+    def input(self) -> jax.ShapeDtypeStruct:
+        mesh = jax.sharding.Mesh(jax.devices()[: self.devices], ("x",))
+        by_rows = jax.NamedSharding(mesh, jax.P("x"))
+        return jax.ShapeDtypeStruct((self.size, self.size), self.dtype, sharding=by_rows)
+
+
+class Programs(NamedTuple):
+    make: Callable
+    run: Callable
+    error: Callable
+    remark: str
+
+
+def maker(call: Call) -> Callable:
+    """Of a matrix like those of problems.py, which take the host longer than a GPU's solve."""
+
+    def make() -> jax.Array:
+        a = jax.random.uniform(jax.random.key(0), call.input.shape, call.dtype, -0.5, 0.5)
+        if call.routine in ("gesv", "gesvd"):
+            return a
+        shift = call.size if call.routine == "potrs" else 0
+        return a + a.T + shift * jnp.eye(call.size, dtype=call.dtype)
+
+    return jax.jit(make, out_shardings=call.input.sharding).lower().compile()
+
+
+def error(routine: str, a: jax.Array, results: Any) -> jax.Array:
+    """By products with one vector, in sqrt(N) eps."""
+    x, norm = jnp.sin(jnp.arange(len(a), dtype=a.dtype)), jnp.linalg.norm
+    with jax.default_matmul_precision("highest"):
+        if routine in ("potrs", "gesv"):
+            errors = [norm(a @ results - 1) / (norm(a) * norm(results))]
+        else:
+            u, s, vh = (results[1], results[0], results[1].T) if routine == "syevd" else results
+            pairs = [(u @ (s * (vh @ x)), a @ x), ((u @ (vh @ x)) @ u @ vh, x)]
+            errors = [norm(found - expected) / norm(expected) for found, expected in pairs]
+    return jnp.stack(errors).max() / (len(a) ** 0.5 * np.finfo(a.dtype).eps)
+
+
+def require_small(error: Any) -> None:
+    assert error < LIMIT, f"the error is {float(error):.2g} sqrt(N) eps"
+
+
+def _lower(call: Call) -> Callable[[], Programs]:
+    """What remains of the compilation, which another thread may do."""
+    problem, start = EVERY_PROBLEM[call.routine], time.monotonic()
+    how = {} if call.contender == "default" else {"backend": call.contender}
+    ours = functools.partial(problem.ours, mesh=call.input.sharding.mesh, **how)
+    with forms.as_gpus_run("native" if call.contender == "xla" else "auto"):
+        function = problem.in_jax if call.contender == "jnp.linalg" else ours
+        lowered = jax.jit(function).lower(call.input)
+    tracing = time.monotonic() - start
+
+    def finish() -> Programs:
+        start = time.monotonic()
+        program = lowered.compile()
+        remark = f"{tracing:.0f} s to trace and {time.monotonic() - start:.0f} s to compile"
+        if call.contender == "default":
+            remark += ", on " + ("our" if "jaxmg_cuda_" in lowered.as_text() else "JAX's")
+            remark += " kernels"
+        results = jax.tree.map(
+            lambda x, where: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where),
+            lowered.out_info,
+            program.output_shardings,
+        )
+        check = jax.jit(functools.partial(error, call.routine)).lower(call.input, results)
+        return Programs(maker(call), program, check.compile(), remark)
+
+    return finish
+
+
+_compiled: dict[Call, Future[Programs]] = {}
+
+
+def _programs(call: Call, later: Sequence[Call]) -> Programs:
+    if later and call not in _compiled:
+        with ThreadPoolExecutor() as pool:
+            for each in (call, *later):
+                with contextlib.suppress(Exception):  # it recurs below, in the row that it is of
+                    _compiled[each] = pool.submit(_lower(each))
+    # XLA tunes on the GPU while it compiles, so one that lacked room beside others may do alone.
+    ahead = _compiled.pop(call, None)
+    return ahead.result() if ahead and not ahead.exception() else _lower(call)()
+
+
+def warm_timed(program: Callable, *arguments: Any) -> tuple[float, Any]:
+    seconds, results = timed(program, *arguments)
+    if seconds > LONG_SECONDS:
+        return seconds, results
+    del results
+    again, results = timed(program, *arguments)
+    return min(seconds, again), results
+
+
+def measure(call: Call, later: Sequence[Call]) -> str:
+    """The ``later`` calls are compiled beside this one, unless it has been beside another."""
+    programs = _programs(call, later)
+    a = programs.make().block_until_ready()
+    seconds, results = warm_timed(programs.run, a)
+    require_small(programs.error(a, results))
+    return f"{seconds:.4g} {programs.remark}"
