@@ -54,7 +54,7 @@ reference: $(VENV)/installed
 notebooks: $(VENV)/installed
 	$(VENV)/bin/jupyter-execute --inplace notebooks/*.ipynb
 
-BENCHMARKS := against_peers stages number_types growth refinement long_matrices product own_products grids overhead first_result crossover tiles verification false_alarms chains memory queued_work
+BENCHMARKS := against_peers stages number_types growth refinement long_matrices product own_products grids overhead first_result crossover tiles verification false_alarms chains memory
 
 bench: $(VENV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name" && $(VENV)/bin/python benchmarks/$$name.py || exit; done

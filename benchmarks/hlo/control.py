@@ -72,28 +72,33 @@ def _trace(computation: Computation, arguments: Sequence[Any], children: list) -
     results: dict[Instruction, Any] = {}
     for instruction in computation.instructions:
         operands = [results[operand] for operand in instruction.operands]
-        match instruction.opcode:
-            case "parameter":
-                result = arguments[int(instruction.arguments)]
-            case "partition-id":
-                result = DEVICE
-            case "tuple":
-                result = tuple(operands)
-            case "get-tuple-element":
-                (whole,), (index,) = operands, instruction.integers("index")
-                result = UNKNOWN if whole is UNKNOWN else whole[index]
-            case "copy" | "copy-start" | "copy-done" | "opt-barrier" | "add-dependency":
-                result = operands[0]
-            case "fusion" | "call":
-                result = _trace(instruction.callees[0], operands, children)
-            case "while":
-                result = _trace_loop(instruction, operands[0], children)
-            case "conditional":
-                result = _trace_choice(instruction, operands, children)
-            case _:
-                result = _term(instruction, operands)
-        results[instruction] = result
+        results[instruction] = term_of(instruction, operands, arguments, children)
     return results[computation.root]
+
+
+def term_of(
+    instruction: Instruction, operands: list[Any], arguments: Sequence[Any], children: list
+) -> Any:
+    """As `_trace`, for one instruction of a computation that has these ``arguments``."""
+    match instruction.opcode:
+        case "parameter":
+            return arguments[int(instruction.arguments)]
+        case "partition-id":
+            return DEVICE
+        case "tuple":
+            return tuple(operands)
+        case "get-tuple-element":
+            (whole,), (index,) = operands, instruction.integers("index")
+            return UNKNOWN if whole is UNKNOWN else whole[index]
+        case "copy" | "copy-start" | "copy-done" | "opt-barrier" | "add-dependency":
+            return operands[0]
+        case "fusion" | "call":
+            return _trace(instruction.callees[0], operands, children)
+        case "while":
+            return _trace_loop(instruction, operands[0], children)
+        case "conditional":
+            return _trace_choice(instruction, operands, children)
+    return _term(instruction, operands)
 
 
 def _term(instruction: Instruction, operands: list[Term]) -> Term:
@@ -148,7 +153,7 @@ def _trace_loop(instruction: Instruction, start: Any, children: list) -> Any:
 
     state, body = variable_for(start), Block(computation, [])
     following = dict(_pairs(state, _trace(computation, [state], body.children)))
-    tests = list(_conjuncts(_trace(condition, [state], [])))
+    tests = list(conjuncts(_trace(condition, [state], [])))
 
     # Most of the state is data, or indices into it, and need not be followed.
     steering = body.variables.union(*(test.variables for test in tests))
@@ -176,9 +181,9 @@ def _pairs(state: Any, result: Any) -> Iterator[tuple[Term, Term]]:
         yield from _pairs(*pair)
 
 
-def _conjuncts(test: Term) -> Iterator[Term]:
+def conjuncts(test: Term) -> Iterator[Term]:
     if test.opcode == "and":
         for operand in test.operands:
-            yield from _conjuncts(operand)
+            yield from conjuncts(operand)
     elif test is not UNKNOWN:
         yield test

@@ -36,11 +36,11 @@ def follow(entry: Block, device: int, cost: Callable[[Computation], int]) -> Run
     return walk.runs
 
 
-def _value(term: Term, values: Values) -> np.ndarray | None:
+def value_of(term: Term, values: Values) -> np.ndarray | None:
     if term.operation is None:
         return values.get(term, term.value)
     if term not in values:
-        operands = [_value(operand, values) for operand in term.operands]
+        operands = [value_of(operand, values) for operand in term.operands]
         is_known = all(operand is not None for operand in operands)
         values[term] = term.operation(*operands) if is_known else None
     return values[term]
@@ -59,7 +59,7 @@ class _Walk:
                 self.choice(child, values, repeats)
 
     def choice(self, choice: Choice, values: Values, repeats: int) -> None:
-        if (index := _value(choice.taken, values)) is not None:
+        if (index := value_of(choice.taken, values)) is not None:
             self.block(choice.branches[index], values, repeats)
             return
         walks = [_Walk(self.cost) for _ in choice.branches]
@@ -72,7 +72,7 @@ class _Walk:
         return sum(times * self.cost(each) for each, times in self.runs.times.items())
 
     def loop(self, loop: Loop, outer: Values, repeats: int) -> None:
-        state = {variable: _value(term, outer) for variable, term in loop.first.items()}
+        state = {variable: value_of(term, outer) for variable, term in loop.first.items()}
         state[DEVICE] = outer[DEVICE]
         known = loop.instruction.known_trips
         trips = loop.instruction.usual_trips if known is None else known
@@ -90,7 +90,7 @@ class _Walk:
         while done != trips:
             values = dict(state)
             if trips is None:
-                tests = [_value(test, values) for test in loop.tests]
+                tests = [value_of(test, values) for test in loop.tests]
                 decided = [test for test in tests if test is not None]
                 if not all(decided):
                     break
@@ -103,7 +103,7 @@ class _Walk:
                     self.runs.assumed.add(loop.instruction)
                     break
             self.block(loop.body, values, repeats)
-            state = state | {v: _value(term, values) for v, term in loop.following.items()}
+            state = state | {v: value_of(term, values) for v, term in loop.following.items()}
             done += 1
         return done
 
@@ -118,5 +118,5 @@ def _counted_trips(loop: Loop, state: Values) -> int | None:
         return None
     if step.operands[0] is not counter or step.operands[1].value != 1:
         return None
-    begin, end = state[counter], _value(limit, dict(state))
+    begin, end = state[counter], value_of(limit, dict(state))
     return None if begin is None or end is None else max(0, int(end) - int(begin))

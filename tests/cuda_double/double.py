@@ -90,14 +90,22 @@ def functions():
 
 
 @functools.cache
-def install():
-    """Makes jaxmg use the double, and CPU devices run its CUDA handlers, from now on."""
+def wrapped_handlers():
+    """The CUDA handlers by target, as handlers for CPUs that run them on the double."""
     from jaxmg._kernels.cuda import library
 
     path = str(functions()._name)
     library.load(library.Paths(driver=path, blas=path, solver=path, compiler=path))
-    for slot, (target, capsule) in enumerate(library.handlers().items()):
-        wrapper = functions().double_wrap_cuda_handler(slot, capsule_address(capsule))
+    return {
+        target: functions().double_wrap_cuda_handler(slot, capsule_address(capsule))
+        for slot, (target, capsule) in enumerate(library.handlers().items())
+    }
+
+
+@functools.cache
+def install():
+    """Makes jaxmg use the double, and CPU devices run its CUDA handlers, from now on."""
+    for target, wrapper in wrapped_handlers().items():
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(wrapper), platform="cpu")
 
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "log.h"
 #include "machine.h"
 #include "visit.h"
 #include "xla/ffi/api/c_api.h"
@@ -142,7 +143,7 @@ XLA_FFI_Error* RunOnImaginaryGpu(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* fr
   // others waiting in their next collective.
   XLA_FFI_Error* error = handler(&gpu_frame);
   execution.visit.Finish();
-  if (!error) mirrors.DownloadResults();
+  if (!error && !replay_log) mirrors.DownloadResults();  // a replay has no memory for them
   return error;
 }
 

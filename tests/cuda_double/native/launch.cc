@@ -3,6 +3,7 @@
 
 #include "driver.h"
 #include "kernels.h"
+#include "log.h"
 #include "visit.h"
 
 namespace imitation {
@@ -58,6 +59,7 @@ int Launch(void* function, Shape grid, Shape block, unsigned dynamic_shared_byte
   const BoundKernel bound = kernel.bind(parameters[0], grid.x);
   CheckExtents(bound.extents);
   if (const int fault = Announce(kernel.name)) return fault;
+  LogLaunch(grid.x, bound.extents);
   if (visit.dry()) return 0;
 
   const Grid plan{.blocks = int(grid.x),

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "log.h"
+
 namespace imitation {
 namespace {
 
@@ -51,6 +53,7 @@ void Report(const std::string& violation) {
 }
 
 int Announce(const std::string& function) {
+  LogCall(function);
   const int device = CurrentDevice();
   std::lock_guard lock(machine.mutex);
   ++machine.counts[function][device];

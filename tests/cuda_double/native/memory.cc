@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "log.h"
 #include "machine.h"
 
 namespace imitation {
@@ -154,6 +155,7 @@ bool Allocation::MarginsAreIntact() const {
 }
 
 void CheckExtents(const Extents& extents) {
+  LogExtents(extents);
   for (const Extent& extent : extents) {
     Require(extent.rows >= 0 && extent.cols >= 0, extent.name, " has a negative size");
     if (extent.Empty()) continue;

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <utility>
 
+#include "log.h"
 #include "machine.h"
 
 namespace imitation {
@@ -66,6 +67,7 @@ int Visit::Query() {
   Drain();
   for (Allocation& allocation : allocations_) allocation.Close();
   Count("waits");
+  LogCall("wait");
   return failed_ ? kLaunchFailed : 0;
 }
 

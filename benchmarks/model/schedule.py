@@ -1,0 +1,242 @@
+"""Turns a compiled program into the steps of one device, in the order that XLA has scheduled.
+
+It follows the index arithmetic, which gives the trips of the loops and the handlers' descriptors.
+Where the data choose a branch it takes the longer one, and where they may end a loop early it goes
+on to the loop's other limit. Loops for extreme input take the trips that their names give.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hlo.control import DEVICE, UNKNOWN, Term, conjuncts, term_of
+from hlo.count import HANDLER_PREFIX
+from hlo.parse import Computation, Instruction, parse
+from hlo.trips import Values, value_of
+from model import fusions, handlers, links
+from model.dry_run import Handler
+from model.prices import Prices, UnpricedError
+from model.steps import Collective, Done, Step, Work
+
+Action = Callable[[Values, list[Step]], None]  # appends the steps of one instruction
+Known = list[np.ndarray | None]  # the arrays of a tuple
+
+REST, WAITS, XLA = "the rest", "waits for the host", "XLA's kernels"
+_FREE = {
+    *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "copy-done"),
+    *("after-all", "opt-barrier", "add-dependency", "AllocateBuffer"),
+}
+_NOT_A_STAGE = re.compile(
+    r"\w+\(.*|shard_map|cond|branch_\d+_fun|while|body|closed_call|rarely|usually_once"
+)
+# The last merge is done strip by strip, outside its stage, as the vectors are needed.
+_STAGE_OF = dict.fromkeys(("merge strip", "merge columns"), "divide and conquer")
+_MOST_TRIPS = 2**17
+
+
+class Schedule:
+    def __init__(self, text: str, devices: int, sets: Sequence[Prices]) -> None:
+        self.devices, self.sets = devices, sets
+        self._entry = _Block(self, parse(text), REST)
+
+    def steps(self, device: int) -> list[Step]:
+        steps: list[Step] = []
+        with np.errstate(all="ignore"):  # a select also computes the side that it drops
+            self._entry.run(np.array(device, np.uint32), [], steps)
+        return steps
+
+    def priced(self, seconds: Callable[..., float], *arguments: Any) -> np.ndarray:
+        return np.array([seconds(prices, *arguments) for prices in self.sets])
+
+
+class _Block:
+    """A computation that the host steps through: the entry, a branch, or part of a loop."""
+
+    def __init__(self, schedule: Schedule, computation: Computation, stage: str) -> None:
+        self._schedule, self._actions = schedule, list[Action]()
+        self._collectives: dict[Instruction, Collective] = {}
+        parameters = [x for x in computation.instructions if x.opcode == "parameter"]
+        parameters.sort(key=lambda parameter: int(parameter.arguments))
+        arguments = [_variables(parameter) for parameter in parameters]
+        self._inputs = _flat(tuple(arguments))
+        self.result = self._add_all(computation, arguments, stage)
+
+    def run(self, device: np.ndarray, inputs: Known, steps: list[Step]) -> Values:
+        values = {x: value for x, value in zip(self._inputs, inputs) if x is not UNKNOWN}  # noqa: B905
+        values[DEVICE] = device
+        for action in self._actions:
+            action(values, steps)
+        return values
+
+    def _add_all(self, computation: Computation, arguments: Sequence[Any], outer: str) -> Any:
+        terms: dict[Instruction, Any] = {}
+        for each in computation.instructions:
+            operands = [terms[operand] for operand in each.operands]
+            stage = _stage(each) if outer == REST else outer
+            if each.opcode in ("while", "conditional"):
+                terms[each] = _variables(each)
+                control = self._loop if each.opcode == "while" else self._choice
+                self._actions.append(control(each, operands, _flat(terms[each]), stage))
+            elif each.opcode == "call" or _wraps_a_library_call(each):
+                terms[each] = self._add_all(each.callees[0], operands, stage)
+            else:
+                terms[each] = term_of(each, operands, arguments, [])
+                self._add(each, operands, stage)
+        return terms[computation.root]
+
+    def _add(self, instruction: Instruction, operands: list[Any], stage: str) -> None:
+        opcode, target = instruction.opcode, instruction.attribute("custom_call_target")
+        inner = instruction.callees[0].root if opcode == "async-start" else instruction
+        if opcode in _FREE or target in _FREE:
+            return
+        if target.startswith(HANDLER_PREFIX):
+            self._actions.append(self._handler(instruction, operands[-1], stage))
+        elif inner.opcode.removesuffix("-start") in links.KINDS:
+            collective = self._collectives[instruction] = self._collective(inner, stage)
+            is_async = opcode.endswith("-start")
+            self._add_steps(*([collective] if is_async else [collective, Done(collective)]))
+        elif opcode.endswith("-done"):
+            self._add_steps(Done(self._collectives[instruction.operands[0]]))
+        else:
+            seconds = self._schedule.priced(fusions.seconds, instruction)
+            self._add_steps(Work((stage, XLA, _title(instruction)), seconds, "cublas" in target))
+
+    def _add_steps(self, *fixed: Step) -> None:
+        self._actions.append(lambda _, steps: steps.extend(fixed))
+
+    def _wait(self, stage: str) -> Work:
+        return Work((stage, WAITS), self._schedule.priced(lambda prices: prices.wait))
+
+    def _collective(self, instruction: Instruction, stage: str) -> Collective:
+        teams = links.teams(instruction, self._schedule.devices)
+        seconds = {team: self._schedule.priced(links.seconds, instruction, team) for team in teams}
+        return Collective(stage, _title(instruction), {d: x for x in teams for d in x}, seconds)
+
+    def _handler(self, instruction: Instruction, last_operand: Term, stage: str) -> Action:
+        schedule, wait = self._schedule, self._wait(stage)
+        handler = Handler(instruction, schedule.sets[0].multiprocessors)
+        kind = instruction.attribute("custom_call_target").removeprefix(HANDLER_PREFIX)
+        first, last = (instruction.operands[i].arrays[0] for i in (0, -1))
+        has_descriptor = last.type == "s32" and len(last.dims) == 1
+
+        @functools.cache
+        def queued(contents: bytes) -> list[Step]:
+            descriptor = np.frombuffer(contents, np.int32)
+            calls = handler.calls(descriptor if has_descriptor else None)
+            work = [x for x in calls if x.name != "wait" and not handlers.is_bookkeeping(x)]
+            bounds = descriptor[:4].tolist()
+            seconds = schedule.priced(
+                lambda prices: sum(handlers.seconds(prices, x, first, bounds) for x in work)
+            )
+            cublas_calls = sum(call.name.startswith("cublas") for call in work)
+            waits = sum(call.name == "wait" for call in calls)
+            return [*[wait] * waits, Work((stage, kind), seconds, cublas_calls)]
+
+        def call(values: Values, steps: list[Step]) -> None:
+            descriptor = value_of(last_operand, values) if has_descriptor else np.zeros(0)
+            if descriptor is None:
+                raise UnpricedError(f"The data decide the windows of {instruction.name}, a {kind}.")
+            steps += queued(descriptor.astype(np.int32).tobytes())
+
+        return call
+
+    def _loop(self, loop: Instruction, operands: list[Any], ends: list[Term], stage: str) -> Action:
+        condition, body = (_Block(self._schedule, callee, stage) for callee in loop.callees)
+        tests, wait = list(conjuncts(condition.result)), self._wait(stage)
+        first, following = _flat(operands[0]), _flat(body.result)
+        known, usual = loop.known_trips, loop.usual_trips
+
+        def goes_on(trip: int, device: np.ndarray, state: Known, steps: list[Step]) -> bool:
+            if known is not None:
+                return trip < known
+            values = condition.run(device, state, steps)
+            steps.append(wait)
+            if usual is not None:
+                return trip < usual
+            decided = [x for test in tests if (x := value_of(test, values)) is not None]
+            if not decided or trip == _MOST_TRIPS:
+                raise UnpricedError(f"Only the data end {loop.label}.")
+            return all(decided)
+
+        def run(values: Values, steps: list[Step]) -> None:
+            state = _known(first, ends, values)
+            for trip in itertools.count():
+                if not goes_on(trip, values[DEVICE], state, steps):
+                    break
+                state = _known(following, ends, body.run(values[DEVICE], state, steps))
+            values.update(zip(ends, state, strict=True))
+
+        return run
+
+    def _choice(
+        self, choice: Instruction, operands: list[Any], ends: list[Term], stage: str
+    ) -> Action:
+        branches = [_Block(self._schedule, callee, stage) for callee in choice.callees]
+        wait = self._wait(stage)
+
+        def follow(index: int, values: Values) -> tuple[list[Step], Known]:
+            branch, steps = branches[index], list[Step]()
+            inputs = _known(_flat(operands[1 + index]), branch._inputs, values)
+            inner = branch.run(values[DEVICE], inputs, steps)
+            return steps, _known(_flat(branch.result), ends, inner)
+
+        def run(values: Values, steps: list[Step]) -> None:
+            index, last = value_of(operands[0], values), len(branches) - 1
+            if index is None:
+                options = [follow(i, values) for i in range(len(branches))]
+                taken, results = max(options, key=lambda option: _seconds_alone(option[0]))
+            elif index.dtype == bool:
+                taken, results = follow(0 if index else 1, values)
+            else:
+                taken, results = follow(int(index) if 0 <= index < last else last, values)
+            steps += [wait, *taken]
+            values.update(zip(ends, results, strict=True))
+
+        return run
+
+
+def _variables(instruction: Instruction) -> Any:
+    """Terms for its arrays. Only integers and scalars can take part in index arithmetic."""
+    terms = tuple(
+        UNKNOWN if array.type.startswith("f") and array.dims else Term("variable")
+        for array in instruction.arrays
+    )
+    return terms if instruction.is_tuple else terms[0]
+
+
+def _flat(terms: Any) -> list[Term]:
+    return [x for part in terms for x in _flat(part)] if isinstance(terms, tuple) else [terms]
+
+
+def _known(terms: list[Term], variables: list[Term], values: Values) -> Known:
+    """The values that these variables get."""
+    if terms == [UNKNOWN]:  # a whole tuple
+        return [None] * len(variables)
+    pairs = zip(terms, variables, strict=True)
+    return [None if variable is UNKNOWN else value_of(term, values) for term, variable in pairs]
+
+
+def _stage(instruction: Instruction) -> str:
+    """The outermost scope that the library has named."""
+    scopes = instruction.attribute("op_name").split("/")[:-1]
+    named = (scope.replace("_", " ") for scope in scopes if not _NOT_A_STAGE.fullmatch(scope))
+    name = next(named, REST)
+    return _STAGE_OF.get(name, name)
+
+
+def _title(instruction: Instruction) -> str:
+    return f"{instruction.name} {list(instruction.arrays[0].dims)}"
+
+
+def _wraps_a_library_call(instruction: Instruction) -> bool:
+    """XLA makes such a fusion to slice the operands. The slices are priced as copies."""
+    inner = instruction.callees[0].instructions if instruction.opcode == "fusion" else []
+    return any(each.opcode == "custom-call" for each in inner)
+
+
+def _seconds_alone(steps: list[Step]) -> float:
+    return np.sum([step.seconds for step in steps if isinstance(step, Work)])

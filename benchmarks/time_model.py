@@ -1,0 +1,170 @@
+"""A model of the seconds that syevd, potrs and gesv take on H100s in float64. It needs no GPU.
+
+It compiles each call for H100s, so it runs in the environment of `make gpu-audit`. It follows the
+compiled schedule on every device, calls each CUDA handler behind the test double to learn what it
+queues, and prices all that with the three sets of model/prices.py. Several GPUs come in hosts of 8,
+with a process for each GPU. With no routine named, it runs the cases that have targets.
+"""
+
+import argparse
+import collections
+import functools
+import gc
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxlib import xla_client
+
+import jaxmg
+from hlo.h100 import h100s
+from jaxmg._api.tiles import ROUTINES, foresee
+from model.prices import FAST, MID, SLOW
+from model.schedule import REST, Schedule
+from model.steps import Account
+from model.timeline import Outcome, play
+from problems import PROBLEMS
+
+SETS = FAST, MID, SLOW
+SMALL_SHARE = 0.003  # of the whole time; a smaller stage or part gets no line of its own
+
+
+class Case(NamedTuple):
+    routine: str
+    size: int
+    devices: int
+    tile: int | None = None
+    grid_rows: int | None = None
+
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        return (self.grid_rows, self.devices // self.grid_rows) if self.grid_rows else None
+
+
+class Target(NamedTuple):
+    mid: float
+    slow: float
+    cublas_calls: int | None = None
+
+
+USUAL = {"syevd": (32768, 8), "potrs": (131072, 16), "gesv": (131072, 16)}
+TARGETS = {
+    Case("syevd", 32768, 1): Target(7.5, 9.5),
+    Case("syevd", 32768, 8): Target(1.9, 2.5, cublas_calls=8000),
+    Case("syevd", 32768, 16): None,
+    Case("potrs", 131072, 16): Target(1.7, 2.3),
+    Case("gesv", 131072, 16): Target(3.3, 4.7),
+}
+
+
+def compiled_text(case: Case) -> str:
+    call = functools.partial(
+        PROBLEMS[case.routine].ours, T_A=case.tile, backend="xla", grid=case.grid
+    )
+    by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
+    a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
+    with jaxmg.kernel_form("native"):
+        (module,) = jax.jit(call).lower(a).compile().runtime_executable().hlo_modules()
+    options = xla_client._xla.HloPrintOptions()
+    options.print_large_constants = True  # a descriptor may be one
+    options.print_operand_shape = False
+    return module.to_string(options)
+
+
+def modelled(text: str, devices: int) -> Outcome:
+    schedule = Schedule(text, devices, SETS)
+    return play([schedule.steps(device) for device in range(devices)])
+
+
+def heading(case: Case) -> str:
+    call = case.size, case.devices, ROUTINES[case.routine], np.float64, case.tile
+    chosen, _ = foresee(*call, "gpu", "xla", case.grid)
+    grid, tile = f"{chosen.grid.rows} x {chosen.grid.columns}", chosen.flat.tile
+    title = f"{case.routine}, N = {case.size}, {grid} GPUs, T_A = {tile}"
+    return f"{title:56}" + "".join(f"{prices.name:>8}" for prices in SETS)
+
+
+def describe(outcome: Outcome, depth: int) -> Iterator[str]:
+    """The stages in their order and, as far as ``depth`` goes, their larger parts."""
+
+    def line(title: str, level: int, seconds: np.ndarray) -> str:
+        return f"{'    ' * level + title:56}" + "".join(f"{x:8.3f}" for x in seconds)
+
+    def lines(parts: dict[Account, np.ndarray], level: int) -> Iterator[str]:
+        groups = collections.defaultdict(dict)
+        for account, seconds in parts.items():
+            if len(account) > level:
+                groups[account[level]][account] = seconds
+        totals = {title: sum(group.values()) for title, group in groups.items()}
+        large = [x for x in totals if x != REST and any(totals[x] > SMALL_SHARE * outcome.seconds)]
+        if level:
+            large.sort(key=lambda title: -totals[title].sum())
+        else:  # XLA moves small things, so a stage stands where its largest part begins
+            large.sort(key=lambda x: list(parts).index(max(groups[x], key=lambda a: parts[a][0])))
+        for title in large:
+            yield line(title, level, totals[title])
+            if level < depth:
+                yield from lines(groups[title], level + 1)
+        if level == 0:
+            rest = {key: x for key, x in parts.items() if key[0] not in large}
+            yield line(REST, 0, sum(rest.values(), np.zeros(len(SETS))))
+            if depth:
+                yield from lines(rest, 1)
+
+    yield from lines(outcome.parts, 0)
+    yield line("whole", 0, outcome.seconds)
+    yield f"the most calls of cuBLAS on a device: {outcome.cublas_calls:,}"
+
+
+def verdicts(outcome: Outcome, target: Target) -> Iterator[tuple[str, bool]]:
+    for prices, limit in (MID, target.mid), (SLOW, target.slow):
+        yield f"{limit} s at {prices.name} prices", outcome.seconds[SETS.index(prices)] <= limit
+    if target.cublas_calls:
+        yield f"{target.cublas_calls:,} calls", outcome.cublas_calls <= target.cublas_calls
+
+
+def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("routines", nargs="*", help=f"of {', '.join(USUAL)}")
+    add("--size", type=int, help="by default 32768 for syevd, and 131072 for the solves")
+    add("--devices", type=int, nargs="+", help="by default 8 for syevd, and 16 for the solves")
+    add("--tile", type=int, help="by default the routine's own choice")
+    add("--grid-rows", type=int, help="likewise")
+    add("--depth", type=int, default=0, help="1 splits the stages, and 2 names XLA's instructions")
+    add("--check", action="store_true", help="exit with 1 if a target is missed")
+    options = parser.parse_args()
+    if unknown := set(options.routines) - USUAL.keys():
+        parser.error(f"choose routines from {', '.join(USUAL)}, not {', '.join(unknown)}")
+    if not any((options.routines, options.size, options.devices, options.tile, options.grid_rows)):
+        return list(TARGETS), options
+    cases = [
+        Case(name, options.size or USUAL[name][0], devices, options.tile, options.grid_rows)
+        for name in options.routines or USUAL
+        for devices in options.devices or USUAL[name][1:]
+    ]
+    if any(min(x.size, x.devices) < 1 or x.size % x.devices for x in cases):
+        parser.error("--size must be a positive multiple of --devices")
+    return cases, options
+
+
+def main() -> None:
+    cases, options = parse_arguments()
+    gc.set_threshold(1_000_000)  # tracing makes many small objects
+    jax.config.update("jax_enable_x64", True)
+    print(f"A MODEL, in seconds, of what JAX {jax.__version__} compiles for H100s. No GPU ran it.")
+    missed = False
+    for case in cases:
+        outcome = modelled(compiled_text(case), case.devices)
+        print("", heading(case), *describe(outcome, options.depth), sep="\n", flush=True)
+        if target := TARGETS.get(case):
+            for goal, is_met in verdicts(outcome, target):
+                print(f"target of {goal}: {'met' if is_met else 'MISSED'}", flush=True)
+                missed |= not is_met
+    sys.exit(missed and options.check)
+
+
+if __name__ == "__main__":
+    main()
