@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxlib import xla_client
 
 import jaxmg
 from hlo.h100 import h100s
+from hlo.parse import text_with_constants
 from jaxmg._api.tiles import ROUTINES, foresee
 from model.prices import FAST, MID, SLOW
 from model.schedule import REST, Schedule
@@ -66,11 +66,7 @@ def compiled_text(case: Case) -> str:
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
     a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
     with jaxmg.kernel_form("native"):
-        (module,) = jax.jit(call).lower(a).compile().runtime_executable().hlo_modules()
-    options = xla_client._xla.HloPrintOptions()
-    options.print_large_constants = True  # a descriptor may be one
-    options.print_operand_shape = False
-    return module.to_string(options)
+        return text_with_constants(jax.jit(call).lower(a).compile())
 
 
 def modelled(text: str, devices: int) -> Outcome:

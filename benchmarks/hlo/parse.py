@@ -3,8 +3,11 @@
 import dataclasses
 import math
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import jax
 
 _HEADER = re.compile(r"(ENTRY )?%(\S+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w\-]*)\(([^)]*)\)(.*)")
@@ -79,6 +82,14 @@ class Computation:
                 yield from instruction.callees[0].inlined()
             else:
                 yield instruction
+
+
+def text_with_constants(program: jax.stages.Compiled) -> str:
+    """As ``program.as_text()``, which leaves out constants of more than 10 entries."""
+    (module,) = program.runtime_executable().hlo_modules()
+    options = sys.modules[type(module).__module__].HloPrintOptions()  # it moved in JAX 0.11
+    options.print_large_constants, options.print_operand_shape = True, False
+    return module.to_string(options)
 
 
 def parse(text: str) -> Computation:

@@ -40,9 +40,14 @@ def value_of(term: Term, values: Values) -> np.ndarray | None:
     if term.operation is None:
         return values.get(term, term.value)
     if term not in values:
-        operands = [value_of(operand, values) for operand in term.operands]
-        is_known = all(operand is not None for operand in operands)
-        values[term] = term.operation(*operands) if is_known else None
+        operands = []
+        for operand in term.operands:
+            value = value_of(operand, values) if operand.value is None else operand.value
+            if value is None:
+                values[term] = None
+                return None
+            operands.append(value)
+        values[term] = term.operation(*operands)
     return values[term]
 
 

@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
+import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -16,6 +19,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from cuda_double import double
 
 _XLA_TYPES = {"pred": 1, "s32": 4, "f64": 12}  # as in XLA's c_api.h
+_DEVICE = 1000  # one that nothing else uses, since the handlers remember a device's size
 
 
 class Extent(NamedTuple):
@@ -62,10 +66,10 @@ class Handler:
     """One call of a handler in a program, which may run with many descriptors."""
 
     def __init__(self, instruction: Instruction, multiprocessors: int) -> None:
-        _prepare_double(multiprocessors)
+        _prepare_double()
+        self._machine = {"devices": _DEVICE + 1, "multiprocessors": multiprocessors}
         self._function = double.wrapped_handlers()[instruction.attribute("custom_call_target")]
         operands = [operand.arrays[0] for operand in instruction.operands]
-        self._counts = len(operands), len(instruction.arrays)
         arrays = [*operands, *instruction.arrays]
 
         # Only int32 arrays are read. Each other one needs just an address of its own.
@@ -75,25 +79,27 @@ class Handler:
         self._arrays = (_Array * len(arrays))(*map(_described, arrays, self._memory))
         options = sorted(re.findall(r"(\w+) = (-?\d+) : i32", instruction.attributes))
         self._options = (_Option * len(options))(*((n.encode(), int(v)) for n, v in options))
+        self._counts = len(operands), len(instruction.arrays), len(options)
 
     def calls(self, descriptor: np.ndarray | None) -> list[Call]:
         """The descriptor is the last operand, if the handler has one."""
         if descriptor is not None:
             self._memory[self._counts[0] - 1][:] = descriptor
-        with double.settings(dry=1):
+        with double.settings(dry=1, **self._machine):
             log = double.functions().double_replay(
-                self._function, self._arrays, *self._counts, self._options, len(self._options)
+                self._function, _DEVICE, self._arrays, self._options, *self._counts
             )
         double.assert_clean()
         return [_parsed(line) for line in log.decode().splitlines() if line]
 
 
 @functools.cache
-def _prepare_double(multiprocessors: int) -> None:
+def _prepare_double() -> None:
     double.wrapped_handlers()
-    double.functions().double_set(b"multiprocessors", multiprocessors)
     double.functions().double_replay.restype = ctypes.c_char_p
-    readiness._install(np.dtype(np.float64))
+    # The double's images do not belong in the user's cache.
+    with tempfile.TemporaryDirectory() as own, mock.patch.dict(os.environ, JAXMG_CACHE_DIR=own):
+        readiness._install(np.dtype(np.float64))
 
 
 def _described(array: Array, memory: np.ndarray) -> _Array:

@@ -22,8 +22,9 @@ struct ReplayedOption {
 
 namespace {
 
-XLA_FFI_Error* OnFirstDevice(XLA_FFI_DeviceOrdinal_Get_Args* args) {
-  args->device_ordinal = 0;
+// The execution context of a replay is just its device's ordinal.
+XLA_FFI_Error* OrdinalOfContext(XLA_FFI_DeviceOrdinal_Get_Args* args) {
+  args->device_ordinal = *reinterpret_cast<int*>(args->ctx);
   return nullptr;
 }
 
@@ -43,8 +44,8 @@ std::vector<void*> Addresses(std::vector<Item>& items) {
 }  // namespace
 
 // The log of the call. The results follow the operands, and the options are sorted by name.
-EXPORT const char* double_replay(XLA_FFI_Handler* handler, const ReplayedArray* arrays,
-                                 int operand_count, int result_count, ReplayedOption* options,
+EXPORT const char* double_replay(XLA_FFI_Handler* handler, int device, const ReplayedArray* arrays,
+                                 ReplayedOption* options, int operand_count, int result_count,
                                  int option_count) {
   std::vector<XLA_FFI_Buffer> buffers;
   for (const auto& array : std::span(arrays, operand_count + result_count)) {
@@ -65,11 +66,12 @@ EXPORT const char* double_replay(XLA_FFI_Handler* handler, const ReplayedArray* 
   std::vector option_kinds(option_count, XLA_FFI_AttrType_SCALAR);
 
   XLA_FFI_Api api{};
-  api.XLA_FFI_DeviceOrdinal_Get = OnFirstDevice;
+  api.XLA_FFI_DeviceOrdinal_Get = OrdinalOfContext;
   api.XLA_FFI_Error_Create = ReportError;
   XLA_FFI_CallFrame frame{};
   frame.struct_size = XLA_FFI_CallFrame_STRUCT_SIZE;
   frame.api = &api;
+  frame.ctx = reinterpret_cast<XLA_FFI_ExecutionContext*>(&device);
   frame.stage = XLA_FFI_ExecutionStage_EXECUTE;
   frame.args = {XLA_FFI_Args_STRUCT_SIZE, nullptr, operand_count, operand_kinds.data(),
                 buffer_table.data()};
