@@ -9,6 +9,7 @@ from model import libraries
 from model.dry_run import Call
 from model.prices import (
     CLOCK,
+    DEPENDENT_LOAD,
     PANEL_QR,
     SCALAR_FLOPS,
     SECULAR_FLOPS,
@@ -26,10 +27,12 @@ _BOOKKEEPING = re.compile(
     r"|(cublas|cusolverDn)(Create|SetStream|SetWorkspace)(_v2)?|\w+_bufferSize"
 )
 # These take as long as one pass over their extents.
-_PASSES = {"cuMemcpyDtoDAsync_v2", "cuMemsetD8Async", "ScaleColumns"}
+_PASSES = {"cuMemcpyDtoDAsync_v2", "cuMemsetD8Async", "CopyThree", "SumParts", "CoupleBundles"}
 # These read an entry for each one that they write, however large the source is.
-_COPIES = {"GatherRows", "CopyStaircase"}
-_BAND = 32
+_COPIES = {"GatherRows": "to", "CopyStaircase": "to", "ScaleColumns": "a"}
+_BAND = _WARP = 32
+_STAGES = 8  # the warps of a block, on the way back through the sweeps
+_TENSOR_CYCLES = 88 * 8  # for a block of reflectors and 32 vectors: so many DMMA, of 8 cycles
 
 
 def is_bookkeeping(call: Call) -> bool:
@@ -56,12 +59,14 @@ def seconds(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
 
 def _kernel(prices: Prices, call: Call, first: Array, descriptor: Sequence[int]) -> float:
     if call.name in _PASSES:
-        return 2 * max(extent.bytes for extent in call.extents) / prices.memory_bytes
+        return sum(extent.bytes for extent in call.extents) / prices.memory_bytes
     if call.name in _COPIES:
-        return 2 * call.extent("to").bytes / prices.memory_bytes
+        return 2 * call.extent(_COPIES[call.name]).bytes / prices.memory_bytes
     match call.name:
-        case "FindBadPivot":
-            return 0  # it reads a diagonal
+        case "FindBadPivot" | "FindZeroPivot":
+            return ceil_div(call.extent("a").columns, _WARP) * DEPENDENT_LOAD
+        case "MirrorLower":
+            return 8 * min(_window(first, descriptor)) ** 2 / prices.memory_bytes
         case "FactorPanel":
             rows, columns = _window(first, descriptor)
             return PANEL_QR + columns * prices.grid_barrier if rows and columns else 0
@@ -74,10 +79,8 @@ def _kernel(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
         case "SecularRoots":
             terms = call.extent("below").size * call.extent("poles").rows
             return terms * SECULAR_FLOPS / SCALAR_FLOPS
-        case "ApplyGroups":
-            return _blocks_in_turn(prices, call, first, descriptor) * (
-                _BAND * prices.sweep_cycles / CLOCK
-            )
+        case "ApplyGroups" | "ApplyBundles":
+            return _sweeps(prices, call, first, descriptor[0])
     raise UnpricedError(f"A handler calls {call.name}, which has no price.")
 
 
@@ -87,12 +90,14 @@ def _window(array: Array, bounds: Sequence[int]) -> tuple[int, int]:
     return max(0, min(bottom, rows) - max(top, 0)), max(0, min(right, columns) - max(left, 0))
 
 
-def _blocks_in_turn(prices: Prices, call: Call, vectors: Array, descriptor: Sequence[int]) -> int:
-    """The blocks of reflectors for which a multiprocessor takes time, on the way back.
-
-    Each warp takes a group, one step behind the next. The vectors go in waves.
-    """
-    steps = vectors.dims[1] // _BAND - 1
-    groups = call.extent("reflectors").size // (steps * _BAND**2)
-    waves = ceil_div(call.extent("grid").rows, prices.multiprocessors)
-    return waves * groups * (steps - descriptor[0] + groups - 1)
+def _sweeps(prices: Prices, call: Call, vectors: Array, first_group: int) -> float:
+    """A multiprocessor takes some vectors down the rows, in a pipeline with a warp for a group."""
+    panels, length, _ = vectors.dims
+    blocks, steps = call.extent("grid").rows, length // _BAND - 1 - first_group
+    if call.name == "ApplyGroups":
+        cycles, steps_to_fill = _BAND * prices.sweep_cycles, _STAGES - 1
+    else:  # fewer vectors in a block save multiplications, but none of the time beside them
+        beside = _TENSOR_CYCLES * (1 / prices.sweep_efficiency - 1)
+        cycles, steps_to_fill = _TENSOR_CYCLES * panels / blocks + beside, 2 * _STAGES
+    waves = ceil_div(blocks, prices.multiprocessors)
+    return waves * (steps + steps_to_fill) * _STAGES * cycles / CLOCK

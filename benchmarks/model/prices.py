@@ -105,7 +105,7 @@ PANEL_QR = 20e-6  # beside its barriers
 CHOLESKY_COLUMN = 7e-4 / 1024  # of a tile in cuSOLVER
 SERIAL_PART = 1e-4  # of a triangular solve with a tile, or of a tile's row swaps
 SWAP_BYTES = 288  # what a swap costs in each column, as its two rows lie anywhere
-DEPENDENT_LOAD = 0.15e-6  # in a kernel of one thread
+DEPENDENT_LOAD = 0.15e-6  # in a kernel of one thread or warp
 HIDDEN_SHARE = 0.25  # of its time, a collective takes from the work beside it
 GPUS_PER_HOST = 8
 
