@@ -81,9 +81,9 @@ class Handler:
         self._options = (_Option * len(options))(*((n.encode(), int(v)) for n, v in options))
         self._counts = len(operands), len(instruction.arrays), len(options)
 
-    def calls(self, descriptor: np.ndarray | None) -> list[Call]:
-        """The descriptor is the last operand, if the handler has one."""
-        if descriptor is not None:
+    def calls(self, descriptor: np.ndarray) -> list[Call]:
+        """The descriptor is the last operand. It is empty if the handler has none."""
+        if descriptor.size:
             self._memory[self._counts[0] - 1][:] = descriptor
         with double.settings(dry=1, **self._machine):
             log = double.functions().double_replay(

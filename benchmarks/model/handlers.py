@@ -42,8 +42,6 @@ def is_bookkeeping(call: Call) -> bool:
 def seconds(prices: Prices, call: Call, first: Array, descriptor: Sequence[int]) -> float:
     """Some kernels read their bounds on the card: from the descriptor, for the first operand."""
     match call.name:
-        case "wait":
-            return prices.wait
         case "cublasDgemm_v2" | "cublasDgemmStridedBatched":
             result, batch = call.extent("C"), sum(x.name == "C" for x in call.extents)
             terms = call.extent("A").size // result.rows

@@ -5,7 +5,6 @@ Where the data choose a branch it takes the longer one, and where they may end a
 on to the loop's other limit. Loops for extreme input take the trips that their names give.
 """
 
-import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -17,15 +16,15 @@ from hlo.control import DEVICE, UNKNOWN, Term, conjuncts, term_of
 from hlo.count import HANDLER_PREFIX
 from hlo.parse import Computation, Instruction, parse
 from hlo.trips import Values, value_of
-from model import fusions, handlers, links
-from model.dry_run import Handler
+from model import links
 from model.prices import Prices, UnpricedError
 from model.steps import Collective, Done, Step, Work
+from model.tariff import Tariff
 
 Action = Callable[[Values, list[Step]], None]  # appends the steps of one instruction
 Known = list[np.ndarray | None]  # the arrays of a tuple
 
-REST, WAITS, XLA = "the rest", "waits for the host", "XLA's kernels"
+REST = "the rest"
 _FREE = {
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "copy-done"),
     *("after-all", "opt-barrier", "add-dependency", "AllocateBuffer"),
@@ -40,34 +39,29 @@ _MOST_TRIPS = 2**17
 
 class Schedule:
     def __init__(self, text: str, devices: int, sets: Sequence[Prices]) -> None:
-        self.devices, self.sets = devices, sets
-        self._entry = _Block(self, parse(text), REST)
+        self._entry = _Block(Tariff(devices, sets), parse(text), REST)
 
     def steps(self, device: int) -> list[Step]:
         steps: list[Step] = []
         with np.errstate(all="ignore"):  # a select also computes the side that it drops
-            self._entry.run(np.array(device, np.uint32), [], steps)
+            self._entry.run(np.array(device, np.uint32), [None] * len(self._entry.inputs), steps)
         return steps
-
-    def priced(self, seconds: Callable[..., float], *arguments: Any) -> np.ndarray:
-        return np.array([seconds(prices, *arguments) for prices in self.sets])
 
 
 class _Block:
     """A computation that the host steps through: the entry, a branch, or part of a loop."""
 
-    def __init__(self, schedule: Schedule, computation: Computation, stage: str) -> None:
-        self._schedule, self._actions = schedule, list[Action]()
+    def __init__(self, tariff: Tariff, computation: Computation, stage: str) -> None:
+        self._tariff, self._actions = tariff, list[Action]()
         self._collectives: dict[Instruction, Collective] = {}
         parameters = [x for x in computation.instructions if x.opcode == "parameter"]
         parameters.sort(key=lambda parameter: int(parameter.arguments))
         arguments = [_variables(parameter) for parameter in parameters]
-        self._inputs = _flat(tuple(arguments))
+        self.inputs = _flat(tuple(arguments))
         self.result = self._add_all(computation, arguments, stage)
 
     def run(self, device: np.ndarray, inputs: Known, steps: list[Step]) -> Values:
-        values = {x: value for x, value in zip(self._inputs, inputs) if x is not UNKNOWN}  # noqa: B905
-        values[DEVICE] = device
+        values = dict(zip(self.inputs, inputs, strict=True)) | {DEVICE: device}
         for action in self._actions:
             action(values, steps)
         return values
@@ -96,57 +90,35 @@ class _Block:
         if target.startswith(HANDLER_PREFIX):
             self._actions.append(self._handler(instruction, operands[-1], stage))
         elif inner.opcode.removesuffix("-start") in links.KINDS:
-            collective = self._collectives[instruction] = self._collective(inner, stage)
+            collective = self._collectives[instruction] = self._tariff.collective(inner, stage)
             is_async = opcode.endswith("-start")
             self._add_steps(*([collective] if is_async else [collective, Done(collective)]))
         elif opcode.endswith("-done"):
             self._add_steps(Done(self._collectives[instruction.operands[0]]))
         else:
-            seconds = self._schedule.priced(fusions.seconds, instruction)
-            self._add_steps(Work((stage, XLA, _title(instruction)), seconds, "cublas" in target))
+            self._add_steps(self._tariff.kernel(instruction, stage))
 
     def _add_steps(self, *fixed: Step) -> None:
         self._actions.append(lambda _, steps: steps.extend(fixed))
 
-    def _wait(self, stage: str) -> Work:
-        return Work((stage, WAITS), self._schedule.priced(lambda prices: prices.wait))
-
-    def _collective(self, instruction: Instruction, stage: str) -> Collective:
-        teams = links.teams(instruction, self._schedule.devices)
-        seconds = {team: self._schedule.priced(links.seconds, instruction, team) for team in teams}
-        return Collective(stage, _title(instruction), {d: x for x in teams for d in x}, seconds)
-
     def _handler(self, instruction: Instruction, last_operand: Term, stage: str) -> Action:
-        schedule, wait = self._schedule, self._wait(stage)
-        handler = Handler(instruction, schedule.sets[0].multiprocessors)
-        kind = instruction.attribute("custom_call_target").removeprefix(HANDLER_PREFIX)
-        first, last = (instruction.operands[i].arrays[0] for i in (0, -1))
+        steps_for, last = (
+            self._tariff.handler(instruction, stage),
+            instruction.operands[-1].arrays[0],
+        )
         has_descriptor = last.type == "s32" and len(last.dims) == 1
-
-        @functools.cache
-        def queued(contents: bytes) -> list[Step]:
-            descriptor = np.frombuffer(contents, np.int32)
-            calls = handler.calls(descriptor if has_descriptor else None)
-            work = [x for x in calls if x.name != "wait" and not handlers.is_bookkeeping(x)]
-            bounds = descriptor[:4].tolist()
-            seconds = schedule.priced(
-                lambda prices: sum(handlers.seconds(prices, x, first, bounds) for x in work)
-            )
-            cublas_calls = sum(call.name.startswith("cublas") for call in work)
-            waits = sum(call.name == "wait" for call in calls)
-            return [*[wait] * waits, Work((stage, kind), seconds, cublas_calls)]
 
         def call(values: Values, steps: list[Step]) -> None:
             descriptor = value_of(last_operand, values) if has_descriptor else np.zeros(0)
             if descriptor is None:
-                raise UnpricedError(f"The data decide the windows of {instruction.name}, a {kind}.")
-            steps += queued(descriptor.astype(np.int32).tobytes())
+                raise UnpricedError(f"The data decide the windows of {instruction.label}.")
+            steps += steps_for(descriptor.astype(np.int32).tobytes())
 
         return call
 
     def _loop(self, loop: Instruction, operands: list[Any], ends: list[Term], stage: str) -> Action:
-        condition, body = (_Block(self._schedule, callee, stage) for callee in loop.callees)
-        tests, wait = list(conjuncts(condition.result)), self._wait(stage)
+        condition, body = (_Block(self._tariff, callee, stage) for callee in loop.callees)
+        tests, wait = list(conjuncts(condition.result)), self._tariff.wait(stage)
         first, following = _flat(operands[0]), _flat(body.result)
         known, usual = loop.known_trips, loop.usual_trips
 
@@ -175,12 +147,12 @@ class _Block:
     def _choice(
         self, choice: Instruction, operands: list[Any], ends: list[Term], stage: str
     ) -> Action:
-        branches = [_Block(self._schedule, callee, stage) for callee in choice.callees]
-        wait = self._wait(stage)
+        branches = [_Block(self._tariff, callee, stage) for callee in choice.callees]
+        wait = self._tariff.wait(stage)
 
         def follow(index: int, values: Values) -> tuple[list[Step], Known]:
             branch, steps = branches[index], list[Step]()
-            inputs = _known(_flat(operands[1 + index]), branch._inputs, values)
+            inputs = _known(_flat(operands[1 + index]), branch.inputs, values)
             inner = branch.run(values[DEVICE], inputs, steps)
             return steps, _known(_flat(branch.result), ends, inner)
 
@@ -226,10 +198,6 @@ def _stage(instruction: Instruction) -> str:
     named = (scope.replace("_", " ") for scope in scopes if not _NOT_A_STAGE.fullmatch(scope))
     name = next(named, REST)
     return _STAGE_OF.get(name, name)
-
-
-def _title(instruction: Instruction) -> str:
-    return f"{instruction.name} {list(instruction.arrays[0].dims)}"
 
 
 def _wraps_a_library_call(instruction: Instruction) -> bool:
