@@ -9,7 +9,7 @@ GPU_VENV := $(if $(CUDA),$(VENV)-$(CUDA),$(VENV))
 
 NATIVE := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: test test-slow test-full record-compilations planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-test gpu-bench clean
+.PHONY: test test-slow test-full record-compilations planted-faults demo lint docs reference notebooks endurance bench gpu-audit gpu-model gpu-test gpu-bench clean
 
 # Idle BLAS threads spin, and would starve the other workers. A file's tests share programs, so
 # one worker takes them all.
@@ -69,6 +69,10 @@ AUDIT ?= --check
 
 gpu-audit: $(VENV)-cuda-compiler/installed
 	$(<D)/bin/python benchmarks/for_h100s.py $(AUDIT)
+
+# A model of the times on H100s, likewise. For example: make gpu-model MODEL='gesv --depth 1'
+gpu-model: $(VENV)-cuda-compiler/installed
+	$(<D)/bin/python benchmarks/time_model.py $(MODEL)
 
 # For example: make gpu-test OPTIONS='--seconds 180 --rows 33-90'
 gpu-bench:

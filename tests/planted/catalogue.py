@@ -1,6 +1,13 @@
 """All the planted faults, by name."""
 
-from planted import in_algorithms, in_cpu_kernels, in_cuda_kernels, in_launch, in_routines
+from planted import (
+    in_algorithms,
+    in_benchmarks,
+    in_cpu_kernels,
+    in_cuda_kernels,
+    in_launch,
+    in_routines,
+)
 
-MODULES = (in_launch, in_routines, in_algorithms, in_cpu_kernels, in_cuda_kernels)
+MODULES = (in_launch, in_routines, in_algorithms, in_cpu_kernels, in_cuda_kernels, in_benchmarks)
 FAULTS = {name: fault for module in MODULES for name, fault in module.FAULTS.items()}
