@@ -41,7 +41,7 @@ SETTINGS = (
     *(f"corrupt_{name}" for name in CORRUPTIBLE),
 )
 TOTALS = (
-    *("handlers", "waits", "live programs", "large gemm flops"),
+    *("handlers", "waits", "live programs"),
     *(f"{name} flops" for name in ROUTINES),
 )
 
@@ -122,8 +122,8 @@ def assert_clean():
 def count(name, device=ANY_DEVICE):
     """The calls of a function or of "scratch", the launches of a kernel, or one of `TOTALS`.
 
-    "waits" are those for a stream that completed. A large gemm has m, n and k of 512 or more. A
-    complex multiplication and addition are 8 flops.
+    "waits" are those for a stream that completed. A complex multiplication and addition are 8
+    flops.
     """
     if name not in TOTALS:
         _check_is_callable(name)

@@ -349,20 +349,19 @@ def test_calls_are_recorded_in_order():
 
 
 def test_dry_run_counts_but_does_not_compute():
-    names = ("gemm flops", "large gemm flops", "ScaleColumns")
+    names = ("gemm flops", "ScaleColumns")
     before = np.array([double.count(name) for name in names])
     with double.settings(dry=1), Visit() as visit:
         a, b, c = (visit.scratch(8 * 512**2) for _ in range(3))
         large = {"m": 512, "n": 512, "a": a, "b": b, "c": c, "lda": 512, "ldb": 512, "ldc": 512}
-        for k in (511, 512):
-            succeed("cublasDgemm_v2", *(gemm_arguments(visit) | large | {"k": k}).values())
+        succeed("cublasDgemm_v2", *(gemm_arguments(visit) | large | {"k": 511}).values())
         arguments = getrf_arguments(visit)
         succeed("cusolverDnDgetrf", *arguments.values())
         assert visit.launch("ScaleColumns", [arguments["a"], 4, 4, 4, a]) == 0
         assert (visit.download(arguments["a"], (4, 4)) == SQUARE).all()
         assert visit.download(arguments["pivots"], 4, np.int32).tolist() == [1, 2, 3, 4]
     counted = [double.count(name) for name in names] - before
-    assert counted.tolist() == [2 * 512**2 * 1023, 2 * 512**3, 1]
+    assert counted.tolist() == [2 * 512**2 * 511, 1]
 
 
 def test_misspelt_names_are_refused():

@@ -57,7 +57,6 @@ int Gemm(void* address, int operation_a, int operation_b, int m, int n, int k, c
                 MatrixAt("B", kRead, b, op_b == 'N' ? k : n, op_b == 'N' ? n : k, ldb), result,
                 WorkspaceOf(handle)});
   CountFlops<T>("gemm", 2.0 * m * n * k);
-  if (std::min({m, n, k}) >= 512) CountFlops<T>("large gemm", 2.0 * m * n * k);
   Compute<T>(visit, "gemm", result, [=] {
     if (Setting("one_accumulator")) {
       return GemmTermByTerm(op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc);
