@@ -43,9 +43,9 @@ def seconds(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
     """Some kernels read their bounds on the card: from the descriptor, for the first operand."""
     match call.name:
         case "cublasDgemm_v2" | "cublasDgemmStridedBatched":
-            result, batch = call.extent("C"), sum(x.name == "C" for x in call.extents)
-            terms = call.extent("A").size // result.rows
-            return libraries.gemm(prices, result.rows, result.columns, terms, batch)
+            result, names = call.extent("C"), [extent.name for extent in call.extents]
+            shape = result.rows, result.columns, call.extent("A").size // result.rows
+            return libraries.gemm(prices, *shape, batch=names.count("C"), adds="old C" in names)
         case "cublasDtrsm_v2":
             return libraries.trsm(prices, call.extent("A").rows, call.extent("B").size)
         case "cusolverDnDpotrf":

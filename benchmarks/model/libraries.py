@@ -12,8 +12,8 @@ _TERMS_OF_OVERHEAD = 16  # for each tile
 
 
 @functools.cache
-def gemm(prices: Prices, m: int, n: int, k: int, batch: int = 1) -> float:
-    """Tiles run in waves, one on each multiprocessor. The result is taken to be read too."""
+def gemm(prices: Prices, m: int, n: int, k: int, batch: int = 1, adds: bool = True) -> float:
+    """Tiles run in waves, one on each multiprocessor. If it ``adds``, it reads its result too."""
     splits = [2**i for i in range(prices.gemm_splits.bit_length())]
     splits = [parts for parts in splits if parts == 1 or k // parts >= _SHORTEST_SPLIT]
 
@@ -25,7 +25,7 @@ def gemm(prices: Prices, m: int, n: int, k: int, batch: int = 1) -> float:
         return waves * (k / parts + _TERMS_OF_OVERHEAD) * term + (parts > 1) * prices.call
 
     best = min(computing(*tile, parts) for tile in _TILES for parts in splits)
-    moving = 8 * batch * (m * k + k * n + 2 * m * n) / prices.memory_bytes
+    moving = 8 * batch * (m * k + k * n + (1 + adds) * m * n) / prices.memory_bytes
     return prices.call + max(best, moving)
 
 

@@ -1,5 +1,6 @@
 // cuBLAS, in its default pointer mode: scalars are on the host.
 #include "dense.h"
+#include "log.h"
 
 namespace imitation {
 namespace {
@@ -56,6 +57,7 @@ int Gemm(void* address, int operation_a, int operation_b, int m, int n, int k, c
   CheckExtents({MatrixAt("A", kRead, a, op_a == 'N' ? m : k, op_a == 'N' ? k : m, lda),
                 MatrixAt("B", kRead, b, op_b == 'N' ? k : n, op_b == 'N' ? n : k, ldb), result,
                 WorkspaceOf(handle)});
+  if (beta != T(0)) LogExtents({MatrixAt("old C", kRead, c, m, n, ldc)});
   CountFlops<T>("gemm", 2.0 * m * n * k);
   Compute<T>(visit, "gemm", result, [=] {
     if (Setting("one_accumulator")) {
