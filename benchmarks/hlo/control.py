@@ -90,9 +90,9 @@ def term_of(
         case "get-tuple-element":
             (whole,), (index,) = operands, instruction.integers("index")
             return UNKNOWN if whole is UNKNOWN else whole[index]
-        case "copy" | "copy-start" | "copy-done" | "opt-barrier" | "add-dependency":
+        case "copy" | "copy-start" | "copy-done" | "fusion-done" | "opt-barrier" | "add-dependency":
             return operands[0]
-        case "fusion" | "call":
+        case "fusion" | "fusion-start" | "call":
             return _trace(instruction.callees[0], operands, children)
         case "while":
             return _trace_loop(instruction, operands[0], children)

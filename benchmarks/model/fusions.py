@@ -11,10 +11,20 @@ from model.prices import DEPENDENT_LOAD, SCALAR_FLOPS, Prices, UnpricedError
 
 _SLICES = {"slice", "dynamic-slice", "gather"}
 _UPDATES = {"dynamic-update-slice": 1, "scatter": 2}  # the operand that holds the new entries
+_NAMES = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
 _MOVES = {
-    *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "bitcast-convert"),
-    *("copy", "broadcast", "iota", "reshape", "transpose", "reverse", "concatenate", "pad"),
-    *("partition-id", *_SLICES, *_UPDATES),
+    *(
+        "copy",
+        "copy-start",
+        "broadcast",
+        "iota",
+        "reshape",
+        "transpose",
+        "reverse",
+        "concatenate",
+        "pad",
+    ),
+    *("bitcast-convert", "partition-id", *_NAMES, *_SLICES, *_UPDATES),
 }
 _CHEAP = {
     *("add", "subtract", "multiply", "negate", "abs", "sign", "minimum", "maximum", "clamp"),
@@ -32,8 +42,12 @@ def seconds(prices: Prices, instruction: Instruction) -> float:
             return _library_call(prices, instruction)
         case "sort":
             return _sort(prices, instruction)
-        case "fusion":
+        case "fusion" | "fusion-start":  # one on another stream is not taken to be hidden
             fused = instruction.callees[0]
+            if any(x.opcode == "fusion" for x in fused.instructions):  # phases of one launch
+                phases = (x for x in fused.instructions if x.opcode not in _NAMES)
+                launch = prices.xla_launch
+                return launch + sum(seconds(prices, x) - launch for x in phases)
             if fused.root.opcode == "sort":
                 return _sort(prices, fused.root)
             parameters = [x for x in fused.instructions if x.opcode == "parameter"]

@@ -26,7 +26,8 @@ Known = list[np.ndarray | None]  # the arrays of a tuple
 
 REST = "the rest"
 _FREE = {
-    *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "copy-done"),
+    *("parameter", "constant", "tuple", "get-tuple-element", "bitcast"),
+    *("copy-done", "fusion-done"),
     *("after-all", "opt-barrier", "add-dependency", "AllocateBuffer"),
 }
 _NOT_A_STAGE = re.compile(
