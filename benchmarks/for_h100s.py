@@ -23,9 +23,12 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from hlo.count import Audit
+from hlo.count import HANDLER_PREFIX, Audit
 from hlo.h100 import h100s
+from hlo.overlap import flights, panels_of
+from hlo.parse import Computation, parse
 from hlo.trips import ASSUMED_TRIPS
+from jaxmg._kernels.choice import assumed_overlap
 from jaxmg._kernels.targets import waiting_targets
 from problems import PROBLEMS, RECTANGULAR, lowest_tenth, on_itself
 
@@ -34,6 +37,7 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "gels": RECTANGULAR["gels"].ours,
     "gesvd": jaxmg.gesvd,
     "wide": on_itself(jaxmg.gesv),  # with N right-hand sides
+    "matmul": on_itself(jaxmg.matmul),
     "tenth": lowest_tenth,
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
@@ -55,10 +59,12 @@ class Case(NamedTuple):
     devices: int = 8
     tile: int | None = None
     grid_rows: int | None = None
+    overlap: bool = False  # as with a process for each GPU, or eager loading
 
     @property
     def name(self) -> str:
-        return "-".join(str(field) for field in self if field is not None)
+        *fields, overlap = self
+        return "-".join(str(x) for x in fields if x is not None) + "-overlap" * overlap
 
     @property
     def grid(self) -> tuple[int, int] | None:
@@ -99,15 +105,52 @@ CHECKS: dict[Case, Budget | None] = {
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
+    Case("matmul", "float64", "native"): None,
+}
+# Each of these again, as it is compiled where a collective may run beside a library's call.
+CHECKS |= {case._replace(overlap=True): CHECKS[case] for case in CHECKS if case.devices > 1}
+
+_BACK = {"back_through_the_sweeps": "apply_groups", "back_through_the_panels": "apply_reflectors"}
+_CHOLESKY, _SOLVE = {"Cholesky": "update_staircase"}, {"triangular_solve": "substitute"}
+# With overlap: the stages of each routine, and the kernel beside which they must send a panel.
+OVERLAPS = {
+    "potrs": _CHOLESKY,
+    "gesv": {"LU": "substitute"},
+    "wide": {"LU": "substitute"} | _SOLVE,
+    "potri": _CHOLESKY | _SOLVE | {"inverse": "update_staircase"},
+    "matmul": {"product": "add_product"},
+    "syevd": _BACK,
+    "funm": _BACK | {"product": "add_product"},
+    "sygvd": _CHOLESKY | _SOLVE | _BACK | {"to_standard_form": "update_staircase"},
+    "gesvd": _CHOLESKY | _SOLVE | _BACK | {"Gram_matrix": "update_staircase"},
 }
 
 
 class Findings(NamedTuple):
     audit: Audit
+    entry: Computation
     # In shards:
     beyond_input: float
     total: float
     estimate: float
+
+
+def estimated_bytes(case: Case) -> float:
+    if case.routine == "matmul":  # which has no estimate
+        return np.inf
+    return jaxmg.estimate_memory(
+        case.size,
+        case.devices,
+        _ESTIMATED_AS.get(case.routine, case.routine),
+        case.dtype,
+        T_A=case.tile,
+        nrhs=case.size if case.routine == "wide" else 1,
+        return_eigenvectors=case.routine != "values",
+        subset_by_index=(0, case.size // 10) if case.routine == "tenth" else None,
+        platform="gpu",
+        backend="xla",
+        grid=case.grid,
+    )
 
 
 def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> Findings:
@@ -115,36 +158,24 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
     jax.config.update("jax_enable_x64", True)
     call = functools.partial(ROUTINES[case.routine], T_A=case.tile, backend="xla", grid=case.grid)
     mesh = h100s(case.devices)
-    with jaxmg.kernel_form(case.form):
+    with jaxmg.kernel_form(case.form), assumed_overlap(case.overlap):
         by_rows = jax.NamedSharding(mesh, P("x"))
         a = jax.ShapeDtypeStruct((case.size, case.size), case.dtype, sharding=by_rows)
         program = jax.jit(call).lower(a).compile(compiler_options)
-        estimate = jaxmg.estimate_memory(
-            case.size,
-            case.devices,
-            _ESTIMATED_AS.get(case.routine, case.routine),
-            case.dtype,
-            T_A=case.tile,
-            nrhs=case.size if case.routine == "wide" else 1,
-            return_eigenvectors=case.routine != "values",
-            subset_by_index=(0, case.size // 10) if case.routine == "tenth" else None,
-            platform="gpu",
-            backend="xla",
-            grid=case.grid,
-        )
     text, memory = program.as_text(), program.memory_analysis()
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / f"{case.name}.hlo").write_text(text)
     extra = memory.output_size_in_bytes + memory.temp_size_in_bytes - memory.alias_size_in_bytes
-    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide") else 1
-    sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimate
-    return Findings(Audit(text, case.devices, waiting_targets()), *(n / case.shard for n in sizes))
+    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide", "matmul") else 1
+    sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimated_bytes(case)
+    audit = Audit(text, case.devices, waiting_targets())
+    return Findings(audit, parse(text), *(n / case.shard for n in sizes))
 
 
 HEADING = (
-    f"{'':38}{'launches':>11}{'handlers':>10}{'syncs':>9}{'shards copied':>15}"
-    f"{'shards beyond':>15}{'estimate':>10}\n{'':68}{'in loops':>15}{'the input':>15}"
+    f"{'':44}{'launches':>11}{'handlers':>10}{'syncs':>9}{'shards copied':>15}"
+    f"{'shards beyond':>15}{'estimate':>10}\n{'':74}{'in loops':>15}{'the input':>15}"
 )
 
 
@@ -155,7 +186,7 @@ def describe(case: Case, found: Findings, tree: bool) -> Iterator[str]:
     copied = sum(copy.bytes * copy.times for copy in copies) / shard
     estimate = found.estimate - (found.total - found.beyond_input)
     yield (
-        f"{case.name:38}{launches:11,}{handler_calls:10,}{syncs:9,}{copied:15,.0f}"
+        f"{case.name:44}{launches:11,}{handler_calls:10,}{syncs:9,}{copied:15,.0f}"
         f"{found.beyond_input:15.2f}{estimate:10.2f}"
     )
     for loop in audit.assumed:
@@ -186,6 +217,22 @@ def faults(case: Case, found: Findings, budget: Budget | None) -> Iterator[str]:
         yield f"{loop.label} scatters one index a trip within a loop, {trips:,} in all"
     if found.estimate < found.total:
         yield f"estimate_memory gives {found.estimate:.3f} shards in all, XLA {found.total:.3f}"
+    yield from missing_overlaps(case, found.entry) if case.overlap else unsafe_overlaps(found.entry)
+
+
+def unsafe_overlaps(entry: Computation) -> Iterator[str]:
+    for flight in flights(entry):
+        if calls := flight.library_calls(waiting_targets()):
+            yield f"{flight.collective.label} runs beside {', '.join(sorted(set(calls)))}"
+
+
+def missing_overlaps(case: Case, entry: Computation) -> Iterator[str]:
+    for stage, kernel in OVERLAPS[case.routine].items() if case.form == "native" else ():
+        # With several rows, a solve with a tile ends in a product.
+        kernel = "add_product" if kernel == "substitute" and case.grid else kernel
+        panels = list(panels_of(stage, entry))
+        if not panels or not all(x and HANDLER_PREFIX + kernel in x.beside for x in panels):
+            yield f"{stage} does not send each panel beside {kernel}"
 
 
 def report(case: Case, options: argparse.Namespace) -> tuple[list[str], bool]:
@@ -209,6 +256,11 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add("--grid-rows", type=int, help="likewise")
     add("--dtype", nargs="+", choices=DTYPES, help="by default float64, and all with --check")
     add("--form", nargs="+", choices=FORMS, help="by default native, and all with --check")
+    add(
+        "--overlap",
+        action=argparse.BooleanOptionalAction,
+        help="as with a process for each GPU, or eager loading; --check takes both by default",
+    )
     add("--xla", type=json.loads, default={}, metavar="JSON", help="compiler options")
     add("--tree", action="store_true", help="print every loop, branch and large copy")
     add("--dump", type=Path, metavar="FOLDER", help="write the optimised HLO there")
@@ -227,13 +279,14 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
         cases = [
             x for x in CHECKS if x.routine in routines and x.dtype in dtypes and x.form in forms
         ]
+        cases = [x for x in cases if options.overlap in (None, x.overlap)]
         if not cases:
             parser.error("--check has no case of these routines in these types and forms")
         return cases, options
     if min(options.size, options.devices) < 1 or options.size % options.devices:
         parser.error("--size must be a positive multiple of --devices")
     chosen = itertools.product(routines, options.dtype or ["float64"], options.form or ["native"])
-    place = options.size, options.devices, options.tile, options.grid_rows
+    place = options.size, options.devices, options.tile, options.grid_rows, bool(options.overlap)
     return [Case(*each, *place) for each in chosen], options
 
 

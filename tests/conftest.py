@@ -12,7 +12,7 @@ import jaxmg
 from cuda_double import double as cuda_double
 from cusolvermg import double
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._kernels.choice import as_on_gpus, kernels_for
+from jaxmg._kernels.choice import as_on_gpus, assumed_overlap, kernels_for
 from support import compilations, selection
 from support.devices import FAST_COMPILER, STRICT_PROMOTION, line, release_programs_if_many
 
@@ -135,7 +135,8 @@ def kernels(request):
     """Parametrised with a form of the kernels, runs the xla backend on it.
 
     "native" is the CPU form. "cuda" and "lax" have the constants of GPUs; without a GPU, the CUDA
-    form runs behind its double.
+    form runs behind its double. There "lax" sends panels ahead, and "cuda" does not, since the
+    double loads its modules lazily.
     """
     form, on_gpus = request.param, jax.default_backend() != "cpu"
     if form == "native" and on_gpus:
@@ -146,6 +147,8 @@ def kernels(request):
         if form in ("cuda", "lax"):
             contexts.enter_context(as_on_gpus(True))
             contexts.enter_context(jaxmg.kernel_form("lax" if form == "lax" else "native"))
+        if form == "lax" and not on_gpus:
+            contexts.enter_context(assumed_overlap(True))
         yield form
 
 

@@ -8,6 +8,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as P
 
 from hlo.count import Audit
+from hlo.overlap import flights, panels_of
 from hlo.parse import Array, parse
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._core.strips import rarely, usually_once
@@ -231,3 +232,47 @@ def test_only_new_arrays_within_loops_are_copies():
 def test_a_serial_scatter_counts_if_it_is_repeated(repeats, found):
     audit = Audit(FOR_GPUS.replace('"n":"10"', f'"n":"{repeats}"'), 1)
     assert [(loop.name, trips) for loop, trips in audit.serial_scatters()] == found
+
+
+SCHEDULE = """
+HloModule example
+
+%test (p: f64[8]) -> pred[] {
+  %p = f64[8]{0} parameter(0)
+  ROOT %more = pred[] custom-call(%p), custom_call_target="test"
+}
+
+%trade (p: f64[8]) -> f64[8] {
+  %p = f64[8]{0} parameter(0)
+  ROOT %traded = f64[8]{0} all-to-all(%p)
+}
+
+%body (p: f64[8]) -> f64[8] {
+  %p = f64[8]{0} parameter(0)
+  %before = f64[8]{0} custom-call(%p), custom_call_target="jaxmg_cuda_waits"
+  %few = f64[2]{0} slice(%before), slice={[0:2]}
+  %small = f64[2]{0} all-reduce(%few)
+  %panel = f64[8]{0} all-reduce-start(%before)
+  %beside = f64[8]{0} custom-call(%p), custom_call_target="jaxmg_cuda_queues"
+  %done = f64[8]{0} all-reduce-done(%panel)
+  ROOT %after = f64[8]{0} custom-call(%done), custom_call_target="__cublas$gemm"
+}
+
+ENTRY %main (p: f64[8]) -> f64[8] {
+  %p = f64[8]{0} parameter(0)
+  %start = ((f64[8]{0}), f64[8]{0}) async-start(%p), calls=%trade
+  %loop = f64[8]{0} while(%p), condition=%test, body=%body, metadata={op_name="jit(f)/LU/while"}
+  ROOT %done = f64[8]{0} async-done(%start)
+}
+"""
+
+
+def test_the_libraries_beside_each_collective_are_found_in_loops_too():
+    found = {x.collective.name: x.library_calls(WAITING) for x in flights(parse(SCHEDULE))}
+    assert found == {"traded": ["jaxmg_cuda_waits", "__cublas$gemm"], "small": [], "panel": []}
+
+
+def test_the_panel_of_a_stage_is_its_largest_collective():
+    [panel] = panels_of("LU", parse(SCHEDULE))
+    assert (panel.collective.name, panel.beside) == ("panel", ["jaxmg_cuda_queues"])
+    assert not list(panels_of("Cholesky", parse(SCHEDULE)))

@@ -8,14 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off
+from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, send_and_catch_up
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trsm import solve_below_diagonal
-from jaxmg._core.collectives import psum
 from jaxmg._kernels.factorize import cholesky_panel
 from jaxmg._kernels.forms import constants
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import send_tile, sent_tile
+from jaxmg._matrix.panels import sent_tile
 
 
 def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
@@ -24,14 +23,17 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
 
     def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
         """A22 <- A22 - L21 L21^H for the panel at ``start``, in the columns first:stop."""
-        l21 = sent_tile(panels, start)
+        l21 = sent_tile(panels, start, tile)
         return herk(a, a[start + tile :, first:stop], l21, l21, width=tile, sign=-1)
 
-    def advance(state: Progress) -> Progress:
+    def advance(state: Progress, top: int) -> Progress:
         start, end = state.start, state.start + tile
+
+        def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
+            return update(a, panels, start - tile, state.put_off, size)
+
         a, info = _factor_panel(state.a, start)
-        info, panels = psum(info, a.grid.axes), send_tile(a, state.panels, start)
-        a = update(a, panels, start - tile, state.put_off, size)
+        a, panels, info = send_and_catch_up(state._replace(a=a), info, catch_up, top)
 
         # A grid column has m^2 / (2 parts) entries in the last m columns of a triangle.
         entries = constants().cholesky_panel_cost * tile * (size - end).astype(jnp.float32)

@@ -1,59 +1,113 @@
 """The schedule that the Cholesky and the LU factorisation share.
 
 The grid column that owns a tile factors it and sends it along the rows of the grid. Each device
-then updates its own columns. The owners of the next tile look ahead: they put off their last
-columns until they have sent that tile, so that the others need not wait for it.
+then updates its own columns, but puts some off until the next tile has been sent:
+
+- Where sending stops a device, only the owners of that tile do, with their last columns, so that
+  the others need not wait for it.
+- Where tiles are sent ahead, all put off every column but that tile's, and update them while it
+  travels. A device then waits for the tile alone, and may fall a whole update behind the others.
 """
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxmg._core.collectives import psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.progress import report, stage
 from jaxmg._core.varying import while_loop
+from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.panels import send_tile, send_tile_beside, sends_ahead
 
 
 class Progress(NamedTuple):
     start: jax.Array  # the first column of the next tile
     a: DistMatrix
-    panels: jax.Array  # the last two, as `send_tile` keeps them
+    panels: jax.Array  # the last that were sent, for `sent_tile`
     pivots: Any
     put_off: jax.Array  # the column from which this device has yet to apply the last panel
     info: jax.Array  # the same on all devices, so they leave the loop together
 
 
 def first_put_off(count: Any, end: jax.Array, columns: Dimension) -> jax.Array:
-    """The column from which the owners of the tile at ``end`` put off their update.
+    """The column from which this device puts off its update, when the next tile is at ``end``.
 
     The last ``count`` columns take a device half as long as a panel. Then the panel's owner is as
     far behind afterwards as it was ahead.
     """
+    if sends_ahead(columns.parts):
+        return end + columns.tile
     spare = jnp.minimum(count, columns.size - end - columns.tile)
     return columns.size - jnp.where(columns.owns(end) & (spare > 0), spare, 0)
 
 
+def send_and_catch_up(
+    state: Progress, notes: Any, catch_up: Callable[[DistMatrix, jax.Array], DistMatrix], top: int
+) -> tuple[DistMatrix, jax.Array, Any]:
+    """Sends the factored tile, and does what was put off by ``catch_up(a, panels)``.
+
+    The ``notes`` are integers, or one for each column of the tile, that only one device has. The
+    others have zeros. All get them.
+    """
+    a, panels, start = state.a, state.panels, state.start
+    if not sends_ahead(a.grid.columns):
+        notes, panels = psum(notes, a.grid.axes), send_tile(a, panels, start)
+        return catch_up(a, panels), panels, notes
+    leaves, tree = jax.tree.flatten(notes)
+    table = jnp.stack([jnp.broadcast_to(leaf, len(panels)) for leaf in leaves], 1)
+    a, panels, table = send_tile_beside(
+        lambda a: catch_up(a, state.panels), a, panels, start, table, top
+    )
+    notes = (table[:, k] if leaf.ndim else table[0, k] for k, leaf in enumerate(leaves))
+    return a, panels, tree.unflatten(notes)
+
+
 def eliminate(
-    name: str, advance: Callable[[Progress], Progress], a: DistMatrix, pivots: Any, stops: bool
+    name: str, advance: Callable[[Progress, int], Progress], a: DistMatrix, pivots: Any, stops: bool
 ) -> Progress:
-    """Factors tile after tile, until the last or, if it ``stops``, one that fails."""
+    """Factors tile after tile, until the last or, if it ``stops``, one that fails.
+
+    ``advance(state, top)`` takes one tile, whose local rows above ``top`` are finished.
+    """
     zero, size, tile = jnp.int32(0), a.columns.size, a.columns.tile
 
-    def goes_on(state: Progress) -> jax.Array:
-        return (state.start < size) & (state.info == 0) if stops else state.start < size
+    def goes_on(stop: int, state: Progress) -> jax.Array:
+        return (state.start < stop) & (state.info == 0) if stops else state.start < stop
 
-    def reported(state: Progress) -> Progress:
-        state = advance(state)
+    def reported(top: int, state: Progress) -> Progress:
+        state = advance(state, top)
         report(name, state.start // tile, ceil_div(size, tile))
         return state
 
     with stage(name):
-        panels = zeros_after((2 * tile, a.local.shape[1]), a.local)
-        return while_loop(
-            goes_on, reported, Progress(zero, a, panels, pivots, jnp.int32(size), zero)
-        )
+        room = tile if sends_ahead(a.grid.columns) else 2 * tile
+        panels = zeros_after((room, a.local.shape[1]), a.local)
+        state = Progress(zero, a, panels, pivots, jnp.int32(size), zero)
+        for first, stop in _runs_of_one_height(a):
+            if first:  # these are the values that they have, but XLA does not know it
+                state = state._replace(start=jnp.int32(first), put_off=jnp.int32(first + tile))
+            top = first // (tile * a.grid.rows) * tile
+            state = while_loop(
+                functools.partial(goes_on, stop), functools.partial(reported, top), state
+            )
+        return state
+
+
+def _runs_of_one_height(a: DistMatrix) -> list[tuple[int, int]]:
+    """The columns of each loop. A tile that is sent ahead is one message, whose shape is static."""
+    size, tile, platform = a.columns.size, a.columns.tile, constants()
+    if not sends_ahead(a.grid.columns):
+        return [(0, size)]
+    worthwhile = ceil_div(tile * a.local.shape[1], platform.smallest_message)
+    # With several rows a message is shorter, and a loop takes three times as long to compile.
+    affordable = platform.panel_heights if a.grid.rows == 1 else ceil_div(platform.panel_heights, 4)
+    length = tile * ceil_div(size, tile * min(worthwhile, affordable))
+    return list(itertools.pairwise([*range(0, size, length), size]))

@@ -9,19 +9,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off
-from jaxmg._blas.swaps import finish_swaps, swap_beside_tile
+from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, send_and_catch_up
+from jaxmg._blas.swaps import finish_swaps, swap_beside_tile, swap_in_columns
 from jaxmg._blas.trsm import solve_tile
-from jaxmg._core.collectives import psum
 from jaxmg._core.integers import round_up
 from jaxmg._core.status import first_failure, flag
-from jaxmg._core.strips import indices, with_window
+from jaxmg._core.strips import indices, window, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import lu_panel
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import on_whole_columns, own_tile, send_tile, sent_tile, with_own_tile
+from jaxmg._matrix.panels import on_whole_columns, own_tile, sends_ahead, sent_tile, with_own_tile
 
 _L = Triangle(lower=True, unit_diagonal=True)
 
@@ -29,21 +28,36 @@ _L = Triangle(lower=True, unit_diagonal=True)
 def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
     size, tile = a.columns.size, a.columns.tile
+    # The next tile need not wait for the swaps in other columns, if those take no messages.
+    puts_off_swaps = a.grid.rows == 1 and sends_ahead(a.grid.columns)
 
     def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
         """U12 = L11^-1 A12 and A22 <- A22 - L21 U12, in the columns first:stop."""
-        return a.of(solve_tile(a[:, first:stop], sent_tile(panels, start), start, _L, a.rows))
+        panel = sent_tile(panels, start, tile)
+        return a.of(solve_tile(a[:, first:stop], panel, start, _L, a.rows))
 
-    def advance(state: Progress) -> Progress:
+    def make_late_swaps(a: DistMatrix, pivots: jax.Array, start: Any, put_off: Any) -> DistMatrix:
+        if not puts_off_swaps:
+            return a
+        swaps = window(pivots, (start,), (tile,)) - start
+        return swap_in_columns(a, start, swaps, slice(start), slice(put_off, size))
+
+    def advance(state: Progress, top: int) -> Progress:
         start, end = state.start, state.start + tile
-        a, swaps, info = _factor_panel(state.a, start)
-        swaps, info = psum((swaps, info), a.grid.axes)
-        panels = send_tile(a, state.panels, start)
-        a = update(a, panels, start - tile, state.put_off, size)
+
+        def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
+            a = make_late_swaps(a, state.pivots, jnp.maximum(start - tile, 0), state.put_off)
+            return update(a, panels, start - tile, state.put_off, size)
+
+        a, *notes = _factor_panel(state.a, start)
+        a, panels, (swaps, info) = send_and_catch_up(state._replace(a=a), notes, catch_up, top)
 
         # [A10 A12; A20 A22] <- P [A10 A12; A20 A22]
         swaps = jnp.maximum(swaps - 1, indices(tile))
-        a = swap_beside_tile(a, start, swaps)
+        if puts_off_swaps:
+            a = swap_in_columns(a, start, swaps, slice(end, end + tile))
+        else:
+            a = swap_beside_tile(a, start, swaps)
         pivots = with_window(state.pivots, (start,), start + swaps)
 
         # A device has m / devices entries for each row in the last m columns.
@@ -55,7 +69,8 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
 
     # As in LAPACK, a singular matrix has whole factors too.
     done = eliminate("LU", advance, a, indices(round_up(size, tile)), stops=False)
-    return finish_swaps(done.a, done.pivots[:size]), done.pivots[:size], done.info
+    a = make_late_swaps(done.a, done.pivots, len(done.pivots) - tile, size)
+    return finish_swaps(a, done.pivots[:size]), done.pivots[:size], done.info
 
 
 def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array, jax.Array]:

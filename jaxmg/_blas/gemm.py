@@ -5,7 +5,7 @@ One of the three matrices stays where it is: C in SUMMA (van de Geijn and Watts,
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,12 @@ from jaxmg._core.collectives import psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.scaling import rescaled
-from jaxmg._core.strips import in_steps, indices
+from jaxmg._core.strips import indices
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_columns, fetch_rows, store_columns, store_rows
+from jaxmg._matrix.panels import fetch_columns, over_fetched, sends_ahead, store_columns, store_rows
 
 _ROOM_FOR_ANY_PANEL = 2**20  # entries; a larger one is held to half of the largest shard
 
@@ -77,6 +77,7 @@ def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) ->
     if_a_stays = c.columns.size * (b.received(a.columns) + a.received(c.rows))
     if_b_stays = c.rows.size * (a.H.received(b.rows) + b.H.received(c.columns))
     room = max(_ROOM_FOR_ANY_PANEL, *(x.local.size // 2 for x in (c, a.matrix, b.matrix)))
+    room //= 2 if sends_ahead(c.grid.size) else 1  # which holds two panels
 
     def fitted(total: int, *lengths: Dimension) -> int:
         return max(1, min(width, total, room // max(each.block for each in lengths)))
@@ -87,21 +88,21 @@ def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) ->
     if if_a_stays <= if_b_stays:
         width = fitted(c.columns.size, a.rows, a.columns, b.rows, c.rows)
 
-        def add_columns(first: jax.Array, c: DistMatrix) -> DistMatrix:
+        def add_columns(first: jax.Array, of_b: jax.Array, c: DistMatrix) -> DistMatrix:
             # C[:, j] = A B[:, j]
-            columns = _times_columns(a, b, first, width, power)
+            columns = a.times(rescaled(of_b, power))
             return store_columns(c, first, _realigned(columns, a.rows, c.rows, height))
 
-        return _by_panels(c.columns.size, width, add_columns, c)
+        return _by_panels(c.columns.size, width, _columns_for(a, b, width), add_columns, c)
 
     width = fitted(c.rows.size, b.rows, b.columns, a.columns, c.columns)
 
-    def add_rows(first: jax.Array, c: DistMatrix) -> DistMatrix:
+    def add_rows(first: jax.Array, of_a: jax.Array, c: DistMatrix) -> DistMatrix:
         # C[i, :] = (B^H A[i, :]^H)^H
-        rows = _times_columns(b.H, a.H, first, width, power)
+        rows = b.H.times(rescaled(of_a, power))
         return store_rows(c, first, adjoint(_realigned(rows, b.columns, c.columns, count)))
 
-    return _by_panels(c.rows.size, width, add_rows, c)
+    return _by_panels(c.rows.size, width, _columns_for(b.H, a.H, width), add_rows, c)
 
 
 def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
@@ -109,31 +110,49 @@ def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Arra
     count, height = c.local.shape
     is_aligned = b.columns == c.columns and not (b.transposed or b.conjugated)
 
-    def step(first: jax.Array, c: DistMatrix) -> DistMatrix:
-        terms = jnp.minimum(width, a.columns.size - first)
-        left = Window(rescaled(a.panel(first, width, c.rows, height), power))[c.rows.span(), :terms]
-        if is_aligned:
-            right = fetch_rows(b.matrix.local, first, width, b.rows)
-            right = right[: right.top + terms, c.columns.span()]
+    def fetch(first: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        of_a = a.panel(first, width, c.rows, height)
+        if not is_aligned:
+            return of_a, b.H.panel(first, width, c.columns, count)
+        if b.rows.parts > 1:
+            return of_a, b.rows.fetch(b.matrix.local, first + indices(width))
+        return of_a, None  # each device has the rows of B that it needs
+
+    def step(first: jax.Array, panels: tuple[jax.Array, Any], c: DistMatrix) -> DistMatrix:
+        (of_a, of_b), terms = panels, jnp.minimum(width, a.columns.size - first)
+        left = Window(rescaled(of_a, power))[c.rows.span(), :terms]
+        if of_b is None:
+            right = Window(b.matrix.local)[first : first + terms, c.columns.span()]
+        elif is_aligned:
+            right = Window(of_b)[:terms, c.columns.span()]
         else:
-            right = Window(b.H.panel(first, width, c.columns, count))[c.columns.span(), :terms]
+            right = Window(of_b)[c.columns.span(), :terms]
         return c.of(add_product(c[:, :], left, right, adjoint_right=not is_aligned))
 
-    return _by_panels(a.columns.size, width, step, c)
+    return _by_panels(a.columns.size, width, fetch, step, c)
 
 
 def _by_panels(
-    size: int, width: int, step: Callable[[jax.Array, DistMatrix], DistMatrix], c: DistMatrix
+    size: int,
+    width: int,
+    fetch: Callable[[jax.Array], Any],
+    step: Callable[[jax.Array, Any, DistMatrix], DistMatrix],
+    c: DistMatrix,
 ) -> DistMatrix:
-    return in_steps("product", ceil_div(size, width), lambda k, c: step(k * width, c), c)
+    """Folds ``step(first, fetch(first), c)`` over ``range(0, size, width)``."""
+    return over_fetched(
+        "product",
+        ceil_div(size, width),
+        lambda k: fetch(k * width),
+        lambda k, panels, c: step(k * width, panels, c),
+        c,
+        c.grid.size,
+    )
 
 
-def _times_columns(
-    a: Operand, b: Operand, first: jax.Array, count: int, power: jax.Array
-) -> jax.Array:
-    """2^power A B[:, first : first + count], split as the rows of A are."""
-    length = a.matrix.local.shape[a.transposed]
-    return a.times(rescaled(b.panel(first, count, a.columns, length), power))
+def _columns_for(a: Operand, b: Operand, count: int) -> Callable[[jax.Array], jax.Array]:
+    """Fetches B[:, first : first + count], split as the columns of A are."""
+    return lambda first: b.panel(first, count, a.columns, a.matrix.local.shape[a.transposed])
 
 
 def _realigned(panel: jax.Array, source: Dimension, target: Dimension, height: int) -> jax.Array:

@@ -1,5 +1,7 @@
 """The row swaps of partial pivoting."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -17,11 +19,16 @@ def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistM
 
     If that takes messages, the columns on the left wait for `finish_swaps`.
     """
-    end = start + len(swaps)
     if a.grid.rows > 1:
         return _trade_rows(a, start, swaps)
-    a = a.of(swap_rows(a[start:, :start], swaps))
-    return a.of(swap_rows(a[start:, end:], swaps))
+    return swap_in_columns(a, start, swaps, slice(start), slice(start + len(swaps), None))
+
+
+def swap_in_columns(a: DistMatrix, start: Any, swaps: jax.Array, *ranges: slice) -> DistMatrix:
+    """As `swap_beside_tile`, in these ranges of columns, on a grid of one row."""
+    for columns in ranges:
+        a = a.of(swap_rows(a[start:, columns], swaps))
+    return a
 
 
 def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:

@@ -1,18 +1,23 @@
 """Communication inside ``shard_map``. With no ``axes`` there is one part, and none is needed."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core.primitives import psum_p
 
 from jaxmg._core.integers import divide
 from jaxmg._core.varying import vary, varying_axes
 
 Axes = tuple[str, ...]
+
+# Whether a device must do nothing else while it is in a collective. It is part of jit's cache key.
+kept_apart = jax.make_user_context(default_value=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,31 +45,46 @@ def position(among: Among) -> jax.Array:
     return lax.axis_index(among) if among else jnp.int32(0)
 
 
+def _run(collective: Callable[[Any], Any], arrays: Any) -> Any:
+    """XLA schedules a call that it may not inline as a whole, so nothing gets inside."""
+    if not kept_apart.value:
+        return collective(arrays)
+    return set_xla_metadata(jax.jit(collective)(arrays), inlineable="false")
+
+
+def together(*results: Any) -> Any:
+    """Hands on none of the results before all are there.
+
+    If one comes from a collective, XLA then computes the others while that is under way.
+    """
+    return lax.optimization_barrier(results)
+
+
 def psum(arrays: Any, among: Among) -> Any:
     if not isinstance(among, Team):
-        return lax.psum(arrays, among) if among else arrays
+        return _run(lambda x: lax.psum(x, among), arrays) if among else arrays
 
     # lax.psum refuses groups where shard_map tracks which values vary.
     def add_up(array: jax.Array) -> jax.Array:
         total = psum_p.bind(array, axes=among.axes, axis_index_groups=among.groups)
         return vary(total, varying_axes(array))
 
-    return jax.tree.map(add_up, arrays)
+    return _run(lambda x: jax.tree.map(add_up, x), arrays)
 
 
 def pmax(array: jax.Array, axes: Axes) -> jax.Array:
-    return lax.pmax(array, axes) if axes else array
+    return _run(lambda x: lax.pmax(x, axes), array) if axes else array
 
 
 def pmin(array: jax.Array, axes: Axes) -> jax.Array:
-    return lax.pmin(array, axes) if axes else array
+    return _run(lambda x: lax.pmin(x, axes), array) if axes else array
 
 
 def gather(part: jax.Array, among: Among) -> jax.Array:
     """Every part's array, stacked along a new first axis."""
     if isinstance(among, Team):
-        return lax.all_gather(part, among.axes, axis_index_groups=among.groups)
-    return lax.all_gather(part, among) if among else part[None]
+        return _run(lambda x: lax.all_gather(x, among.axes, axis_index_groups=among.groups), part)
+    return _run(lambda x: lax.all_gather(x, among), part) if among else part[None]
 
 
 def broadcast(arrays: Any, root: Any, among: Among) -> Any:
@@ -76,8 +96,9 @@ def broadcast(arrays: Any, root: Any, among: Among) -> Any:
 def exchange(parcels: jax.Array, among: Among) -> jax.Array:
     """Sends ``parcels[p]`` to part p; entry p of the result came from part p."""
     if isinstance(among, Team):
-        return lax.all_to_all(parcels, among.axes, 0, 0, axis_index_groups=among.groups)
-    return lax.all_to_all(parcels, among, 0, 0) if among else parcels
+        axes, groups = among.axes, among.groups
+        return _run(lambda x: lax.all_to_all(x, axes, 0, 0, axis_index_groups=groups), parcels)
+    return _run(lambda x: lax.all_to_all(x, among, 0, 0), parcels) if among else parcels
 
 
 def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:

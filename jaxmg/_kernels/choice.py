@@ -2,12 +2,14 @@
 
 import threading
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
+from jaxmg._core.collectives import kept_apart
 from jaxmg._core.platform import platform_of
 from jaxmg._kernels import platforms
 from jaxmg._kernels.cuda import readiness
@@ -15,6 +17,8 @@ from jaxmg._kernels.forms import Choice, chosen, switch
 
 # For tests: CPU devices get the constants of GPUs, and run the CUDA forms behind a double.
 as_on_gpus = jax.make_user_context(default_value=False)
+# For tests, and for programs that are only compiled: the answer of `_may_overlap`, unless None.
+assumed_overlap = jax.make_user_context(default_value=None)
 
 _first_warning = threading.Lock()  # taken by the thread that gives it, and never released
 
@@ -27,8 +31,33 @@ def kernels_for(
     if platform == "cpu" and not as_on_gpus.value:
         return chosen(Choice(platforms.CPU, "cpu"))
     if may_use_cuda and uses_cuda_forms(mesh, dtype):
-        return chosen(Choice(platforms.CUDA, "cuda", platform))
-    return chosen(Choice(platforms.LAX, "lax"))
+        return _on_accelerators(Choice(platforms.CUDA, "cuda", platform), mesh)
+    return _on_accelerators(Choice(platforms.LAX, "lax"), mesh)
+
+
+@contextmanager
+def _on_accelerators(choice: Choice, mesh: Mesh | AbstractMesh) -> Iterator[None]:
+    overlaps = _may_overlap(mesh, choice.form)
+    constants = choice.constants._replace(sends_ahead=overlaps)
+    with chosen(choice._replace(constants=constants)), kept_apart(not overlaps):
+        yield
+
+
+def _may_overlap(mesh: Mesh | AbstractMesh, form: str) -> bool:
+    """Whether a device may call cuBLAS and cuSOLVER while it is in a collective.
+
+    They load a kernel when they first need it. That waits for the GPU, and so for the collective,
+    and holds a lock of the driver that another GPU's thread needs in order to join the collective.
+    """
+    platform = platform_of(mesh)
+    if platform not in ("cuda", "cpu") or mesh.size <= 1:
+        return True
+    if assumed_overlap.value is not None:
+        return assumed_overlap.value
+    if readiness.has_a_process_for_each(platform):
+        return True
+    # The lax forms must work without our binding of the driver.
+    return form == "cuda" and readiness.all_load_eagerly(mesh, platform)
 
 
 def uses_cuda_forms(mesh: Mesh | AbstractMesh, dtype: np.dtype) -> bool:

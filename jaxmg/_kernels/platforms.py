@@ -21,7 +21,8 @@ class Platform(NamedTuple):
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
     exchange_strips: int  # in which a shard is redistributed
-    sends_ahead: bool  # whether a finished tile travels while the one before it is in use
+    sends_ahead: bool  # whether a panel travels while the one before it is in use
+    panel_heights: int  # of the messages of a factorisation that does so; each has its own loop
 
 
 CPU = Platform(
@@ -40,6 +41,7 @@ CPU = Platform(
     smallest_message=2**15,
     exchange_strips=128,  # a strip is copied several times on its way, and should stay in the cache
     sends_ahead=False,  # sending takes a core too, and the second buffer costs 3%
+    panel_heights=1,
 )
 
 # These follow from the kernels' design and published figures; none is measured.
@@ -58,8 +60,11 @@ CUDA = Platform(
     panel_pieces=4,  # each costs a wait of the host
     smallest_message=2**20,
     exchange_strips=32,
-    sends_ahead=True,  # collectives have a stream of their own
+    sends_ahead=True,  # collectives have a stream of their own; but see `choice.py`
+    panel_heights=8,
 )
 
 # For the lax forms on GPUs and TPUs, whose launches grow as the square of the number of panels.
-LAX = CUDA._replace(band_widths=(64, 32, 16, 8, 4), keeps_both_triangles=False, groups_at_once=1)
+LAX = CUDA._replace(
+    band_widths=(64, 32, 16, 8, 4), keeps_both_triangles=False, groups_at_once=1, panel_heights=1
+)

@@ -74,6 +74,9 @@ def best_distribution(
     """
     has_choice = devices > setting.per_host and takes_any_grid(setting.backend)
     shapes = [grid] if grid else grid_shapes(devices) if has_choice else [(1, devices)]
+    if setting.platform == "gpu" and not grid:
+        # A tall grid sends about as much as the wide one, in more messages than the model counts.
+        shapes = [(rows, columns) for rows, columns in shapes if rows <= columns]
 
     def on_grid(rows: int) -> Distribution:
         layout = Layout.fitted(size, tile or best_tile(size, devices, rows, setting), devices)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import broadcast, gather, position
+from jaxmg._core.collectives import broadcast, gather, position, psum, together
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
 from jaxmg._kernels.forms import constants
@@ -115,6 +115,35 @@ def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Arra
     return broadcast(corner, rows.owner(start), rows.among)
 
 
+def sends_ahead(parts: int) -> bool:
+    """Whether a panel travels among so many devices while the one before it is in use."""
+    return constants().sends_ahead and parts > 1
+
+
+def over_fetched(
+    name: str,
+    count: int,
+    fetch: Callable[[jax.Array], Any],
+    step: Callable[[jax.Array, Any, State], State],
+    state: State,
+    parts: int,
+) -> State:
+    """Folds ``step(k, fetch(k), state)`` over ``range(count)``, as a stage on ``parts`` devices.
+
+    If it `sends_ahead`, the next fetch runs beside a step, which does not wait for it.
+    """
+    if count < 2 or not sends_ahead(parts):
+        return in_steps(name, count, lambda k, state: step(k, fetch(k), state), state)
+
+    def fetch_and_step(k: jax.Array, carried: tuple[Any, State]) -> tuple[Any, State]:
+        return together(fetch(jnp.minimum(k + 1, count - 1)), step(k, *carried))
+
+    # Without the barrier the first panel would be fetched, and held, during earlier stages.
+    zero, state = together(jnp.int32(0), state)
+    first = fetch(zero), state
+    return in_steps(name, count, fetch_and_step, first)[1]
+
+
 def over_fetched_tiles(
     name: str,
     a: DistMatrix,
@@ -127,8 +156,6 @@ def over_fetched_tiles(
     """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
 
     The step may read only that ``part`` of the matrix, and the blocks on its diagonal.
-
-    On GPUs it looks ahead: the next tile is sent beside a step, which does not wait for it.
     """
     size, width, height = a.columns.size, a.columns.tile, a.local.shape[1]
     count = ceil_div(size, width)
@@ -140,7 +167,7 @@ def over_fetched_tiles(
         return step(start_of(k), Window(tile)[:, : size - start_of(k)], state)
 
     def fetch(k: jax.Array) -> jax.Array:
-        return pieces_of(a, start_of(jnp.minimum(k, count - 1)))(jnp.int32(0), height)
+        return pieces_of(a, start_of(k))(jnp.int32(0), height)
 
     def refill_and_visit(k: jax.Array, carried: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
         start = start_of(k)
@@ -148,11 +175,9 @@ def over_fetched_tiles(
         tile = _refill(carried[0], 0, width, pieces_of(a, start), rows)
         return tile, visit(k, tile, carried[1])
 
-    if constants().sends_ahead:
-        first = fetch(jnp.int32(0)), state
-        return in_steps(name, count, lambda k, both: (fetch(k + 1), visit(k, *both)), first)[1]
-    if part == "all" or piece_length(height, width) == height:
-        return in_steps(name, count, lambda k, state: visit(k, fetch(k), state), state)
+    # Pieces take a loop, and nothing runs beside a collective that is in a loop of its own.
+    if constants().sends_ahead or part == "all" or piece_length(height, width) == height:
+        return over_fetched(name, count, fetch, visit, state, a.grid.size)
     empty = zeros_after((width, height), a.local)
     return in_steps(name, count, refill_and_visit, (empty, state))[1]
 
@@ -166,10 +191,34 @@ def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
     return _refill(panels, start % len(panels), a.columns.tile, tile_pieces(a, start), below)
 
 
-def sent_tile(panels: jax.Array, start: jax.Array) -> Window:
-    """The tile at ``start``, which is one of the last two that `send_tile` sent."""
+def send_tile_beside(
+    work: Callable[[DistMatrix], DistMatrix],
+    a: DistMatrix,
+    panels: jax.Array,
+    start: jax.Array,
+    notes: jax.Array,
+    top: int,
+) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    """As `send_tile`, from local row ``top`` down, while ``work(a)`` runs.
+
+    ``panels`` has room for one tile, and ``work`` may read the old one. The ``notes`` are a few
+    indices for each column, which are zero but on one device. They go in the tile's message, as
+    floats: XLA runs one collective at a time, and in a second one all would wait for the slowest.
+    """
+    width, height = panels.shape
+    own = window(a.local, (a.columns.to_local(start), top), (width, height - top))
+    own = jnp.concatenate([own, psum(notes, a.grid.own_column).astype(own.dtype)], 1)
+    # The message is cut out before the work begins to change A in place.
+    own, a = together(jnp.where(a.columns.owns(start), own, 0), a)
+    message, a, panels = together(psum(own, a.grid.own_row), work(a), panels)
+    tile, sent_notes = jnp.split(message, [height - top], 1)
+    return a, with_window(panels, (0, top), tile), sent_notes.real.astype(notes.dtype)
+
+
+def sent_tile(panels: jax.Array, start: jax.Array, width: int) -> Window:
+    """The tile at ``start``, which is one of the last that were sent to ``panels``."""
     first = start % len(panels)
-    return Window(panels)[:, first : first + len(panels) // 2]
+    return Window(panels)[:, first : first + width]
 
 
 def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:

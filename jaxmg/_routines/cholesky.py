@@ -31,7 +31,7 @@ from jaxmg._routines.shard import Shard, factorise, no_tangent, rows_of_a
 from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_on_factor
 from jaxmg._routines.vectors import on_rows
 
-_TRAFFIC = Traffic(TRIANGLE, TRIANGLE)
+_TRAFFIC = Traffic(TRIANGLE, TRIANGLE, goes_ahead=True)
 _SPEED = Speed(
     1 / 3, Costs(9, 1.0, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
 )

@@ -1,5 +1,6 @@
 """How long a routine takes with a given tile size and grid. It is a model."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._routines.record import Costs, Routine
 
-# A step of a solve waits about ten times for the host, for 0.1 ms of an H100 in all. These put
-# the tile at 512 for 4096 columns a device, and near 1024 for more.
-SOLVE_ON_GPUS = Costs(128, 2, 5e9, 1.2)
+# On an H100, products of rank 256 and 512 reach 47 and 50 Tflop/s, of about 57. A step of a solve
+# waits up to ten times for the host, for 0.1 ms in all. These put the tile at 512 for 4096 to 8192
+# columns a device, and near 1024 for more.
+SOLVE_ON_GPUS = Costs(64, 2, 5e9, 1.2)
 # These put it near NVIDIA's advice of 256 to 512.
 SOLVE_IN_CUSOLVERMG, SYEVD_IN_CUSOLVERMG = Costs(64, 2, 1e8), Costs(30, 2, 0)
 # The entries of a triangle over N^2, when its columns go in pieces of a quarter.
@@ -26,9 +28,13 @@ class _Rates(NamedTuple):
     flops: float  # in float64
     within_host: float  # bytes a second
     between_hosts: float
+    has_own_card: bool  # for the network; if not, more devices of a host send no faster
+    exposed: float  # the share of its time that a panel still costs if it can be sent ahead
 
 
-_ON_CPUS, _ON_GPUS = _Rates(70e9, 5e9, 1e9), _Rates(30e12, 400e9, 25e9)
+_ON_CPUS = _Rates(70e9, 5e9, 1e9, has_own_card=False, exposed=1)
+# Across hosts, each GPU is taken to have a process, so that it may send ahead.
+_ON_GPUS = _Rates(30e12, 400e9, 25e9, has_own_card=True, exposed=0.5)
 
 
 class Setting(NamedTuple):
@@ -68,21 +74,28 @@ def slowdown(distribution: Distribution, setting: Setting) -> float:
 
 
 def seconds(distribution: Distribution, setting: Setting) -> float:
-    """Sending does not overlap with computing."""
+    """Computing, and the sending that it does not hide."""
     grid, size, traffic = distribution.grid, distribution.rows.size, setting.routine.speed.traffic
     rates = _ON_CPUS if setting.platform == "cpu" else _ON_GPUS
 
-    def to_gather(entries: float, team: int, reach: int) -> float:
-        """Among ``team`` of ``reach`` consecutive devices. A sum or a broadcast takes two."""
-        spans_hosts = grid.size > setting.per_host and setting.per_host % reach != 0
-        rate = rates.between_hosts if spans_hosts else rates.within_host
+    def to_gather(entries: float, team: int, stride: int, as_a_ring: bool = True) -> float:
+        """Among ``team`` devices, ``stride`` apart. A sum or a broadcast takes two."""
+        rate = rates.within_host
+        if grid.size > setting.per_host and setting.per_host % (team * stride) != 0:
+            # NCCL runs a ring through the card of each member that a host has.
+            members = math.gcd(team, max(1, setting.per_host // stride))
+            cards = members if as_a_ring and rates.has_own_card else 1
+            rate = min(rate, cards * rates.between_hosts)
         return entries * size**2 * setting.dtype.itemsize * (1 - 1 / team) / rate
 
+    along_rows = 2 * traffic.along_rows / grid.rows * (rates.exposed if traffic.goes_ahead else 1)
     down_columns = 2 * traffic.along_columns / grid.columns + traffic.gathered
     sending = (
-        to_gather(2 * traffic.along_rows / grid.rows, grid.columns, grid.columns)
-        + to_gather(down_columns, grid.rows, grid.size)
-        + to_gather(2 * traffic.to_all, grid.size, grid.size)
+        to_gather(along_rows, grid.columns, 1)
+        + to_gather(down_columns, grid.rows, grid.columns)
+        + to_gather(2 * traffic.to_all, grid.size, 1)
+        # On the way in, a grid column trades its shards. Each device has only its own card for it.
+        + to_gather(1 / grid.size, grid.rows, grid.columns, as_a_ring=False)
     )
     computing = setting.flops * size**3 / (grid.size * rates.flops)
     return computing * slowdown(distribution, setting) + sending

@@ -27,7 +27,8 @@ from jaxmg._routines.solve import Operator, System, solve, solve_rows, verdict_o
 
 _L, _U = Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)
 
-_TRAFFIC = Traffic(TRIANGLE, 2 * TRIANGLE, gathered=TRIANGLE)  # L; U and the swaps; the panels
+# L; U and the swaps; the panels
+_TRAFFIC = Traffic(TRIANGLE, 2 * TRIANGLE, gathered=TRIANGLE, goes_ahead=True)
 _SPEED = Speed(
     2 / 3, Costs(9, 0.8, 2.5e6), SOLVE_ON_GPUS, {"cusolvermg": SOLVE_IN_CUSOLVERMG}, _TRAFFIC
 )

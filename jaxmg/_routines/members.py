@@ -24,7 +24,7 @@ from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.progress import shows_progress
 from jaxmg._core.strips import indices
 from jaxmg._core.varying import varying_axes
-from jaxmg._kernels.choice import as_on_gpus
+from jaxmg._kernels.choice import as_on_gpus, assumed_overlap
 from jaxmg._kernels.forms import switch
 
 Function = Callable[..., Any]
@@ -153,7 +153,8 @@ def as_member(
             mesh=jax.sharding.get_abstract_mesh(),
             axes=tuple(axes),
             settings=tuple(
-                (x, x.value) for x in (jax.enable_x64, switch, as_on_gpus, shows_progress)
+                (x, x.value)
+                for x in (jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress)
             ),
             runs_alone=bool(alone) or not axes,
         )

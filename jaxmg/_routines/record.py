@@ -23,10 +23,11 @@ class Traffic(NamedTuple):
     along_columns: float
     gathered: float = 0  # whole, within a grid column, while the others wait
     to_all: float = 0  # by the stages that see the devices as a line
+    goes_ahead: bool = False  # whether GPUs send along the rows beside their updates
 
 
 class Speed(NamedTuple):
-    """The costs on CPUs are fitted to benchmarks/tiles.py. Those on GPUs are unmeasured."""
+    """The costs on CPUs are fitted to benchmarks/tiles.py. Those on GPUs are estimates."""
 
     flops: float  # over N^3
     on_cpus: Costs

@@ -142,12 +142,14 @@ def test_misuse(wrong):
 
 
 def test_across_hosts_the_model_prefers_a_grid():
-    def grid_for(devices, platform, backend="xla"):
-        case = 2**17, devices, ROUTINES["potrf"], "float64", None, platform, backend, None
+    def grid_for(devices, platform, backend="xla", routine="potrf"):
+        case = 2**17, devices, ROUTINES[routine], "float64", None, platform, backend, None
         grid = foresee(*case)[0].grid
         return grid.rows, grid.columns
 
-    assert grid_for(64, "gpu") == (8, 8)
+    assert grid_for(64, "gpu") == (2, 32)
+    # A row over two hosts uses all their network cards, and a column of two GPUs one of each.
+    assert {grid_for(16, "gpu", routine=name) for name in ("potrf", "getrf", "syevd")} == {(1, 16)}
     assert grid_for(8, "gpu") == (1, 8)
     assert grid_for(64, "cpu") == (1, 64)
     assert grid_for(16, "gpu", "cusolvermg") == (1, 16)

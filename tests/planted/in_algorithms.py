@@ -20,9 +20,30 @@ FAULTS = {
     # With the constants of GPUs, the inverse and backward solves for many vectors are wrong.
     "backward-solve-sends-the-wrong-tile-ahead": Fault(
         "jaxmg/_matrix/panels.py",
-        "first = fetch(jnp.int32(0)), state",
-        "first = pieces_of(a, jnp.int32(0))(jnp.int32(0), height), state",
+        "return pieces_of(a, start_of(k))(",
+        "return pieces_of(a, (k > 0) * start_of(k))(",
         "blas/test_blas.py::test_triangular_solves",
+    ),
+    # Where tiles are sent ahead, a large factorisation on a grid of several rows is wrong.
+    "shorter-message-lacks-rows-on-a-grid": Fault(
+        "jaxmg/_algorithms/elimination.py",
+        "first // (tile * a.grid.rows) * tile",
+        "first // a.grid.rows",
+        "algorithms/test_overlap.py::test_cholesky",
+    ),
+    # Where tiles are sent ahead, L lacks the swaps of the last tile.
+    "last-swaps-that-were-put-off-are-dropped": Fault(
+        "jaxmg/_algorithms/lu.py",
+        "return finish_swaps(a, ",
+        "return finish_swaps(done.a, ",
+        "algorithms/test_overlap.py::test_lu",
+    ),
+    # Several GPUs of one process may deadlock the driver.
+    "lazy-loading-overlaps-too": Fault(
+        "jaxmg/_kernels/choice.py",
+        'form == "cuda" and readiness.all_load_eagerly(mesh, platform)',
+        'form == "cuda"',
+        "algorithms/test_overlap.py::test_gpus_of_one_process_overlap_only_with_eager_loading",
     ),
     # With over 8 devices and few tiles each, rows are garbled if the last strip is ragged.
     "relay-moves-the-overlap-twice": Fault(
@@ -48,8 +69,8 @@ FAULTS = {
     # A product that needs scaling is wrong if its sides are so unequal that A or B stays in place.
     "product-of-unequal-sides-is-not-scaled": Fault(
         "jaxmg/_blas/gemm.py",
-        "a.times(rescaled(b.panel(first, count, a.columns, length), power))",
-        "a.times(b.panel(first, count, a.columns, length))",
+        "a.times(rescaled(of_b, power))",
+        "a.times(of_b)",
         "blas/test_blas.py::test_gemm",
     ),
     # Complex eigenproblems are wrong on a grid of several rows.

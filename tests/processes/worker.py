@@ -18,10 +18,12 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._kernels.choice import as_on_gpus
+from jaxmg._kernels.cuda import readiness
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from cuda_double import double
 from support import ratios
+from support.first_use import first_use
 from support.matrices import gaussian, positive_definite
 
 
@@ -151,6 +153,10 @@ def fall_back(mesh):
             assert not solve("complex64", jax.jit(potrs))
         with jaxmg.kernel_form("native"):
             assert solve("float64", potrs)
+        assert readiness.has_a_process_for_each("cpu")
+        for last_is_eager in (False, True):  # the others are, and all must find the same
+            with first_use(), double.settings(eager_loading=int(last_is_eager or not is_last)):
+                assert readiness.all_load_eagerly(mesh, "cpu") == last_is_eager
     double.assert_clean()
     [warning] = caught
     print(warning.category.__name__, warning.message)

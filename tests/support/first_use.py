@@ -21,7 +21,7 @@ def first_use():
     Handles and modules belong to the extension, and stay.
     """
     with pytest.MonkeyPatch.context() as patch, _era(object()):
-        for name in ("_obstacle", "_install"):
+        for name in ("_obstacle", "_install", "_any_loads_lazily"):
             patch.setattr(readiness, name, functools.cache(getattr(readiness, name).__wrapped__))
         patch.setattr(choice, "_first_warning", threading.Lock())
         yield

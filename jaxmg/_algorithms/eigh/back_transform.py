@@ -11,14 +11,14 @@ from jaxmg._algorithms.eigh.to_band import Panels, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import in_steps, indices, over_strips, pad_to, with_window
+from jaxmg._core.strips import indices, over_strips, pad_to, with_window
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import apply_reflectors, unpack
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.panels import fetch_columns
+from jaxmg._matrix.panels import fetch_columns, over_fetched
 from jaxmg._matrix.redistribute import flatten
 
 
@@ -29,13 +29,14 @@ def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes)
     at_once = min(groups, constants().groups_at_once)
     count = ceil_div(groups, at_once)
 
-    def step(k: jax.Array, x: jax.Array) -> jax.Array:
-        first = (count - 1 - k) * at_once
-        return apply_groups(x, fetch_groups(sweeps, first, at_once, layout, axes), first)
+    def fetch(k: jax.Array) -> jax.Array:
+        return fetch_groups(sweeps, (count - 1 - k) * at_once, at_once, layout, axes)
 
-    x = in_steps(
-        "back through the sweeps", count, step, _interleaved(z, length, sweeps.dtype, layout, axes)
-    )
+    def step(k: jax.Array, blocks: jax.Array, x: jax.Array) -> jax.Array:
+        return apply_groups(x, blocks, (count - 1 - k) * at_once)
+
+    x = _interleaved(z, length, sweeps.dtype, layout, axes)
+    x = over_fetched("back through the sweeps", count, fetch, step, x, layout.parts)
     return x.mT.reshape(-1, length)[: z.block(layout), : layout.size]
 
 
@@ -64,12 +65,15 @@ def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:
     width = max(b, min(constants().reflectors_at_once, layout.block // 4))
     count = max(0, ceil_div(layout.size - b, width))
 
-    def step(k: jax.Array, x: jax.Array) -> jax.Array:
+    def fetch(k: jax.Array) -> jax.Array:
+        return fetch_columns(packed, (count - 1 - k) * width, width)
+
+    def step(k: jax.Array, columns: jax.Array, x: jax.Array) -> jax.Array:
         first = (count - 1 - k) * width
-        v = unpack(fetch_columns(packed, first, width), first + b)
+        v = unpack(columns, first + b)
         tau = jnp.take(panels.tau, first + indices(width), mode="fill", fill_value=0)
         return apply_reflectors(
             Window(x)[first + b :, :], Window(v)[first + b : layout.size, :], tau
         )
 
-    return in_steps("back through the panels", count, step, x)
+    return over_fetched("back through the panels", count, fetch, step, x, layout.parts)

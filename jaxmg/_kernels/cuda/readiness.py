@@ -26,15 +26,9 @@ _lock = threading.Lock()
 
 def obstacle(mesh: Mesh | AbstractMesh, platform: str, dtype: np.dtype) -> str | None:
     """Why the CUDA forms cannot run on a mesh, or None if they can."""
-    try:
-        present = tuple(jax.devices(platform))
-    except RuntimeError:  # the program is compiled here, to run elsewhere
-        return None
-    if isinstance(mesh, Mesh):
-        devices = tuple(filter(set(mesh.devices.flat).__contains__, present))
-    else:
-        devices = _devices_behind(mesh, present)
-    if not _own(devices):  # likewise
+    present = _present(platform)
+    devices = _devices_behind(mesh, present)
+    if not _own(devices):  # the program is compiled here, to run elsewhere
         return None
     with _lock:
         found = _obstacle(devices, platform, dtype)
@@ -47,8 +41,45 @@ def obstacle(mesh: Mesh | AbstractMesh, platform: str, dtype: np.dtype) -> str |
     return found
 
 
-def _devices_behind(mesh: AbstractMesh, present: Devices) -> Devices:
+def has_a_process_for_each(platform: str) -> bool:
+    """Whether the job has such devices, and no process has two. All processes find the same."""
+    present = _present(platform)
+    return 0 < len(present) == len({device.process_index for device in present})
+
+
+def all_load_eagerly(mesh: Mesh | AbstractMesh, platform: str) -> bool:
+    """Whether all processes of a mesh with no `obstacle` are known to load modules eagerly."""
+    present = _present(platform)
+    devices = _devices_behind(mesh, present)
+    if not _own(devices) or _may_hide_processes(mesh, present):
+        return False
+    if _own(devices) == devices:
+        return extension().cuda.loads_eagerly()
+    with _lock:
+        return not _any_loads_lazily(devices)
+
+
+@functools.cache
+def _any_loads_lazily(devices: Devices) -> bool:
+    def ask() -> bool:
+        with jax.transfer_guard("allow"), jax.disable_jit(False):
+            return _any_failed(devices, not extension().cuda.loads_eagerly())
+
+    with ThreadPoolExecutor(1) as pool:  # outside the caller's trace
+        return pool.submit(ask).result()
+
+
+def _present(platform: str) -> Devices:
+    try:
+        return tuple(jax.devices(platform))
+    except RuntimeError:
+        return ()
+
+
+def _devices_behind(mesh: Mesh | AbstractMesh, present: Devices) -> Devices:
     """Those that a mesh may stand for. One device alone meets no collective, so any will do."""
+    if isinstance(mesh, Mesh):
+        return tuple(filter(set(mesh.devices.flat).__contains__, present))
     if mesh.size >= len(present):
         return present if mesh.size == len(present) else ()
     return _own(present)[: 1 if mesh.size <= 1 else None]
