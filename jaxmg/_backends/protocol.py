@@ -69,6 +69,16 @@ class SolvesAtOnce(Protocol):
 
 
 @runtime_checkable
+class TakesTiles(Protocol):
+    """A backend that also factors columns which are already dealt out to all devices, in tiles."""
+
+    def getrf_of_tiles(
+        self, flat: jax.Array, distribution: Distribution, /
+    ) -> tuple[DistMatrix, jax.Array, jax.Array]:
+        """As `Backend.getrf`."""
+
+
+@runtime_checkable
 class Library(Protocol):
     """A backend on a library, which has limits and a workspace of its own."""
 

@@ -7,7 +7,7 @@ from jaxmg._algorithms.eigh import diagonalise, syevd, to_standard
 from jaxmg._algorithms.triangular import potri, substitute
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.redistribute import distribute
+from jaxmg._matrix.redistribute import distribute, spread
 
 __all__ = [
     "IS_DISTRIBUTED",
@@ -16,6 +16,7 @@ __all__ = [
     "USES_CUDA_FORMS",
     "diagonalise",
     "getrf",
+    "getrf_of_tiles",
     "potrf",
     "potri",
     "substitute",
@@ -35,6 +36,12 @@ def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax
 
 def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
     return lu.getrf(distribute(block, distribution))
+
+
+def getrf_of_tiles(
+    flat: jax.Array, distribution: Distribution
+) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    return lu.getrf(spread(flat, distribution))
 
 
 def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:

@@ -87,22 +87,32 @@ def _by_tiles(
 
 @stage("transpose")
 def transpose(
-    rows: jax.Array, source: Layout, target: Layout, axes: Axes, into: jax.Array | None = None
+    rows: jax.Array,
+    source: Layout,
+    target: Layout,
+    axes: Axes,
+    into: jax.Array | None = None,
+    dealt: jax.Array | None = None,
 ) -> jax.Array:
     """From some rows of a matrix, this device's block of its columns, one to a row.
 
     The rows are in the cyclic layout ``source``; use ``Layout.blocks`` for a block of them. The
     result is padded with zeros to ``target.capacity`` rows, and may take the memory of ``into``.
+    With an order ``dealt``, it has this device's tiles of A[:, dealt] in the place of its block.
     """
     parts, shape = source.parts, (target.capacity, source.size)
-    if parts == 1 and target.capacity == target.size:  # with padding, GPUs would copy twice
+    # With padding, GPUs would copy twice.
+    if parts == 1 and target.capacity == target.size and dealt is None:
         return rows[: source.size].T
     height = strip_width(target.capacity)
 
+    def columns_at(part: jax.Array, local: jax.Array) -> jax.Array:
+        if dealt is None:
+            return jnp.where(local < target.block, part * target.block + local, target.size)
+        return dealt.take(target.to_global(part, local), mode="fill", fill_value=target.size)
+
     def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
-        local = start + indices(height)
-        wanted = indices(parts)[:, None] * target.block + local
-        wanted = jnp.where(local < target.block, wanted, target.size)
+        wanted = columns_at(indices(parts)[:, None], start + indices(height))
         return with_window(out, (start, 0), _whole_columns(rows, wanted, source, axes))
 
     return over_strips(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxmg._backends.protocol import TakesTiles
 from jaxmg._blas.norms import longest_column_of_upper
 from jaxmg._core.numerics import error_in_eps, normalizer
 from jaxmg._core.probes import scrambled
@@ -73,20 +74,28 @@ def eliminate(
     shape, index = plan.distribution.packed_shape, indices(layout.size)
     as_given = block.T if plan.matrix.transposed else block  # outside the loop, this is no copy
 
+    def factored(order: jax.Array, is_shuffled: jax.Array, room: jax.Array) -> tuple:
+        """Factoring A^T would spare the exchange of a transpose, but would pivot on columns."""
+        backend, distribution = plan.module, plan.distribution
+        if plan.matrix.transposed or not axes:  # a plain transpose would be hoisted, and kept
+            columns = _own_columns(as_given, into=room)
+        elif layout.parts > 1 and isinstance(backend, TakesTiles):  # then one exchange does it all
+            tiles = transpose(as_given, layout.blocks, layout, axes, into=room, dealt=order)
+            return backend.getrf_of_tiles(rescaled(tiles, power), distribution)
+        else:
+            columns = transpose(as_given, layout.blocks, layout, axes, into=room)
+        columns = permute_rows(rescaled(columns, power), order, is_shuffled, layout, axes)
+        return backend.getrf(columns, distribution)
+
     def attempt(state: tuple) -> tuple:
         done, _, last = state
-        if plan.matrix.transposed or not axes:  # a plain transpose would be hoisted, and kept
-            columns = _own_columns(as_given, into=last.packed)
-        else:  # Factoring A^T would spare this exchange, but would pivot on columns.
-            columns = transpose(as_given, layout.blocks, layout, axes, into=last.packed)
         # The swaps of Fisher and Yates. Every term depends on the attempt: XLA would hoist any
         # other, and with more than eight first steps a small call goes to CPU threads, and waits.
         reach = jnp.maximum((done > 0) * layout.size - index, 1).astype(jnp.uint32)
         ahead = scrambled(index + done * layout.size) % reach
         order = Pivots.of(index + ahead.astype(jnp.int32))
-        columns = permute_rows(rescaled(columns, power), order.permutation, done > 0, layout, axes)
 
-        factor, swaps, info = plan.module.getrf(columns, plan.distribution)
+        factor, swaps, info = factored(order.permutation, done > 0, last.packed)
         scale = normalizer(norm)
         longest = longest_column_of_upper(factor, scale)
         has_grown = (info == 0) & (longest > (most_growth(layout.size) * (scale * norm)) ** 2)
