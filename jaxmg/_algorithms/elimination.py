@@ -27,6 +27,9 @@ from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.panels import send_tile, send_tile_beside, sends_ahead
 
+# One more loop is worth compiling if it shortens a message by this many of the smallest.
+_MESSAGES_SAVED = 4
+
 
 class Progress(NamedTuple):
     start: jax.Array  # the first column of the next tile
@@ -106,8 +109,8 @@ def _runs_of_one_height(a: DistMatrix) -> list[tuple[int, int]]:
     size, tile, platform = a.columns.size, a.columns.tile, constants()
     if not sends_ahead(a.grid.columns):
         return [(0, size)]
-    worthwhile = ceil_div(tile * a.local.shape[1], platform.smallest_message)
+    worthwhile = ceil_div(tile * a.local.shape[1], _MESSAGES_SAVED * platform.smallest_message)
     # With several rows a message is shorter, and a loop takes three times as long to compile.
-    affordable = platform.panel_heights if a.grid.rows == 1 else ceil_div(platform.panel_heights, 4)
+    affordable = platform.panel_heights if a.grid.rows == 1 else ceil_div(platform.panel_heights, 8)
     length = tile * ceil_div(size, tile * min(worthwhile, affordable))
     return list(itertools.pairwise([*range(0, size, length), size]))

@@ -22,7 +22,7 @@ class Platform(NamedTuple):
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
     exchange_strips: int  # in which a shard is redistributed
     sends_ahead: bool  # whether a panel travels while the one before it is in use
-    panel_heights: int  # of the messages of a factorisation that does so; each has its own loop
+    panel_heights: int  # the most that a factorisation's messages then have; each takes a loop
 
 
 CPU = Platform(
@@ -61,7 +61,7 @@ CUDA = Platform(
     smallest_message=2**20,
     exchange_strips=32,
     sends_ahead=True,  # collectives have a stream of their own; but see `choice.py`
-    panel_heights=8,
+    panel_heights=16,
 )
 
 # For the lax forms on GPUs and TPUs, whose launches grow as the square of the number of panels.

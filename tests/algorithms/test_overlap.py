@@ -58,7 +58,7 @@ def factored(size, tile, grid, dtype, eager_loading, inside_a_routine):
 
     with kernels_for(line(math.prod(grid)), np.dtype(dtype)):
         assert constants().sends_ahead
-        heights = 3 if grid[0] == 1 else 8
+        heights = 3 if grid[0] == 1 else 16
         many = constants()._replace(smallest_message=1, panel_heights=heights)
         with chosen(chosen.value._replace(constants=many)):
             yield program_of
