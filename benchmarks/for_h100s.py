@@ -115,7 +115,7 @@ _CHOLESKY, _SOLVE = {"Cholesky": "update_staircase"}, {"triangular_solve": "subs
 # With overlap: the stages of each routine, and the kernel beside which they must send a panel.
 OVERLAPS = {
     "potrs": _CHOLESKY,
-    "gesv": {"LU": "substitute"},
+    "gesv": {"LU": "substitute", "substitution": "add_product"},
     "wide": {"LU": "substitute"} | _SOLVE,
     "potri": _CHOLESKY | _SOLVE | {"inverse": "update_staircase"},
     "matmul": {"product": "add_product"},
@@ -124,6 +124,7 @@ OVERLAPS = {
     "sygvd": _CHOLESKY | _SOLVE | _BACK | {"to_standard_form": "update_staircase"},
     "gesvd": _CHOLESKY | _SOLVE | _BACK | {"Gram_matrix": "update_staircase"},
 }
+OVERLAPS_ON_A_GRID = {"gesv": {"LU": "add_product"}}
 
 
 class Findings(NamedTuple):
@@ -227,9 +228,8 @@ def unsafe_overlaps(entry: Computation) -> Iterator[str]:
 
 
 def missing_overlaps(case: Case, entry: Computation) -> Iterator[str]:
-    for stage, kernel in OVERLAPS[case.routine].items() if case.form == "native" else ():
-        # With several rows, a solve with a tile ends in a product.
-        kernel = "add_product" if kernel == "substitute" and case.grid else kernel
+    stages = (OVERLAPS_ON_A_GRID if case.grid else OVERLAPS)[case.routine]
+    for stage, kernel in stages.items() if case.form == "native" else ():
         panels = list(panels_of(stage, entry))
         if not panels or not all(x and HANDLER_PREFIX + kernel in x.beside for x in panels):
             yield f"{stage} does not send each panel beside {kernel}"

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import broadcast, position, psum
+from jaxmg._core.collectives import broadcast, position, psum, together
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.progress import stage
@@ -21,6 +21,7 @@ from jaxmg._matrix.panels import (
     fetch_corner,
     over_fetched_tiles,
     own_tile,
+    sends_ahead,
     with_own_tile,
 )
 
@@ -50,25 +51,56 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
     so they keep equal copies, and the owner announces what it found.
     """
     rows, own_row, tiles = t.rows, t.grid.own_row, ceil_div(t.rows.size, t.rows.tile)
-
-    def step(k: jax.Array, x: jax.Array) -> jax.Array:
-        start = (k if triangle.goes_forward else tiles - 1 - k) * rows.tile
-        corner = 0, jnp.minimum(rows.before(start), x.shape[1] - rows.tile)
-        shape = len(x), rows.tile
-        if not triangle.adjoint:
-            total = psum(window(x, corner, shape), own_row)
-            x = with_window(x, corner, jnp.where(t.columns.owns(start), total, 0))
-        x = solve_tile(Window(x), t[:, start : start + rows.tile], start, triangle, rows)
-        if triangle.adjoint:
-            found = broadcast(window(x, corner, shape), t.columns.owner(start), own_row)
-            x = with_window(x, corner, found)
-        return x
-
     x = rows.part_of(vectors)
+
+    def start_of(k: Any) -> jax.Array:
+        return jnp.int32(k if triangle.goes_forward else tiles - 1 - k) * rows.tile
+
+    def place_of(start: jax.Array) -> jax.Array:
+        """A ragged tile's worth begins early."""
+        return jnp.minimum(rows.before(start), x.shape[1] - rows.tile)
+
+    def part_at(start: jax.Array, x: jax.Array) -> jax.Array:
+        return window(x, (0, place_of(start)), (len(x), rows.tile))
+
+    def with_total(start: jax.Array, total: jax.Array, x: jax.Array) -> jax.Array:
+        return with_window(x, (0, place_of(start)), jnp.where(t.columns.owns(start), total, 0))
+
+    def solved(start: jax.Array, x: jax.Array, reach: slice = slice(None)) -> jax.Array:
+        panel = t[reach, start : start + rows.tile]
+        return solve_tile(Window(x)[reach, :], panel, start, triangle, rows)
+
+    def announce(k: jax.Array, x: jax.Array) -> jax.Array:
+        start = start_of(k)
+        x = solved(start, x)
+        found = broadcast(part_at(start, x), t.columns.owner(start), own_row)
+        return with_window(x, (0, place_of(start)), found)
+
+    def add_up(k: jax.Array, x: jax.Array) -> jax.Array:
+        start = start_of(k)
+        return solved(start, with_total(start, psum(part_at(start, x), own_row), x))
+
+    def add_up_ahead(k: jax.Array, carried: tuple[jax.Array, jax.Array]) -> tuple:
+        """The next tile's sums travel while the owner of this one updates the unknowns beyond."""
+        start, following = start_of(k), start_of(jnp.minimum(k + 1, tiles - 1))
+        if triangle.lower:
+            near, far = slice(following + rows.tile), slice(following + rows.tile, None)
+        else:
+            near, far = slice(following, None), slice(following)
+        x = solved(start, with_total(start, *carried), near)
+        sums, found, x = together(part_at(following, x), part_at(start, x), x)
+        unknowns = Window(found)[start - place_of(start) :, :]
+        x = add_product(Window(x)[far, :], t[far, start : start + rows.tile], unknowns, sign=-1)
+        return together(psum(sums, own_row), x)
+
     if triangle.adjoint:
-        return rows.whole(count_up(tiles, step, x))
-    x = jnp.where(position(own_row) == 0, x, 0)
-    return rows.whole(psum(count_up(tiles, step, x), own_row))
+        return rows.whole(count_up(tiles, announce, x))
+    own = jnp.where(position(own_row) == 0, x, 0)
+    if rows.parts == 1 and sends_ahead(t.grid.columns):
+        _, own = count_up(tiles, add_up_ahead, (part_at(start_of(0), x), own))
+    else:
+        own = count_up(tiles, add_up, own)
+    return rows.whole(psum(own, own_row))
 
 
 def solve_tile(

@@ -4,6 +4,7 @@ import math
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -11,13 +12,15 @@ import scipy.linalg
 import jaxmg
 from cuda_double import double
 from jaxmg._algorithms import cholesky, lu
+from jaxmg._blas.trsm import trsv
 from jaxmg._core.collectives import kept_apart
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.cuda import readiness
+from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.forms import chosen, constants
 from support import ratios
 from support.devices import line, per_device
-from support.distributed import collected, dealt
+from support.distributed import collected, dealt, on_devices
 from support.matrices import gaussian, hermitian, positive_definite
 
 pytestmark = pytest.mark.usefixtures("imaginary_gpus")
@@ -42,32 +45,28 @@ def eager_loading():
 
 
 @pytest.fixture
-def factored(size, tile, grid, dtype, eager_loading, inside_a_routine):
-    """Makes one program of a factorisation, with messages of several heights."""
-
-    def program_of(factorisation):
-        program = per_device(factorisation, math.prod(grid), jax.P("x"), jax.P("x"))
-
-        def run(a):
-            factor, *rest = jax.device_get(program(dealt(a, (tile, tile), grid)))
-            copies = [np.reshape(x, (math.prod(grid), -1)) for x in rest]
-            assert all((x == x[0]).all() for x in copies)
-            return collected(factor), *(x[0] for x in copies)
-
-        return run
-
+def messages_of_several_heights(grid, dtype, eager_loading, inside_a_routine):
     with kernels_for(line(math.prod(grid)), np.dtype(dtype)):
         assert constants().sends_ahead
-        heights = 3 if grid[0] == 1 else 16
-        many = constants()._replace(smallest_message=1, panel_heights=heights)
+        many = constants()._replace(smallest_message=1, panel_heights=3 if grid[0] == 1 else 16)
         with chosen(chosen.value._replace(constants=many)):
-            yield program_of
+            yield
 
 
-def with_vector_info(factorisation):
-    def run(a):
+def program_of(factorisation, tile, grid):
+    """One for all matrices. What it gives beside the factor must be the same on all devices."""
+
+    def on_each(a):
         *results, info = factorisation(a)
         return *results, info[None]
+
+    program = per_device(on_each, math.prod(grid), jax.P("x"), jax.P("x"))
+
+    def run(a):
+        factor, *rest = jax.device_get(program(dealt(a, (tile, tile), grid)))
+        copies = [x.reshape(math.prod(grid), -1) for x in rest]
+        assert all((x == x[0]).all() for x in copies)
+        return collected(factor), *(x[0] for x in copies)
 
     return run
 
@@ -78,8 +77,9 @@ def assert_close(found, expected):
 
 
 @each_case
-def test_cholesky(factored, size, dtype):
-    factor, a = factored(with_vector_info(cholesky.potrf)), positive_definite(size, dtype)
+@pytest.mark.usefixtures("messages_of_several_heights")
+def test_cholesky(size, tile, grid, dtype):
+    factor, a = program_of(cholesky.potrf, tile, grid), positive_definite(size, dtype)
     packed, [info] = factor(a)
     assert info == 0
     assert_close(np.tril(packed), np.linalg.cholesky(a))
@@ -89,8 +89,9 @@ def test_cholesky(factored, size, dtype):
 
 
 @each_case
-def test_lu(factored, size, dtype):
-    factor, a = factored(with_vector_info(lu.getrf)), gaussian((size, size), dtype)
+@pytest.mark.usefixtures("messages_of_several_heights")
+def test_lu(size, tile, grid, dtype):
+    factor, a = program_of(lu.getrf, tile, grid), gaussian((size, size), dtype)
     getrf = scipy.linalg.get_lapack_funcs("getrf", [a])
     for zero_columns in [], [0], [size // 2, size - 1], [size - 1]:
         singular = np.where(np.isin(np.arange(size), zero_columns), 0, a)
@@ -98,6 +99,19 @@ def test_lu(factored, size, dtype):
         assert_close(packed, expected[0])
         np.testing.assert_array_equal(swaps, expected[1])
         assert info == expected[2]
+
+
+@each_case
+@pytest.mark.usefixtures("messages_of_several_heights")
+def test_substitution(size, tile, grid, dtype):
+    t = (gaussian((size, size), dtype) / 8 + 2 * np.eye(size)).astype(dtype)
+    b, sides = gaussian((size, 2), dtype, 1), (True, False)
+
+    def solves(t):
+        return [trsv(t, jnp.asarray(b.T), Triangle(lower)).T for lower in sides]
+
+    for lower, x in zip(sides, on_devices(solves, dealt(t, (tile, tile), grid)), strict=True):
+        assert_close(x, scipy.linalg.solve_triangular(t, b, lower=lower))
 
 
 @pytest.mark.slow
