@@ -19,6 +19,7 @@ class Platform(NamedTuple):
     longest_sum: int  # in QR, where a BLAS may add one term at a time
     # Communication.
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
+    splits_finished_tiles: bool  # as well, when a solve needs only their part of a triangle
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
     exchange_strips: int  # in which a shard is redistributed
     sends_ahead: bool  # whether a panel travels while the one before it is in use
@@ -38,6 +39,7 @@ CPU = Platform(
     lu_panel_cost=1.5,
     longest_sum=1024,
     panel_pieces=16,
+    splits_finished_tiles=True,
     smallest_message=2**15,
     exchange_strips=128,  # a strip is copied several times on its way, and should stay in the cache
     sends_ahead=False,  # sending takes a core too, and the second buffer costs 3%
@@ -58,6 +60,7 @@ CUDA = Platform(
     lu_panel_cost=6,
     longest_sum=2**31,  # both forms of `add_product` cut long sums themselves
     panel_pieces=4,  # each costs a wait of the host
+    splits_finished_tiles=False,  # nothing can run beside a collective in a loop of its own
     smallest_message=2**20,
     exchange_strips=32,
     sends_ahead=True,  # collectives have a stream of their own; but see `choice.py`

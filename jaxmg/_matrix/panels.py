@@ -175,8 +175,8 @@ def over_fetched_tiles(
         tile = _refill(carried[0], 0, width, pieces_of(a, start), rows)
         return tile, visit(k, tile, carried[1])
 
-    # Pieces take a loop, and nothing runs beside a collective that is in a loop of its own.
-    if constants().sends_ahead or part == "all" or piece_length(height, width) == height:
+    splits = constants().splits_finished_tiles and piece_length(height, width) < height
+    if part == "all" or not splits:
         return over_fetched(name, count, fetch, visit, state, a.grid.size)
     empty = zeros_after((width, height), a.local)
     return in_steps(name, count, refill_and_visit, (empty, state))[1]

@@ -39,7 +39,7 @@ each_case = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def eager_loading():
+def eager_loading(imaginary_gpus):
     with double.settings(eager_loading=1), _mode("eager"), jaxmg.kernel_form("native"):
         yield
 
