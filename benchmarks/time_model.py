@@ -21,6 +21,7 @@ import jaxmg
 from hlo.h100 import h100s
 from hlo.parse import text_with_constants
 from jaxmg._api.tiles import ROUTINES, foresee
+from jaxmg._kernels.choice import assumed_overlap
 from model.prices import FAST, MID, SLOW
 from model.schedule import REST, Schedule
 from model.steps import Account
@@ -65,7 +66,7 @@ def compiled_text(case: Case) -> str:
     )
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
     a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
-    with jaxmg.kernel_form("native"):
+    with jaxmg.kernel_form("native"), assumed_overlap(True):
         return text_with_constants(jax.jit(call).lower(a).compile())
 
 

@@ -45,7 +45,7 @@ void DelayReflection(Provider auto& p, Matrix<T> left, Matrix<T> right, Matrix<T
   // Z = (Y - left right^H V) T, by way of columns that are not yet in use.
   if (pending > 0) {
     p.Copy(y, current);
-    p.Gemm(1, Op::kAdjoint, right.Cols(0, pending), Op::kNone, v, 0, overlap);
+    ProjectInShortSums(p, right.Cols(0, pending), v, overlap);
     p.Gemm(-1, Op::kNone, left.Cols(0, pending), Op::kNone, overlap, 1, current);
   }
   p.Gemm(1, Op::kNone, pending > 0 ? current : y, Op::kNone, t, 0, w);

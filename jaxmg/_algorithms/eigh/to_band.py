@@ -9,6 +9,7 @@ It reads the lower triangle. On GPUs that have whole columns it keeps the upper 
 is a single product.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 
 from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, gemm_with_hermitian, hemm
-from jaxmg._core.collectives import broadcast, position
+from jaxmg._core.collectives import broadcast, position, psum
 from jaxmg._core.integers import ceil_div, divide, round_up
 from jaxmg._core.strips import count_up, in_steps, indices, pad_to, with_window
 from jaxmg._kernels.forms import constants
@@ -28,7 +29,7 @@ from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_rows, on_whole_columns, store_columns
+from jaxmg._matrix.panels import fetch_columns, fetch_rows, on_whole_columns, store_columns
 from jaxmg._matrix.redistribute import distribute, mirror
 
 _FEWEST_DELAYED_COLUMNS = 64
@@ -57,8 +58,8 @@ def choose_band_width(layout: Layout) -> int:
 
 
 def delayed_columns(layout: Layout, platform: Platform) -> int:
-    """How many share an update. What they leave to it is replicated: up to half a large shard."""
-    return min(platform.delayed_columns, max(layout.block // 8, _FEWEST_DELAYED_COLUMNS))
+    """How many share an update. What they leave to it is replicated: a quarter of a large shard."""
+    return min(platform.delayed_columns, max(layout.block // 16, _FEWEST_DELAYED_COLUMNS))
 
 
 def padded_length(size: int, band_width: int) -> int:
@@ -76,28 +77,25 @@ def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMat
 
 def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     """The replicated ``band[j, k]`` = B[j + k, j], and Q1."""
-    rows, own_row = a.rows, a.grid.own_row
+    rows = a.rows
     delayed = max(1, delayed_columns(a.distribution.flat, constants()) // b)  # panels
     updates, rank = ceil_div(a.columns.size, delayed * b), 2 * delayed * b
     is_full = constants().keeps_both_triangles and rows.parts == 1
+    panels_have_one_owner = a.columns.parts == 1 or a.columns.tile % b == 0
+    factor = _factor_on_owner if is_full and panels_have_one_owner else _factor_shared_panel
 
     def reduce_panel(first: jax.Array, pending: jax.Array, state: _Reduction) -> _Reduction:
-        panel, root = _panel_and_root(state.a, first, b)
-        start, is_root = first + b, position(own_row) == root
-        width = jnp.where(is_root, b, 0)
-        if delayed > 1:
-            # A[first:, first:start] <- A[first:, first:start] - left right[first:start]^H
+        def updated(stale: Window) -> jax.Array:
+            """A[first:, first:start] <- A[first:, first:start] - left right[first:start]^H"""
+            if delayed == 1:
+                return stale.array
             left = Window(state.left)[rows.span(first), :pending]
             right = fetch_rows(state.right, first, b, rows)[:, :pending]
-            stale = Window(panel)[rows.span(first), :width]
-            panel = add_product(stale, left, right, sign=-1, adjoint_right=True)
+            return add_product(stale, left, right, sign=-1, adjoint_right=True)
 
         # A[start:, first:start] = Q R
-        def factor(whole: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return factor_panel(Window(whole)[start : rows.size, :width], width=b)
-
-        panel, t = broadcast(on_whole_columns(factor, panel, start, is_root, rows), root, own_row)
-        stored = store_columns(state.a, first, panel)
+        start = first + b
+        stored, panel, t = factor(state.a, first, b, updated)
 
         # A[start:, start:] <- Q^H A[start:, start:] Q
         v = unpack(panel, start, stored.own_rows)
@@ -123,15 +121,38 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     return state.band[: rows.size], Panels(state.a, state.tau[: rows.size], b)
 
 
-def _panel_and_root(a: DistMatrix, first: jax.Array, b: int) -> tuple[jax.Array, jax.Array]:
-    """A panel, and the grid column that factors it. Several might round unalike.
+def _factor_on_owner(
+    a: DistMatrix, first: jax.Array, b: int, updated: Callable[[Window], jax.Array]
+) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    """A with the panel at ``first`` factored in place; that panel; and its T.
 
-    That is its owner, if it has only one. Otherwise all get the panel, and they take turns.
+    One device has the whole panel. It sends T with it, in the last b rows, which are padding.
     """
-    wanted = first + indices(b)
-    if a.columns.tile % b == 0:
-        return a.columns.take(a.local, wanted, axis=0), a.columns.owner(first)
-    return a.columns.fetch(a.local, wanted, axis=0), divide(divide(first, b)[0], a.grid.columns)[1]
+    start, padding = first + b, a.rows.size - b
+    a = a.of(updated(a[first:, first:start]))
+    local, t = factor_panel(a[start:, first:start], width=b)
+    own = a.columns.take(local, first + indices(b), axis=0)
+    if a.grid.size == 1:
+        return a.of(local), own, t
+    message = psum(jnp.concatenate([own[:, :padding], t], 1), a.grid.own_row)
+    return a.of(local), pad_to(message[:, :padding], own.shape), message[:, padding:]
+
+
+def _factor_shared_panel(
+    a: DistMatrix, first: jax.Array, b: int, updated: Callable[[Window], jax.Array]
+) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    """The same for any distribution. Grid columns take turns, since they might round unalike."""
+    rows, own_row = a.rows, a.grid.own_row
+    start, root = first + b, divide(divide(first, b)[0], a.grid.columns)[1]
+    is_root = position(own_row) == root
+    width = jnp.where(is_root, b, 0)
+
+    def factor(whole: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return factor_panel(Window(whole)[start : rows.size, :width], width=b)
+
+    panel = updated(Window(fetch_columns(a, first, b))[rows.span(first), :width])
+    panel, t = broadcast(on_whole_columns(factor, panel, start, is_root, rows), root, own_row)
+    return store_columns(a, first, panel), panel, t
 
 
 def _updated(state: _Reduction, start: jax.Array, is_full: bool) -> DistMatrix:
