@@ -31,8 +31,11 @@ from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.panels import over_fetched_tiles
 from jaxmg._matrix.redistribute import distribute, undistribute
 
-_LARGEST_C_FOR_CHOLESKY = 100  # 1 + c bounds the condition number of what it factors
-# From l = eps^2, three steps bring c below that, and four more converge. Two are spare, for a
+# A step with Cholesky takes the weights of no smaller l. That keeps c below 100, and 1 + c bounds
+# the condition number of what it factors.
+_LEAST_FOR_CHOLESKY = 0.05
+_NEEDS_QR_BELOW = 0.01  # from there on, those weights take no more steps than the best ones
+# From l = eps^2, three steps bring l above that, and four more converge. Two are spare, for a
 # smallest singular value that was taken to be ten times what it is.
 _MOST_QR_STEPS, _CHOLESKY_STEPS = 3, 6
 # Rounding moves a singular value as small as itself anywhere, so also far below its estimate: by a
@@ -81,16 +84,13 @@ def unitary_factor(
     eps = jnp.finfo(norm.dtype).eps
     low = jnp.clip(jnp.nan_to_num(least / greatest), eps**2, 1)
 
-    def needs_qr(low: jax.Array) -> jax.Array:
-        return _Weights.for_least(low).c > _LARGEST_C_FOR_CHOLESKY
-
     def by_qr(state: _Iterate) -> _Iterate:
         weights = _Weights.for_least(state.low)
         low = weights.of(state.low)
-        return _Iterate(_qr_step(state.s, weights), low, state.steps + 1, needs_qr(low))
+        return _Iterate(_qr_step(state.s, weights), low, state.steps + 1, low < _NEEDS_QR_BELOW)
 
     def by_cholesky(state: _Iterate) -> _Iterate:
-        weights = _Weights.for_least(state.low)
+        weights = _Weights.for_least(jnp.maximum(state.low, _LEAST_FOR_CHOLESKY))
         s, low = _cholesky_step(state.s, weights), weights.of(state.low)
         return _Iterate(s, low, state.steps + 1, _is_far_from_unitary(s) | (low < 1 - 8 * eps))
 
@@ -99,7 +99,7 @@ def unitary_factor(
         done = while_loop(lambda x: (x.steps < _CHOLESKY_STEPS) & x.goes_on, by_cholesky, start)
         return done._replace(steps=state.steps + 1)
 
-    state = _Iterate(s.of(s.local / greatest), low, jnp.int32(0), needs_qr(low))
+    state = _Iterate(s.of(s.local / greatest), low, jnp.int32(0), low < _NEEDS_QR_BELOW)
     state = while_loop(lambda x: (x.steps < _MOST_QR_STEPS) & x.goes_on, by_qr, state)
     state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
     with usually_once():
@@ -136,7 +136,8 @@ def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     thin = apply_q(q, stacked(_identity(s, one), _identity(s, 0 * one)), False, depth, True).local
     q1, q2 = Operand(s.of(thin[:count])), Operand(s.of(thin[count:]))
     zeros = s.of(zeros_after(s.local.shape, thin[0, 0]))
-    product = gemm(zeros, q2.H, q1, max(_NARROWEST_PANEL, 2 * s.rows.tile), jnp.int32(0))
+    width = max(_NARROWEST_PANEL, 2 * s.rows.tile)
+    product = gemm(zeros, q2.H, q1, width, jnp.int32(0), a_is_upper=True)
     return s.of(b / c * s.local + (a - b / c) * c**-0.5 * product.local)
 
 

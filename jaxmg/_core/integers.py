@@ -12,7 +12,7 @@ def ceil_div(count: Index, step: int) -> Index:
     return -(-count // step)
 
 
-def round_up(count: int, step: int) -> int:
+def round_up(count: Index, step: int) -> Index:
     return ceil_div(count, step) * step
 
 
