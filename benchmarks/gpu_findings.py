@@ -9,6 +9,7 @@ import price_loads
 from jaxmg._core.integers import ceil_div
 from kernel_loads import PARTS, B, groups_and_panels
 from model import libraries
+from model.handlers import STAGES, TENSOR_CYCLES
 from model.prices import CLOCK, MID, PANEL_QR, SERIAL_PART, Prices
 
 
@@ -37,7 +38,11 @@ def prices(seconds: Mapping[str, float], size: int) -> dict[str, float]:
     with unless_missing:
         found["chase_step"] = seconds["chase_bulges"] / (2 * size)
     with unless_missing:
-        found["sweep_cycles"] = seconds["apply_groups"] * CLOCK / (B * _blocks_in_turn(size))
+        blocks = _blocks_in_turn(size, steps_to_fill=STAGES - 1)
+        found["sweep_cycles"] = seconds["apply_groups, plain"] * CLOCK / (B * blocks)
+    with unless_missing:
+        at_the_peak = TENSOR_CYCLES * _blocks_in_turn(size, steps_to_fill=2 * STAGES) / CLOCK
+        found["sweep_efficiency"] = at_the_peak / seconds["apply_groups"]
     with unless_missing:
         (tall, many), (short, few) = price_loads.lu_heights(size).items()
         found["lu_entry"] = (seconds[tall] - seconds[short]) / (tile * (many - few))
@@ -54,10 +59,10 @@ def prices(seconds: Mapping[str, float], size: int) -> dict[str, float]:
     return found
 
 
-def _blocks_in_turn(size: int) -> int:
+def _blocks_in_turn(size: int, steps_to_fill: int) -> int:
     """Of reflectors, for which a multiprocessor takes time in the load `apply_groups`."""
     groups, panels = groups_and_panels(size)
-    return ceil_div(panels, MID.multiprocessors) * groups * (ceil_div(size, B) + groups - 1)
+    return ceil_div(panels, MID.multiprocessors) * groups * (ceil_div(size, B) + steps_to_fill)
 
 
 def _of_skinny_products(seconds: Mapping[str, float], size: int, known: Prices) -> dict[str, float]:

@@ -81,8 +81,14 @@ def _error_of_rows(a: jax.Array, w: Any, rows: jax.Array) -> jax.Array:
 
 
 def kernel(size: int, name: str) -> str:
-    """Several calls are queued, each with its own copy of what it overwrites."""
     load = LOADS[name](size)
+    plain = forms.without_tensor_cores("float64")
+    with contextlib.nullcontext() if load.may_use_tensor_cores else plain:
+        return _timed_load(load)
+
+
+def _timed_load(load: kernel_loads.Load) -> str:
+    """Several calls are queued, each with its own copy of what it overwrites."""
     overwritten, others = load.arguments[: load.updates], load.arguments[load.updates :]
     with forms.untested_cuda("float64"):
         function = jax.jit(load.function, donate_argnums=range(load.updates))

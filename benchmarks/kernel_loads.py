@@ -30,6 +30,7 @@ class Load(NamedTuple):
     flops: float = 0  # that are needed, so without those that a staircase wastes
     traffic: float = 0  # the fewest bytes read and written, where they are the limit
     repeats: int = 1  # of what is timed, within the function
+    may_use_tensor_cores: bool = True
 
 
 def random(*shape: int, seed: int = 0) -> jax.Array:
@@ -226,6 +227,7 @@ LOADS: dict[str, Callable[[int], Load]] = {
             *(cholesky_panel, lu_panel, swap_rows, substitute),
         )
     },
+    "apply_groups, plain": lambda size: apply_groups(size)._replace(may_use_tensor_cores=False),
     "update_staircase, syevd": functools.partial(update_staircase, routine="syevd"),
     "update_staircase, potrs": functools.partial(update_staircase, routine="potrs"),
 }

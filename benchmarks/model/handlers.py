@@ -31,8 +31,8 @@ _PASSES = {"cuMemcpyDtoDAsync_v2", "cuMemsetD8Async", "CopyThree", "SumParts", "
 # These read an entry for each one that they write, however large the source is.
 _COPIES = {"GatherRows": "to", "CopyStaircase": "to", "ScaleColumns": "a"}
 _BAND = _WARP = 32
-_STAGES = 8  # the warps of a block, on the way back through the sweeps
-_TENSOR_CYCLES = 88 * 8  # for a block of reflectors and 32 vectors: so many DMMA, of 8 cycles
+STAGES = 8  # the warps of a block, on the way back through the sweeps
+TENSOR_CYCLES = 88 * 8  # for a block of reflectors and 32 vectors: so many DMMA, of 8 cycles
 
 
 def is_bookkeeping(call: Call) -> bool:
@@ -93,9 +93,9 @@ def _sweeps(prices: Prices, call: Call, vectors: Array, first_group: int) -> flo
     panels, length, _ = vectors.dims
     blocks, steps = call.extent("grid").rows, length // _BAND - 1 - first_group
     if call.name == "ApplyGroups":
-        cycles, steps_to_fill = _BAND * prices.sweep_cycles, _STAGES - 1
+        cycles, steps_to_fill = _BAND * prices.sweep_cycles, STAGES - 1
     else:  # fewer vectors in a block save multiplications, but none of the time beside them
-        beside = _TENSOR_CYCLES * (1 / prices.sweep_efficiency - 1)
-        cycles, steps_to_fill = _TENSOR_CYCLES * panels / blocks + beside, 2 * _STAGES
+        beside = TENSOR_CYCLES * (1 / prices.sweep_efficiency - 1)
+        cycles, steps_to_fill = TENSOR_CYCLES * panels / blocks + beside, 2 * STAGES
     waves = ceil_div(blocks, prices.multiprocessors)
-    return waves * (steps + steps_to_fill) * _STAGES * cycles / CLOCK
+    return waves * (steps + steps_to_fill) * STAGES * cycles / CLOCK

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 import jaxmg
+from jaxmg._core.extension import extension
 from jaxmg._kernels import platforms
 from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.cuda import readiness
+from jaxmg._kernels.cuda.build import type_index
 from jaxmg._kernels.forms import Choice, chosen
 
 
@@ -34,6 +36,16 @@ def untested_cuda(dtype):
     """For single kernels on one device. One that fails the self-test does not stop the others."""
     install(dtype)
     return chosen(Choice(platforms.CUDA, "cuda", platform()))
+
+
+@contextlib.contextmanager
+def without_tensor_cores(dtype):
+    allow, index = extension().cuda.allow_tensor_cores, type_index(np.dtype(dtype))
+    allow(index, False)
+    try:
+        yield
+    finally:
+        allow(index, True)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cuda_double import double
+from gpu.forms import without_tensor_cores
 from jaxmg._kernels.bulge import apply_groups, chase_bulges
 from jaxmg._kernels.forms import constants
 from support.kernels import (
@@ -24,7 +25,6 @@ from support.kernels import (
     random_reflectors,
     reflect,
     types,
-    without_tensor_cores,
 )
 from support.matrices import gaussian, hermitian, tridiagonal
 from support.selection import slow

@@ -3,7 +3,6 @@
 Tests think in NumPy's matrices. The functions here turn them into arrays of a column to a row.
 """
 
-import contextlib
 import functools
 import itertools
 from typing import NamedTuple
@@ -13,9 +12,7 @@ import numpy as np
 import pytest
 
 from cuda_double import double
-from jaxmg._core.extension import extension
 from jaxmg._kernels import targets
-from jaxmg._kernels.cuda.build import type_index
 from jaxmg._kernels.forms import chosen, switch
 from jaxmg._kernels.window import Window
 from support.matrices import TYPES, gaussian
@@ -44,16 +41,6 @@ def imaginary_gpu(**settings):
     if jax.default_backend() != "cpu":
         pytest.skip("only the double has these settings")
     return double.settings(**settings)
-
-
-@contextlib.contextmanager
-def without_tensor_cores(dtype):
-    allow, index = extension().cuda.allow_tensor_cores, type_index(np.dtype(dtype))
-    allow(index, False)
-    try:
-        yield
-    finally:
-        allow(index, True)
 
 
 def call(kernel, *arguments, **options):
