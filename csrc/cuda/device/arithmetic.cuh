@@ -17,7 +17,6 @@ struct alignas(2 * sizeof(R)) Complex {
   }
 };
 
-// T{x} is the real number x, in either kind of type.
 template <typename R>
 __device__ R RealPart(R x) {
   return x;
@@ -49,6 +48,16 @@ __device__ Complex<R> MultiplyAdd(Complex<R> a, Complex<R> b, Complex<R> c) {
 template <typename T>
 using RealOf = decltype(RealPart(T{}));
 
+// Not T{x}: as a branch of ?:, NVRTC 13.0 leaves the imaginary part of that undefined.
+template <typename T>
+__device__ T FromReal(RealOf<T> x) {
+  if constexpr (sizeof(T) == sizeof(x)) {
+    return x;
+  } else {
+    return {x, 0};
+  }
+}
+
 template <typename T>
 __device__ RealOf<T> SquaredModulus(T x) {
   return RealPart(Conjugate(x) * x);
@@ -56,7 +65,7 @@ __device__ RealOf<T> SquaredModulus(T x) {
 
 template <typename T>
 __device__ T NotANumber() {
-  return T{RealOf<T>(nan(""))};
+  return FromReal<T>(nan(""));
 }
 
 }  // namespace jaxmg::cuda

@@ -30,14 +30,14 @@ struct Spread {
   RealOf<T> beta;
 
   // This lane's entry of the vector that the reflector has cleared.
-  __device__ T Cleared() const { return Lane() == 0 ? T{beta} : T{}; }
+  __device__ T Cleared() const { return Lane() == 0 ? FromReal<T>(beta) : T{}; }
 };
 
 template <typename T>
 __device__ Spread<T> ReflectorOf(T x) {
   const RealOf<T> rest = WarpSum(Lane() == 0 ? 0 : SquaredModulus(x));
   const Reflector<T> h = MakeReflector(Shuffle(x, 0), rest);
-  return {Lane() == 0 ? T{1} : h.scale * x, h.tau, h.beta};
+  return {Lane() == 0 ? FromReal<T>(1) : h.scale * x, h.tau, h.beta};
 }
 
 // Sums each of the terms over the warp. Lane l gets sum l / kWarps. Halving the terms with each
@@ -82,7 +82,7 @@ __device__ __forceinline__ Spread<T> Step(Matrix<T> window, Spread<T> h) {
 #pragma unroll
   for (int c = 0; c < kColumns; ++c) {
     if (i < first + c) d[c] = Conjugate(shared.lower[i][first + c]);
-    if (i == first + c) d[c] = T{RealPart(d[c])};
+    if (i == first + c) d[c] = FromReal<T>(RealPart(d[c]));
     y = MultiplyAdd(d[c], v[c], y);
     z = MultiplyAdd(e[c], v[c], z);
   }

@@ -104,7 +104,7 @@ class Chunk {
     const T weight = -(Conjugate(h.tau) * overlap), factor = is_j ? h.scale : weight * h.scale;
 #pragma unroll
     for (int i = 0; i < kWarp; ++i) {
-      if (i == diagonal) entries_[i] = is_j ? T{h.beta} : entries_[i] + weight;
+      if (i == diagonal) entries_[i] = is_j ? FromReal<T>(h.beta) : entries_[i] + weight;
       if (i > diagonal) entries_[i] = MultiplyAdd(factor, slice_[0][i], is_j ? T{} : entries_[i]);
     }
   }

@@ -27,7 +27,7 @@ __device__ __forceinline__ void Run(const MirrorLower<T>& kernel) {
       const int row = Warp() + k * kWarps;
       const int64_t i = top + row, j = left + Lane();
       if (j <= i && i < order) {
-        a(j, i) = i == j ? T{RealPart(tile[Lane()][row])} : Conjugate(tile[Lane()][row]);
+        a(j, i) = i == j ? FromReal<T>(RealPart(tile[Lane()][row])) : Conjugate(tile[Lane()][row]);
       }
     }
     __syncthreads();

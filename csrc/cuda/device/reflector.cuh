@@ -23,7 +23,7 @@ __device__ Reflector<T> MakeReflector(T head, RealOf<T> rest) {
   const R squared_norm = SquaredModulus(head) + rest;
   if (squared_norm < kNegligible) return {T{}, T{}, RealPart(head)};
   const R norm = sqrt(squared_norm), beta = RealPart(head) < 0 ? norm : -norm;
-  const T pivot = head - T{beta};
+  const T pivot = head - FromReal<T>(beta);
   return {pivot * (-1 / beta), Conjugate(pivot) * (1 / SquaredModulus(pivot)), beta};
 }
 
