@@ -230,8 +230,8 @@ def unsafe_overlaps(entry: Computation) -> Iterator[str]:
 def missing_overlaps(case: Case, entry: Computation) -> Iterator[str]:
     stages = (OVERLAPS_ON_A_GRID if case.grid else OVERLAPS)[case.routine]
     for stage, kernel in stages.items() if case.form == "native" else ():
-        panels = list(panels_of(stage, entry))
-        if not panels or not all(x and HANDLER_PREFIX + kernel in x.beside for x in panels):
+        loops, handler = list(panels_of(stage, entry)), HANDLER_PREFIX + kernel
+        if not loops or not all(any(handler in x.beside for x in panels) for panels in loops):
             yield f"{stage} does not send each panel beside {kernel}"
 
 

@@ -273,6 +273,6 @@ def test_the_libraries_beside_each_collective_are_found_in_loops_too():
 
 
 def test_the_panel_of_a_stage_is_its_largest_collective():
-    [panel] = panels_of("LU", parse(SCHEDULE))
+    [[panel]] = panels_of("LU", parse(SCHEDULE))
     assert (panel.collective.name, panel.beside) == ("panel", ["jaxmg_cuda_queues"])
     assert not list(panels_of("Cholesky", parse(SCHEDULE)))

@@ -38,14 +38,14 @@ def flights(computation: Computation) -> Iterator[Flight]:
                 yield from flights(callee)
 
 
-def panels_of(stage: str, entry: Computation) -> Iterator[Flight | None]:
-    """For each loop of a stage, the largest collective that its body starts itself, if any."""
+def panels_of(stage: str, entry: Computation) -> Iterator[list[Flight]]:
+    """For each loop of a stage, the large collectives that its body starts itself."""
     for instruction in entry.instructions:
         is_loop = instruction.opcode == "while"
         if is_loop and instruction.attribute("op_name").endswith(f"/{stage}/while"):
             body = instruction.callees[-1]
             own = [flight for flight in flights(body) if flight.computation is body]
-            yield max(own, key=lambda flight: flight.bytes, default=None)
+            yield [flight for flight in own if all(2 * flight.bytes > x.bytes for x in own)]
         else:
             for callee in instruction.callees:
                 yield from panels_of(stage, callee)

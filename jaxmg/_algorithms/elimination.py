@@ -70,7 +70,7 @@ def send_and_catch_up(
         lambda a: catch_up(a, state.panels), a, panels, start, table, top
     )
     notes = (table[:, k] if leaf.ndim else table[0, k] for k, leaf in enumerate(leaves))
-    return a, panels, tree.unflatten(notes)
+    return a, panels, jax.tree.unflatten(tree, notes)
 
 
 def eliminate(

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import psum
+from jaxmg._core.collectives import psum, together
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.scaling import rescaled
-from jaxmg._core.strips import indices
+from jaxmg._core.strips import in_steps, indices
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import fetch_columns, over_fetched, sends_ahead, store_columns, store_rows
+from jaxmg._matrix.panels import over_fetched, sends_ahead, store_columns, store_rows
 
 _ROOM_FOR_ANY_PANEL = 2**20  # entries; a larger one is held to half of the largest shard
 
@@ -45,24 +45,26 @@ class Operand(NamedTuple):
 
     def panel(self, first: jax.Array, count: int, rows: Dimension, height: int) -> jax.Array:
         """``count`` columns, in the ``height`` rows that ``rows`` gives this device."""
-        if self.transposed:
-            panel = self.columns.fetch(self.matrix.local, first + indices(count)).T
-        else:
-            panel = fetch_columns(self.matrix, first, count)
-        panel = _realigned(panel, self.rows, rows, height)
-        return panel.conj() if self.conjugated else panel
+        own = self.columns.take(self.matrix.local, first + indices(count), int(self.transposed))
+        own = own.T if self.transposed else own
+        # A collective comes last, so that a product can run beside it.
+        panel = psum(own.conj() if self.conjugated else own, self.columns.among)
+        return _realigned(panel, self.rows, rows, height)
 
-    def times(self, panel: jax.Array) -> jax.Array:
-        """The product with a panel, whose rows are split as the columns of this are."""
+    def own_terms(self, panel: jax.Array, count: jax.Array) -> jax.Array:
+        """This device's terms of the product with ``count`` columns of a panel.
+
+        The rows of that are split as the columns of this are.
+        """
         local, flips = self.matrix.local, self.conjugated != self.transposed
         zeros = jnp.zeros((len(panel), local.shape[not self.transposed]), local.dtype)
-        right = Window(panel.conj() if flips else panel)[self.columns.span(), :]
-        sums = Window(zeros)[self.rows.span(), :]
+        right = Window(panel.conj() if flips else panel)[self.columns.span(), :count]
+        sums = Window(zeros)[self.rows.span(), :count]
         own = add_product(sums, self.matrix[:, :], right, adjoint_left=self.transposed)
-        return psum(own.conj() if flips else own, self.columns.among)
+        return own.conj() if flips else own
 
     def received(self, rows: Dimension) -> int:
-        """The entries that a device receives for each column of a `panel`, or of `times`."""
+        """The entries that a device receives for each column of a `panel`, or of a product."""
         fetched = self.rows.block if self.columns.parts > 1 else 0
         return fetched + (rows.block if rows != self.rows and self.rows.parts > 1 else 0)
 
@@ -92,21 +94,19 @@ def gemm(
     if if_a_stays <= if_b_stays:
         width = fitted(c.columns.size, a.rows, a.columns, b.rows, c.rows)
 
-        def add_columns(first: jax.Array, of_b: jax.Array, c: DistMatrix) -> DistMatrix:
+        def add_columns(first: jax.Array, columns: jax.Array, c: DistMatrix) -> DistMatrix:
             # C[:, j] = A B[:, j]
-            columns = a.times(rescaled(of_b, power))
             return store_columns(c, first, _realigned(columns, a.rows, c.rows, height))
 
-        return _by_panels(c.columns.size, width, _columns_for(a, b, width), add_columns, c)
+        return _by_columns(c, a, b, width, power, add_columns)
 
     width = fitted(c.rows.size, b.rows, b.columns, a.columns, c.columns)
 
-    def add_rows(first: jax.Array, of_a: jax.Array, c: DistMatrix) -> DistMatrix:
+    def add_rows(first: jax.Array, rows: jax.Array, c: DistMatrix) -> DistMatrix:
         # C[i, :] = (B^H A[i, :]^H)^H
-        rows = b.H.times(rescaled(of_a, power))
         return store_rows(c, first, adjoint(_realigned(rows, b.columns, c.columns, count)))
 
-    return _by_panels(c.rows.size, width, _columns_for(b.H, a.H, width), add_rows, c)
+    return _by_columns(c, b.H, a.H, width, power, add_rows)
 
 
 def _by_terms(
@@ -116,7 +116,8 @@ def _by_terms(
     count, height = c.local.shape
     is_aligned = b.columns == c.columns and not (b.transposed or b.conjugated)
 
-    def fetch(first: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+    def fetch(k: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        first = k * width
         of_a = a.panel(first, width, c.rows, height)
         if not is_aligned:
             return of_a, b.H.panel(first, width, c.columns, count)
@@ -124,7 +125,8 @@ def _by_terms(
             return of_a, b.rows.fetch(b.matrix.local, first + indices(width))
         return of_a, None  # each device has the rows of B that it needs
 
-    def step(first: jax.Array, panels: tuple[jax.Array, Any], c: DistMatrix) -> DistMatrix:
+    def step(k: jax.Array, panels: tuple[jax.Array, Any], c: DistMatrix) -> DistMatrix:
+        first = k * width
         (of_a, of_b), terms = panels, jnp.minimum(width, a.columns.size - first)
         bottom = round_up(first + width, a.rows.tile) if a_is_upper else None
         left = Window(rescaled(of_a, power))[c.rows.span(None, bottom), :terms]
@@ -136,30 +138,35 @@ def _by_terms(
             right = Window(of_b)[c.columns.span(), :terms]
         return c.of(add_product(c[:bottom, :], left, right, adjoint_right=not is_aligned))
 
-    return _by_panels(a.columns.size, width, fetch, step, c)
+    return over_fetched("product", ceil_div(a.columns.size, width), fetch, step, c, c.grid.size)
 
 
-def _by_panels(
-    size: int,
-    width: int,
-    fetch: Callable[[jax.Array], Any],
-    step: Callable[[jax.Array, Any, DistMatrix], DistMatrix],
+def _by_columns(
     c: DistMatrix,
+    a: Operand,
+    b: Operand,
+    width: int,
+    power: jax.Array,
+    store: Callable[[jax.Array, jax.Array, DistMatrix], DistMatrix],
 ) -> DistMatrix:
-    """Folds ``step(first, fetch(first), c)`` over ``range(0, size, width)``."""
-    return over_fetched(
-        "product",
-        ceil_div(size, width),
-        lambda k: fetch(k * width),
-        lambda k, panels, c: step(k * width, panels, c),
-        c,
-        c.grid.size,
-    )
+    """Folds ``store(first, columns, c)`` over panels of 2^power A B, split as the rows of A are."""
+    count, among = ceil_div(b.columns.size, width), a.columns.among
 
+    def terms_of(k: jax.Array) -> jax.Array:
+        panel = b.panel(k * width, width, a.columns, a.matrix.local.shape[a.transposed])
+        return a.own_terms(rescaled(panel, power), b.columns.size - k * width)
 
-def _columns_for(a: Operand, b: Operand, count: int) -> Callable[[jax.Array], jax.Array]:
-    """Fetches B[:, first : first + count], split as the columns of A are."""
-    return lambda first: b.panel(first, count, a.columns, a.matrix.local.shape[a.transposed])
+    def step(k: jax.Array, c: DistMatrix) -> DistMatrix:
+        return store(k * width, psum(terms_of(k), among), c)
+
+    def step_ahead(k: jax.Array, carried: tuple[jax.Array, DistMatrix]) -> tuple:
+        """A panel is added up beside the next one's product. After the last, that is empty."""
+        columns, following = together(psum(carried[0], among), terms_of(k + 1))
+        return following, store(k * width, columns, carried[1])
+
+    if count < 2 or not sends_ahead(a.columns.parts):
+        return in_steps("product", count, step, c)
+    return in_steps("product", count, step_ahead, (terms_of(jnp.int32(0)), c))[1]
 
 
 def _realigned(panel: jax.Array, source: Dimension, target: Dimension, height: int) -> jax.Array:

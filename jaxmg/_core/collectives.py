@@ -87,6 +87,11 @@ def gather(part: jax.Array, among: Among) -> jax.Array:
     return _run(lambda x: lax.all_gather(x, among), part) if among else part[None]
 
 
+def joined(part: jax.Array, axes: Axes, axis: int = 0) -> jax.Array:
+    """Every part's array, one after another along an axis."""
+    return _run(lambda x: lax.all_gather(x, axes, axis=axis, tiled=True), part) if axes else part
+
+
 def broadcast(arrays: Any, root: Any, among: Among) -> Any:
     """The arrays of part ``root``, with the same bits on every device."""
     is_root = position(among) == root

@@ -9,8 +9,8 @@ from jaxmg._matrix.distribution import Distribution
 from jaxmg._routines.record import Costs, Routine
 
 # On an H100, products of rank 256 and 512 reach 47 and 50 Tflop/s, of about 57. A step of a solve
-# waits up to ten times for the host, for 0.1 ms in all. These put the tile at 512 for 4096 columns a
-# device, and at 1024 from about 8192.
+# waits up to ten times for the host, for 0.1 ms in all. These put the tile at 512 for 4096 columns
+# a device, and at 1024 from about 8192.
 SOLVE_ON_GPUS = Costs(64, 1.3, 5e9, 1.2)
 # These put it near NVIDIA's advice of 256 to 512.
 SOLVE_IN_CUSOLVERMG, SYEVD_IN_CUSOLVERMG = Costs(64, 2, 1e8), Costs(30, 2, 0)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.collectives import Axes, position, psum
+from jaxmg._core.collectives import Axes, joined, position, psum
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.strips import indices, pad_to
@@ -36,7 +36,7 @@ def times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
     if not axes:
         return matmul(a, x)
     return _by_strips(
-        lambda a, strip: matmul(a, lax.all_gather(strip, axes, tiled=True)[: a.shape[1]]),
+        lambda a, strip: matmul(a, joined(strip, axes)[: a.shape[1]]),
         a,
         x,
         axes,
@@ -93,7 +93,7 @@ def own_entries(vector: jax.Array, axes: Axes) -> jax.Array:
 
 def whole_rows(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
     """All of a small matrix, or of a vector, on every device."""
-    return lax.all_gather(rows, axes, tiled=True)[:height] if axes else rows
+    return joined(rows, axes)[:height] if axes else rows
 
 
 def whole_diagonal(rows: jax.Array, axes: Axes) -> jax.Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmg._core.collectives import broadcast, gather, pmax, position
+from jaxmg._core.collectives import broadcast, gather, joined, pmax, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.scaling import exponent, ldexp, rescaled
@@ -125,7 +125,7 @@ def _solve(plan: Plan, shard: Shard, b: jax.Array, operator: Operator, view: Vie
     def whole(part: jax.Array) -> jax.Array:
         if not replicated:
             return part
-        return lax.all_gather(part, axes, axis=1, tiled=True)[:, : layout.size]
+        return joined(part, axes, axis=1)[:, : layout.size]
 
     def multiply(x: jax.Array) -> jax.Array:
         across = axes if view.split else ()

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxmg._core.collectives import Axes, pmin, position, psum
+from jaxmg._core.collectives import Axes, joined, pmin, position, psum
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import error_in_eps
 from jaxmg._core.probes import norm_from_forms, probes
@@ -43,7 +42,7 @@ class Vectors(NamedTuple):
     def _whole(self) -> "Vectors":
         if not self.split:
             return self
-        whole = lax.all_gather(self.part, self.split, axis=1, tiled=True)
+        whole = joined(self.part, self.split, axis=1)
         return Vectors(whole[:, : self.size], self.size, ())
 
 

@@ -69,8 +69,8 @@ FAULTS = {
     # A product that needs scaling is wrong if its sides are so unequal that A or B stays in place.
     "product-of-unequal-sides-is-not-scaled": Fault(
         "jaxmg/_blas/gemm.py",
-        "a.times(rescaled(of_b, power))",
-        "a.times(of_b)",
+        "a.own_terms(rescaled(panel, power),",
+        "a.own_terms(panel,",
         "blas/test_blas.py::test_gemm",
     ),
     # Complex eigenproblems are wrong on a grid of several rows.
