@@ -24,12 +24,12 @@ FAULTS = {
         "return pieces_of(a, (k > 0) * start_of(k))(",
         "blas/test_blas.py::test_triangular_solves",
     ),
-    # Where tiles are sent ahead, a large factorisation on a grid of several rows is wrong.
+    # Where tiles are sent ahead, a large LU on a grid of several rows is wrong.
     "shorter-message-lacks-rows-on-a-grid": Fault(
         "jaxmg/_algorithms/elimination.py",
         "first // (tile * a.grid.rows) * tile",
-        "first // a.grid.rows",
-        "algorithms/test_overlap.py::test_cholesky",
+        "ceil_div(first, tile * a.grid.rows) * tile",
+        "algorithms/test_overlap.py::test_lu",
     ),
     # Where tiles are sent ahead, L lacks the swaps of the last tile.
     "last-swaps-that-were-put-off-are-dropped": Fault(
