@@ -1,4 +1,6 @@
-"""Builds our kernels with the real NVRTC, and fails if one needs local memory. Needs no GPU.
+"""Builds our kernels with the real NVRTC, which needs no GPU.
+
+It fails if one needs local memory or reads a register that nothing wrote.
 
 Usage: build_kernels.py 12|13 [ARCHITECTURE...], with the release as for load.py.
 """
@@ -7,6 +9,7 @@ import re
 import sys
 
 import numpy as np
+from undefined import ptx_of, undefined_in
 
 from jaxmg._core import nvidia
 from jaxmg._core.arguments import SUPPORTED_TYPES
@@ -37,10 +40,14 @@ def local_memory_in(log):
 
 def main(release, *architectures):
     nvidia._plugin_release = lambda: int(release)
-    compiler = extension().cuda.Compiler(nvidia.library_path("nvrtc"))
+    path = nvidia.library_path("nvrtc")
+    compiler = extension().cuda.Compiler(path)
     architectures = [*map(int, architectures)] or ARCHITECTURES
     table, faults = {}, []
     for dtype in map(np.dtype, SUPPORTED_TYPES):
+        if dtype.kind == "c":
+            ptx = ptx_of(path, extension().cuda.sources(), build.options(dtype, architectures[-1]))
+            faults += [f"{dtype}, {name}: undefined {each}" for name, each in undefined_in(ptx)]
         for architecture in architectures:
             _, log = compiler.compile([*build.options(dtype, architecture), "--ptxas-options=-v"])
             faults += [f"{dtype}, sm_{architecture}, {each}" for each in local_memory_in(log)]
@@ -53,7 +60,7 @@ def main(release, *architectures):
     for name, row in sorted(table.items()):
         print(f"{name:14}", *(f"{cell(row.get(dtype)):>23}" for dtype in SUPPORTED_TYPES))
     if faults:
-        sys.exit("\n".join(["These need local memory:", *faults]))
+        sys.exit("\n".join(["These kernels have faults:", *faults]))
 
 
 def cell(usages):
