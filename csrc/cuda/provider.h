@@ -77,6 +77,9 @@ class Libraries : public Queue {
   template <typename T>
   void Trsm(Side side, Triangle triangle, Matrix<T> a, Matrix<T> b) {
     if (b.Empty()) return;
+    const int64_t vectors = side == Side::kLeft ? b.cols : b.rows;
+    if (a.rows > kLargestTriangle && vectors >= kManyVectors)
+      return TrsmByHalves(side, triangle, a, b);
     alignas(16) const T one = 1;
     Cuda().For<T>().trsm(Blas(), side == Side::kLeft ? SideMode::kLeft : SideMode::kRight,
                          triangle.lower ? FillMode::kLower : FillMode::kUpper, Of(triangle.op),
@@ -134,6 +137,34 @@ class Libraries : public Queue {
   }
 
  private:
+  // cuBLAS solves with a triangle at a fraction of the rate of its products.
+  static constexpr int64_t kLargestTriangle = 128, kManyVectors = 8192;
+
+  // Finds one half of the unknowns, takes their part out of B by a product, and finds the other.
+  template <typename T>
+  void TrsmByHalves(Side side, Triangle triangle, Matrix<T> a, Matrix<T> b) {
+    const int64_t half = CeilDiv(a.rows, 2 * kLargestTriangle) * kLargestTriangle;
+    const bool on_left = side == Side::kLeft;
+    const Matrix<T> between =
+        triangle.lower ? a.RowsFrom(half).Cols(0, half) : a.Rows(0, half).ColsFrom(half);
+    std::array corners = {a.Rows(0, half).Cols(0, half), a.RowsFrom(half).ColsFrom(half)};
+    std::array unknowns = {on_left ? b.Rows(0, half) : b.Cols(0, half),
+                           on_left ? b.RowsFrom(half) : b.ColsFrom(half)};
+    if (const bool acts_as_lower = triangle.lower == (triangle.op == Op::kNone);
+        acts_as_lower != on_left) {
+      std::swap(corners[0], corners[1]);
+      std::swap(unknowns[0], unknowns[1]);
+    }
+
+    Trsm(side, triangle, corners[0], unknowns[0]);
+    if (on_left) {
+      Gemm(-1, triangle.op, between, Op::kNone, unknowns[0], 1, unknowns[1]);
+    } else {
+      Gemm(-1, Op::kNone, unknowns[0], triangle.op, between, 1, unknowns[1]);
+    }
+    Trsm(side, triangle, corners[1], unknowns[1]);
+  }
+
   // Enough for 16 parts of A V on the way to a band, up to N = 32768 on one GPU.
   static constexpr int64_t kMostPartialSums = 1 << 24;
 
