@@ -16,7 +16,7 @@ class Libraries : public Queue {
   // A product should have tiles for most of an H100's 132 multiprocessors. Unmeasured.
   static constexpr StaircaseBlocking kStaircase = {
       .fewest_columns = 512, .tolerated_drop = 1024, .run_drop = 4096, .run_columns = 1024};
-  // cuBLAS promises no order of a sum, so none that it gets is longer than this.
+  // cuBLAS promises no order of a sum, so Gemm gives it none that is longer than this.
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : 4096;
   static int64_t GramChunk(int64_t rows) { return CeilDiv(rows, 16); }

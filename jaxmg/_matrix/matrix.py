@@ -91,5 +91,5 @@ class DistMatrix:
     def diagonal(self) -> jax.Array:
         """On every device."""
         if self.grid.size == 1:
-            return jnp.diag(self.local)
+            return jnp.diag(self.local)[: self.columns.size]
         return self.columns.whole(psum(self.own_diagonal(), self.grid.own_column)[None])[0]

@@ -32,8 +32,8 @@ def b(request, kernels):
 
 @pytest.fixture
 def layout(b):
-    """Several panels, and a ragged last one."""
-    return Layout(201 if b == 32 else 45, 2, PARTS)
+    """Several panels, and a ragged last one that has an update pending."""
+    return Layout(231 if b == 32 else 45, 2, PARTS)
 
 
 def my_rows_of_the_identity(size, dtype):

@@ -48,7 +48,11 @@ def nvrtc_build(rig, dtype):
 
 def one_self_test(rig, name, dtype):
     forms.install(dtype)
+    remarks = []
     with mock.patch.dict(self_test._CHECKS, {name: self_test._CHECKS[name]}, clear=True):
-        failure = self_test.failure(rig.devices[:1], forms.platform(), np.dtype(dtype))
+        failure = self_test.failure(
+            rig.devices[:1], forms.platform(), np.dtype(dtype), remarks.append
+        )
     assert failure is None, failure
+    assert not remarks, remarks[0]
     return "agrees with NumPy"

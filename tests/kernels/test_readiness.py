@@ -124,6 +124,13 @@ def test_a_wrong_kernel_for_tensor_cores_leaves_its_job_to_the_plain_one(name, r
     assert double.count("ApplyGroups") > launches
 
 
+def test_so_does_one_that_cannot_be_launched(request):
+    allow = extension().cuda.allow_tensor_cores
+    request.addfinalizer(lambda: allow(build.type_index(np.dtype("float64")), True))
+    with double.fault("ApplyBundles", 1), pytest.warns(RuntimeWarning, match="tensor cores"):
+        assert form_for(line(1), "float64") == "cuda"
+
+
 def test_only_some_gpus_get_kernels_for_tensor_cores():
     def with_them(dtype):
         kinds = (75, 80, 86, 89, 90, 100, 103, 120)

@@ -49,6 +49,7 @@ def test_families(backend, kernels, dtype, spec, subtests):
 @in_each_form(
     ("shape", "size", "tile"),
     ((2, 3), 50, 3),
+    ((1, 1), 39, 16),
     outside_ci=[((4, 1), 39, 7), ((2, 2), 3, 1)],
     gpu_forms=[],  # it has no kernel beyond those of Cholesky and the eigensolver
 )

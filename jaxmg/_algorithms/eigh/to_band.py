@@ -91,6 +91,7 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
                 return stale.array
             left = Window(state.left)[rows.span(first), :pending]
             right = fetch_rows(state.right, first, b, rows)[:, :pending]
+            right = right[: right.top + stale.cols, :]  # the last panel may be narrow
             return add_product(stale, left, right, sign=-1, adjoint_right=True)
 
         # A[start:, first:start] = Q R

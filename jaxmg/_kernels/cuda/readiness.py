@@ -6,6 +6,7 @@ any of them enters a collective, beside which making them can deadlock the drive
 
 import functools
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -97,6 +98,8 @@ def _own(devices: Devices) -> Devices:
 
 @functools.cache
 def _obstacle(devices: Devices, platform: str, dtype: np.dtype) -> str | None:
+    remarks: list[str] = []
+
     def find() -> str | None:
         with (
             jax.enable_x64(True),
@@ -106,21 +109,27 @@ def _obstacle(devices: Devices, platform: str, dtype: np.dtype) -> str | None:
             jax.debug_infs(False),
             standard_promotion(),
         ):
-            own = _own_obstacle(_own(devices), platform, dtype)
+            own = _own_obstacle(_own(devices), platform, dtype, remarks)
             if _own(devices) == devices or not _any_failed(devices, own is not None):
                 return own
             return own or "they failed in another process, whose warning gives the cause"
 
     # A new thread is outside the caller's trace, and its mesh.
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(find).result()
+        found = pool.submit(find).result()
+    # Only now, since a warning may raise, and other processes would be left in their collective.
+    for remark in [] if found else remarks:
+        warnings.warn(remark, RuntimeWarning, stacklevel=1)
+    return found
 
 
-def _own_obstacle(devices: Devices, platform: str, dtype: np.dtype) -> str | None:
+def _own_obstacle(
+    devices: Devices, platform: str, dtype: np.dtype, remarks: list[str]
+) -> str | None:
     try:
         for each in {dtype, np.finfo(dtype).dtype}:
             _install(each)
-        return self_test.failure(devices, platform, dtype)
+        return self_test.failure(devices, platform, dtype, remarks.append)
     except LibraryError as error:
         return (
             f"{error}. Install jaxmg with its extra for your CUDA, as in `pip install '.[cuda13]'`."

@@ -6,7 +6,6 @@ function's results on one device after another, and yields pairs that must agree
 
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -33,11 +32,13 @@ _B = platforms.CUDA.band_widths[0]
 _LARGEST_ERROR = 2000
 
 
-def failure(devices: Sequence[Any], platform: str, dtype: np.dtype) -> str | None:
+def failure(
+    devices: Sequence[Any], platform: str, dtype: np.dtype, remark: Callable[[str], Any]
+) -> str | None:
     """The first check that fails on any of the devices, if one does.
 
     The kernels for tensor cores have others that do their job. So if they fail, they are only
-    turned off.
+    turned off, with a ``remark``.
     """
     mesh = Mesh(np.array(devices), ("x",))
 
@@ -55,27 +56,24 @@ def failure(devices: Sequence[Any], platform: str, dtype: np.dtype) -> str | Non
     # Calls are asynchronous, so the collectives of an earlier one may still be running.
     run(lambda x: [x + 1], np.int32(0))
     with np.errstate(all="ignore"):  # of wrong results
-        if np.finfo(dtype).bits == 64:
-            _try_tensor_cores(run, dtype, devices[0])
+        if np.finfo(dtype).bits == 64 and not _tensor_cores_work(run, dtype, devices[0]):
+            extension().cuda.allow_tensor_cores(type_index(dtype), False)
+            remark(
+                f"jaxmg's eigensolver uses a slower kernel in {dtype}, since that for the tensor "
+                f"cores of the {devices[0].device_kind} failed its self-test."
+            )
         for name, check in _CHECKS.items():
             if not all(_agree(*pair, dtype) for pair in check(run, dtype)):
                 return f"the self-test of {name} failed in {dtype} on {devices[0].device_kind}"
     return None
 
 
-def _try_tensor_cores(run: Run, dtype: np.dtype, device: Any) -> None:
-    # A CPU behind the test double has no such count.
-    pairs = _way_back(run, dtype, multiprocessors=getattr(device, "core_count", 3))
-    if all(_agree(*pair, dtype) for pair in pairs):
-        return
-    extension().cuda.allow_tensor_cores(type_index(dtype), False)
-    if all(_agree(*pair, dtype) for pair in _way_back(run, dtype, multiprocessors=0)):
-        warnings.warn(
-            f"jaxmg's eigensolver uses a slower kernel in {dtype}, since that for the tensor cores "
-            f"of the {device.device_kind} failed its self-test.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+def _tensor_cores_work(run: Run, dtype: np.dtype, device: Any) -> bool:
+    multiprocessors = getattr(device, "core_count", 3)  # a CPU behind the test double has none
+    try:
+        return all(_agree(*pair, dtype) for pair in _way_back(run, dtype, multiprocessors))
+    except (RuntimeError, ValueError):  # if other kernels fail too, their checks give the cause
+        return False
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, dtype: np.dtype) -> bool:
