@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
@@ -38,6 +39,7 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "gesvd": jaxmg.gesvd,
     "wide": on_itself(jaxmg.gesv),  # with N right-hand sides
     "matmul": on_itself(jaxmg.matmul),
+    "blocks": on_itself(jaxmg.trsm),  # split both ways
     "tenth": lowest_tenth,
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
@@ -109,6 +111,7 @@ CHECKS: dict[Case, Budget | None] = {
 }
 # Each of these again, as it is compiled where a collective may run beside a library's call.
 CHECKS |= {case._replace(overlap=True): CHECKS[case] for case in CHECKS if case.devices > 1}
+CHECKS[Case("blocks", "complex128", "native", 8192, 4)] = None  # with exchanges on the way in
 
 _BACK = {"back_through_the_sweeps": "apply_groups", "back_through_the_panels": "apply_reflectors"}
 _CHOLESKY, _SOLVE = {"Cholesky": "update_staircase"}, {"triangular_solve": "substitute"}
@@ -137,7 +140,7 @@ class Findings(NamedTuple):
 
 
 def estimated_bytes(case: Case) -> float:
-    if case.routine == "matmul":  # which has no estimate
+    if case.routine in ("matmul", "blocks"):  # which have no estimate
         return np.inf
     return jaxmg.estimate_memory(
         case.size,
@@ -160,15 +163,18 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
     call = functools.partial(ROUTINES[case.routine], T_A=case.tile, backend="xla", grid=case.grid)
     mesh = h100s(case.devices)
     with jaxmg.kernel_form(case.form), assumed_overlap(case.overlap):
-        by_rows = jax.NamedSharding(mesh, P("x"))
-        a = jax.ShapeDtypeStruct((case.size, case.size), case.dtype, sharding=by_rows)
+        split = jax.NamedSharding(mesh, P("x"))
+        if case.routine == "blocks":
+            split = jax.NamedSharding(Mesh(mesh.devices.reshape(2, -1), ("x", "y")), P("x", "y"))
+            call = functools.partial(call, mesh=split.mesh, in_specs=(split.spec, split.spec))
+        a = jax.ShapeDtypeStruct((case.size, case.size), case.dtype, sharding=split)
         program = jax.jit(call).lower(a).compile(compiler_options)
     text, memory = program.as_text(), program.memory_analysis()
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         (dump / f"{case.name}.hlo").write_text(text)
     extra = memory.output_size_in_bytes + memory.temp_size_in_bytes - memory.alias_size_in_bytes
-    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide", "matmul") else 1
+    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide", "blocks", "matmul") else 1
     sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimated_bytes(case)
     audit = Audit(text, case.devices, waiting_targets())
     return Findings(audit, parse(text), *(n / case.shard for n in sizes))

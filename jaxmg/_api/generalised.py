@@ -16,6 +16,7 @@ from jaxmg._core.arguments import (
     require_broadcast,
     require_fraction,
 )
+from jaxmg._core.strips import pad_to
 from jaxmg._launch.call import bare_if_single
 from jaxmg._launch.meshes import mesh_of
 from jaxmg._launch.planning import make_plan
@@ -118,7 +119,11 @@ def sygvd(
         raise ValueError(f"a has order {plan.layout.size}, so b cannot be {factor}.")
     require_broadcast(a.shape[:-2], factor.status.shape)
     is_as_precise = np.finfo(made.dtype).bits == np.finfo(plan.dtype).bits
-    if cutoff is None and is_as_precise and made.distribution == plan.distribution:
+    # One device holds the same columns whatever the tile and the backend.
+    is_alike = (
+        made.distribution == plan.distribution or made.placement.parts == plan.placement.parts == 1
+    )
+    if cutoff is None and is_as_precise and is_alike:
         inputs = [(a, plan.matrix), *factor._inputs]
         return run_eigenproblem(plan, _with_factor, inputs, wanted, return_status)
 
@@ -146,7 +151,10 @@ def _with_matrix(
 
 
 def _with_factor(plan: Plan, a: jax.Array, packed: tuple, rest: tuple, wanted: Wanted) -> tuple:
-    return generalised.with_factor(plan, a, Shard(*packed, *rest), wanted)
+    [lower] = packed
+    if plan.placement.parts == 1:  # the padding may differ
+        lower = pad_to(lower[: plan.layout.size], plan.distribution.packed_shape)
+    return generalised.with_factor(plan, a, Shard(lower, *rest), wanted)
 
 
 def _plan_beside(

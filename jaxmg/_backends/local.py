@@ -21,6 +21,8 @@ TAKES_ANY_GRID = False
 USES_CUDA_FORMS = False
 TAKES_NON_FINITE = True
 
+_LARGEST_FOR_JACOBI = 32
+
 
 def syevd(
     block: jax.Array, distribution: Distribution, wanted: range
@@ -46,10 +48,11 @@ def gesvd(a: jax.Array, vectors: bool) -> tuple[Any, jax.Array, Any]:
     """The thin U, s and V^H. Unlike the others here, it takes and gives the matrices themselves."""
     svd: Any = functools.partial(lax.linalg.svd, full_matrices=False, compute_uv=vectors)
     # JAX's default on CUDA is Jacobi's method up to order 1024, whose error of N eps would fail
-    # verification.
+    # verification. The smallest matrices keep it, since only it takes a batch of them at once.
+    on_gpus = None if max(a.shape) <= _LARGEST_FOR_JACOBI else lax.linalg.SvdAlgorithm.QR
     found: Any = lax.platform_dependent(
         a,
-        cuda=functools.partial(svd, algorithm=lax.linalg.SvdAlgorithm.QR),
+        cuda=functools.partial(svd, algorithm=on_gpus),
         default=functools.partial(in_one_thread, svd, 10 * a.size * min(a.shape)),
     )
     return tuple(found) if vectors else (None, found, None)

@@ -106,6 +106,15 @@ def exchange(parcels: jax.Array, among: Among) -> jax.Array:
     return _run(lambda x: lax.all_to_all(x, among, 0, 0), parcels) if among else parcels
 
 
+def resplit(x: jax.Array, axes: Axes | str, split: int, join: int) -> jax.Array:
+    """From a part along the axis ``join``, this device's part along ``split``."""
+    return _run(lambda x: lax.all_to_all(x, axes, split, join, tiled=True), x)
+
+
+def own_rows_of_sum(x: jax.Array, axes: Axes) -> jax.Array:
+    return _run(lambda x: lax.psum_scatter(x, axes, tiled=True), x)
+
+
 def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:
     """x[i + step] along an axis that ``axes`` split, for a step of 1 or -1; zero past the ends."""
     size, parts = x.shape[axis], lax.axis_size(axes)

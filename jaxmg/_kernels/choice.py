@@ -54,7 +54,7 @@ def _may_overlap(mesh: Mesh | AbstractMesh, form: str) -> bool:
         return True
     if assumed_overlap.value is not None:
         return assumed_overlap.value
-    if readiness.has_a_process_for_each(platform):
+    if readiness.has_a_process_for_each(mesh, platform):
         return True
     # The lax forms must work without our binding of the driver.
     return form == "cuda" and readiness.all_load_eagerly(mesh, platform)

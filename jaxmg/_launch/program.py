@@ -12,7 +12,8 @@ from jax import lax
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.collectives import broadcast, position
+from jaxmg._backends.choice import platform_for
+from jaxmg._core.collectives import broadcast, joined, kept_apart, position, resplit
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.strips import pad_to
@@ -133,11 +134,15 @@ class Program:
 
     def _on_device(self, *arrays: Any) -> tuple[Any, ...]:
         plan, placement = self.plan, self.plan.placement
-        arrays = tuple(map(self._from_shard, arrays, self.inputs))
+        # These few exchanges would gain little from overlap, so no GPU risks a deadlock for it.
+        apart = functools.partial(kept_apart, platform_for(placement) == "gpu")
+        with apart():
+            arrays = tuple(map(self._from_shard, arrays, self.inputs))
         axes = placement.axes if placement.manual else plan.axes
         arrays = vary(arrays, varying_axes(arrays).union(axes))
         agreed = map(self._agreed, self._results(*arrays), self._wanted)
-        return tuple(map(self._to_shard, agreed, self._wanted))
+        with apart():
+            return tuple(map(self._to_shard, agreed, self._wanted))
 
     def _results(self, *arrays: Any) -> Iterator[Any]:
         results = self.per_device(self.plan, *arrays, **dict(self.options))
@@ -177,11 +182,11 @@ class Program:
         if self.plan.placement.manual and 0 in view.shape and not self._is_split(view):
             array = _zeros_for(array, view.shape)  # there is nothing to gather
         elif self._is_own_grid(view):
-            array = lax.all_to_all(array, view.spec[1], 0, 1, tiled=True)[:, : view.shape[1]]
+            array = resplit(array, view.spec[1], split=0, join=1)[:, : view.shape[1]]
         elif self.plan.placement.manual and not self._is_split(view):
             for dimension, entry in enumerate(view.spec):
                 if entry:
-                    array = lax.all_gather(array, entry, axis=dimension, tiled=True)
+                    array = joined(array, entry_axes(entry), dimension)
         return _as_stored(array, view)
 
     def _to_shard(self, array: Any, view: View) -> Any:
@@ -190,7 +195,7 @@ class Program:
         array = _as_given(array, view)
         if self._is_own_grid(view):
             array = pad_to(array, (len(array), round_up(view.shape[1], self.plan.layout.parts)))
-            array = lax.all_to_all(array, view.spec[1], 1, 0, tiled=True)
+            array = resplit(array, view.spec[1], split=1, join=0)
         elif self.plan.placement.manual and not self._is_split(view):
             for dimension, entry in enumerate(view.spec):
                 if entry:

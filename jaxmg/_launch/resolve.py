@@ -125,10 +125,16 @@ def resolve_mesh(a: Matrix, mesh: Any, b: Matrix | None = None) -> AnyMesh:
 
 
 def _no_mesh(a: Matrix) -> AbstractMesh:
-    """An empty mesh, which knows the kind of device that ``a`` is on if that is visible."""
+    """An empty mesh, which knows the kind of device if ``a`` or ``jax.default_device`` shows it."""
     if isinstance(a, jax.core.Tracer) or not isinstance(a, jax.Array):
+        device = jax.default_device.value
+    else:
+        device = next(iter(a.devices()))
+    if device is None:
         return AbstractMesh((), ())
-    kind = Mesh(list(a.devices())[:1], ("x",)).abstract_mesh.abstract_device
+    if isinstance(device, str):  # the name of a platform
+        device = jax.local_devices(backend=device)[0]
+    kind = Mesh([device], ("x",)).abstract_mesh.abstract_device
     return AbstractMesh((), (), abstract_device=kind)
 
 

@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._blas.gemm import Operand, gemm
 from jaxmg._core import numerics
-from jaxmg._core.collectives import Axes
+from jaxmg._core.collectives import Axes, resplit
 from jaxmg._core.integers import round_up
 from jaxmg._core.scaling import rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
@@ -101,14 +101,14 @@ class _Blocks(NamedTuple):
         if not self.column_axes:
             return block
         padded = pad_to(block, (round_up(len(block), self.grid[1]), block.shape[1]))
-        return lax.all_to_all(padded, self.column_axes, 0, 1, tiled=True)[:, : shape[1]]
+        return resplit(padded, self.column_axes, split=0, join=1)[:, : shape[1]]
 
     def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
         if not self.column_axes:
             return rows
         height, width = self.own_shape(shape)
         padded = pad_to(rows, (len(rows), width * self.grid[1]))
-        return lax.all_to_all(padded, self.column_axes, 1, 0, tiled=True)[:height]
+        return resplit(padded, self.column_axes, split=1, join=0)[:height]
 
 
 def matmul(plan: Plan, a: jax.Array, b: jax.Array, product: Product) -> tuple[jax.Array, ...]:

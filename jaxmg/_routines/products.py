@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.collectives import Axes, joined, position, psum
+from jaxmg._core.collectives import Axes, joined, own_rows_of_sum, position, psum, resplit
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.strips import indices, pad_to
@@ -24,7 +24,7 @@ def transposed(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
     if not axes:
         return rows.T
     padded = pad_to(rows, (len(rows), round_up(rows.shape[1], lax.axis_size(axes))))
-    return lax.all_to_all(padded, axes, 1, 0, tiled=True)[:height].T
+    return resplit(padded, axes, split=1, join=0)[:height].T
 
 
 def hermitian_part(rows: jax.Array, axes: Axes) -> jax.Array:
@@ -51,7 +51,7 @@ def adjoint_times(a: jax.Array, x: jax.Array, axes: Axes) -> jax.Array:
     def product(a: jax.Array, strip: jax.Array) -> jax.Array:
         term = adjoint(matmul(adjoint(strip), a))
         term = pad_to(term, (round_up(len(term), lax.axis_size(axes)), strip.shape[1]))
-        return lax.psum_scatter(term, axes, tiled=True)
+        return own_rows_of_sum(term, axes)
 
     return _by_strips(product, a, x, axes)
 

@@ -138,7 +138,7 @@ def test_gpus_of_one_process_overlap_only_with_eager_loading():
 
 
 @pytest.mark.parametrize(
-    ("processes", "expected"), [((0, 1, 2), True), ((0, 1, 1), False), ((), False)]
+    ("processes", "expected"), [((0, 1, 2), True), ((0, 1, 1), False), ((0,), False), ((), False)]
 )
 def test_a_process_for_each_gpu_overlaps(processes, expected, monkeypatch):
     mesh, devices = line(3), tuple(SimpleNamespace(process_index=x) for x in processes)

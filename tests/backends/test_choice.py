@@ -18,6 +18,7 @@ from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.cuda import readiness
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.rectangles import plan_rectangle
+from jaxmg._launch.resolve import resolve
 from jaxmg._matrix.placement import Placement
 from jaxmg._routines import svd_steps
 from jaxmg._tools.picks import pick_on
@@ -225,6 +226,17 @@ def test_a_small_svd_is_not_jacobis(platform, target):
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert target in text
     assert "gesvdj" not in text
+
+
+def test_a_batch_of_tiny_svds_is_jacobis_since_that_takes_one_call():
+    a = jax.ShapeDtypeStruct((1000, 32, 8), "float32")
+    traced = jax.jit(jax.vmap(lambda a: local.gesvd(a, True))).trace(a)
+    assert "cusolver_gesvdj" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_input_without_a_device_is_on_the_default_one():
+    with jax.default_device("cpu"):
+        assert resolve(np.eye(2), None, None).mesh.abstract_device.device_kind == "cpu"
 
 
 def test_the_extra_for_cuda_12_keeps_out_a_faulty_cusolver():

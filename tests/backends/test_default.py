@@ -1,8 +1,10 @@
 """With no backend named, GPUs run the CUDA forms, here behind their double."""
 
+import functools
 import runpy
 
 import jax
+import numpy as np
 import pytest
 
 import jaxmg
@@ -14,6 +16,7 @@ from support.matrices import (
     eigenproblems,
     gaussian,
     general_systems,
+    hermitian,
     positive_definite_systems,
     rectangles,
 )
@@ -57,6 +60,21 @@ def test_syevd(devices, dtype, subtests):
         with subtests.test(name):
             found = by_default(jaxmg.syevd, a, devices=devices, work=EIGENSOLVER)
             ratios.assert_eigenpairs(a, *found)
+
+
+@pytest.mark.slow
+def test_sygvd_on_one_gpu_reuses_a_factor_of_local():
+    """L L^H rounds to a singular matrix, so it could not be factored again."""
+    a, lower = hermitian(SIZE, "float64"), np.eye(SIZE)
+    lower[1, :2] = 1, 1e-9
+    factor = jaxmg.CholeskyFactor.from_lower(lower)
+    call = functools.partial(jaxmg.sygvd, return_eigenvectors=False)
+    [w] = by_default(
+        lambda a, *how, **more: call(a, factor, *how, **more), a, devices=1, work=EIGENSOLVER
+    )
+    inverse = np.linalg.inv(lower)
+    expected = np.linalg.eigvalsh(inverse @ a @ inverse.T)
+    np.testing.assert_allclose(w, expected, atol=1e-13 * abs(expected).max())
 
 
 @pytest.mark.parametrize("devices", [full(1), full(3), full(4)])

@@ -42,10 +42,10 @@ def obstacle(mesh: Mesh | AbstractMesh, platform: str, dtype: np.dtype) -> str |
     return found
 
 
-def has_a_process_for_each(platform: str) -> bool:
-    """Whether the job has such devices, and no process has two. All processes find the same."""
+def has_a_process_for_each(mesh: Mesh | AbstractMesh, platform: str) -> bool:
+    """Whether this job can fill the mesh, and no process has two devices. All find the same."""
     present = _present(platform)
-    return 0 < len(present) == len({device.process_index for device in present})
+    return mesh.size <= len(present) == len({device.process_index for device in present})
 
 
 def all_load_eagerly(mesh: Mesh | AbstractMesh, platform: str) -> bool:
