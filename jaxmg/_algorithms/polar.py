@@ -12,23 +12,23 @@ import jax.numpy as jnp
 
 from jaxmg._algorithms.cholesky import potrf
 from jaxmg._algorithms.mixing import mixed, unmixed
-from jaxmg._algorithms.qr import apply_q, geqrf
-from jaxmg._blas.gemm import Operand, gemm
+from jaxmg._algorithms.qr import geqrf, orgqr
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
-from jaxmg._core.numerics import matmul, typical_rounding
+from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import count_up, pad_to, usually_once
+from jaxmg._core.strips import count_up, indices, pad_to, usually_once
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
-from jaxmg._kernels.moves import zeros_after
+from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.panels import over_fetched_tiles
+from jaxmg._matrix.panels import over_fetched, over_fetched_tiles
 from jaxmg._matrix.redistribute import distribute, undistribute
 
 # A step with Cholesky takes the weights of no smaller l. That keeps c below 100, and 1 + c bounds
@@ -123,22 +123,35 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
 
 def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     """[X; I / sqrt(c)] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
-    (a, b, c), size, count = weights, s.rows.size, len(s.local)
+    (a, b, c), size = weights, s.rows.size
     # The identity starts after the padding, so that each device stacks its own parts.
-    depth, tiles = count * s.grid.columns, (s.rows.tile, s.columns.tile)
+    depth, tiles = len(s.local) * s.grid.columns, (s.rows.tile, s.columns.tile)
     tall = Distribution.of((size, depth + size), tiles, s.grid)
+    stacked = DistMatrix(jnp.concatenate([s.local, _identity(s, c**-0.5)]), tall)
+    thin = orgqr(geqrf(stacked, depth), depth)
+    return s.of(b / c * _add_product_of_halves(s, thin, (a / (b / c) - 1) * c**-0.5).local)
 
-    def stacked(upper: jax.Array, lower: jax.Array) -> DistMatrix:
-        return DistMatrix(jnp.concatenate([upper, lower]), tall)
 
-    q = geqrf(stacked(s.local, _identity(s, c**-0.5)), depth)
-    one = 1 + 0 * q.t[0, 0, 0].real  # so that the next array is not made early
-    thin = apply_q(q, stacked(_identity(s, one), _identity(s, 0 * one)), False, depth, True).local
-    q1, q2 = Operand(s.of(thin[:count])), Operand(s.of(thin[count:]))
-    zeros = s.of(zeros_after(s.local.shape, thin[0, 0]))
-    width = max(_NARROWEST_PANEL, 2 * s.rows.tile)
-    product = gemm(zeros, q2.H, q1, width, jnp.int32(0), a_is_upper=True)
-    return s.of(b / c * s.local + (a - b / c) * c**-0.5 * product.local)
+def _add_product_of_halves(s: DistMatrix, thin: DistMatrix, weight: jax.Array) -> DistMatrix:
+    """S + weight Q2 Q1^H in place, from [Q1; Q2]^H, where Q2 is an upper triangle.
+
+    `gemm` would need three more matrices: a copy of each half, and the product.
+    """
+    rows, count = s.rows, len(s.local)
+    width = min(max(_NARROWEST_PANEL, 2 * rows.tile), ceil_div(min(s.local.shape), 2))
+
+    def fetch(k: jax.Array) -> tuple[jax.Array, jax.Array]:
+        both = rows.fetch(thin.local, k * width + indices(width))
+        return weight * both[:count], s.columns.fetch(adjoint(both[count:]), s.own_rows)
+
+    def step(k: jax.Array, panels: tuple[jax.Array, jax.Array], s: DistMatrix) -> DistMatrix:
+        terms, bottom = jnp.minimum(width, rows.size - k * width), (k + 1) * width
+        part = s[: round_up(bottom, rows.tile), :]
+        of_q1 = Window(panels[0])[:terms, part.left : part.right]
+        of_q2 = Window(panels[1])[part.top : part.bottom, :terms]
+        return s.of(add_product(part, of_q2, of_q1))
+
+    return over_fetched("product", ceil_div(rows.size, width), fetch, step, s, s.grid.size)
 
 
 def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:

@@ -58,20 +58,33 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
     )
 
 
-def apply_q(
-    q: Reflectors, x: DistMatrix, undo: bool, depth: int | None = None, is_upper: bool = False
-) -> DistMatrix:
+def apply_q(q: Reflectors, x: DistMatrix, undo: bool, is_upper: bool = False) -> DistMatrix:
     """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared."""
     panels, tile, _ = q.t.shape
 
     def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
         k = k if undo else panels - 1 - k
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
-        stop = None if depth is None else start + tile + depth
         v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
-        return _reflect(x, x[start if is_upper else 0 :, start:stop], v, t if undo else adjoint(t))
+        return _reflect(x, x[start if is_upper else 0 :, start:], v, t if undo else adjoint(t))
 
     return in_steps("apply Q", panels, step, x)
+
+
+def orgqr(q: Reflectors, depth: int) -> DistMatrix:
+    """The adjoint of the thin Q, in the place of the reflectors that `geqrf` found at ``depth``."""
+    panels, tile, _ = q.t.shape
+
+    def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
+        k = panels - 1 - k
+        start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
+        v, column = unpack(_fetch_panel(x, start), start, x.own_columns), start + indices(tile)
+        # The panel becomes columns of the identity. Taking the ones from V makes XLA read it first.
+        is_diagonal = (x.own_columns[:, None] == column) & (column < x.rows.size)
+        x = store_rows(x, start, jnp.where(is_diagonal, v.T, 0))
+        return _reflect(x, x[start:, start : start + tile + depth], v, adjoint(t))
+
+    return in_steps("form Q", panels, step, q.packed)
 
 
 def _fetch_panel(s: DistMatrix, start: jax.Array) -> jax.Array:
