@@ -11,7 +11,7 @@ from jaxmg._algorithms.eigh.to_band import Panels, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices, over_strips, pad_to, with_window
+from jaxmg._core.strips import indices, over_strips, pad_to, window, with_window
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import apply_reflectors, unpack
@@ -20,6 +20,8 @@ from jaxmg._kernels.window import Window
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.panels import fetch_columns, over_fetched
 from jaxmg._matrix.redistribute import flatten
+
+_STRIPS = 32  # in which the vectors change their layout
 
 
 def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
@@ -37,7 +39,7 @@ def apply_sweeps(z: SplitVectors, sweeps: jax.Array, layout: Layout, axes: Axes)
 
     x = _interleaved(z, length, sweeps.dtype, layout, axes)
     x = over_fetched("back through the sweeps", count, fetch, step, x, layout.parts)
-    return x.mT.reshape(-1, length)[: z.block(layout), : layout.size]
+    return _separated(x, z.block(layout), layout.size)
 
 
 def _interleaved(
@@ -46,16 +48,30 @@ def _interleaved(
     """This device's block of Z, in the layout that `apply_groups` works on."""
     lanes = constants().lanes[dtype.itemsize // 8]
     count = ceil_div(z.block(layout), lanes)
-    at_once = ceil_div(count, 32)
+    at_once = ceil_div(count, _STRIPS)
 
     def step(first: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:
         vectors = z.fetch(first * lanes, at_once * lanes, layout, axes).astype(dtype)
         strip = pad_to(vectors, (len(vectors), length)).reshape(at_once, lanes, length)
-        return with_window(x, (first, 0, 0), strip.mT)
+        return with_window(x, (first, 0), strip.mT.reshape(at_once, -1))
 
-    return over_strips(
-        count, at_once, step, zeros_after((count, length, lanes), z.z[0, 0].astype(dtype))
-    )
+    # With three axes, XLA would keep the strips' order in memory, and transpose a copy of it all.
+    zeros = zeros_after((count, length * lanes), z.z[0, 0].astype(dtype))
+    return over_strips(count, at_once, step, zeros).reshape(count, length, lanes)
+
+
+def _separated(x: jax.Array, count: int, size: int) -> jax.Array:
+    """Undoes `_interleaved`. On GPUs, a transposition and then a slice would take two copies."""
+    lanes = x.shape[-1]
+    whole, rest = divmod(count, lanes)
+    at_once, flat = ceil_div(whole, _STRIPS), x.reshape(len(x), -1)
+
+    def step(first: jax.Array, _: jax.Array, vectors: jax.Array) -> jax.Array:
+        strip = window(flat, (first, 0), (at_once, size * lanes)).reshape(at_once, size, lanes)
+        return with_window(vectors, (first * lanes, 0), strip.mT.reshape(-1, size))
+
+    vectors = over_strips(whole, at_once, step, zeros_after((count, size), x))
+    return with_window(vectors, (whole * lanes, 0), x[-1, :size, :rest].T) if rest else vectors
 
 
 def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:
