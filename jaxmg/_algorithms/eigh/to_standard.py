@@ -44,17 +44,17 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
         half = add_product(zeros, Window(l1)[below, :], Window(c11 / 2))
         w = solve_on_right(a1, below, l11) - half
 
-        # A22 <- A22 - W L21^H - L21 W^H
-        left, right = (Window(jnp.concatenate(pair)[:, :height]) for pair in ((w, l1), (l1, w)))
-        a = herk(a, a[end:, end:], left, right, width=2 * tile, sign=-1)
-
         # [A11; A21] <- [C11; W - L21 C11 / 2]
         corner, a1 = (0, rows.to_local(start)), w - half
         a1 = with_window(
             a1, corner, jnp.where(rows.owns(start), c11, window(a1, corner, c11.shape))
         )
         kept = jnp.where(a.columns.owns(start), a1[:, :height], own_tile(a, start))
-        return with_own_tile(a, start, kept)
+        a = with_own_tile(a, start, kept)
+
+        # A22 <- A22 - W L21^H - L21 W^H. It comes last, so that the next tile travels beside it.
+        left, right = (Window(jnp.concatenate(pair)[:, :height]) for pair in ((w, l1), (l1, w)))
+        return herk(a, a[end:, end:], left, right, width=2 * tile, sign=-1)
 
     return a.of(over_fetched_tiles("to standard form", factor, step, factor.of(a.local)).local)
 
