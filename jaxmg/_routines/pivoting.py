@@ -77,9 +77,10 @@ def eliminate(
     def factored(order: jax.Array, is_shuffled: jax.Array, room: jax.Array) -> tuple:
         """Factoring A^T would spare the exchange of a transpose, but would pivot on columns."""
         backend, distribution = plan.module, plan.distribution
-        if plan.matrix.transposed or not axes:  # a plain transpose would be hoisted, and kept
+        # A plain transpose would be hoisted, and kept.
+        if plan.matrix.transposed or layout.parts == 1:
             columns = _own_columns(as_given, into=room)
-        elif layout.parts > 1 and isinstance(backend, TakesTiles):  # then one exchange does it all
+        elif isinstance(backend, TakesTiles):  # then one exchange does it all
             tiles = transpose(as_given, layout.blocks, layout, axes, into=room, dealt=order)
             return backend.getrf_of_tiles(rescaled(tiles, power), distribution)
         else:
