@@ -100,7 +100,8 @@ def _entries_for_rectangle(distribution: Distribution, setting: Setting, count: 
     shards, parts = 1 + footprint.shards[setting.backend], layout.parts
     # The steps on a square matrix reuse what the steps on the long one leave.
     of_long = layout.capacity * distribution.packed_shape[1]
-    of_short = (1 + (footprint.of_short_side or 0) - shards) * short**2 / parts
+    squares = (footprint.of_short_side or 0) + footprint.more_if_oblong * (layout.size > short)
+    of_short = (1 + squares - shards) * short**2 / parts
     panels = columns_of_panels(layout, setting.platform) * distribution.grid.rows
     beside = layout.capacity * (panels + (_COPIES_OF_B + 1) * count + _PROBE_COLUMNS)
     return (

@@ -46,6 +46,7 @@ class Footprint(NamedTuple):
     more_on_a_grid: float = 0  # shards, if it has several rows
     # Only for a matrix of any shape, whose `shards` are for a long one: those for a square one.
     of_short_side: float | None = None
+    more_if_oblong: float = 0  # shards of that square, if the matrix is first reduced to it
     # `shards` assumes that XLA reuses the results' memory for work arrays. On GPUs, add shards:
     more_without_reuse: float = 0  # if this version of XLA never does that
     more_if_padded: float = 0  # or else, if padding makes the work arrays too large to fit there

@@ -129,6 +129,13 @@ FAULTS = {
         "(rest, stop)",
         "routines/test_svd.py::test_more_shapes",
     ),
+    # The SVD is wrong if it takes a step with QR.
+    "thin-q-lacks-the-last-rows-of-a-panel": Fault(
+        "jaxmg/_algorithms/qr.py",
+        "start : start + tile + depth]",
+        "start : start + depth]",
+        "routines/test_svd.py::test_families",
+    ),
     # On CPUs, QR is wrong if it has several panels and a device has over 1024 rows.
     "short-sums-of-qr-skip-rows": Fault(
         "jaxmg/_algorithms/qr.py",
@@ -156,6 +163,13 @@ FAULTS = {
         "jaxmg/_algorithms/eigh/back_transform.py",
         "z.fetch(first * lanes,",
         "z.fetch(first * at_once * lanes,",
+        "algorithms/test_cuda_forms.py::test_a_delay_of_many_panels_with_several_levels_of_merges",
+    ),
+    # The last eigenvectors of a device are wrong if they fill only a part of the lanes.
+    "ragged-lanes-of-eigenvectors-repeat-the-first": Fault(
+        "jaxmg/_algorithms/eigh/back_transform.py",
+        "x[-1, :size, :rest]",
+        "x[0, :size, :rest]",
         "algorithms/test_cuda_forms.py::test_a_delay_of_many_panels_with_several_levels_of_merges",
     ),
     # On GPUs, a subset that leaves out the lowest eigenvalue gets the wrong vectors.

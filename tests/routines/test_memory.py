@@ -103,6 +103,7 @@ def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
         ("geqrf", 2048, 16384),
         full("polar", 8192, 8192),
         full("gesvd", 65536, 8192),  # the H100 audit has a square one
+        full("gesvd", 8704, 8192),  # which holds Q beside all that a square one does
     ],
 )
 def test_any_shape(routine, rows, columns):
