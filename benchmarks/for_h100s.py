@@ -97,6 +97,7 @@ CHECKS: dict[Case, Budget | None] = {
 } | {
     Case("gesv", "float32", "native", 131072, 4): None,  # where the transpose sets the peak
     Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
+    Case("gesv", "float64", "native", 4096, 1): None,  # where XLA might keep a whole transpose
     Case("syevd", "float32", "native", 46344, 8): None,
     Case("gesv", "float64", "native", grid_rows=2): None,
     # These three need more memory if XLA cannot keep work arrays in that of the results.

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum, together
-from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.scaling import rescaled
 from jaxmg._core.strips import in_steps, indices
@@ -69,13 +69,10 @@ class Operand(NamedTuple):
         return fetched + (rows.block if rows != self.rows and self.rows.parts > 1 else 0)
 
 
-def gemm(
-    c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array, a_is_upper: bool = False
-) -> DistMatrix:
+def gemm(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
     """2^power A B in the place of the zeros ``c``, by panels of at most ``width``.
 
-    All three share one grid. The one stays that leaves the fewest entries to send. If
-    ``a_is_upper``, A is zero below its diagonal tiles, and those zeros may be spared.
+    All three share one grid. The one stays that leaves the fewest entries to send.
     """
     terms, (count, height) = a.columns.size, c.local.shape
     if_c_stays = terms * (a.received(c.rows) + b.H.received(c.columns))
@@ -89,7 +86,7 @@ def gemm(
 
     if if_c_stays <= min(if_a_stays, if_b_stays):
         width = fitted(terms, a.rows, c.rows, b.columns, c.columns)
-        return _by_terms(c, a, b, width, power, a_is_upper)
+        return _by_terms(c, a, b, width, power)
 
     if if_a_stays <= if_b_stays:
         width = fitted(c.columns.size, a.rows, a.columns, b.rows, c.rows)
@@ -109,9 +106,7 @@ def gemm(
     return _by_columns(c, b.H, a.H, width, power, add_rows)
 
 
-def _by_terms(
-    c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array, a_is_upper: bool
-) -> DistMatrix:
+def _by_terms(c: DistMatrix, a: Operand, b: Operand, width: int, power: jax.Array) -> DistMatrix:
     """C = sum over k of A[:, k] B[k, :]"""
     count, height = c.local.shape
     is_aligned = b.columns == c.columns and not (b.transposed or b.conjugated)
@@ -128,15 +123,14 @@ def _by_terms(
     def step(k: jax.Array, panels: tuple[jax.Array, Any], c: DistMatrix) -> DistMatrix:
         first = k * width
         (of_a, of_b), terms = panels, jnp.minimum(width, a.columns.size - first)
-        bottom = round_up(first + width, a.rows.tile) if a_is_upper else None
-        left = Window(rescaled(of_a, power))[c.rows.span(None, bottom), :terms]
+        left = Window(rescaled(of_a, power))[c.rows.span(), :terms]
         if of_b is None:
             right = Window(b.matrix.local)[first : first + terms, c.columns.span()]
         elif is_aligned:
             right = Window(of_b)[:terms, c.columns.span()]
         else:
             right = Window(of_b)[c.columns.span(), :terms]
-        return c.of(add_product(c[:bottom, :], left, right, adjoint_right=not is_aligned))
+        return c.of(add_product(c[:, :], left, right, adjoint_right=not is_aligned))
 
     return over_fetched("product", ceil_div(a.columns.size, width), fetch, step, c, c.grid.size)
 

@@ -7,6 +7,7 @@ import jax
 from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
+from jaxmg._kernels.platforms import CUDA
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.view import MOST_NARROW
@@ -17,6 +18,8 @@ from jaxmg._routines.record import Routine
 # back to; it leaves room for the scratch memory of the CUDA forms.
 _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
+# In csrc/cuda/provider.h: the terms of a partial sum, and the entries of a handler's two batches.
+_LONGEST_SUM, _MOST_PARTIAL_SUMS = 1024, 2**24 + 2**22
 _COPIES_OF_B = 3
 _PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix
 # From JAX 0.12.2, XLA's GPU compiler keeps work arrays out of the results' memory.
@@ -30,6 +33,7 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
         return bytes_for_local(setting, layout.size, width, count, layout.parts)
     count = _count_that_matters(setting.routine, count)
     needed = _bytes_with_results_reused(distribution, setting, count)
+    needed += setting.dtype.itemsize * _partial_sums(layout, setting, count)
     if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
         columns = footprint.more_without_reuse * width + count
     elif setting.platform != "cpu" and layout.capacity != layout.block:
@@ -55,6 +59,16 @@ def bytes_for_local(setting: Setting, long: int, short: int, count: int, parts: 
         columns += short + _PROBE_COLUMNS
     scratch = _BLAS_WORKSPACE_BYTES * on_gpus
     return math.ceil(setting.dtype.itemsize * (columns * long + squares * short**2) + scratch)
+
+
+def _partial_sums(layout: Layout, setting: Setting, count: int) -> int:
+    """The entries that the CUDA forms keep for products of a panel with a device's vectors."""
+    if setting.platform != "gpu" or not BACKENDS[setting.backend].USES_CUDA_FORMS:
+        return 0
+    is_solve = setting.routine.factorisation in ("potrf", "getrf")
+    vectors = ceil_div(count, layout.parts) if is_solve else layout.capacity
+    panel = max(layout.tile, CUDA.reflectors_at_once)
+    return min(_MOST_PARTIAL_SUMS, layout.size // _LONGEST_SUM * panel * vectors)
 
 
 def _count_that_matters(routine: Routine, count: int) -> int:

@@ -107,8 +107,8 @@ FAULTS = {
     # width.
     "ragged-grid-keeps-its-padding": Fault(
         "jaxmg/_launch/program.py",
-        "0, 1, tiled=True)[:, : view.shape[1]]",
-        "0, 1, tiled=True)",
+        "split=0, join=1)[:, : view.shape[1]]",
+        "split=0, join=1)",
         "launch/test_placement.py::test_an_order_that_each_axis_divides_but_not_their_product",
     ),
     # A call raises if its spec names an Auto axis of a mesh that also has an Explicit one.
