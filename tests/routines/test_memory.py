@@ -58,6 +58,7 @@ def assert_close_above(problem, options, backend, platform="cpu"):
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):
     monkeypatch.setattr("jaxmg._routines.memory._BLAS_WORKSPACE_BYTES", 0)
     monkeypatch.setattr("jaxmg._routines.eigh._CROSSED_ENTRIES", 0)
+    monkeypatch.setattr("jaxmg._routines.memory._MOST_PARTIAL_SUMS", 0)
     # These programs go through XLA's CPU compiler, which reuses the results' memory.
     monkeypatch.setattr("jaxmg._routines.memory._REUSES_RESULTS_ON_GPUS", True)
     assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
