@@ -34,6 +34,7 @@ def kernel_form(form: Literal["auto", "native", "lax"]) -> AbstractContextManage
             anywhere but more slowly. ``"auto"``, the default, is ``"native"`` where that works,
             and otherwise ``"lax"`` after one RuntimeWarning.
 
+    With ``"lax"``, ``backend="auto"`` prefers cuSolverMg or ``local`` on GPUs, where they can run.
     The context belongs to the thread. All the processes of a job must use the same form.
     """
     if not isinstance(form, str) or form not in _SWITCH_VALUES:
