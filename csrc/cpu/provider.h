@@ -22,6 +22,7 @@ class Cpu {
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 64 : INT32_MAX;
   static int64_t GramChunk(int64_t rows) { return 1 + static_cast<int64_t>(std::sqrt(rows)); }
+  static constexpr int64_t kLargestInParts = INT64_MAX;
 
   // `sharers` devices of this process call BLAS at once.
   using Context = std::tuple<int32_t>;

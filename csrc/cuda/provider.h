@@ -20,6 +20,8 @@ class Libraries : public Queue {
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : 4096;
   static int64_t GramChunk(int64_t rows) { return CeilDiv(rows, 16); }
+  // A larger result fills the GPU by itself, and so many parts of it would take time to add up.
+  static constexpr int64_t kLargestInParts = 1 << 18;
 
   template <typename T>
   void Gemm(Real<T> alpha, Op op_a, Matrix<T> a, Op op_b, Matrix<T> b, Real<T> beta, Matrix<T> c) {
@@ -165,7 +167,7 @@ class Libraries : public Queue {
     Trsm(side, triangle, corners[1], unknowns[1]);
   }
 
-  // Enough for 16 parts of A V on the way to a band, up to N = 32768 on one GPU.
+  // In entries. estimate_memory allows for them.
   static constexpr int64_t kMostPartialSums = 1 << 24;
 
   // XLA frees no scratch before the handler returns, so its batches of sums share theirs.

@@ -39,7 +39,8 @@ void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<
               (turns ? right.rows : right.cols) == c.cols &&
               (turns ? right.cols : right.rows) == terms,
           "the factors do not fit the window");
-  GemmInShortSums<T>(p, projects ? P::GramChunk(terms) : terms, sign,
+  const bool in_parts = projects && c.rows * c.cols <= P::kLargestInParts;
+  GemmInShortSums<T>(p, in_parts ? P::GramChunk(terms) : terms, sign,
                      {left_op, left, right_op, right}, 1, c);
 }
 

@@ -53,6 +53,8 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   // The rows of each partial sum in a product with reflectors: of a staircase, and of a panel.
   { P::template kLongestSum<float> } -> std::convertible_to<int64_t>;
   { P::GramChunk(n) } -> std::same_as<int64_t>;
+  // The entries of the largest result of AddProduct that is summed in chunks of GramChunk.
+  { P::kLargestInParts } -> std::convertible_to<int64_t>;
   { P::kStaircase } -> std::convertible_to<StaircaseBlocking>;
 };
 
