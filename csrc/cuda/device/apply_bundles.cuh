@@ -238,7 +238,9 @@ __device__ __forceinline__ void RunPipeline(const ApplyBundles<T>& kernel) {
     window.Slide();
     if (stage > 0) return window.ReceiveNewer(parcel(stage, block));
     window.LoadNewer(in_x(block), block == blocks - 1);
-    if (block + 2 < blocks) PrefetchRow<kVectors>(in_x(block + 1) + Lane() * kWarp);
+    if constexpr (kPlanes<T> == 1) {  // complex128 has no register to spare for this
+      if (block + 2 < blocks) PrefetchRow<kVectors>(in_x(block + 1) + Lane() * kWarp);
+    }
   };
   const auto hand_on = [&](int block) {
     if (stage + 1 < kStages) return window.SendOlder(parcel(stage + 1, block));
