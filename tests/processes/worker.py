@@ -153,7 +153,7 @@ def fall_back(mesh):
             assert not solve("complex64", jax.jit(potrs))
         with jaxmg.kernel_form("native"):
             assert solve("float64", potrs)
-        assert readiness.has_a_process_for_each("cpu")
+        assert readiness.has_a_process_for_each(mesh, "cpu")
         for last_is_eager in (False, True):  # the others are, and all must find the same
             with first_use(), double.settings(eager_loading=int(last_is_eager or not is_last)):
                 assert readiness.all_load_eagerly(mesh, "cpu") == last_is_eager
