@@ -79,10 +79,25 @@ def exact_z(poles: jax.Array, roots: jax.Array, direction: jax.Array, part: jax.
         pole, unit = poles[:, part * count + own, None], direction[:, own]
         gaps = poles[:, None] - pole
         ratios = (origin[:, None] - pole + offset[:, None]) / jnp.where(gaps == 0, 1, gaps)
-        weight = jnp.where(is_root[:, None] > 0, ratios, 1).prod(-1)
+        weight = _product(jnp.where(is_root[:, None] > 0, ratios, 1))
         return table_of(jnp.where(unit != 0, unit * jnp.sqrt(jnp.abs(weight)), 0))
 
     return tabulate(of_slots, count)
+
+
+def _product(factors: jax.Array) -> jax.Array:
+    """Along a last axis of even length, as one reduction of both its halves.
+
+    For a reduction of one array, XLA's GPU autotuner tries kernels that take minutes to compile.
+    """
+    one = factors.dtype.type(1)
+    first, second = jax.lax.reduce(
+        tuple(jnp.split(factors, 2, -1)),
+        (one, one),
+        lambda a, b: (a[0] * b[0], a[1] * b[1]),
+        (factors.ndim - 1,),
+    )
+    return first * second
 
 
 @kernel(results=lambda merge, *_, count: [Spec((count, len(merge.poles), 4), merge.z.dtype)])

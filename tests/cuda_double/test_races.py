@@ -15,7 +15,7 @@ MUTATIONS = {
         "ApplyBundles",
         "apply_bundles.cuh",
         "&& block % 2",
-        "&& false",
+        "&& block < 0",
     ),
     "no __syncwarp": ("ChaseBulges", "chase_bulges.cuh", "__syncwarp();", ""),
     "a wait one step short": ("ChaseBulges", "chase_bulges.cuh", "step + 2", "step + 1"),

@@ -150,7 +150,7 @@ FAULTS = {
     "late-stage-has-one-parcel": Fault(
         "csrc/cuda/device/apply_bundles.cuh",
         "&& block % 2",
-        "&& false",
+        "&& block < 0",
         "ApplyBundles",
     ),
     "bundle-is-used-before-it-arrives": Fault(
