@@ -137,6 +137,7 @@ __device__ __forceinline__ void Run(const ChaseBulges<T>& kernel) {
   const Matrix<T> band = kernel.band;
   bool& gave_up = Shared<Memory<T>>().gave_up;
   if (threadIdx.x == 0) gave_up = false;
+  __syncthreads();
 
   for (int sweep = blockIdx.x; sweep + 1 < kernel.size; sweep += gridDim.x) {
     const int64_t first_block = kernel.first_block[sweep / kBand];

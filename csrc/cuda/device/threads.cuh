@@ -40,10 +40,13 @@ __device__ T WarpSum(T x) {
 // visible. `gave_up` is in shared memory. Once a wait has timed out it stays set, and no later one
 // waits; the caller then computes NaN, which every device reports as a status. A trap would
 // instead destroy this device's context, and leave the others in their next collective.
+//
+// The compiler lets every thread load `gave_up` before the first tests it. So it is written only on
+// a time-out, and a barrier must follow its clearing, or racecheck reports those unused loads.
 __device__ inline void AwaitCount(const int32_t* counter, int goal, bool& gave_up) {
   if (threadIdx.x == 0) {
     for (int polls = 0; !gave_up && LoadAcquire(counter) < goal; ++polls) {
-      gave_up = polls == kMostPolls;
+      if (polls == kMostPolls) gave_up = true;
       __nanosleep(20);
     }
   }
