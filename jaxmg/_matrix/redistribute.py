@@ -163,7 +163,7 @@ def permute_rows(
 
     def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
         strip = window(rows, (0, start), (len(rows), width))
-        moved = jnp.where(is_real[:, None] & fresh, gather(strip, axes)[sender, slot], strip)
+        moved = jnp.where(is_real[:, None] & fresh[None], gather(strip, axes)[sender, slot], strip)
         return with_window(rows, (0, start), moved)
 
     with rarely():

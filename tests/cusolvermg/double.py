@@ -94,7 +94,8 @@ def settings(**values):
 
     devices: the number of GPUs, by default 8. lwork: what size queries answer. delay_ms: how
     long a routine takes at least. info and status_with_info: make routines fail numerically.
-    unreachable: a GPU that no other can access as a peer.
+    unreachable: a GPU that no other can access as a peer. out_of_order: the first and the last
+    eigenpair trade places.
     """
     for name, value in values.items():
         functions().double_set(name.encode(), value)

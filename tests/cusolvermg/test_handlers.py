@@ -97,6 +97,15 @@ def test_values_only(handlers):
     assert_eigenvalues(a, w)
 
 
+def test_eigenpairs_that_the_library_leaves_out_of_order_are_sorted():
+    a = hermitian()
+    with double.settings(out_of_order=1):
+        results, (values, _, _) = solver()(a), solver(vectors=False)(a)
+    assert_solves(a, results)
+    assert_eigenvalues(a, results[0])
+    assert_eigenvalues(a, values)
+
+
 def test_logical_devices_on_one_gpu():
     a, copies = hermitian(), double.count("peer copies between devices")
     with double.settings(devices=1):

@@ -15,11 +15,11 @@ from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
 from jaxmg._core.progress import in_one_step
 from jaxmg._core.status import Status, flag, nan_unless_ok
-from jaxmg._core.strips import pad_to, usually_once
+from jaxmg._core.strips import indices, pad_to, usually_once
 from jaxmg._core.varying import vary, while_loop
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.redistribute import distribute, select_rows, undistribute
+from jaxmg._matrix.redistribute import distribute, permute_rows, select_rows, undistribute
 
 # How long a device waits for the others. They have all just left a collective, so this only
 # expires if one has failed. The solve itself may take any time.
@@ -39,13 +39,16 @@ def syevd(
     the status. The block is undefined in its padding rows, and everywhere if none is wanted. The
     library finds all the vectors or none.
     """
-    layout = distribution.flat
+    layout, axes = distribution.flat, distribution.grid.axes
     padded = jnp.pad(block, ((0, layout.capacity - layout.block), (0, 0)))
     values = jax.ShapeDtypeStruct((layout.size,), np.finfo(block.dtype).dtype)
     out, w, info = _call("syevd", [padded], [values, _INT32], distribution, vectors=bool(wanted))
-    v = select_rows(
-        out[: layout.block], wanted or range(layout.size), layout, distribution.grid.axes
-    )
+    # The library promises ascending values, but that of CUDA 13.0 does not always keep to it.
+    w, order = jax.lax.sort((w, indices(layout.size)), num_keys=1)
+    if wanted:
+        moves = jnp.int32((order != indices(layout.size)).any())
+        out = permute_rows(out, order, moves, layout, axes)
+    v = select_rows(out[: layout.block], wanted or range(layout.size), layout, axes)
     return w, v, flag(info != 0, Status.NO_CONVERGENCE)
 
 

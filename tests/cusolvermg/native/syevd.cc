@@ -1,4 +1,6 @@
 // cusolverMgSyevd, computed by LAPACK on the gathered matrix.
+#include <algorithm>
+
 #include "routine.h"
 
 namespace fake {
@@ -18,6 +20,12 @@ int Diagonalise(int type, bool vectors, int n, Bytes& a, void* w) {
   Bytes real_work(lwork * ItemSize(RealType(type)));
   return Lapack(type, "heevd", job, "L", &n, a.data(), &n, w, work.data(), &lwork, real_work.data(),
                 &lwork, iwork.data(), &liwork);
+}
+
+// Swaps the first and the last of n items of so many bytes.
+void SwapEnds(void* items, int n, size_t bytes) {
+  char* const first = static_cast<char*>(items);
+  if (n > 1) std::swap_ranges(first, first + bytes, first + (n - 1) * bytes);
 }
 
 int64_t Workspace(int64_t n) { return kLeastWorkspace + 2 * n * n; }
@@ -51,6 +59,10 @@ int cusolverMgSyevd(void* handle, int jobz, int uplo, int n, void** table, int i
 
     Bytes whole = GatherFinite("A", a, shape, Entries::kLower);
     const int status = Conclude(Diagonalise(type, jobz == 1, n, whole, w), info, kInternalError);
+    if (machine.Setting("out_of_order", 0)) {
+      SwapEnds(w, n, ItemSize(w_type));
+      SwapEnds(whole.data(), n, n * ItemSize(type));
+    }
     CorruptIfAsked("vectors", whole.data(), n, type);
     CorruptIfAsked("values", w, n, w_type);
     a.ScatterIf(*info == 0 && jobz == 1, whole);
