@@ -50,7 +50,7 @@ def prices(seconds: Mapping[str, float], size: int) -> dict[str, float]:
         found["lu_column"] = column - few * found["lu_entry"]
     with unless_missing:
         solving = seconds["triangular solve"] - found["wait"] - SERIAL_PART
-        found["trsm_flops"] = tile**2 * size / solving
+        found["trsm_flops"] = tile**2 * (size // PARTS) / solving
     with unless_missing:
         found["leaf"] = seconds["leaf"]
     found = {name: price for name, price in found.items() if price > 0}

@@ -90,6 +90,16 @@ def factor_panel(size: int) -> Load:
     return Load(function, (random(B, size),), 1, f"{size} x {B}", 3 * size * B**2, 16 * size * B)
 
 
+def factor_wide_panel(size: int) -> Load:
+    """That of the SVD on one GPU."""
+    width = size // 32
+
+    def function(a: jax.Array) -> tuple:
+        return householder.factor_wide_panel(Window(a), width=width)
+
+    return Load(function, (random(width, size),), 1, f"{size} x {width}", 3 * size * width**2)
+
+
 def multiply_staircase(size: int) -> Load:
     a, tops, entries = _staircase(_layout(size, "syevd"))
 
@@ -224,7 +234,7 @@ LOADS: dict[str, Callable[[int], Load]] = {
         for load in (
             *(apply_groups, chase_bulges, factor_panel, multiply_staircase, add_product),
             *(delay_reflection, apply_reflectors, secular_roots),
-            *(cholesky_panel, lu_panel, swap_rows, substitute),
+            *(cholesky_panel, lu_panel, swap_rows, substitute, factor_wide_panel),
         )
     },
     "apply_groups, plain": lambda size: apply_groups(size)._replace(may_use_tensor_cores=False),

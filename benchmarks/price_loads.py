@@ -101,14 +101,15 @@ def lu_panel(size: int, name: str) -> Load:
 
 
 def triangular_solve(size: int) -> Load:
-    order = tile(size)
+    """In cuBLAS, which gets it only with fewer than 8192 vectors."""
+    order, vectors = tile(size), size // PARTS
 
     def function(x: jax.Array, triangle: jax.Array) -> jax.Array:
         how = {"lower": True, "adjoint": False, "unit_diagonal": True}
         return factorize.substitute(Window(x), Window(triangle), width=order, **how)
 
-    arguments = (random(size, order), random(order, order, seed=1))
-    return Load(function, arguments, 1, f"{order} x {size}", order**2 * size)
+    arguments = (random(vectors, order), random(order, order, seed=1))
+    return Load(function, arguments, 1, f"{order} x {vectors}", order**2 * vectors)
 
 
 def leaf(size: int) -> Load:

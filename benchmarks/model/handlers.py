@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hlo.parse import Array
 from jaxmg._core.integers import ceil_div
 from model import libraries
-from model.dry_run import Call
+from model.dry_run import Call, Extent
 from model.prices import (
     CLOCK,
     DEPENDENT_LOAD,
@@ -29,7 +29,7 @@ _BOOKKEEPING = re.compile(
 # These take as long as one pass over their extents.
 _PASSES = {"cuMemcpyDtoDAsync_v2", "cuMemsetD8Async", "CopyThree", "SumParts", "CoupleBundles"}
 # These read an entry for each one that they write, however large the source is.
-_COPIES = {"GatherRows": "to", "CopyStaircase": "to", "ScaleColumns": "a"}
+_COPIES = {"GatherRows": "to", "CopyStaircase": "to", "ScaleColumns": "a", "MoveUpper": "to"}
 _BAND = _WARP = 32
 STAGES = 8  # the warps of a block, on the way back through the sweeps
 TENSOR_CYCLES = 88 * 8  # for a block of reflectors and 32 vectors: so many DMMA, of 8 cycles
@@ -66,8 +66,11 @@ def _kernel(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
         case "MirrorLower":
             return 8 * min(_window(first, descriptor)) ** 2 / prices.memory_bytes
         case "FactorPanel":
-            rows, columns = _window(first, descriptor)
+            a, has_bounds = call.extent("a"), call.extent("bounds").size > 0
+            rows, columns = _window(first, descriptor) if has_bounds else (a.rows, a.columns)
             return PANEL_QR + columns * prices.grid_barrier if rows and columns else 0
+        case "SolveTriangle":
+            return _small_solve(prices, call.extent("b"))
         case "SwapRows":
             rows, columns = _window(first, descriptor)
             swaps = min(rows, call.extent("swaps").size) * columns
@@ -86,6 +89,12 @@ def _window(array: Array, bounds: Sequence[int]) -> tuple[int, int]:
     """Its rows and columns."""
     (top, bottom, left, right), (columns, rows) = bounds, array.dims
     return max(0, min(bottom, rows) - max(top, 0)), max(0, min(right, columns) - max(left, 0))
+
+
+def _small_solve(prices: Prices, b: Extent) -> float:
+    """Loads, arithmetic and stores, with no overlap. A column to a thread takes twice as long."""
+    passes = 4 if b.rows <= _BAND else 2
+    return passes * b.bytes / prices.memory_bytes + 2 * _BAND * b.size / SCALAR_FLOPS
 
 
 def _sweeps(prices: Prices, call: Call, vectors: Array, first_group: int) -> float:

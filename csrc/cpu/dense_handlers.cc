@@ -54,6 +54,7 @@ HandlerTable DenseHandlers() {
   HandlerTable handlers = {
       {"swap_rows", Handler<OnSwapRows>},
       {"factor_panel", Handler<OnFactorPanel>},
+      {"factor_wide_panel", Handler<OnFactorPanel>},
       {"chase_bulges", Handler<OnChaseBulges>},
       {"apply_groups", Handler<OnApplyGroups>},
   };

@@ -1,4 +1,4 @@
-// The CPU form of factor_panel.
+// The CPU form of factor_panel and factor_wide_panel.
 #pragma once
 
 #include "cpu/provider.h"

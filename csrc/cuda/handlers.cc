@@ -1,5 +1,6 @@
 #include "cuda/handlers.h"
 
+#include "cuda/panel.h"
 #include "cuda/provider.h"
 #include "kernels/handlers.h"
 #include "kernels/shapes.h"
@@ -10,12 +11,6 @@ namespace {
 template <class Fields>
 const Fields* OnDevice(const Descriptor& descriptor) {
   return reinterpret_cast<const Fields*>(Entries(descriptor, kFieldCount<Fields>));
-}
-
-int32_t* ZeroedCounters(Queue& queue, int64_t count) {
-  int32_t* counters = queue.Scratch<int32_t>(count, 1).data;
-  queue.Zero(counters, count);
-  return counters;
 }
 
 void OnSwapRows(Queue& queue, Array a, Indices swaps, Descriptor descriptor, ArrayResult swapped) {
@@ -33,11 +28,19 @@ void OnFactorPanel(Queue& queue, Array a, Descriptor descriptor, ArrayResult fac
     const Matrix<T> array = InPlace<T>(queue, a, factor), compact = As<T>(t);
     Require(compact.rows == compact.cols && compact.cols <= kBand,
             "a panel has at most 32 columns");
-    const int64_t wanted = std::max<int64_t>(CeilDiv(array.rows, FactorPanel<T>::kThreads), 1);
-    const int64_t blocks = queue.Resident<FactorPanel, T>(wanted);
-    T* sums = queue.Scratch<T>(kBand, 2 * (blocks + 1)).data;
-    queue.LaunchTogether(blocks, FactorPanel<T>{array, OnDevice<Bounds>(descriptor), compact, sums,
-                                                ZeroedCounters(queue, 1)});
+    FactorNarrowPanel(queue, array, OnDevice<Bounds>(descriptor), compact);
+  });
+}
+
+void OnFactorWidePanel(Libraries& libraries, Array a, Descriptor descriptor, ArrayResult factor,
+                       ArrayResult t) {
+  const auto in = Unpack<Bounds>(libraries.Read(descriptor));
+  WithType(a, [&]<typename T>() {
+    const Matrix<T> panel = InPlace<T>(libraries, a, factor).Window(in);
+    const Matrix<T> compact = Zeroed<T>(libraries, t);
+    if (panel.Empty()) return;
+    Require(panel.cols <= std::min(compact.rows, compact.cols), "the panel is wider than T");
+    WidePanel<T>(libraries, panel, compact).Factor();
   });
 }
 
@@ -50,7 +53,7 @@ void OnChaseBulges(Queue& queue, Array band, Array blocks, Indices first_block, 
     queue.LaunchTogether(
         queue.Resident<ChaseBulges, T>(groups / 2 + 1),
         ChaseBulges<T>{InPlace<T>(queue, band, chased), InPlace<T>(queue, blocks, filled),
-                       Entries(first_block, groups), size, ZeroedCounters(queue, size)});
+                       Entries(first_block, groups), size, queue.ZeroedCounters(size)});
   });
 }
 
@@ -133,6 +136,7 @@ void OnSecularRoots(Queue& queue, Array poles, Array weights, Array below, Flags
 
 HandlerTable WaitingHandlers() {
   HandlerTable handlers = HandlersOverProvider<Libraries>();
+  handlers["factor_wide_panel"] = Handler<OnFactorWidePanel>;
   handlers["merge_strip"] = Handler<OnMergeStrip>;
   return handlers;
 }

@@ -79,9 +79,9 @@ class Libraries : public Queue {
   template <typename T>
   void Trsm(Side side, Triangle triangle, Matrix<T> a, Matrix<T> b) {
     if (b.Empty()) return;
-    const int64_t vectors = side == Side::kLeft ? b.cols : b.rows;
-    if (a.rows > kLargestTriangle && vectors >= kManyVectors)
+    if ((side == Side::kLeft ? b.cols : b.rows) >= kManyVectors) {
       return TrsmByHalves(side, triangle, a, b);
+    }
     alignas(16) const T one = 1;
     Cuda().For<T>().trsm(Blas(), side == Side::kLeft ? SideMode::kLeft : SideMode::kRight,
                          triangle.lower ? FillMode::kLower : FillMode::kUpper, Of(triangle.op),
@@ -134,19 +134,29 @@ class Libraries : public Queue {
   }
 
   template <typename T>
+  void MoveUpper(Matrix<T> from, int64_t diagonal, Matrix<T> to) {
+    OverEntries(to, cuda::MoveUpper<T>{from, to, diagonal});
+  }
+
+  template <typename T>
   void ScaleColumns(Matrix<T> a, const T* factors) {
     OverEntries(a, cuda::ScaleColumns<T>{a, factors});
   }
 
  private:
-  // cuBLAS solves with a triangle at a fraction of the rate of its products.
-  static constexpr int64_t kLargestTriangle = 128, kManyVectors = 8192;
+  // With many vectors, cuBLAS spends most of a solve in its kernels for the smallest triangles.
+  static constexpr int64_t kManyVectors = 8192;
 
   // Finds one half of the unknowns, takes their part out of B by a product, and finds the other.
   template <typename T>
   void TrsmByHalves(Side side, Triangle triangle, Matrix<T> a, Matrix<T> b) {
-    const int64_t half = CeilDiv(a.rows, 2 * kLargestTriangle) * kLargestTriangle;
     const bool on_left = side == Side::kLeft;
+    if (a.rows <= kBand) {
+      return Launch(CeilDiv(on_left ? b.cols : b.rows, SolveTriangle<T>::kThreads),
+                    SolveTriangle<T>{a, b, on_left, triangle.lower, triangle.op == Op::kAdjoint,
+                                     triangle.unit_diagonal});
+    }
+    const int64_t half = CeilDiv(a.rows, 2 * kBand) * kBand;
     const Matrix<T> between =
         triangle.lower ? a.RowsFrom(half).Cols(0, half) : a.Rows(0, half).ColsFrom(half);
     std::array corners = {a.Rows(0, half).Cols(0, half), a.RowsFrom(half).ColsFrom(half)};
@@ -158,13 +168,13 @@ class Libraries : public Queue {
       std::swap(unknowns[0], unknowns[1]);
     }
 
-    Trsm(side, triangle, corners[0], unknowns[0]);
+    TrsmByHalves(side, triangle, corners[0], unknowns[0]);
     if (on_left) {
       Gemm(-1, triangle.op, between, Op::kNone, unknowns[0], 1, unknowns[1]);
     } else {
       Gemm(-1, Op::kNone, unknowns[0], triangle.op, between, 1, unknowns[1]);
     }
-    Trsm(side, triangle, corners[1], unknowns[1]);
+    TrsmByHalves(side, triangle, corners[1], unknowns[1]);
   }
 
   // In entries. estimate_memory allows for them.

@@ -51,6 +51,12 @@ class Queue {
     if (count > 0) Cuda().cuMemsetD8Async(Address(entries), 0, count * sizeof(T), stream_);
   }
 
+  int32_t* ZeroedCounters(int64_t count) {
+    int32_t* counters = Scratch<int32_t>(count, 1).data;
+    Zero(counters, count);
+    return counters;
+  }
+
   template <typename T>
   bool UsesTensorCores() {
     return gpu_.UsesTensorCores(kTypeIndex<T>);

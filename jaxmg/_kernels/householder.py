@@ -14,7 +14,6 @@ from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
-from jaxmg._kernels.forms import chosen
 from jaxmg._kernels.products import project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window, is_occupied
 
@@ -48,33 +47,38 @@ def unpack(packed: jax.Array, start: jax.Array | int, rows: jax.Array | None = N
     return jnp.where(below > 0, packed, (below == 0).astype(packed.dtype))
 
 
-@kernel(updates=1, results=lambda a, width, **_: [Spec((width, width), a.array.dtype)])
-def factor_panel(a: Window, *, width: int, often_empty: bool = True) -> tuple[jax.Array, jax.Array]:
+def _shape_of_t(a: Window, width: int) -> list[Spec]:
+    return [Spec((width, width), a.array.dtype)]
+
+
+@kernel(updates=1, results=_shape_of_t)
+def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
     """A = (I - V T V^H) R: R and V packed in place, and T, padded with zeros.
 
-    The window is part of a matrix of norm O(1). The CUDA form takes a ``width`` up to 32.
+    The CUDA form takes a ``width`` up to 32, and does not wait for the host. It takes a column for
+    zero once its norm is below 2^-50 in 32-bit types, or 2^-450, so the matrix must be scaled.
     """
-
-    def factor(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
-        packed, tau = jnp.linalg.qr(columns.T, mode="raw")
-        # Short sums keep rounding errors of one sign from adding up.
-        v = pad_to(unpack(packed, 0), (width, round_up(packed.shape[1], BLOCKS_PER_SIDE)))
-        strips = v.reshape(width, BLOCKS_PER_SIDE, -1).swapaxes(0, 1)
-        return packed, compact_factor(gram(strips).sum(0), tau)
 
     def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
         return columns, jnp.zeros((width, width), columns.dtype)
 
-    # A cond costs a GPU a wait for the host.
-    columns = whole_panel(a, width)
-    packed, t = cond(is_occupied(a), factor, skip, columns) if often_empty else factor(columns)
+    packed, t = cond(is_occupied(a), _factor_columns, skip, whole_panel(a, width))
     return a.write(0, 0, packed), t
 
 
-def factor_wide_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
-    """`factor_panel` of any width. On GPUs that is the lax form, which calls cuSOLVER."""
-    with chosen(chosen.value._replace(form="lax") if chosen.value.form == "cuda" else chosen.value):
-        return factor_panel(a, width=width, often_empty=False)
+@kernel(updates=1, results=_shape_of_t)
+def factor_wide_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
+    """`factor_panel` of any width, for a window that is seldom empty."""
+    packed, t = _factor_columns(whole_panel(a, width))
+    return a.write(0, 0, packed), t
+
+
+def _factor_columns(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    packed, tau = jnp.linalg.qr(columns.T, mode="raw")
+    # Short sums keep rounding errors of one sign from adding up.
+    v = pad_to(unpack(packed, 0), (len(columns), round_up(packed.shape[1], BLOCKS_PER_SIDE)))
+    strips = v.reshape(len(columns), BLOCKS_PER_SIDE, -1).swapaxes(0, 1)
+    return packed, compact_factor(gram(strips).sum(0), tau)
 
 
 @kernel(updates=1)

@@ -32,6 +32,7 @@ KERNELS = (
     *("FactorPanel", "ChaseBulges", "ApplyGroups", "SwapRows", "SecularRoots"),
     *("GatherRows", "CopyStaircase", "ScaleColumns", "FindBadPivot", "FindZeroPivot"),
     *("CoupleBundles", "ApplyBundles", "MirrorLower", "CopyThree", "SumParts"),
+    *("MoveUpper", "SolveTriangle"),
 )
 CORRUPTIBLE = (*KERNELS, *ROUTINES)
 SETTINGS = (

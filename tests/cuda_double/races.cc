@@ -145,10 +145,22 @@ void TrySumParts() {
 }
 
 template <typename T>
-void TryFindZeroPivot() {
-  Array<T> a(50, 40);
-  int32_t info = 0;
-  Launch(1, FindZeroPivot<T>{a, &info});
+void TryMoveUpper() {
+  Array<T> from(300, 3), to(300, 3);
+  Launch(2, MoveUpper<T>{from, to, 297});
+  to.RequireFinite();
+}
+
+template <typename T>
+void TrySolveTriangle() {
+  Array<T> a(29, 29), b(29, 150);
+  Launch(2, SolveTriangle<T>{.a = a,
+                             .b = b,
+                             .on_left = true,
+                             .lower = false,
+                             .adjoint = false,
+                             .unit_diagonal = true});
+  b.RequireFinite();
 }
 
 template <typename T>
@@ -198,12 +210,16 @@ void TryScaleColumns() {
   a.RequireFinite();
 }
 
-template <typename T>
-void TryFindBadPivot() {
-  Array<T> a(40, 40);
+template <template <typename> class Find, typename T>
+void FindPivot() {
+  Array<T> a(50, 40);
   int32_t info = 0;
-  Launch(1, FindBadPivot<T>{a, &info});
+  Launch(1, Find<T>{a, &info});
 }
+template <typename T>
+constexpr auto TryFindBadPivot = FindPivot<FindBadPivot, T>;
+template <typename T>
+constexpr auto TryFindZeroPivot = FindPivot<FindZeroPivot, T>;
 
 int Try(const char* name, const char* type, void (*run)()) {
   if (!wanted_kernels.empty() && std::ranges::count(wanted_kernels, name) == 0) return 0;

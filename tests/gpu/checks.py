@@ -104,6 +104,8 @@ SANITIZERS = {
 LARGE_KERNELS = {
     "large: panel QR": partial(kernel_checks.panel_qr, rows=32768),
     "large: panel QR, taller than the grid": partial(kernel_checks.panel_qr, rows=200000),
+    "large: wide panel QR": partial(kernel_checks.panel_qr, rows=16384, width=200),
+    "large: solves with many vectors": kernel_checks.many_vectors,
     "large: bulge chase": kernel_checks.chase,
     "large: back through the sweeps": kernel_checks.way_back,
     "large: row swaps": kernel_checks.row_swaps,

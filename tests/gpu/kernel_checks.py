@@ -17,8 +17,8 @@ from jaxmg._core.integers import ceil_div
 from jaxmg._core.strips import count_up
 from jaxmg._kernels import platforms
 from jaxmg._kernels.bulge import apply_groups
-from jaxmg._kernels.factorize import cholesky_panel, swap_rows
-from jaxmg._kernels.householder import apply_reflectors, factor_panel
+from jaxmg._kernels.factorize import cholesky_panel, substitute, swap_rows
+from jaxmg._kernels.householder import apply_reflectors, factor_panel, factor_wide_panel
 from jaxmg._kernels.products import multiply_staircase, update_staircase
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
@@ -54,15 +54,16 @@ def wide(array):
     return np.asarray(array, np.result_type(array.dtype, np.float64))
 
 
-def panel_qr(rig, dtype, rows):
+def panel_qr(rig, dtype, rows, width=B):
     """Also the way back through the panel, which scales columns with a kernel of ours."""
-    rows, top = rig.size(rows, 128), 45
-    a = gaussian((B, top + rows), dtype) / rows**0.5
-    packed, t = repeated(rig, dtype, lambda a: factor_panel(Window(a)[top:, :], width=B), a)
+    rows, top = max(rig.size(rows, 128), width), 45
+    factor = factor_panel if width <= B else factor_wide_panel
+    a = gaussian((width, top + rows), dtype) / rows**0.5
+    packed, t = repeated(rig, dtype, lambda a: factor(Window(a)[top:, :], width=width), a)
     packed, t = np.asarray(packed), np.asarray(t)
     assert np.array_equal(packed[:, :top], a[:, :top]), "rows above the window changed"
     a, packed = a[:, top:], packed[:, top:]
-    v, r = np.triu(packed, 1) + np.eye(B, rows, dtype=dtype), np.tril(packed)
+    v, r = np.triu(packed, 1) + np.eye(width, rows, dtype=dtype), np.tril(packed)
 
     def back(r, v, tau):
         return apply_reflectors(Window(r), Window(v), tau)
@@ -161,6 +162,20 @@ def staircases(rig, dtype):
     found, a = repeated(rig, dtype, use, a, x, y, tops), counts * wide(a)
     expected = (a - counts * (wide(y)[:, tops].conj().T @ y), x @ a, y @ a.conj().T)
     return brief_verdict([error(*pair, rows, dtype) for pair in zip(found, expected, strict=True)])
+
+
+def many_vectors(rig, dtype):
+    """With a triangle and with its adjoint, which the kernel takes in the reverse order."""
+    order, x = rig.size(300, 8), gaussian((rig.size(40000, 4), rig.size(300, 8)), dtype)
+    lower = np.tril(gaussian((order, order), dtype)) / order + np.eye(order, dtype=dtype)
+
+    def solve(x, t):
+        how = {"width": order, "lower": True, "unit_diagonal": False}
+        return [substitute(Window(x), Window(t), adjoint=each, **how) for each in (False, True)]
+
+    forward, backward = map(wide, repeated(rig, dtype, solve, x, lower.T))
+    products = forward @ lower.T, backward @ lower.conj()
+    return brief_verdict([error(each, x, order, dtype) for each in products])
 
 
 def bad_pivots(rig, dtype):

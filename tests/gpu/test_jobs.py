@@ -53,7 +53,7 @@ def test_the_times_of_the_model_give_back_its_prices():
         "launch by XLA": MID.xla_launch,
         "launch by a handler": MID.call,
         "tiny product": before + MID.call,
-        "triangular solve": MID.wait + libraries.trsm(MID, tile, tile * size),
+        "triangular solve": MID.wait + libraries.trsm(MID, tile, tile * size // 8),
     }
     for name, rows in price_loads.lu_heights(size).items():
         seconds[name] = before + libraries.getrf(MID, rows, tile)

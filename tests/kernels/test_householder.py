@@ -4,7 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmg._kernels.householder import apply_reflectors, delay_reflection, factor_panel
+from jaxmg._kernels.householder import (
+    apply_reflectors,
+    delay_reflection,
+    factor_panel,
+    factor_wide_panel,
+)
 from support.kernels import (
     FRAMES,
     INSIDE,
@@ -32,10 +37,10 @@ pytestmark = pytest.mark.usefixtures("bare_kernels")
 SHAPE, WIDTH = (300, 37), 32  # the CUDA form has a block for each 256 rows
 
 
-def checked_qr(frame, a, shape, width=WIDTH, caller=call, scale=None):
+def checked_qr(frame, a, shape, width=WIDTH, caller=call, scale=None, kernel=factor_panel):
     """R, once Q = I - V T V^H is known to be unitary, and Q R to be A."""
     window, count = frame(a, shape), min(a.shape)
-    packed, t = caller(factor_panel, window, width=width)
+    packed, t = caller(kernel, window, width=width)
     packed, t = precise(contents(window, packed)), precise(t.T)
     assert not np.tril(t, -1).any()
     assert not t[:, count:].any()
@@ -54,8 +59,20 @@ def test_factor_panel(dtype):
     for frame, size in [*framings(*sizes), (INSIDE, (300, 32)), (FRAMES[5], (32, 32))]:
         a = gaussian(size, dtype)
         r = checked_qr(frame, a, SHAPE)
-        if a.size:  # the signs of the rows are free
-            assert_close(abs(r), abs(np.linalg.qr(precise(a), "r")), dtype)
+        if a.size:
+            assert_close(r, np.linalg.qr(precise(a), "r"), dtype)
+
+
+@each_form
+@types("float32", "complex128")
+def test_factor_wide_panel(dtype):
+    """The CUDA form halves it down to 32 columns. The signs of R are LAPACK's, to the last."""
+    sizes = [(130, 100), (65, 65), (40, 100), (32, 33), (1, 70), (70, 1), (0, 40), (40, 0)]
+    for frame, size in framings(*sizes):
+        a = gaussian(size, dtype)
+        r = checked_qr(frame, a, (135, 104), 100, scale=10, kernel=factor_wide_panel)
+        if a.size:
+            assert_close(r, np.linalg.qr(precise(a), "r"), dtype)
 
 
 @forms("native", "cuda")

@@ -1,4 +1,4 @@
-"""With 8192 vectors or more, the CUDA forms halve a triangle until its order is 128 or less."""
+"""With 8192 vectors or more, the CUDA forms halve a triangle until its order is 32 or less."""
 
 import numpy as np
 import pytest
@@ -11,23 +11,32 @@ from support.matrices import gaussian
 
 pytestmark = [forms("cuda"), pytest.mark.usefixtures("bare_kernels")]
 
-ORDER, VECTORS, DTYPE = 270, 8192, "complex64"
+ORDER, VECTORS, DTYPE = 70, 8200, "complex64"
 
 
-def lower_triangle():
-    return np.tril(gaussian((ORDER, ORDER), DTYPE), -1) / 32 + 2 * np.eye(ORDER, dtype=DTYPE)
+def lower_triangle(diagonal=2, dtype=DTYPE):
+    return np.tril(gaussian((ORDER, ORDER), dtype), -1) / 32 + diagonal * np.eye(ORDER, dtype=dtype)
+
+
+def assert_solves(t, **how):
+    x = gaussian((ORDER, VECTORS), t.dtype, 1)
+    b = (adjoint(t) if how["adjoint"] else t) @ x
+    unread = (t == 0) | (how["unit_diagonal"] & np.eye(ORDER, dtype=bool))
+    stored = Window(np.where(unread, np.nan, t).T)
+    assert_close(call(substitute, Window(b.T), stored, width=ORDER, **how).T, x, t.dtype)
 
 
 @pytest.mark.every_pair
 @pytest.mark.parametrize("lower", [True, False])
 @pytest.mark.parametrize("is_adjoint", [False, True])
 def test_triangle_on_the_left(lower, is_adjoint):
-    t = lower_triangle() if lower else lower_triangle().T
-    x = gaussian((ORDER, VECTORS), DTYPE, 1)
-    b = ((adjoint(t) if is_adjoint else t) @ x).astype(DTYPE)
-    stored = Window(np.where(t == 0, np.nan, t).T)
-    how = {"lower": lower, "adjoint": is_adjoint, "unit_diagonal": False}
-    assert_close(call(substitute, Window(b.T), stored, width=ORDER, **how).T, x, DTYPE)
+    t = lower_triangle(2 - 1j) if lower else lower_triangle(2 - 1j).T
+    for scale in (1, 1e-30, 1e30):  # whose squares underflow and overflow
+        assert_solves(scale * t, lower=lower, adjoint=is_adjoint, unit_diagonal=False)
+
+
+def test_unit_diagonal_is_not_read():
+    assert_solves(lower_triangle(1, "float64"), lower=True, adjoint=False, unit_diagonal=True)
 
 
 def test_triangle_on_the_right():
@@ -39,7 +48,7 @@ def test_triangle_on_the_right():
 
 
 def test_triangle_that_couples_reflectors():
-    x, v = gaussian((9, VECTORS), DTYPE), gaussian((9, 130), DTYPE, 1)
+    x, v = gaussian((9, VECTORS), DTYPE), gaussian((9, ORDER), DTYPE, 1)
     tau = 2 / (abs(v) ** 2).sum(0).astype(DTYPE)
     q = precise(np.eye(9, dtype=DTYPE))
     for j in reversed(range(len(tau))):

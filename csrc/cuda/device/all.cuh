@@ -9,4 +9,5 @@
 #include "cuda/device/factor_panel.cuh"
 #include "cuda/device/mirror_lower.cuh"
 #include "cuda/device/secular_roots.cuh"
+#include "cuda/device/solve_triangle.cuh"
 #include "cuda/device/swap_rows.cuh"

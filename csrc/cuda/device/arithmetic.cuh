@@ -35,6 +35,17 @@ __device__ Complex<R> Conjugate(Complex<R> x) {
   return {x.re, -x.im};
 }
 
+template <typename R>
+__device__ R Reciprocal(R x) {
+  return 1 / x;
+}
+// The square of the modulus could overflow, or underflow.
+template <typename R>
+__device__ Complex<R> Reciprocal(Complex<R> x) {
+  const R scale = 1 / fmax(fabs(x.re), fabs(x.im)), re = x.re * scale, im = x.im * scale;
+  return Complex<R>{re, -im} * (scale / (re * re + im * im));
+}
+
 // a b + c, in an order that takes only fused operations.
 template <typename R>
 __device__ R MultiplyAdd(R a, R b, R c) {

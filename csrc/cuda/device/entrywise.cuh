@@ -53,6 +53,15 @@ __device__ __forceinline__ void Run(const CopyStaircase<T>& kernel) {
 }
 
 template <typename T>
+__device__ __forceinline__ void Run(const MoveUpper<T>& kernel) {
+  ForEachEntry(kernel.to, [&](int64_t i, int64_t j) {
+    if (i > j + kernel.diagonal) return;
+    kernel.to(i, j) = kernel.from(i, j);
+    kernel.from(i, j) = FromReal<T>(i == j + kernel.diagonal);
+  });
+}
+
+template <typename T>
 __device__ __forceinline__ void Run(const ScaleColumns<T>& kernel) {
   ForEachEntry(kernel.a, [&](int64_t i, int64_t j) {
     kernel.a(i, j) = kernel.a(i, j) * Conjugate(kernel.factors[j]);

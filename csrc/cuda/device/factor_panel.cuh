@@ -165,7 +165,7 @@ __device__ void WriteCompactFactor(T (&compact)[kBand][kBand + 1], int count, Ma
 template <typename T>
 __device__ __forceinline__ void Run(const FactorPanel<T>& kernel) {
   using namespace panel;
-  Matrix<T> a = kernel.a.Window(*kernel.bounds);
+  Matrix<T> a = kernel.bounds ? kernel.a.Window(*kernel.bounds) : kernel.a;
   a.cols = a.rows == 0 ? 0 : Clamp(a.cols, 0, kernel.t.cols);
   const int count = a.cols;
   const int blocks = count == 0 ? 1 : Clamp(CeilDiv(a.rows, kWarps * kWarp), 1, gridDim.x);

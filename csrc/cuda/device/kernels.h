@@ -21,7 +21,7 @@ template <typename T>
 struct FactorPanel {
   static constexpr int kThreads = 256;  // each stands for one row
   Matrix<T> a;
-  const Bounds* bounds;
+  const Bounds* bounds;  // null for the whole of a
   Matrix<T> t;
   T* sums;            // scratch of 2 (blocks + 1) kBand entries
   int32_t* arrivals;  // zero at the start
@@ -80,6 +80,14 @@ struct MirrorLower {
   const Bounds* bounds;
 };
 
+// B <- op(A)^-1 B or B op(A)^-1, for a triangle of order kBand at most. A thread for each vector.
+template <typename T>
+struct SolveTriangle {
+  static constexpr int kThreads = 128;
+  Matrix<T> a, b;
+  bool on_left, lower, adjoint, unit_diagonal;
+};
+
 template <typename T>
 struct SwapRows {
   static constexpr int kThreads = 256;
@@ -131,6 +139,14 @@ struct CopyStaircase {
   int64_t first_row;
 };
 
+// Moves the entries with i <= j + diagonal, and leaves ones on that diagonal and zeros above it.
+template <typename T>
+struct MoveUpper {
+  static constexpr int kThreads = 256;
+  Matrix<T> from, to;
+  int64_t diagonal;
+};
+
 // a(i, j) *= conj(factors[j])
 template <typename T>
 struct ScaleColumns {
@@ -159,7 +175,8 @@ struct FindZeroPivot {
 // clang-format off
 #define JAXMG_KERNELS_OF_ALL_TYPES(X)                                                            \
   X(FactorPanel) X(ChaseBulges) X(ApplyGroups) X(SwapRows) X(GatherRows) X(CopyStaircase)        \
-  X(ScaleColumns) X(FindBadPivot) X(FindZeroPivot) X(MirrorLower) X(CopyThree) X(SumParts)
+  X(ScaleColumns) X(FindBadPivot) X(FindZeroPivot) X(MirrorLower) X(CopyThree) X(SumParts)    \
+  X(MoveUpper) X(SolveTriangle)
 #define JAXMG_KERNELS_OF_REAL_TYPES(X) X(SecularRoots)
 // Only for float64 and complex128, on GPUs with fast tensor cores for them.
 #define JAXMG_KERNELS_OF_TENSOR_CORES(X) X(CoupleBundles) X(ApplyBundles)

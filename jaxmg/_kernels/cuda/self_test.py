@@ -4,7 +4,6 @@ The sizes make each of our kernels use several blocks. A check gets ``run``, whi
 function's results on one device after another, and yields pairs that must agree.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,7 +18,12 @@ from jaxmg._kernels.bulge import apply_groups, chase_bulges
 from jaxmg._kernels.cuda.build import type_index
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute, swap_rows
 from jaxmg._kernels.forms import Choice, chosen
-from jaxmg._kernels.householder import apply_reflectors, delay_reflection, factor_panel
+from jaxmg._kernels.householder import (
+    apply_reflectors,
+    delay_reflection,
+    factor_panel,
+    factor_wide_panel,
+)
 from jaxmg._kernels.products import mirror_lower, multiply_staircase, update_staircase
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
@@ -28,6 +32,7 @@ Pairs = Iterator[tuple[Any, Any]]
 Run = Callable[..., Iterator[Any]]
 
 _B = platforms.CUDA.band_widths[0]
+_MANY_VECTORS = 8192  # in csrc/cuda/provider.h
 # In eps times the largest entry. Sound results stay below 100; a race or a wrong index is far off.
 _LARGEST_ERROR = 2000
 
@@ -87,11 +92,17 @@ def _random(rows: int, cols: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _panel_qr(run: Run, dtype: np.dtype) -> Pairs:
-    a = _random(300, _B, dtype)
-    factor = functools.partial(factor_panel, width=_B)
-    for packed, t in run(lambda a: factor(Window(a)), a.T):
+    a, width = _random(300, _B + 2, dtype), _B + 2
+
+    def factor(a: jax.Array) -> tuple[jax.Array, ...]:
+        return *factor_wide_panel(Window(a), width=width), factor_panel(Window(a)[:, :2], width=2)[
+            0
+        ]
+
+    for packed, t, narrow in run(factor, a.T):
         v, r = np.tril(packed.T, -1) + np.eye(*a.shape, dtype=dtype), np.triu(packed.T)
         yield r - v @ t.T @ (v.conj().T @ r), a
+        yield narrow[:2], packed[:2]
     for [product] in run(
         lambda r, v, tau: [apply_reflectors(Window(r), Window(v), tau)], r.T, v.T, np.diag(t)
     ):
@@ -174,10 +185,17 @@ def _lu(run: Run, dtype: np.dtype) -> Pairs:
 
 
 def _cholesky(run: Run, dtype: np.dtype) -> Pairs:
-    lower = np.tril(_random(100, _B, dtype), -1) + 8 * np.eye(100, _B, dtype=dtype)
+    """cuBLAS solves for the rows of a short panel, and our own kernel for those of a tall one."""
+    rows = _B + _MANY_VECTORS
+    lower = np.tril(_random(rows, _B, dtype), -1) + 8 * np.eye(rows, _B, dtype=dtype)
     a = lower @ lower[:_B].conj().T
-    for packed, info in run(lambda a: cholesky_panel(Window(a), width=_B), a.T):
-        yield np.tril(packed.T) + info, lower
+
+    def factor(a: jax.Array) -> tuple[jax.Array, ...]:
+        return *cholesky_panel(Window(a)[:100, :], width=_B), *cholesky_panel(Window(a), width=_B)
+
+    for short, short_info, tall, tall_info in run(factor, a.T):
+        yield np.tril(short.T[:100]) + short_info, lower[:100]
+        yield np.tril(tall.T) + tall_info, lower
 
 
 def _staircases(run: Run, dtype: np.dtype) -> Pairs:

@@ -32,7 +32,7 @@ Extents ExtentsOf(const device::FactorPanel<T>& kernel, int64_t blocks) {
   Require(kernel.t.rows <= kBand && kernel.t.cols <= kBand, "t is wider than a warp");
   return {Whole("a", kWritten, kernel.a),
           Whole("t", kWritten, kernel.t),
-          {"bounds", kRead, reinterpret_cast<const int32_t*>(kernel.bounds), 4},
+          {"bounds", kRead, reinterpret_cast<const int32_t*>(kernel.bounds), kernel.bounds ? 4 : 0},
           {"sums", kWritten, kernel.sums, 2 * (blocks + 1) * kBand},
           {"arrivals", kWritten, kernel.arrivals, 1}};
 }
@@ -135,6 +135,21 @@ Extents ExtentsOf(const device::CopyStaircase<T>& kernel, int64_t) {
   return {Whole("to", kWritten, kernel.to),
           SourceOfCopy(kernel.from, kernel.to),
           {"tops", kRead, kernel.tops, kernel.to.cols}};
+}
+
+template <typename T>
+Extents ExtentsOf(const device::MoveUpper<T>& kernel, int64_t) {
+  Require(kernel.from.rows == kernel.to.rows && kernel.from.cols == kernel.to.cols,
+          "the shapes differ");
+  return {Whole("to", kWritten, kernel.to), Whole("from", kWritten, kernel.from)};
+}
+
+template <typename T>
+Extents ExtentsOf(const device::SolveTriangle<T>& kernel, int64_t) {
+  const int64_t order = kernel.on_left ? kernel.b.rows : kernel.b.cols;
+  Require(order <= kBand && kernel.a.rows == order && kernel.a.cols == order,
+          "the triangle does not fit");
+  return {Whole("b", kWritten, kernel.b), Whole("a", kRead, kernel.a)};
 }
 
 template <typename T>
