@@ -129,7 +129,7 @@ def _on_one_gpu(problem: Problem, card: gpu.Gpu, has_kernels: Callable[[], bool]
         return Pick("local", "there is one GPU, and the matrix fits")
     smallest = _SMALLEST_SYEVD_ON_ONE_GPU if is_syevd else _SMALLEST_SVD_ON_ONE_GPU
     if problem.short < smallest:
-        return Pick("local", f"cuSOLVER is taken to be faster below N = {smallest}")
+        return Pick("local", f"our CUDA kernels are only known to be faster from N = {smallest} on")
     # Our algorithms spend more flops to move fewer bytes. In 32 bits, every card has the flops.
     if np.finfo(problem.dtype).bits == 64 and not card.has_fast_float64:
         return Pick("local", "this GPU is not known to be fast in float64")
@@ -137,7 +137,7 @@ def _on_one_gpu(problem: Problem, card: gpu.Gpu, has_kernels: Callable[[], bool]
         return Pick("local", "this cuSOLVER has a two-stage eigensolver too")
     if not has_kernels():
         return Pick("local", "our CUDA kernels are not available")
-    return Pick("xla", f"our CUDA kernels are taken to be faster from N = {smallest} on")
+    return Pick("xla", f"our CUDA kernels were faster on an H100 from N = {smallest} on")
 
 
 def _refusal_by_local(problem: Problem, platform: str, placement: Placement | None) -> str | None:

@@ -36,13 +36,12 @@ def solve_leaves(diagonals: jax.Array, subdiagonals: jax.Array) -> tuple[jax.Arr
     Both arguments have a row for each leaf. The last entry of a subdiagonal is ignored.
     """
 
-    def solve(leaf: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        diagonal, off = leaf[0], leaf[1][:-1]
+    def solve(diagonal: jax.Array, off: jax.Array) -> tuple[jax.Array, jax.Array]:
         dense = jnp.diag(diagonal) + jnp.diag(off, 1) + jnp.diag(off, -1)
         vectors, values = lax.linalg.eigh(dense, symmetrize_input=False)
         return values, vectors.T
 
-    return lax.map(solve, (diagonals, subdiagonals))
+    return jax.vmap(solve)(diagonals, subdiagonals[:, :-1])  # one leaf does not fill a GPU
 
 
 @kernel(updates=1)

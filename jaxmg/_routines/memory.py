@@ -3,7 +3,9 @@
 import math
 
 import jax
+import numpy as np
 
+from jaxmg._algorithms.eigh.divide_conquer import leaves_and_order
 from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
@@ -20,6 +22,7 @@ _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
 # In csrc/cuda/provider.h: the terms of a partial sum, and the entries of a handler's two batches.
 _LONGEST_SUM, _MOST_PARTIAL_SUMS = 1024, 2**24 + 2**22
+_WORKSPACE_OF_A_LEAF = 4.2  # in leaves: what CUDA 12's cuSOLVER asks for at order 1024
 _COPIES_OF_B = 3
 _PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix
 # From JAX 0.12.2, XLA's GPU compiler keeps work arrays out of the results' memory.
@@ -33,7 +36,8 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
         return bytes_for_local(setting, layout.size, width, count, layout.parts)
     count = _count_that_matters(setting.routine, count)
     needed = _bytes_with_results_reused(distribution, setting, count)
-    needed += setting.dtype.itemsize * _partial_sums(layout, setting, count)
+    sums = setting.dtype.itemsize * _partial_sums(layout, setting, count)
+    needed += max(sums, _bytes_for_leaves(layout.resized(width), setting))
     if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
         columns = footprint.more_without_reuse * width + count
     elif setting.platform != "cpu" and layout.capacity != layout.block:
@@ -69,6 +73,16 @@ def _partial_sums(layout: Layout, setting: Setting, count: int) -> int:
     vectors = ceil_div(count, layout.parts) if is_solve else layout.capacity
     panel = max(layout.tile, CUDA.reflectors_at_once)
     return min(_MOST_PARTIAL_SUMS, layout.size // _LONGEST_SUM * panel * vectors)
+
+
+def _bytes_for_leaves(layout: Layout, setting: Setting) -> int:
+    """cuSOLVER's workspace for a device's leaves of divide and conquer, as one real batch."""
+    diagonalises = setting.routine.factorisation == "syevd" or setting.routine.is_svd
+    if not (diagonalises and setting.platform == "gpu" and setting.backend == "xla"):
+        return 0
+    leaves, order = leaves_and_order(layout, CUDA)
+    entries = ceil_div(leaves, layout.parts) * (order // leaves) ** 2
+    return math.ceil(_WORKSPACE_OF_A_LEAF * entries * np.finfo(setting.dtype).dtype.itemsize)
 
 
 def _count_that_matters(routine: Routine, count: int) -> int:
