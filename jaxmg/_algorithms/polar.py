@@ -42,6 +42,7 @@ _MOST_QR_STEPS, _CHOLESKY_STEPS = 3, 6
 # factor of t with a chance of about 1 / t. Each further step triples it, and 3^36 is 1e17.
 _MOST_ROUNDS = 7  # of _CHOLESKY_STEPS
 _POWER_STEPS, _MARGIN_ABOVE, _MARGIN_BELOW = 4, 1.25, 2
+_SLACK_OVER_LEAST, _MOST_SLACK = 2**-4, 2**-14  # the norm of D, in `unitary_factor`
 _NARROWEST_PANEL = 256  # of a product
 
 
@@ -72,17 +73,24 @@ class _Iterate(NamedTuple):
 
 @stage("QDWH")
 def unitary_factor(
-    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array
+    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array, nearly: bool
 ) -> jax.Array:
     """From this device's block of rows, that of U. 2^power A has that Frobenius ``norm``, of O(1).
 
     The rows are stored as columns. The factor of the transpose is the transpose of the factor.
+
+    ``nearly`` spares the last step, if it can, and gives X = U (I + D) for a small function D of H.
+    Then X^H A has the eigenvectors V of H, and X V differs from U V only in the columns' lengths.
+    Rounding mixes two of V by eps / |s_i - s_j|, and so makes their columns of X V overlap by that
+    times |d_i - d_j|. That is below eps while D is well below the least singular value.
     """
     axes = distribution.grid.axes
     s = distribute(pad_to(mixed(block, power, norm, axes), distribution.packed_shape), distribution)
     greatest, least = _extreme_singular_values(s)
     eps = jnp.finfo(norm.dtype).eps
     low = jnp.clip(jnp.nan_to_num(least / greatest), eps**2, 1)
+    # A zero A was replaced by noise, whose D is no function of A's H.
+    slack = jnp.where((norm > 0) & nearly, jnp.minimum(low * _SLACK_OVER_LEAST, _MOST_SLACK), 0)
 
     def by_qr(state: _Iterate) -> _Iterate:
         weights = _Weights.for_least(state.low)
@@ -92,15 +100,18 @@ def unitary_factor(
     def by_cholesky(state: _Iterate) -> _Iterate:
         weights = _Weights.for_least(jnp.maximum(state.low, _LEAST_FOR_CHOLESKY))
         s, low = _cholesky_step(state.s, weights), weights.of(state.low)
-        return _Iterate(s, low, state.steps + 1, _is_far_from_unitary(s) | (low < 1 - 8 * eps))
+        goes_on = _is_far_from_unitary(s, slack) | (low < 1 - 8 * eps - slack)
+        return _Iterate(s, low, state.steps + 1, goes_on)
 
     def in_round(state: _Iterate) -> _Iterate:
         start = state._replace(steps=jnp.int32(0))
-        done = while_loop(lambda x: (x.steps < _CHOLESKY_STEPS) & x.goes_on, by_cholesky, start)
+        with stage("steps with Cholesky"):
+            done = while_loop(lambda x: (x.steps < _CHOLESKY_STEPS) & x.goes_on, by_cholesky, start)
         return done._replace(steps=state.steps + 1)
 
     state = _Iterate(s.of(s.local / greatest), low, jnp.int32(0), low < _NEEDS_QR_BELOW)
-    state = while_loop(lambda x: (x.steps < _MOST_QR_STEPS) & x.goes_on, by_qr, state)
+    with stage("steps with QR"):
+        state = while_loop(lambda x: (x.steps < _MOST_QR_STEPS) & x.goes_on, by_qr, state)
     state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
     with usually_once():
         state = while_loop(lambda x: (x.steps < _MOST_ROUNDS) & x.goes_on, in_round, state)
@@ -122,12 +133,12 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
 
 
 def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
-    """[X; I / sqrt(c)] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
+    """[sqrt(c) X; I] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
     (a, b, c), size = weights, s.rows.size
     # The identity starts after the padding, so that each device stacks its own parts.
     depth, tiles = len(s.local) * s.grid.columns, (s.rows.tile, s.columns.tile)
     tall = Distribution.of((size, depth + size), tiles, s.grid)
-    stacked = DistMatrix(jnp.concatenate([s.local, _identity(s, c**-0.5)]), tall)
+    stacked = DistMatrix(jnp.concatenate([c**0.5 * s.local, _identity(s, 1)]), tall)
     thin = orgqr(geqrf(stacked, depth), depth)
     return s.of(b / c * _add_product_of_halves(s, thin, (a / (b / c) - 1) * c**-0.5).local)
 
@@ -166,14 +177,14 @@ def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     return s.of(b / c * s.local + (a - b / c) / c * solved.local)
 
 
-def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
+def _identity(like: DistMatrix, value: jax.Array | int) -> jax.Array:
     rows = like.own_rows
     is_diagonal = (like.own_columns[:, None] == rows) & (rows < like.rows.size)
     return jnp.where(is_diagonal, value, 0).astype(like.local.dtype)
 
 
-def _is_far_from_unitary(s: DistMatrix) -> jax.Array:
-    """Whether E = X^H X - I is more than rounding, in the Frobenius or in the 2-norm.
+def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
+    """Whether E = X^H X - I exceeds rounding and 2 ``slack``, in the Frobenius or the 2-norm.
 
     One singular value that lags gives E a rank of one, which probes may nearly miss. But E p is
     then its vector.
@@ -186,4 +197,5 @@ def _is_far_from_unitary(s: DistMatrix) -> jax.Array:
     size, dtype = s.rows.size, s.local.dtype
     limit, errors = typical_rounding(size, dtype) * size**0.5, times_e(probes(size).astype(dtype))
     once, twice = probed_norm(errors), probed_norm(times_e(errors))
-    return pmax(jnp.int32((once > limit) | (2 * twice > limit * once)), s.grid.axes) > 0
+    is_far = (once > limit + 2 * slack * size**0.5) | (twice > (limit / 2 + 2 * slack) * once)
+    return pmax(jnp.int32(is_far), s.grid.axes) > 0

@@ -4,19 +4,22 @@ A tall A is first reduced to the square R of A = Q R. Then R = U H, and H = V di
 steps run within the opaque part of a routine.
 """
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmg._algorithms.polar import unitary_factor
 from jaxmg._backends import local
 from jaxmg._backends.choice import largest_local_order, platform_for
 from jaxmg._core.collectives import pmax, psum
-from jaxmg._core.numerics import abs_squared, adjoint, matmul
+from jaxmg._core.numerics import abs_squared, adjoint, matmul, real_type
 from jaxmg._core.probes import PROBES, norm_from_forms, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.strips import over_strips, window
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import qr_steps, verify
 from jaxmg._routines.eigenpairs import Wanted
@@ -73,7 +76,8 @@ def _directly(
         whole = jnp.where(jnp.isfinite(norm), ldexp(whole_rows(rows, size, axes), power), 0)
         return _by_lapack(plan, whole, kind)
 
-    u, use = unitary_factor(rows, square.distribution, power, norm), Use((size, size))
+    u = unitary_factor(rows, square.distribution, power, norm, nearly=kind == "svd")
+    use = Use((size, size))
     later = power + jnp.isnan(u[0, 0])  # so that this copy is not made before the iteration
     status, h = multiply_rows(square, u, ldexp(rows, later), use.H, use)
     status = flag(status != 0, Status.VERIFICATION_FAILED)
@@ -88,7 +92,21 @@ def _directly(
         return Factors(status, None, s, None)
     vh = without_padding(vh, size, axes)
     multiplied, u = multiply_rows(square, u, vh, use, use.H)
-    return Factors(first_failure(status, multiplied), u, s, vh)
+    # U was only nearly unitary, which has stretched each value as it has its vector.
+    lengths = jnp.sqrt(psum(_column_squares(u), axes))
+    return Factors(first_failure(status, multiplied), u / lengths, lax.cummin(s / lengths), vh)
+
+
+def _column_squares(rows: jax.Array) -> jax.Array:
+    """In short sums, since the rounding errors of equal terms add up."""
+    count, width = rows.shape
+    height = min(count, math.isqrt(count) + 1)
+
+    def add(start: jax.Array, fresh: jax.Array, sums: jax.Array) -> jax.Array:
+        strip = window(rows, (start, 0), (height, width))
+        return sums + jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
+
+    return over_strips(count, height, add, jnp.zeros(width, real_type(rows)))
 
 
 def _is_for_lapack(plan: RectangularPlan) -> bool:

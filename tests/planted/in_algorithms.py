@@ -122,6 +122,18 @@ FAULTS = {
         "_MOST_ROUNDS = 1",
         "routines/test_svd.py::test_a_singular_value_that_rounding_leaves_far_below_its_estimate",
     ),
+    "stretched-singular-values": Fault(
+        "jaxmg/_routines/svd_steps.py",
+        "cummin(s / lengths)",
+        "cummin(s)",
+        "routines/test_svd.py::test_any_condition_number",
+    ),
+    "qdwh-stops-early-at-any-condition": Fault(
+        "jaxmg/_algorithms/polar.py",
+        "jnp.minimum(low * _SLACK_OVER_LEAST, _MOST_SLACK)",
+        "_MOST_SLACK",
+        "routines/test_svd.py::test_any_condition_number",
+    ),
     # On several devices, the SVD of a rank-deficient matrix loses digits.
     "identity-of-qdwh-shares-a-leaf": Fault(
         "jaxmg/_algorithms/qr.py",

@@ -62,6 +62,15 @@ def test_families(kernels, check, shape, devices, dtype, subtests):
 
 
 @slow
+def test_any_condition_number():
+    """It decides how far from unitary the last iterate of QDWH is."""
+    how = on_grid((8, 1), in_specs=P(None, "x"))
+    for condition in np.geomspace(1, 1e13, 27):
+        values = np.geomspace(1, 1 / condition, 100)
+        assert_svd(with_singular_values((100, 100), values, "float64"), how)
+
+
+@slow
 @pytest.mark.parametrize(
     ("check", "shape", "devices", "dtype"),
     [
