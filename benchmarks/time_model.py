@@ -1,4 +1,4 @@
-"""A model of the seconds that syevd, potrs and gesv take on H100s in float64. It needs no GPU.
+"""A model of the seconds that syevd, gesvd, potrs and gesv take on H100s in float64, with no GPU.
 
 It compiles each call for H100s, so it runs in the environment of `make gpu-audit`. It follows the
 compiled schedule on every device, calls each CUDA handler behind the test double to learn what it
@@ -50,20 +50,20 @@ class Target(NamedTuple):
     cublas_calls: int | None = None
 
 
-USUAL = {"syevd": (32768, 8), "potrs": (131072, 16), "gesv": (131072, 16)}
+USUAL = {"syevd": (32768, 8), "gesvd": (32768, 1), "potrs": (131072, 16), "gesv": (131072, 16)}
 TARGETS = {
     Case("syevd", 32768, 1): Target(7.5, 9.5),
     Case("syevd", 32768, 8): Target(1.9, 2.5, cublas_calls=8000),
     Case("syevd", 32768, 16): None,
+    Case("gesvd", 32768, 1): None,
     Case("potrs", 131072, 16): Target(1.7, 2.3),
     Case("gesv", 131072, 16): Target(3.3, 4.7),
 }
 
 
 def compiled_text(case: Case) -> str:
-    call = functools.partial(
-        PROBLEMS[case.routine].ours, T_A=case.tile, backend="xla", grid=case.grid
-    )
+    routine = jaxmg.gesvd if case.routine == "gesvd" else PROBLEMS[case.routine].ours
+    call = functools.partial(routine, T_A=case.tile, backend="xla", grid=case.grid)
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
     a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
     with jaxmg.kernel_form("native"), assumed_overlap(True):
@@ -126,8 +126,13 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("routines", nargs="*", help=f"of {', '.join(USUAL)}")
-    add("--size", type=int, help="by default 32768 for syevd, and 131072 for the solves")
-    add("--devices", type=int, nargs="+", help="by default 8 for syevd, and 16 for the solves")
+    add("--size", type=int, help="by default 131072 for the solves, and else 32768")
+    add(
+        "--devices",
+        type=int,
+        nargs="+",
+        help="by default 8 for syevd, 1 for gesvd and 16 for the solves",
+    )
     add("--tile", type=int, help="by default the routine's own choice")
     add("--grid-rows", type=int, help="likewise")
     add("--depth", type=int, default=0, help="1 splits the stages, and 2 names XLA's instructions")

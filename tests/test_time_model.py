@@ -145,7 +145,7 @@ def test_devices_in_different_collectives():
     ("line", "message"),
     [
         (f'%x = {PANEL} custom-call(%p), custom_call_target="magic"', "magic, which has no price"),
-        (f"%x = {PANEL} fft(%p), fft_type=FFT", "fft, which has no price"),
+        (f"%x = {PANEL} cholesky(%p)", "cholesky, which has no price"),
         (UPDATE.replace("%whole", "%data"), "The data decide the windows"),
         ("%x = s32[] while(%datum), condition=%negative, body=%same", "Only the data end"),
     ],

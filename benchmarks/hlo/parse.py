@@ -60,8 +60,12 @@ class Instruction:
     @property
     def usual_trips(self) -> int | None:
         """The trips on ordinary input, of a loop that `jaxmg._core.strips` has named."""
-        scope = self.attribute("op_name").removesuffix("/while").rpartition("/")[2]
-        return {"rarely": 0, "usually_once": 1}.get(scope)
+        return {"rarely": 0, "usually_once": 1}.get(self.loop_scope)
+
+    @property
+    def loop_scope(self) -> str:
+        """The innermost named scope around a loop."""
+        return self.attribute("op_name").removesuffix("/while").rpartition("/")[2]
 
     @property
     def label(self) -> str:

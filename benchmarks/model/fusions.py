@@ -24,14 +24,14 @@ _MOVES = {
         "concatenate",
         "pad",
     ),
-    *("bitcast-convert", "partition-id", *_NAMES, *_SLICES, *_UPDATES),
+    *("bitcast-convert", "partition-id", "complex", "real", "imag", *_NAMES, *_SLICES, *_UPDATES),
 }
 _CHEAP = {
     *("add", "subtract", "multiply", "negate", "abs", "sign", "minimum", "maximum", "clamp"),
     *("compare", "select", "convert", "is-finite", "floor", "ceil", "round-nearest-even"),
     *("and", "or", "xor", "not", "shift-left", "shift-right-logical", "shift-right-arithmetic"),
 }
-_ITERATED = {"divide", "remainder", "sqrt", "rsqrt", "exponential", "log", "power"}
+_ITERATED = {"divide", "remainder", "sqrt", "rsqrt", "cbrt", "exponential", "log", "power"}
 _FLOPS = dict.fromkeys(_MOVES, 0) | dict.fromkeys(_CHEAP, 1) | dict.fromkeys(_ITERATED, 10)
 _SORTED_IN_A_BLOCK = 1024
 
@@ -42,6 +42,8 @@ def seconds(prices: Prices, instruction: Instruction) -> float:
             return _library_call(prices, instruction)
         case "sort":
             return _sort(prices, instruction)
+        case "fft":  # a long transform goes through memory twice
+            return 2 * (prices.call + 2 * instruction.arrays[0].bytes / prices.memory_bytes)
         case "fusion" | "fusion-start":  # one on another stream is not taken to be hidden
             fused = instruction.callees[0]
             if any(x.opcode == "fusion" for x in fused.instructions):  # phases of one launch

@@ -32,10 +32,13 @@ _FREE = {
 }
 _NOT_A_STAGE = re.compile(
     r"\w+\(.*|shard_map|cond|branch_\d+_fun|while|body|closed_call|rarely|usually_once"
+    r"|QDWH|steps_with_\w+"
 )
 # The last merge is done strip by strip, outside its stage, as the vectors are needed.
 _STAGE_OF = dict.fromkeys(("merge strip", "merge columns"), "divide and conquer")
 _MOST_TRIPS = 2**17
+# For a large matrix of random entries, whose condition number is near its order.
+_TRIPS_OF_QDWH = {"steps_with_QR": 1, "steps_with_Cholesky": 3}
 
 
 class Schedule:
@@ -121,7 +124,7 @@ class _Block:
         condition, body = (_Block(self._tariff, callee, stage) for callee in loop.callees)
         tests, wait = list(conjuncts(condition.result)), self._tariff.wait(stage)
         first, following = _flat(operands[0]), _flat(body.result)
-        known, usual = loop.known_trips, loop.usual_trips
+        known, usual = loop.known_trips, _TRIPS_OF_QDWH.get(loop.loop_scope, loop.usual_trips)
 
         def goes_on(trip: int, device: np.ndarray, state: Known, steps: list[Step]) -> bool:
             if known is not None:
