@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxmg._kernels import factorize, products, secular
 from jaxmg._kernels.window import Window
-from kernel_loads import Load, random
+from kernel_loads import PARTS, Load, random
 
 IN_A_TRIP = 16  # launches, beside which the loop's own is small
 
