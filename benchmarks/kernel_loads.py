@@ -16,6 +16,7 @@ from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.strips import indices
 from jaxmg._kernels import bulge, factorize, householder, platforms, products, secular
+from jaxmg._kernels.forms import switch
 from jaxmg._kernels.window import Staircase, Window
 from jaxmg._matrix.layout import Layout
 
@@ -90,14 +91,15 @@ def factor_panel(size: int) -> Load:
     return Load(function, (random(B, size),), 1, f"{size} x {B}", 3 * size * B**2, 16 * size * B)
 
 
-def factor_wide_panel(size: int) -> Load:
-    """That of the SVD on one GPU."""
-    width = size // 32
+def factor_wide_panel(size: int, height: int = 1, form: str = "native") -> Load:
+    """That of the SVD on one GPU, or so many times as tall."""
+    rows, width = height * size, size // 32
 
     def function(a: jax.Array) -> tuple:
-        return householder.factor_wide_panel(Window(a), width=width)
+        with switch(form):
+            return householder.factor_wide_panel(Window(a), width=width)
 
-    return Load(function, (random(width, size),), 1, f"{size} x {width}", 3 * size * width**2)
+    return Load(function, (random(width, rows),), 1, f"{rows} x {width}", 3 * rows * width**2)
 
 
 def multiply_staircase(size: int) -> Load:
@@ -237,6 +239,9 @@ LOADS: dict[str, Callable[[int], Load]] = {
             *(cholesky_panel, lu_panel, swap_rows, substitute, factor_wide_panel),
         )
     },
+    # These two show whether cuSOLVER takes over at the right height.
+    "wide panel, tall": functools.partial(factor_wide_panel, height=4),
+    "wide panel, tall, lax": functools.partial(factor_wide_panel, height=4, form="lax"),
     "apply_groups, plain": lambda size: apply_groups(size)._replace(may_use_tensor_cores=False),
     "update_staircase, syevd": functools.partial(update_staircase, routine="syevd"),
     "update_staircase, potrs": functools.partial(update_staircase, routine="potrs"),

@@ -31,6 +31,7 @@ _PASSES = {"cuMemcpyDtoDAsync_v2", "cuMemsetD8Async", "CopyThree", "SumParts", "
 # These read an entry for each one that they write, however large the source is.
 _COPIES = {"GatherRows": "to", "CopyStaircase": "to", "ScaleColumns": "a", "MoveUpper": "to"}
 _BAND = _WARP = 32
+_PANEL_ROWS_OF_A_BLOCK = 256
 STAGES = 8  # the warps of a block, on the way back through the sweeps
 TENSOR_CYCLES = 88 * 8  # for a block of reflectors and 32 vectors: so many DMMA, of 8 cycles
 
@@ -68,7 +69,7 @@ def _kernel(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
         case "FactorPanel":
             a, has_bounds = call.extent("a"), call.extent("bounds").size > 0
             rows, columns = _window(first, descriptor) if has_bounds else (a.rows, a.columns)
-            return PANEL_QR + columns * prices.grid_barrier if rows and columns else 0
+            return _panel_qr(prices, rows, columns)
         case "SolveTriangle":
             return _small_solve(prices, call.extent("b"))
         case "SwapRows":
@@ -89,6 +90,15 @@ def _window(array: Array, bounds: Sequence[int]) -> tuple[int, int]:
     """Its rows and columns."""
     (top, bottom, left, right), (columns, rows) = bounds, array.dims
     return max(0, min(bottom, rows) - max(top, 0)), max(0, min(right, columns) - max(left, 0))
+
+
+def _panel_qr(prices: Prices, rows: int, columns: int) -> float:
+    """A panel that the registers cannot hold is read and written for each column."""
+    if not (rows and columns):
+        return 0
+    passes = 2 * (columns + 1) if rows > _PANEL_ROWS_OF_A_BLOCK * prices.multiprocessors else 0
+    traffic = passes * 8 * rows * columns / prices.memory_bytes
+    return PANEL_QR + columns * prices.grid_barrier + traffic
 
 
 def _small_solve(prices: Prices, b: Extent) -> float:

@@ -133,12 +133,12 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
 
 
 def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
-    """[sqrt(c) X; I] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
+    """[X; I / sqrt(c)] = [Q1; Q2] R, and X <- (b / c) X + (a - b / c) Q1 Q2^H / sqrt(c)"""
     (a, b, c), size = weights, s.rows.size
     # The identity starts after the padding, so that each device stacks its own parts.
     depth, tiles = len(s.local) * s.grid.columns, (s.rows.tile, s.columns.tile)
     tall = Distribution.of((size, depth + size), tiles, s.grid)
-    stacked = DistMatrix(jnp.concatenate([c**0.5 * s.local, _identity(s, 1)]), tall)
+    stacked = DistMatrix(jnp.concatenate([s.local, _identity(s, c**-0.5)]), tall)
     thin = orgqr(geqrf(stacked, depth), depth)
     return s.of(b / c * _add_product_of_halves(s, thin, (a / (b / c) - 1) * c**-0.5).local)
 
@@ -177,7 +177,7 @@ def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     return s.of(b / c * s.local + (a - b / c) / c * solved.local)
 
 
-def _identity(like: DistMatrix, value: jax.Array | int) -> jax.Array:
+def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
     rows = like.own_rows
     is_diagonal = (like.own_columns[:, None] == rows) & (rows < like.rows.size)
     return jnp.where(is_diagonal, value, 0).astype(like.local.dtype)

@@ -17,7 +17,7 @@ from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.strips import in_steps, indices, over_blocks, window, with_window
 from jaxmg._kernels.forms import constants
-from jaxmg._kernels.householder import factor_wide_panel, unpack
+from jaxmg._kernels.householder import factor_any_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
@@ -124,17 +124,17 @@ def _factor_tall_panel(
     """
     tile = len(panel)
     if rows.parts == 1:
-        return factor_wide_panel(Window(panel)[rows.span(start, bounds[-1]), :], width=tile)
+        return factor_any_panel(Window(panel)[rows.span(start, bounds[-1]), :], tile)
     leaves = [Window(panel)[rows.span(*ends), :].clipped() for ends in itertools.pairwise(bounds)]
     heads, factors = [], []
     for leaf in leaves:
-        panel, t = factor_wide_panel(leaf.of(panel), width=tile)
+        panel, t = factor_any_panel(leaf.of(panel), tile)
         heads.append(leaf.of(panel).read(0, 0, tile, tile))
         factors.append(t)
 
     triangles = gather(jnp.tril(jnp.stack(heads)), rows.among).transpose(2, 1, 0, 3)
     stack = jnp.concatenate([fetch_corner(panel, start, rows), triangles.reshape(tile, -1)], 1)
-    stack, t = factor_wide_panel(Window(stack), width=tile)
+    stack, t = factor_any_panel(Window(stack), tile)
 
     for k, (leaf, head, own_t) in enumerate(zip(leaves, heads, factors, strict=True)):
         v = window(stack, (0, (1 + k * rows.parts + position(rows.among)) * tile), (tile, tile))

@@ -14,8 +14,13 @@ from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
+from jaxmg._kernels.forms import chosen
 from jaxmg._kernels.products import project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window, is_occupied
+
+# Rows. The CUDA kernel goes through what its registers cannot hold once for each column, which is
+# only fast while that fits the GPU's cache.
+_TOO_TALL_FOR_OUR_KERNEL = 2**17
 
 
 def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -55,8 +60,8 @@ def _shape_of_t(a: Window, width: int) -> list[Spec]:
 def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
     """A = (I - V T V^H) R: R and V packed in place, and T, padded with zeros.
 
-    The CUDA form takes a ``width`` up to 32, and does not wait for the host. It takes a column for
-    zero once its norm is below 2^-50 in 32-bit types, or 2^-450, so the matrix must be scaled.
+    The window is part of a matrix whose largest entries are O(1). The CUDA form takes a ``width``
+    up to 32. To it, a column whose norm has fallen below 2^-86 in 32-bit types, or 2^-850, is zero.
     """
 
     def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -71,6 +76,13 @@ def factor_wide_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
     """`factor_panel` of any width, for a window that is seldom empty."""
     packed, t = _factor_columns(whole_panel(a, width))
     return a.write(0, 0, packed), t
+
+
+def factor_any_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
+    """`factor_wide_panel`. On GPUs a very tall one takes the lax form, which calls cuSOLVER."""
+    is_for_cusolver = chosen.value.form == "cuda" and a.array.shape[1] >= _TOO_TALL_FOR_OUR_KERNEL
+    with chosen(chosen.value._replace(form="lax") if is_for_cusolver else chosen.value):
+        return factor_wide_panel(a, width=width)
 
 
 def _factor_columns(columns: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -20,8 +20,9 @@ from jaxmg._routines.record import Routine
 # back to; it leaves room for the scratch memory of the CUDA forms.
 _PANELS_ON_CPUS, _PANELS_ON_GPUS = 4, 6
 _BLAS_WORKSPACE_BYTES = 32 * 2**20  # in csrc/cuda/queue.cc; XLA's plan does not show it
-# In csrc/cuda/provider.h: the terms of a partial sum, and the entries of a handler's two batches.
-_LONGEST_SUM, _MOST_PARTIAL_SUMS = 1024, 2**24 + 2**22
+# In csrc/cuda/provider.h: the terms of a partial sum, and the entries of a handler's batches,
+# of which each is at most a quarter of the next.
+_LONGEST_SUM, _MOST_PARTIAL_SUMS = 1024, 2**26 // 3
 _WORKSPACE_OF_A_LEAF = 4.2  # in leaves: what CUDA 12's cuSOLVER asks for at order 1024
 _COPIES_OF_B = 3
 _PROBE_COLUMNS = 28  # copies of the probes, and indices, which count beside a narrow matrix

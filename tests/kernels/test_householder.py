@@ -105,11 +105,30 @@ def test_factor_tall_panel(dtype):
 def test_factor_panel_with_tiny_columns(dtype):
     """Their squares underflow to zero, or to a few bits, or just do not."""
     tiny = float(np.finfo(dtype).tiny)
-    for scale in (0, 1e-30, tiny * 1e8, *np.sqrt(tiny) * np.array([1e-7, 1e-3, 1, 1e4])):
+    with_gain = np.sqrt(tiny) / 2.0 ** (36 if np.finfo(dtype).bits == 32 else 400)
+    edges = np.outer([np.sqrt(tiny), with_gain], [1e-7, 1e-3, 1, 1e4])
+    for scale in (0, 1e-30, tiny * 1e8, *edges.flat):
         a = gaussian((45, 8), dtype)
         a[:, [0, 3, 7]] *= scale
         a[6:, 5] *= scale
         checked_qr(INSIDE, a, SHAPE)
+
+
+@forms("native", "cuda")
+@types("float32", "complex128")
+def test_factor_panel_keeps_the_digits_of_small_rows(dtype):
+    """As LAPACK does if the large rows come first."""
+    weights = np.geomspace(1, 1e-24 if np.finfo(dtype).bits == 32 else 1e-240, 8)[:, None]
+    a = (gaussian((8, 8), dtype) * weights).astype(dtype)
+    r = checked_qr(INSIDE, a, SHAPE)
+    assert_close(r / weights, np.linalg.qr(precise(a), "r") / weights, dtype)
+
+
+@each_form
+@types("float32")
+def test_factor_panel_with_long_columns(dtype):
+    """In a matrix of order N whose entries are O(1), a norm can reach N."""
+    checked_qr(INSIDE, 2**20 * gaussian((45, 8), dtype), SHAPE)
 
 
 @each_form

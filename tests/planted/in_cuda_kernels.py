@@ -207,6 +207,12 @@ FAULTS = {
         "",
         "kernels/test_many_vectors.py::test_triangle_on_the_right",
     ),
+    "small-rows-of-a-panel-are-dropped": Fault(
+        "csrc/cuda/device/factor_panel.cuh",
+        "? 0x1p36 :",
+        "? 0x1p0 :",
+        "kernels/test_householder.py::test_factor_panel_keeps_the_digits_of_small_rows",
+    ),
     "one-set-of-sums": Fault(
         "csrc/cuda/device/factor_panel.cuh",
         "kernel.sums + j % 2 * (blocks + 1) * kBand",

@@ -14,6 +14,11 @@ namespace panel {
 
 inline constexpr int kWarps = FactorPanel<float>::kThreads / kWarp;
 
+// A is multiplied by this, and R divided, so that the squares of small rows do not underflow.
+// A column's norm may then be up to 2^26 in 32-bit types.
+template <typename T>
+inline constexpr RealOf<T> kGain = sizeof(RealOf<T>) == 4 ? 0x1p36 : 0x1p400;
+
 // Memory is read and written a lane to a row, and turned in shared memory a few columns at a time.
 template <typename T>
 inline constexpr int kSlice = sizeof(T) == 16 ? 4 : 8;
@@ -33,14 +38,14 @@ class Chunk {
  public:
   __device__ explicit Chunk(Slice<T>& slice) : slice_(slice) {}
 
-  __device__ __forceinline__ void Load(Matrix<T> a, int64_t top) {
+  __device__ __forceinline__ void Load(Matrix<T> a, int64_t top, RealOf<T> gain) {
 #pragma unroll 1
     for (int first = 0; first < kBand; first += kSlice<T>) {
       __syncwarp();
 #pragma unroll
       for (int k = 0; k < kSlice<T>; ++k) {
         const bool inside = top + Lane() < a.rows && first + k < a.cols;
-        slice_[k][Lane()] = inside ? a(top + Lane(), first + k) : T{};
+        slice_[k][Lane()] = inside ? a(top + Lane(), first + k) * gain : T{};
       }
       __syncwarp();
       if (const int k = Lane() - first; 0 <= k && k < kSlice<T>) {
@@ -97,14 +102,17 @@ class Chunk {
     return entry;
   }
 
-  // a_k <- a_k - conj(tau) (v^H a_k) v for k > j. Column j becomes beta and v.
+  // a_k <- a_k - conj(tau) (v^H a_k) v for k > j. Column j becomes beta and v, and row j of R
+  // is finished.
   __device__ __forceinline__ void Reflect(int j, int diagonal, Reflector<T> h, T overlap) {
     if (Lane() < j) return;
     const bool is_j = Lane() == j;
     const T weight = -(Conjugate(h.tau) * overlap), factor = is_j ? h.scale : weight * h.scale;
 #pragma unroll
     for (int i = 0; i < kWarp; ++i) {
-      if (i == diagonal) entries_[i] = is_j ? FromReal<T>(h.beta) : entries_[i] + weight;
+      if (i == diagonal) {
+        entries_[i] = (is_j ? FromReal<T>(h.beta) : entries_[i] + weight) * (1 / kGain<T>);
+      }
       if (i > diagonal) entries_[i] = MultiplyAdd(factor, slice_[0][i], is_j ? T{} : entries_[i]);
     }
   }
@@ -187,7 +195,8 @@ __device__ __forceinline__ void Run(const FactorPanel<T>& kernel) {
     T product{};
     for (int64_t top = first_row; top < a.rows; top += stride) {
       const int diagonal = top == 0 ? j : -1;
-      if (j == 0 || !stays_in_registers) chunk.Load(a, top);
+      // Pass 0 stores nothing, so pass 1 reads A as it was given too.
+      if (j == 0 || !stays_in_registers) chunk.Load(a, top, j <= 1 ? kGain<T> : 1);
       if (j > 0 && !stays_in_registers) chunk.Publish(j - 1, diagonal - 1);
       if (j > 0) chunk.Reflect(j - 1, diagonal - 1, h, overlap);
       if (j < count) {

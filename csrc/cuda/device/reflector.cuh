@@ -12,7 +12,7 @@ struct Reflector {
   RealOf<T> beta;
 };
 
-// From x[0] and the squared norm of the rest of x, which is part of a matrix of norm O(1).
+// From x[0] and the squared norm of the rest of x, which is part of a matrix of norm O(1) or more.
 //
 // Squares that underflow spoil a sum below tiny / eps. LAPACK then rescales, at the cost of a
 // second reduction. But such an x is far below eps times the matrix, so it counts as zero here.

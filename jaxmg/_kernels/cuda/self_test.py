@@ -95,9 +95,8 @@ def _panel_qr(run: Run, dtype: np.dtype) -> Pairs:
     a, width = _random(300, _B + 2, dtype), _B + 2
 
     def factor(a: jax.Array) -> tuple[jax.Array, ...]:
-        return *factor_wide_panel(Window(a), width=width), factor_panel(Window(a)[:, :2], width=2)[
-            0
-        ]
+        narrow, _ = factor_panel(Window(a)[:, :2], width=2)
+        return *factor_wide_panel(Window(a), width=width), narrow
 
     for packed, t, narrow in run(factor, a.T):
         v, r = np.tril(packed.T, -1) + np.eye(*a.shape, dtype=dtype), np.triu(packed.T)
