@@ -5,6 +5,7 @@ Appl. 31, 2010): X <- X (a + b X^H X) (1 + c X^H X)^-1, which takes singular val
 in at most six steps. As in `qr`, the stored matrix is S = X^H.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -122,14 +123,26 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
     """Estimates that are likely to enclose them all, from the triangle L of S = L Q^H."""
     lower, p = geqrf(s).packed, probes(s.rows.size).astype(s.local.dtype)
 
-    def power_step(_: jax.Array, state: tuple) -> tuple[jax.Array, jax.Array]:
-        x = lower_times(lower, lower_times(lower, state[0] / state[1], adjoint=True))
-        return x, probed_norm(x)
+    def times_gram(x: jax.Array) -> jax.Array:
+        return lower_times(lower, lower_times(lower, x, adjoint=True))
 
-    greatest = jnp.sqrt(count_up(_POWER_STEPS, power_step, (p, probed_norm(p)))[1])
+    greatest = jnp.sqrt(_by_power_steps(_POWER_STEPS, times_gram, p))
     least = 1 / probed_norm(trsv(lower, p, Triangle(lower=True)))  # of the inverse, in Frobenius's
     # They decide the steps, which all devices must take together.
     return pmax(greatest, s.grid.axes) * _MARGIN_ABOVE, pmax(least, s.grid.axes) / _MARGIN_BELOW
+
+
+def _by_power_steps(
+    count: jax.Array | int, times: Callable[[jax.Array], jax.Array], vectors: jax.Array
+) -> jax.Array:
+    """The 2-norm of a Hermitian matrix, from below."""
+
+    def step(_: jax.Array, state: tuple) -> tuple[jax.Array, jax.Array]:
+        x, norm = state
+        x = times(x / jnp.where(norm > 0, norm, 1))
+        return x, probed_norm(x)
+
+    return count_up(count, step, (vectors, probed_norm(vectors)))[1]
 
 
 def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
@@ -187,7 +200,7 @@ def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
     """Whether E = X^H X - I exceeds rounding and 2 ``slack``, in the Frobenius or the 2-norm.
 
     One singular value that lags gives E a rank of one, which probes may nearly miss. But E p is
-    then its vector.
+    then its vector. Beside a ``slack``, it takes more steps to come out.
     """
 
     def times_e(x: jax.Array) -> jax.Array:
@@ -196,6 +209,7 @@ def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
 
     size, dtype = s.rows.size, s.local.dtype
     limit, errors = typical_rounding(size, dtype) * size**0.5, times_e(probes(size).astype(dtype))
-    once, twice = probed_norm(errors), probed_norm(times_e(errors))
-    is_far = (once > limit + 2 * slack * size**0.5) | (twice > (limit / 2 + 2 * slack) * once)
+    frobenius, steps = probed_norm(errors), jnp.where(slack > 0, _POWER_STEPS + 1, 1)
+    greatest = _by_power_steps(steps, times_e, errors)
+    is_far = (frobenius > limit + 2 * slack * size**0.5) | (greatest > limit / 2 + 2 * slack)
     return pmax(jnp.int32(is_far), s.grid.axes) > 0

@@ -134,6 +134,12 @@ FAULTS = {
         "_MOST_SLACK",
         "routines/test_svd.py::test_any_condition_number",
     ),
+    "slack-hides-a-lagging-singular-value": Fault(
+        "jaxmg/_algorithms/polar.py",
+        "jnp.where(slack > 0, _POWER_STEPS + 1, 1)",
+        "1",
+        "routines/test_svd.py::test_a_small_singular_value_that_the_probes_miss",
+    ),
     # On several devices, the SVD of a rank-deficient matrix loses digits.
     "identity-of-qdwh-shares-a-leaf": Fault(
         "jaxmg/_algorithms/qr.py",

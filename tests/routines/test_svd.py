@@ -7,6 +7,8 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._algorithms.mixing import unmixed
+from jaxmg._core.probes import probes
 from jaxmg._routines import svd_steps
 from support import ratios
 from support.devices import (
@@ -68,6 +70,16 @@ def test_any_condition_number():
     for condition in np.geomspace(1, 1e13, 27):
         values = np.geomspace(1, 1 / condition, 100)
         assert_svd(with_singular_values((100, 100), values, "float64"), how)
+
+
+@slow
+def test_a_small_singular_value_that_the_probes_miss():
+    """QDWH then takes the matrix for well conditioned, and must not stop early."""
+    first = np.vstack([probes(100), gaussian((96, 100))])
+    vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T)))
+    for least in (0, 1e-9, 1e-5):
+        a = (vectors.T * np.r_[np.geomspace(1, 0.1, 99), least]) @ vectors
+        assert_svd(a, on_grid((8, 1), in_specs=P(None, "x")))
 
 
 @slow
