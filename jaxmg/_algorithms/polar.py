@@ -14,15 +14,16 @@ import jax.numpy as jnp
 from jaxmg._algorithms.cholesky import potrf
 from jaxmg._algorithms.mixing import mixed, unmixed
 from jaxmg._algorithms.qr import geqrf, orgqr
+from jaxmg._blas.gemm import Operand
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.integers import ceil_div, round_up
-from jaxmg._core.numerics import adjoint, matmul, typical_rounding
+from jaxmg._core.numerics import adjoint, typical_rounding
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import count_up, indices, pad_to, usually_once
+from jaxmg._core.strips import indices, pad_to, usually_once
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.products import add_product
@@ -126,23 +127,24 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
     def times_gram(x: jax.Array) -> jax.Array:
         return lower_times(lower, lower_times(lower, x, adjoint=True))
 
-    greatest = jnp.sqrt(_by_power_steps(_POWER_STEPS, times_gram, p))
+    greatest = jnp.sqrt(_by_power_steps(times_gram, p))
     least = 1 / probed_norm(trsv(lower, p, Triangle(lower=True)))  # of the inverse, in Frobenius's
     # They decide the steps, which all devices must take together.
     return pmax(greatest, s.grid.axes) * _MARGIN_ABOVE, pmax(least, s.grid.axes) / _MARGIN_BELOW
 
 
 def _by_power_steps(
-    count: jax.Array | int, times: Callable[[jax.Array], jax.Array], vectors: jax.Array
+    times: Callable[[jax.Array], jax.Array], vectors: jax.Array, wanted: jax.Array | bool = True
 ) -> jax.Array:
-    """The 2-norm of a Hermitian matrix, from below."""
+    """The 2-norm of a Hermitian matrix, from below, if it is ``wanted``."""
 
-    def step(_: jax.Array, state: tuple) -> tuple[jax.Array, jax.Array]:
-        x, norm = state
+    def step(state: tuple) -> tuple[jax.Array, jax.Array, jax.Array]:
+        done, x, norm = state
         x = times(x / jnp.where(norm > 0, norm, 1))
-        return x, probed_norm(x)
+        return done + 1, x, probed_norm(x)
 
-    return count_up(count, step, (vectors, probed_norm(vectors)))[1]
+    start = jnp.int32(0), vectors, probed_norm(vectors)
+    return while_loop(lambda state: (state[0] < _POWER_STEPS) & wanted, step, start)[2]
 
 
 def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
@@ -199,17 +201,18 @@ def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
 def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
     """Whether E = X^H X - I exceeds rounding and 2 ``slack``, in the Frobenius or the 2-norm.
 
-    One singular value that lags gives E a rank of one, which probes may nearly miss. But E p is
-    then its vector. Beside a ``slack``, it takes more steps to come out.
+    One singular value that lags gives E a rank of one, which probes may nearly miss. Power
+    steps bring it out, also from below a ``slack``.
     """
 
     def times_e(x: jax.Array) -> jax.Array:
-        images = psum(matmul(s.rows.part_of(x), s.local.T), s.grid.own_column)
-        return s.rows.whole(psum(matmul(images.conj(), s.local), s.grid.own_row)).conj() - x
+        images = psum(Operand(s).H.own_terms(s.rows.part_of(x), len(x)), s.grid.own_column)
+        return s.rows.whole(psum(Operand(s).own_terms(images, len(x)), s.grid.own_row)) - x
+
+    def on_any_device(holds: jax.Array) -> jax.Array:
+        return pmax(jnp.int32(holds), s.grid.axes) > 0
 
     size, dtype = s.rows.size, s.local.dtype
     limit, errors = typical_rounding(size, dtype) * size**0.5, times_e(probes(size).astype(dtype))
-    frobenius, steps = probed_norm(errors), jnp.where(slack > 0, _POWER_STEPS + 1, 1)
-    greatest = _by_power_steps(steps, times_e, errors)
-    is_far = (frobenius > limit + 2 * slack * size**0.5) | (greatest > limit / 2 + 2 * slack)
-    return pmax(jnp.int32(is_far), s.grid.axes) > 0
+    is_far = on_any_device(probed_norm(errors) > limit + 2 * slack * size**0.5)
+    return is_far | on_any_device(_by_power_steps(times_e, errors, ~is_far) > limit / 2 + 2 * slack)

@@ -51,7 +51,7 @@ class Operand(NamedTuple):
         panel = psum(own.conj() if self.conjugated else own, self.columns.among)
         return _realigned(panel, self.rows, rows, height)
 
-    def own_terms(self, panel: jax.Array, count: jax.Array) -> jax.Array:
+    def own_terms(self, panel: jax.Array, count: jax.Array | int) -> jax.Array:
         """This device's terms of the product with ``count`` columns of a panel.
 
         The rows of that are split as the columns of this are.

@@ -136,8 +136,8 @@ FAULTS = {
     ),
     "slack-hides-a-lagging-singular-value": Fault(
         "jaxmg/_algorithms/polar.py",
-        "jnp.where(slack > 0, _POWER_STEPS + 1, 1)",
-        "1",
+        "(state[0] < _POWER_STEPS) & wanted",
+        "(state[0] < (_POWER_STEPS if wanted is True else 1)) & wanted",
         "routines/test_svd.py::test_a_small_singular_value_that_the_probes_miss",
     ),
     # On several devices, the SVD of a rank-deficient matrix loses digits.

@@ -8,6 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._algorithms.mixing import unmixed
+from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
 from jaxmg._routines import svd_steps
 from support import ratios
@@ -75,8 +76,9 @@ def test_any_condition_number():
 @slow
 def test_a_small_singular_value_that_the_probes_miss():
     """QDWH then takes the matrix for well conditioned, and must not stop early."""
-    first = np.vstack([probes(100), gaussian((96, 100))])
-    vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T)))
+    with standard_promotion():
+        first = np.vstack([probes(100), gaussian((96, 100))])
+        vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T)))
     for least in (0, 1e-9, 1e-5):
         a = (vectors.T * np.r_[np.geomspace(1, 0.1, 99), least]) @ vectors
         assert_svd(a, on_grid((8, 1), in_specs=P(None, "x")))
