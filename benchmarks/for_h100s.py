@@ -108,6 +108,7 @@ CHECKS: dict[Case, Budget | None] = {
     Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
     Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
+    Case("gesvd", "float64", "native", devices=1): Budget(100_000, 10_000, 6.25),  # an H100's pool
     Case("matmul", "float64", "native"): None,
 }
 # Each of these again, as it is compiled where a collective may run beside a library's call.

@@ -14,12 +14,13 @@ from jax import lax
 from jaxmg._algorithms.polar import unitary_factor
 from jaxmg._backends import local
 from jaxmg._backends.choice import largest_local_order, platform_for
-from jaxmg._core.collectives import pmax, psum
-from jaxmg._core.numerics import abs_squared, adjoint, matmul, real_type
+from jaxmg._core.collectives import pmax, psum, together
+from jaxmg._core.numerics import abs_squared, adjoint, matmul
 from jaxmg._core.probes import PROBES, norm_from_forms, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.strips import over_strips, window
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.redistribute import transpose
 from jaxmg._routines import qr_steps, verify
 from jaxmg._routines.eigenpairs import Wanted
@@ -90,7 +91,8 @@ def _directly(
     status, s = first_failure(status, solved), jnp.maximum(0 - w, 0)
     if kind == "values":
         return Factors(status, None, s, None)
-    vh = without_padding(vh, size, axes)
+    # XLA would finish s last, and what it keeps for that would split the eigensolver's free memory.
+    vh, s = together(without_padding(vh, size, axes), s)
     multiplied, u = multiply_rows(square, u, vh, use, use.H)
     # U was only nearly unitary, which has stretched each value as it has its vector.
     lengths = jnp.sqrt(psum(_column_squares(u), axes))
@@ -106,7 +108,7 @@ def _column_squares(rows: jax.Array) -> jax.Array:
         strip = window(rows, (start, 0), (height, width))
         return sums + jnp.where(fresh[:, None], abs_squared(strip), 0).sum(0)
 
-    return over_strips(count, height, add, jnp.zeros(width, real_type(rows)))
+    return over_strips(count, height, add, zeros_after((width,), rows[0, 0].real))
 
 
 def _is_for_lapack(plan: RectangularPlan) -> bool:
