@@ -20,7 +20,7 @@ def lower_triangle(diagonal=2, dtype=DTYPE):
 
 def assert_solves(t, **how):
     x = gaussian((ORDER, VECTORS), t.dtype, 1)
-    b = (adjoint(t) if how["adjoint"] else t) @ x
+    b = ((adjoint(t) if how["adjoint"] else t) @ x).astype(t.dtype)
     unread = (t == 0) | (how["unit_diagonal"] & np.eye(ORDER, dtype=bool))
     stored = Window(np.where(unread, np.nan, t).T)
     assert_close(call(substitute, Window(b.T), stored, width=ORDER, **how).T, x, t.dtype)
