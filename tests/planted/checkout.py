@@ -49,7 +49,9 @@ class Checkout:
         """Leaves alone the files that have not changed, so that their objects stay valid."""
         contents = {name: (ROOT / name).read_bytes() for name in sources_in(ROOT)}
         # The tests must catch a fault in a CUDA kernel by themselves, without its self-test.
-        contents[Path("jaxmg/_kernels/cuda/self_test.py")] += b"\n_CHECKS.clear()\n"
+        contents[Path("jaxmg/_kernels/cuda/self_test.py")] += (
+            b"\n_CHECKS.clear()\n_tensor_cores_work = lambda *_: True\n"
+        )
         for name in sources_in(self.folder) - contents.keys():
             (self.folder / name).unlink()
         for name, content in contents.items():
