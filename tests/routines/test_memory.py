@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends import cusolvermg
+from jaxmg._kernels.choice import assumed_overlap
 from support.devices import AUTO, EXPLICIT, grid, line
 from support.selection import full, slow
 
@@ -61,7 +62,9 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
     monkeypatch.setattr("jaxmg._routines.memory._MOST_PARTIAL_SUMS", 0)
     # These programs go through XLA's CPU compiler, which reuses the results' memory.
     monkeypatch.setattr("jaxmg._routines.memory._REUSES_RESULTS_ON_GPUS", True)
-    assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
+    # With overlap it plans more than the GPU compiler does, so that case is left to the audit.
+    with assumed_overlap(False):
+        assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
 
 
 @pytest.mark.slow
