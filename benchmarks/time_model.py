@@ -26,7 +26,7 @@ from model.prices import FAST, MID, SLOW
 from model.schedule import REST, Schedule
 from model.steps import Account
 from model.timeline import Outcome, play
-from problems import PROBLEMS
+from problems import EVERY_PROBLEM
 
 SETS = FAST, MID, SLOW
 SMALL_SHARE = 0.003  # of the whole time; a smaller stage or part gets no line of its own
@@ -62,7 +62,7 @@ TARGETS = {
 
 
 def compiled_text(case: Case) -> str:
-    routine = jaxmg.gesvd if case.routine == "gesvd" else PROBLEMS[case.routine].ours
+    routine = EVERY_PROBLEM[case.routine].ours
     call = functools.partial(routine, T_A=case.tile, backend="xla", grid=case.grid)
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
     a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
