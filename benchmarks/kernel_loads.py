@@ -92,7 +92,7 @@ def factor_panel(size: int) -> Load:
 
 
 def factor_wide_panel(size: int, height: int = 1, form: str = "native") -> Load:
-    """That of the SVD on one GPU, or so many times as tall."""
+    """A panel of the SVD on one GPU, made ``height`` times as tall."""
     rows, width = height * size, size // 32
 
     def function(a: jax.Array) -> tuple:

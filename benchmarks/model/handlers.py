@@ -102,7 +102,7 @@ def _panel_qr(prices: Prices, rows: int, columns: int) -> float:
 
 
 def _small_solve(prices: Prices, b: Extent) -> float:
-    """Loads, arithmetic and stores, with no overlap. A column to a thread takes twice as long."""
+    """Loads, arithmetic and stores, in turn. Column vectors do not coalesce, so count double."""
     passes = 4 if b.rows <= _BAND else 2
     return passes * b.bytes / prices.memory_bytes + 2 * _BAND * b.size / SCALAR_FLOPS
 

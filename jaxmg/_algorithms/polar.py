@@ -81,10 +81,10 @@ def unitary_factor(
 
     The rows are stored as columns. The factor of the transpose is the transpose of the factor.
 
-    ``nearly`` spares the last step, if it can, and gives X = U (I + D) for a small function D of H.
-    Then X^H A has the eigenvectors V of H, and X V differs from U V only in the columns' lengths.
-    Rounding mixes two of V by eps / |s_i - s_j|, and so makes their columns of X V overlap by that
-    times |d_i - d_j|. That is below eps while D is well below the least singular value.
+    With A = U H, ``nearly`` lets the iteration stop at X = U (I + D), where D is a small function
+    of H. Then X^H A still has the eigenvectors V of H, and X V differs from U V only in the lengths
+    of its columns. Rounding mixes the eigenvectors i and j by eps / |s_i - s_j|, so those columns
+    overlap by that times |d_i - d_j|. This stays below eps if D is well below the least s.
     """
     axes = distribution.grid.axes
     s = distribute(pad_to(mixed(block, power, norm, axes), distribution.packed_shape), distribution)
@@ -202,7 +202,7 @@ def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
     """Whether E = X^H X - I exceeds rounding and 2 ``slack``, in the Frobenius or the 2-norm.
 
     One singular value that lags gives E a rank of one, which probes may nearly miss. Power
-    steps bring it out, also from below a ``slack``.
+    steps find it, even beside the errors that ``slack`` allows.
     """
 
     def times_e(x: jax.Array) -> jax.Array:

@@ -62,7 +62,7 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
     monkeypatch.setattr("jaxmg._routines.memory._MOST_PARTIAL_SUMS", 0)
     # These programs go through XLA's CPU compiler, which reuses the results' memory.
     monkeypatch.setattr("jaxmg._routines.memory._REUSES_RESULTS_ON_GPUS", True)
-    # With overlap it plans more than the GPU compiler does, so that case is left to the audit.
+    # With overlap, the CPU compiler plans more than the GPU one. The audit covers overlap.
     with assumed_overlap(False):
         assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
 

@@ -21,7 +21,8 @@ __device__ Reflector<T> MakeReflector(T head, RealOf<T> rest) {
   using R = RealOf<T>;
   constexpr R kNegligible = sizeof(R) == 4 ? 0x1p-100 : 0x1p-900;
   const R squared_norm = SquaredModulus(head) + rest;
-  const bool is_reduced = rest == 0 && head == FromReal<T>(RealPart(head));  // it keeps its sign
+  // As in LAPACK, a real multiple of e_0 gets H = I, and so keeps its sign.
+  const bool is_reduced = rest == 0 && head == FromReal<T>(RealPart(head));
   if (is_reduced || squared_norm < kNegligible) return {T{}, T{}, RealPart(head)};
   const R norm = sqrt(squared_norm), beta = RealPart(head) < 0 ? norm : -norm;
   const T pivot = head - FromReal<T>(beta);

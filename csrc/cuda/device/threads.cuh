@@ -41,8 +41,8 @@ __device__ T WarpSum(T x) {
 // waits; the caller then computes NaN, which every device reports as a status. A trap would
 // instead destroy this device's context, and leave the others in their next collective.
 //
-// The compiler lets every thread load `gave_up` before the first tests it. So it is written only on
-// a time-out, and a barrier must follow its clearing, or racecheck reports those unused loads.
+// In the machine code all threads load `gave_up`, though only thread 0 uses it. So that racecheck
+// reports no race, it is written only on a time-out, and a barrier must follow its clearing.
 __device__ inline void AwaitCount(const int32_t* counter, int goal, bool& gave_up) {
   if (threadIdx.x == 0) {
     for (int polls = 0; !gave_up && LoadAcquire(counter) < goal; ++polls) {
