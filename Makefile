@@ -24,6 +24,7 @@ test-slow: $(VENV)/installed
 test-full: $(VENV)/tools
 	$(PYTEST) --full
 	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-nvidia $(abspath $(VENV))/bin/python --full
+	PYTHON=$(VENV)/bin/python tests/gpu/run --no-build --rehearse
 	$(MAKE) gpu-audit
 
 # For example: make record-compilations FILES=tests/routines/test_qr.py

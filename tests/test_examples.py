@@ -105,17 +105,15 @@ def test_snippets(page, run):
     assert run("\n".join([*snippets, "print('ran')"])).endswith("ran\n")
 
 
+@pytest.mark.one_case
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks(path, pytestconfig):
+def test_notebooks(path):
     import nbformat
     from nbclient import NotebookClient
 
     stored = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
-    if not pytestconfig.getoption("full"):  # CI tries fewer tile sizes, on a smaller matrix
-        for cell in stored.cells:
-            cell.source = cell.source.replace("3**7, [2, 16, 32, 128, 256]", "3**6, [16, 128]")
     executed = NotebookClient(stored, timeout=600).execute()
     assert any(cell.get("outputs") for cell in executed.cells)
 

@@ -49,8 +49,8 @@ def test_from_lower(how, subtests):
     assert CholeskyFactor.from_lower(lower, **how).status == 5
 
 
+@pytest.mark.one_case
 @slow
-@pytest.mark.every_value
 @placements
 def test_from_and_to_scipys_lu(how, subtests):
     for name, a in general_systems(25, "complex128").items():

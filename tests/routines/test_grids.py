@@ -88,6 +88,7 @@ def test_eigenproblem_families(shape, kernels, dtype, subtests):
             )
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "tile", "shape"),

@@ -67,6 +67,7 @@ def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, m
         assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "options"),
@@ -131,6 +132,7 @@ def test_a_gradient(routine):
     assert 1 <= jaxmg.estimate_memory(N, 8, routine, gradient=True) / seen < 1.4
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_cusolvermg_less_the_workspace_that_xla_does_not_see(problem, options, monkeypatch):
@@ -167,10 +169,10 @@ ROWS, VECTORS = ((16, N, N), P(None, "x")), ((16, N, 1), P())
         pytest.param(jaxmg.potrs, ROWS, VECTORS, id="potrs"),
         pytest.param(jaxmg.gesv, ROWS, VECTORS, id="gesv"),
         slow(jax.vmap(jaxmg.potrs), ROWS, VECTORS, id="vmap"),
-        slow(jaxmg.potrs, ((4, 4, N, N), P(None, None, "x")), ((4, N, 1), P()), id="two axes"),
+        full(jaxmg.potrs, ((4, 4, N, N), P(None, None, "x")), ((4, N, 1), P()), id="two axes"),
         slow(jaxmg.potrs, ROWS, ((3, 1, N, 1), P()), id="broadcast"),
         slow(jaxmg.potrs, ((16, N, N), P(None, None, "x")), VECTORS, id="columns"),
-        slow(jaxmg.potrs, ((16, N, N), P(None, "x", "y")), VECTORS, id="grid"),
+        full(jaxmg.potrs, ((16, N, N), P(None, "x", "y")), VECTORS, id="grid"),
     ],
 )
 def test_a_batch_holds_one_factor_at_a_time(solve, a, b):

@@ -14,9 +14,9 @@ STRENGTHS = {"one_case": 0, "every_value": 1, "every_pair": 2}
 LONGEST_FILES = ("test_examples.py", "test_processes.py")
 
 
-def full(*values):
+def full(*values, id=None):
     """A row of a `parametrize` mark that only `make test-full` runs."""
-    return pytest.param(*values, marks=pytest.mark.full)
+    return pytest.param(*values, id=id, marks=pytest.mark.full)
 
 
 def slow(*values, id=None):
