@@ -1,0 +1,197 @@
+"""Every routine's error on structured input, against LAPACK's on the same input."""
+
+import dataclasses
+import functools
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from properties import programs
+from properties.calls import NO_CHOICE, ROUTINES, Call
+from properties.errors import precise
+from properties.inputs import Inputs
+from properties.mirrors import MIRRORS
+from properties.problem import Problem
+from properties.programs import LENGTH, Site, generator, pick
+from support.devices import AUTO, EXPLICIT, release_programs_if_many
+
+# Our error may be this many times LAPACK's, which counts as at least FLOOR eps.
+FACTOR, FLOOR = 10, 2
+# Beyond this error in eps, LAPACK has not answered either.
+LAPACKS_LIMIT = 1000
+# For each routine and each mirror, at length 1. Large matrices count as several.
+MATRICES, MATRICES_OF_A_MIRROR = 16, 2
+ENTRIES_OF_ONE_MATRIX = 8000
+
+# The first program of these runs in CI. What is not given here is drawn.
+IN_CI = {
+    "syevd": {},
+    "sygvd": {},
+    "funm": {},
+    "potrs": {"batch": (2, 2), "columns": (3,)},
+    "potri": {"backend": "cusolvermg"},
+    "gesv": {},
+    "getrf": {"backend": "local"},
+    "trsm": {},
+    "matmul": {},
+    "geqrf": {},
+    "gels": {"size": "long"},
+    "gesvd": {},
+    "polar": {},
+    "tridiagonal_solve": {},
+    "linear_recurrence": {},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    name: str
+    index: int
+    call: Call
+    problem: Problem
+    site: Site
+    batch: tuple[int, ...]
+    matrices: int
+
+    def __str__(self):
+        problem = self.problem
+        shapes = f"shape {problem.shape}, batch {self.batch}, columns {problem.columns}"
+        return f"{self.name} in {problem.dtype}, {shapes}, {problem.options}\non {self.site}"
+
+
+def draw_program(name, call, index, matrices):
+    rng, is_mirror = generator(name, index), name in MIRRORS
+    batch, columns = programs.draw_batch_and_columns(rng)
+    drawn = {
+        "backend": pick(rng, call.backends),
+        "form": pick(rng, ["native"] * 7 + ["lax"] * 2 + ["cuda"]),
+        "size": pick(rng, call.problem.sizes),
+        "batch": batch if call.takes_batches else (),
+        "columns": columns if call.takes_columns else (),
+        "mesh_shapes": None,
+    }
+    if index == 0:  # our own algorithms; a mirror takes them only for a large matrix
+        drawn |= {"backend": call.backends[0], "form": "native", "batch": ()}
+        drawn |= {"size": "large" if is_mirror else "small", "mesh_shapes": [(2,), (3,), (2, 2)]}
+        drawn |= IN_CI.get(name, {})
+    elif is_mirror:
+        drawn["size"] = pick(rng, ["tiny", "small"])
+    backend, form, size, batch, columns, mesh_shapes = drawn.values()
+
+    is_big = size in ("large", "long")
+    if backend in ("local", "cusolvermg") or is_mirror:
+        form = None
+    elif form == "cuda" and is_big:  # which its emulator would take too long over
+        form = "lax"
+    if size == "long":
+        batch, columns = (), tuple(min(count, 3) for count in columns)
+    site = programs.draw_site(
+        rng,
+        backend,
+        form,
+        mesh_shapes=mesh_shapes,
+        axis_types=(AUTO, EXPLICIT) if call.takes_columns else (AUTO,),
+        least_tile=32 if is_big else 1,
+    )
+    shape = programs.draw_shape(rng, size, call.problem.is_square)
+    problem = call.problem(rng, programs.type_of(name, index), shape, columns, **call.fixed_options)
+    weight = max(1, problem.entries / ENTRIES_OF_ONE_MATRIX)
+    return Program(name, index, call, problem, site, batch, max(4, round(matrices / weight)))
+
+
+def all_programs():
+    """One in each type, and as many again from length 100 on. They share the matrices."""
+    for name, call in (ROUTINES | MIRRORS).items():
+        is_mirror = name in MIRRORS
+        count = 4 if is_mirror else 4 * (1 + LENGTH // 100)
+        total = LENGTH * (MATRICES_OF_A_MIRROR if is_mirror else MATRICES)
+        for index in range(count):
+            program = draw_program(name, call, index, max(MATRICES, total // count))
+            yield pytest.param(
+                program,
+                program.site.form,
+                id=f"{name}-{index}-{program.problem.dtype}-{program.site.backend}",
+                marks=() if index == 0 and name in IN_CI else pytest.mark.full,
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    story: str
+    arrays: tuple[np.ndarray, ...]
+    lapack: dict[str, np.ndarray]
+
+
+def examples(program):
+    """Without end. It passes over those that have no answer within the range of the type."""
+    problem = program.problem
+    for number in itertools.count():
+        inputs = Inputs(generator(program.name, program.index, number), problem.dtype)
+        if (arrays := problem.draw(inputs)) is None:
+            continue
+        try:
+            with np.errstate(all="ignore"):
+                results = problem.lapack(*arrays)
+        except (np.linalg.LinAlgError, ValueError):  # SciPy refuses what has overflowed
+            continue
+        if all(map(is_in_range, results.values())):
+            yield Example(f"draw {number} ({', '.join(inputs.story)})", arrays, results)
+
+
+def is_in_range(result):
+    if result.dtype.kind not in "fc":
+        return True
+    info, largest = np.finfo(result.dtype), np.abs(precise(result)).max()
+    return largest == 0 or info.tiny / info.eps < largest < info.max / 4
+
+
+def errors_in_eps(problem, arrays, results):
+    results = {name: precise(result) for name, result in results.items()}
+    with np.errstate(all="ignore"):
+        found = dict(problem.errors(results, *map(precise, arrays)))
+    return {name: float(error) / problem.eps for name, error in found.items()}
+
+
+def complaints(problem, example, found):
+    """None if LAPACK has no good answer either."""
+    status = found.pop("status", 0)
+    expected = {name: example.lapack[name] for name in found}
+    theirs = errors_in_eps(problem, example.arrays, expected)
+    if not all(error < LAPACKS_LIMIT for error in theirs.values()):
+        return None
+    if status != 0:
+        return [f"status {status}"]
+    for name, result in found.items():
+        assert (result.shape, result.dtype) == (expected[name].shape, expected[name].dtype), name
+    if unanswered := [name for name, result in found.items() if not np.isfinite(result).all()]:
+        return [f"{name} is not finite" for name in unanswered]
+    return [
+        f"{name}: {error:.3g} eps, and LAPACK has {theirs[name]:.3g}"
+        for name, error in errors_in_eps(problem, example.arrays, found).items()
+        if not error <= FACTOR * max(theirs[name], FLOOR)
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::jaxmg.TileSizeWarning")
+@pytest.mark.parametrize(("program", "kernels"), list(all_programs()), indirect=["kernels"])
+def test_error_is_near_lapacks(program, kernels):
+    release_programs_if_many()
+    site, problem, batch = program.site, program.problem, program.batch
+    how = {"mesh": site.mesh} if program.call.backends == NO_CHOICE else site.arguments
+    call = site.caller(functools.partial(program.call.function, problem, how))
+
+    stream, outcomes = examples(program), {}
+    while len(outcomes) < program.matrices:
+        members = list(itertools.islice(stream, math.prod(batch)))
+        stacks = zip(*(member.arrays for member in members), strict=True)
+        results = call(*(np.reshape(stack, batch + stack[0].shape) for stack in stacks))
+        for index, member in zip(np.ndindex(batch), members, strict=True):
+            own = {name: result[index] for name, result in results.items()}
+            outcomes[member.story] = complaints(problem, member, own)
+
+    if failures := [f"{story}: {'; '.join(found)}" for story, found in outcomes.items() if found]:
+        summary = f"{len(failures)} of {len(outcomes)} failed for {program}"
+        pytest.fail("\n".join([summary, *failures[:20]]), pytrace=False)
+    assert list(outcomes.values()).count(None) <= len(outcomes) / 2, "LAPACK failed on most"
