@@ -1,5 +1,10 @@
 """``jaxmg check``: the first job to run on a new machine."""
 
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
 import jax
 import numpy as np
 from jax.sharding import Mesh
@@ -10,18 +15,25 @@ from jaxmg._launch.grid_shape import require_grid
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
-from jaxmg._tools.picks import explain_auto
+from jaxmg._tools.picks import RECORDS, explain_auto
+from jaxmg._tools.residuals import CHAINS, RESIDUALS
 from jaxmg._tools.trial import Trial
 
-_ROUTINES = ("syevd", "potrs", "gesv", "potri")
 _LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
 _LARGEST_LOCAL_ORDER = 8192
 # Its XsyevBatched, which JAX's eigh calls, needs a zeroed workspace (pytorch issue 192483).
 _FAULTY_CUSOLVER, _MENDED_CUSOLVER = (11, 7, 1), (11, 7, 3)
+_MOST_COMPILERS = 8  # each takes some hundred megabytes
+_FAILURES = jax.errors.JaxRuntimeError, np.linalg.LinAlgError, ImportError
 
 
 def check_machine(
-    mesh: Mesh, size: int, dtype: str, backend: str, grid: GridShape | None = None
+    mesh: Mesh,
+    size: int,
+    dtype: str,
+    backend: str,
+    grid: GridShape | None = None,
+    routines: Sequence[str] = tuple(RESIDUALS),
 ) -> bool:
     """Whether all passed. ``"auto"`` stands for every backend that is available."""
     grid = require_grid(grid, mesh.size, backend)
@@ -42,10 +54,12 @@ def check_machine(
         _say(f"  {line}")
 
     _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
-    _say(f"  {'backend':12}{'routine':8}{'error':>8}{'seconds':>10}{'compile':>9}")
     trial, unit = Trial(size, mesh, np.dtype(dtype), grid), size**0.5 * np.finfo(dtype).eps
-    results = [_passes(trial, name, routine, unit) for name in names for routine in _ROUTINES]
-    passed = bool(results) and all(results)
+    results = []
+    for name in names:
+        results += _try_all(trial, name, [each for each in routines if _has(name, each)], unit)
+    results += _try_all(trial, None, [each for each in routines if each in CHAINS], unit)
+    passed = bool(names and results) and all(results)
     _say(f"\n{sum(results)} of {len(results)} passed." + ("" if passed else " The check FAILED."))
     if mesh.size == 1:
         _say(
@@ -80,16 +94,50 @@ def _obstacle(name: str, mesh: Mesh, size: int, wanted: str, grid: GridShape | N
     return None
 
 
-def _passes(trial: Trial, backend: str, routine: str, unit: float) -> bool:
-    row = f"  {backend:12}{routine:8}"
+def _has(backend: str, routine: str) -> bool:
+    if routine in CHAINS:
+        return False
+    return backend != "cusolvermg" or RECORDS[routine].factorisation is not None
+
+
+def _try_all(trial: Trial, backend: str | None, routines: list[str], unit: float) -> list[bool]:
+    """Whether each passes. The chains have no backend."""
+    if not routines:
+        return []
+    _say(f"\n{f'On {backend}' if backend else 'Without a choice of backend'}: compiling...")
+    start = time.perf_counter()
+    programs = _compile_all(trial, backend or "auto", routines)
+    _say(f"  That took {time.perf_counter() - start:.0f} seconds.")
+    _say(f"  {'routine':18}{'error':>8}{'seconds':>10}")
+    return [_passes(trial, routine, program, unit) for routine, program in programs.items()]
+
+
+def _compile_all(
+    trial: Trial, backend: str, routines: list[str]
+) -> dict[str, Future[jax.stages.Compiled]]:
+    """Side by side, since that is most of the wait. Several processes must keep one order."""
+    programs = {}
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)) as pool:
+        for routine in routines:
+            try:
+                programs[routine] = pool.submit(trial.lower(routine, None, backend).compile)
+            except _FAILURES as error:
+                programs[routine] = Future()
+                programs[routine].set_exception(error)
+            if jax.process_count() > 1:
+                wait([programs[routine]])
+    return programs
+
+
+def _passes(trial: Trial, routine: str, program: Future[jax.stages.Compiled], unit: float) -> bool:
+    row = f"  {routine:18}"
     try:
-        outcome = trial.run(routine, None, backend, repeats=1)
-    except (jax.errors.JaxRuntimeError, np.linalg.LinAlgError, ImportError) as error:
+        outcome = trial.call(program.result(), repeats=1)
+    except _FAILURES as error:
         print(f"{row}FAILED in process {jax.process_index()}: {error}", flush=True)
         return False
     passed = bool(outcome.error / unit < _LARGEST_ERROR)
-    figures = f"{outcome.error / unit:8.2f}{outcome.seconds:10.3f}{outcome.compile_seconds:9.1f}"
-    _say(f"{row}{figures}  {'ok' if passed else 'FAILED'}")
+    _say(f"{row}{outcome.error / unit:8.2f}{outcome.seconds:10.3f}  {'ok' if passed else 'FAILED'}")
     return passed
 
 

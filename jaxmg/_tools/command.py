@@ -13,6 +13,7 @@ from jaxmg._backends.choice import NAMES
 from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._tools.check import check_machine
 from jaxmg._tools.plot import plot_block_to_cyclic
+from jaxmg._tools.residuals import RESIDUALS
 from jaxmg._tools.tune import Tuning, tune_tile_size
 
 _PROCESS_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    how = options.size, options.dtype, options.backend, options.grid
+    how = options.size, options.dtype, options.backend, options.grid, options.routines
     return 0 if check_machine(_mesh(options), *how) else 1
 
 
@@ -112,9 +113,17 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser(
         "check",
         parents=[machine],
-        help="run syevd, potrs, gesv and potri on each available backend",
+        help="run every routine on each available backend",
     )
     check.add_argument("--size", type=_positive, default=1024, help="the order of the matrix")
+    check.add_argument(
+        "--routines",
+        choices=RESIDUALS,
+        nargs="+",
+        default=tuple(RESIDUALS),
+        metavar="ROUTINE",
+        help="run only these, of %(choices)s",
+    )
     check.set_defaults(run=_check)
 
     tune = commands.add_parser("tune", parents=[machine], help="time several tile sizes")

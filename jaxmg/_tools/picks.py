@@ -13,8 +13,11 @@ from jaxmg._launch.grid_shape import setting_of
 from jaxmg._launch.problem import problem_of
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import Placement
+from jaxmg._routines.matmul import MATMUL
 from jaxmg._routines.record import Routine
+from jaxmg._routines.trsm import TRSM
 
+RECORDS = {**ROUTINES, "funm_multiply": ROUTINES["funm"], "trsm": TRSM, "matmul": MATMUL}
 _ORDERS = tuple(2**power for power in range(10, 18))
 
 
@@ -30,7 +33,7 @@ def explain_auto(mesh: Mesh, size: int, dtype: np.dtype, grid: GridShape | None)
     """Lines of text, for this order and some powers of two. Routines that fare alike share them."""
     orders = sorted({size, *_ORDERS})
     alike = collections.defaultdict(list)
-    for name, routine in ROUTINES.items():
+    for name, routine in RECORDS.items():
         alike[tuple(pick_on(mesh, routine, n, dtype, "auto", grid) for n in orders)].append(name)
     for picks, names in alike.items():
         yield ", ".join(names)

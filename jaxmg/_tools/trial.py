@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import time
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +10,17 @@ import numpy as np
 from jax.sharding import AxisType, Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._api.cholesky import potri, potrs
-from jaxmg._api.eigh import syevd
-from jaxmg._api.funm import funm
-from jaxmg._api.generalised import sygvd
-from jaxmg._api.lu import gesv
-from jaxmg._api.qr import gels
-from jaxmg._api.svd import gesvd, polar
 from jaxmg._core.integers import round_up
-from jaxmg._core.numerics import matmul, standard_promotion
+from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.status import check
 from jaxmg._matrix.grid import GridShape
+from jaxmg._tools.residuals import residual
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    compile_seconds: float
-    seconds: float
     error: float  # the relative residual for one vector
+    seconds: float  # of the fastest warm call
     slowest: float
 
 
@@ -45,21 +37,31 @@ class Trial:
             make = functools.partial(_matrix, round_up(size, mesh.size), size, dtype)
             self._padded = jax.jit(make, out_shardings=rows)()
 
-    def run(self, routine: str, tile: int | None, backend: str, repeats: int) -> Outcome:
-        """The best of ``repeats`` warm calls. It raises if a call's status is not 0."""
-        place = {"T_A": tile, "mesh": self._mesh, "grid": self._grid}
-        options = {**place, "backend": backend, "return_status": True}
-        jitted = jax.jit(functools.partial(_residual, routine, options), out_shardings=P())
+    def lower(self, routine: str, tile: int | None, backend: str) -> jax.stages.Lowered:
+        place = {"T_A": tile, "mesh": self._mesh, "grid": self._grid, "backend": backend}
+        jitted = jax.jit(functools.partial(residual, routine, place), out_shardings=P())
         with jax.set_mesh(self._mesh):
-            start = time.perf_counter()
-            compiled = jitted.lower(self._padded).compile()
-            times = [time.perf_counter() - start]
+            return jitted.lower(self._padded)
+
+    def call(self, compiled: jax.stages.Compiled, repeats: int) -> Outcome:
+        """Once to warm up, and ``repeats`` times more. It raises if a call's status is not 0."""
+        times = []
+        with jax.set_mesh(self._mesh):
             for _ in range(1 + repeats):
                 start = time.perf_counter()
                 error, status = jax.block_until_ready(compiled(self._padded))
                 times.append(time.perf_counter() - start)
                 check(status)
-        return Outcome(times[0], min(times[2:]), float(error), max(times[2:]))
+        return Outcome(float(error), min(times[1:]), max(times[1:]))
+
+    def run(
+        self, routine: str, tile: int | None, backend: str, repeats: int
+    ) -> tuple[float, Outcome]:
+        """The seconds that it takes to trace and compile, and the outcome of `call`."""
+        start = time.perf_counter()
+        compiled = self.lower(routine, tile, backend).compile()
+        compile_seconds = time.perf_counter() - start
+        return compile_seconds, self.call(compiled, repeats)
 
 
 @standard_promotion()
@@ -71,33 +73,3 @@ def _matrix(rows: int, size: int, dtype: np.dtype) -> jax.Array:
     real, imaginary = (x.astype(dtype) / 2**16 - 0.5 for x in (bits >> 16, (bits >> 4) % 2**16))
     entries = real + 1j * jnp.where(i > j, imaginary, -imaginary) if dtype.kind == "c" else real
     return jnp.where(i == j, 2 * size**0.5, entries)
-
-
-@standard_promotion()
-def _residual(routine: str, options: dict[str, Any], padded: jax.Array) -> tuple[jax.Array, ...]:
-    a = padded[: padded.shape[1]]
-    b = jnp.cos(jnp.arange(len(a)) * 2.0).astype(a.dtype)
-    if routine == "syevd":
-        w, v, status = syevd(a, **options)
-        x = matmul(v, matmul(b, v.conj()) / w)
-    elif routine == "sygvd":  # V V^H is the inverse of the second matrix
-        _, v, status = sygvd(a * jnp.abs(a), a, **options)
-        x = matmul(v, matmul(b, v.conj()))
-    elif routine == "funm":
-        inverse, status = funm(a, jnp.reciprocal, **options)
-        x = matmul(inverse, b)
-    elif routine == "gesvd":
-        u, s, vh, status = gesvd(a, **options)
-        x = matmul(matmul(b.conj(), u) / s, vh).conj()
-    elif routine == "polar":
-        u, h, status = polar(a, **options)
-        error = matmul(u, matmul(h, b)) - matmul(a, b)
-        return jnp.linalg.norm(error) / jnp.linalg.norm(matmul(a, b)), status
-    elif routine in ("geqrf", "gels"):
-        x, status = gels(a, b, **options)
-    elif routine == "potri":
-        inverse, status = potri(a, **options)
-        x = matmul(inverse, b)
-    else:
-        x, status = (potrs if routine in ("potrf", "potrs") else gesv)(a, b, **options)
-    return jnp.linalg.norm(matmul(a, x) - b) / jnp.linalg.norm(b), status

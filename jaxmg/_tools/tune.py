@@ -165,11 +165,11 @@ def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) 
     """The least warm, the compile and the most warm seconds; infinite if memory ran out."""
     try:
         with warnings.catch_warnings(action="ignore", category=TileSizeWarning):
-            outcome = trial.run(routine, tile, backend, repeats)
+            compile_seconds, outcome = trial.run(routine, tile, backend, repeats)
     except jax.errors.JaxRuntimeError as error:
         if not any(
             sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "ut of memory", "no room")
         ):
             raise
         return [math.inf] * 3
-    return [outcome.seconds, outcome.compile_seconds, outcome.slowest]
+    return [outcome.seconds, compile_seconds, outcome.slowest]

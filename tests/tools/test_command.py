@@ -1,35 +1,44 @@
 """The jaxmg command."""
 
-import dataclasses
-
 import matplotlib.pyplot as plt
 import pytest
 
-import jaxmg
 from jaxmg._backends import gpu
 from jaxmg._tools import check
 from jaxmg._tools.check import check_machine
 from jaxmg._tools.command import main
-from jaxmg._tools.trial import Trial
+from jaxmg._tools.residuals import RESIDUALS
 from support.devices import line
+from support.selection import full
 
-CHECK = ["check", "--size", "20", "--backend", "cusolvermg", "--dtype", "complex64"]
 
-
-def test_check_lists_the_machine_and_passes(capsys):
-    assert main(CHECK) == 0
+def test_check_lists_the_machine_and_tries_what_a_backend_has(capsys):
+    arguments = ["--size", "20", "--backend", "cusolvermg", "--routines", "potrs", "matmul"]
+    assert main(["check", *arguments]) == 0
     output = capsys.readouterr().out
     assert "8 devices in 1 processes" in output
-    assert output.count(" ok\n") == 4
+    assert "1 of 1 passed" in output
     assert "Nothing distributed" not in output
 
 
+@pytest.mark.parametrize(
+    ("devices", "dtype", "backend"), [(1, "float32", "local"), full(3, "complex64", "xla")]
+)
+def test_check_passes_every_routine(devices, dtype, backend, capsys):
+    assert check_machine(line(devices), 7, dtype, backend)
+    output = capsys.readouterr().out
+    assert output.count(" ok\n") == len(RESIDUALS)
+    assert ("Nothing distributed was tested, since JAX sees one" in output) is (devices == 1)
+
+
 def test_check_says_what_auto_picks_and_why(monkeypatch, capsys):
-    monkeypatch.setattr("jaxmg._tools.check._passes", lambda *_: True)
+    monkeypatch.setattr("jaxmg._tools.check._try_all", lambda *_: [True])
     assert main(["check", "--size", "200"]) == 0
     output = " ".join(capsys.readouterr().out.split())
-    assert "potrf, potrs, potri N = 200 to 131072 xla, since the devices share the work" in output
-    assert "polar, gesvd N = 200 local, since splitting does not pay up to N = 256 N =" in output
+    assert "potri, funm_multiply N = 200 to 131072 xla, since the devices share the work" in output
+    assert (
+        "gesvd, trsm, matmul N = 200 local, since splitting does not pay up to N = 256 N" in output
+    )
 
 
 @pytest.mark.parametrize(("patch", "is_faulty"), [(0, False), (1, True), (2, True), (3, False)])
@@ -41,18 +50,20 @@ def test_check_warns_of_a_faulty_cusolver(patch, is_faulty, monkeypatch, capsys)
     assert ("Upgrade to 11.7.3" in output) is is_faulty
 
 
-def test_check_on_one_device_says_that_nothing_distributed_was_tested(capsys):
-    assert check_machine(line(1), 4, "float32", "cusolvermg")
-    assert "Nothing distributed was tested, since JAX sees one" in capsys.readouterr().out
+def test_check_reports_each_failure_and_says_why_a_backend_is_missing(monkeypatch, capsys):
+    def cannot_be_traced(a, b, place):
+        raise ImportError("no such library")
 
-
-def test_check_fails_for_a_wrong_result_and_says_why_a_backend_is_missing(monkeypatch, capsys):
-    run = Trial.run
-    monkeypatch.setattr(Trial, "run", lambda *a, **k: dataclasses.replace(run(*a, **k), error=1e-3))
-    assert main(["check", "--size", "8", "--backend", "local"]) == 1
+    monkeypatch.setitem(RESIDUALS, "syevd", cannot_be_traced)
+    monkeypatch.setitem(RESIDUALS, "potrs", lambda a, b, place: (b * (1 + 1e-12), b, 0))
+    monkeypatch.setitem(RESIDUALS, "gesv", lambda a, b, place: (b, b, 3))
+    monkeypatch.setitem(RESIDUALS, "trsm", lambda a, b, place: (b, b, 0))
+    routines = ["--routines", "syevd", "potrs", "gesv", "trsm"]
+    assert main(["check", "--size", "8", "--backend", "local", *routines]) == 1
     output = capsys.readouterr().out
     assert "not available: it needs CUDA devices" in output
-    assert "0 of 4 passed" in output
+    assert "FAILED in process 0: no such library" in output
+    assert "1 of 4 passed" in output
     assert "Nothing distributed was tested" in output
 
 
@@ -79,11 +90,11 @@ def test_plots_are_saved(arguments, tmp_path):
 def test_a_grid_reaches_the_routine(monkeypatch, tmp_path, capsys):
     grids, output = [], ["-o", str(tmp_path / "plot.png")]
 
-    def potrs(*arguments, **options):
-        grids.append(options["grid"])
-        return jaxmg.potrs(*arguments, **options)
+    def potrs(a, b, place):
+        grids.append(place["grid"])
+        return b, b, 0
 
-    monkeypatch.setattr("jaxmg._tools.trial.potrs", potrs)
+    monkeypatch.setitem(RESIDUALS, "potrs", potrs)
     tune = ["tune", "32", "--routine", "potrs", "--candidates", "2"]
     assert main([*tune, "--grid", "2", "4", *output]) == 0
     assert grids == [(2, 4)]

@@ -1,0 +1,131 @@
+"""For each routine, a call on a positive definite matrix and a check of its result on one vector.
+
+Each function takes the matrix, the vector and the arguments that place the routine. It gives a
+vector that was computed with the routine, what that should be, and the status.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._api.cholesky import potrf, potri, potrs
+from jaxmg._api.eigh import syevd
+from jaxmg._api.funm import funm, funm_multiply
+from jaxmg._api.generalised import sygvd
+from jaxmg._api.lu import gesv, getrf
+from jaxmg._api.matmul import matmul
+from jaxmg._api.qr import gels, geqrf
+from jaxmg._api.recurrence import linear_recurrence
+from jaxmg._api.svd import gesvd, polar
+from jaxmg._api.tridiagonal import tridiagonal_solve
+from jaxmg._api.trsm import trsm
+from jaxmg._core.numerics import matmul as times
+from jaxmg._core.numerics import standard_promotion
+
+Place = dict[str, Any]
+Comparison = tuple[jax.Array, jax.Array, jax.Array]
+
+
+@standard_promotion()
+def residual(routine: str, place: Place, padded: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The relative error and the status, for the square matrix in the first rows of ``padded``."""
+    a = padded[: padded.shape[1]]
+    b = jnp.cos(jnp.arange(len(a)) * 2.0).astype(a.dtype)
+    found, expected, status = RESIDUALS[routine](a, b, place)
+    return jnp.linalg.norm(found - expected) / jnp.linalg.norm(expected), status
+
+
+def _syevd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    w, v, status = syevd(a, **place, return_status=True)
+    return times(a, times(v, times(b, v.conj()) / w)), b, status
+
+
+def _sygvd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    """V V^H is the inverse of the second matrix."""
+    _, v, status = sygvd(a * jnp.abs(a), a, **place, return_status=True)
+    return times(a, times(v, times(b, v.conj()))), b, status
+
+
+def _funm(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    inverse, status = funm(a, jnp.reciprocal, **place, return_status=True)
+    return times(a, times(inverse, b)), b, status
+
+
+def _funm_multiply(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    x, status = funm_multiply(a, jnp.reciprocal, b, **place, return_status=True)
+    return times(a, x), b, status
+
+
+def _potri(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    inverse, status = potri(a, **place, return_status=True)
+    return times(a, times(inverse, b)), b, status
+
+
+def _by_solver(solver: Callable[..., Any]) -> Callable[..., Comparison]:
+    def compare(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+        x, status = solver(a, b, **place, return_status=True)
+        return times(a, x), b, status
+
+    return compare
+
+
+def _by_factor(factorise: Callable[..., Any]) -> Callable[..., Comparison]:
+    def compare(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+        x, status = factorise(a, **place).solve(b, return_status=True)
+        return times(a, x), b, status
+
+    return compare
+
+
+def _trsm(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    x, status = trsm(a, b, **place, return_status=True)
+    return times(jnp.tril(a), x), b, status
+
+
+def _matmul(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    square, status = matmul(a, a, **place, return_status=True)
+    return times(square, b), times(a, times(a, b)), status
+
+
+def _gesvd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    u, s, vh, status = gesvd(a, **place, return_status=True)
+    return times(a, times(times(b.conj(), u) / s, vh).conj()), b, status
+
+
+def _polar(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    u, h, status = polar(a, **place, return_status=True)
+    return times(u, times(h, b)), times(a, b), status
+
+
+def _tridiagonal_solve(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    x, status = tridiagonal_solve(b, 4 + b, -b, b, place["mesh"], return_status=True)
+    padded = jnp.pad(x, 1)
+    return b * padded[:-2] + (4 + b) * x - b * padded[2:], b, status
+
+
+def _linear_recurrence(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    x = linear_recurrence(b, b, mesh=place["mesh"])
+    return x - b * jnp.pad(x, (1, 0))[:-1], b, jnp.int32(0)
+
+
+CHAINS = {"tridiagonal_solve": _tridiagonal_solve, "linear_recurrence": _linear_recurrence}
+RESIDUALS: dict[str, Callable[..., Comparison]] = {
+    "syevd": _syevd,
+    "sygvd": _sygvd,
+    "funm": _funm,
+    "funm_multiply": _funm_multiply,
+    "potrf": _by_factor(potrf),
+    "potrs": _by_solver(potrs),
+    "potri": _potri,
+    "getrf": _by_factor(getrf),
+    "gesv": _by_solver(gesv),
+    "trsm": _trsm,
+    "matmul": _matmul,
+    "geqrf": _by_factor(geqrf),
+    "gels": _by_solver(gels),
+    "gesvd": _gesvd,
+    "polar": _polar,
+    **CHAINS,
+}
