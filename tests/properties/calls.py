@@ -140,7 +140,9 @@ def geqrf(problem, how, a, b):
 
 @routine(rectangles.LeastSquares, WITHOUT_CUSOLVERMG)
 def geqrf_and_solve(problem, how, a, b):
-    return named("x status", jaxmg.geqrf(a, **how).solve(b, return_status=True))
+    """Like LAPACK, it factors the transpose of a wide matrix."""
+    tall, trans = (a.mT, "T") if a.shape[-2] < a.shape[-1] else (a, "N")
+    return named("x status", jaxmg.geqrf(tall, **how).solve(b, trans, return_status=True))
 
 
 @routine(rectangles.LeastSquares, WITHOUT_CUSOLVERMG)

@@ -69,7 +69,7 @@ class GeneralisedEigenpairs(Eigenpairs):
 
 
 class EigenpairsWithCutoff(Problem):
-    """B has eigenvalues on both sides of the cutoff, and none near it. Dropped values are 0 here."""
+    """No eigenvalue of B is near the cutoff. Dropped values are 0 here."""
 
     cutoff = 0.01
 
@@ -77,7 +77,10 @@ class EigenpairsWithCutoff(Problem):
         size, rng = self.size, inputs.rng
         dropped = rng.uniform(-1, 1, size) * inputs.eps ** rng.uniform(0.5, 1.2)
         is_kept = np.arange(size) <= rng.integers(size)
-        values, basis = np.where(is_kept, rng.uniform(0.2, 1, size), dropped), inputs.orthonormal(size, size)
+        values, basis = (
+            np.where(is_kept, rng.uniform(0.2, 1, size), dropped),
+            inputs.orthonormal(size, size),
+        )
         b = hermitian_part(basis * values @ adjoint(basis))
         return inputs.scaled(inputs.hermitian(size)), inputs.scaled(b)
 

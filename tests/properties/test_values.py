@@ -21,9 +21,8 @@ from support.devices import AUTO, EXPLICIT, release_programs_if_many
 FACTOR, FLOOR = 10, 2
 # Beyond this error in eps, LAPACK has not answered either.
 LAPACKS_LIMIT = 1000
-# For each routine and each mirror, at length 1. Large matrices count as several.
-MATRICES, MATRICES_OF_A_MIRROR = 16, 2
-ENTRIES_OF_ONE_MATRIX = 8000
+# At length 1. CI has one program for a routine, and none for a mirror.
+MATRICES_OF_A_ROUTINE, MATRICES_OF_A_MIRROR = 16, 2
 
 # The first program of these runs in CI. What is not given here is drawn.
 IN_CI = {
@@ -53,7 +52,13 @@ class Program:
     problem: Problem
     site: Site
     batch: tuple[int, ...]
-    matrices: int
+
+    @property
+    def cost(self):
+        """Roughly that of one matrix, beside a small one on two devices."""
+        by_form = {"lax": 3, "cuda": 10}.get(self.site.form, 1)
+        by_devices = max(1, self.site.mesh.size / 2) ** 1.5
+        return by_form * by_devices * max(1, self.problem.entries / 3000)
 
     def __str__(self):
         problem = self.problem
@@ -61,7 +66,7 @@ class Program:
         return f"{self.name} in {problem.dtype}, {shapes}, {problem.options}\non {self.site}"
 
 
-def draw_program(name, call, index, matrices):
+def draw_program(name, call, index):
     rng, is_mirror = generator(name, index), name in MIRRORS
     batch, columns = programs.draw_batch_and_columns(rng)
     drawn = {
@@ -97,20 +102,25 @@ def draw_program(name, call, index, matrices):
     )
     shape = programs.draw_shape(rng, size, call.problem.is_square)
     problem = call.problem(rng, programs.type_of(name, index), shape, columns, **call.fixed_options)
-    weight = max(1, problem.entries / ENTRIES_OF_ONE_MATRIX)
-    return Program(name, index, call, problem, site, batch, max(4, round(matrices / weight)))
+    return Program(name, index, call, problem, site, batch)
 
 
 def all_programs():
-    """One in each type, and as many again from length 100 on. They share the matrices."""
+    """A routine gets one in each type, and one more for each 100 of the length.
+
+    They share its matrices, so that each runs about as long.
+    """
     for name, call in (ROUTINES | MIRRORS).items():
         is_mirror = name in MIRRORS
-        count = 4 if is_mirror else 4 * (1 + LENGTH // 100)
-        total = LENGTH * (MATRICES_OF_A_MIRROR if is_mirror else MATRICES)
-        for index in range(count):
-            program = draw_program(name, call, index, max(MATRICES, total // count))
+        count = 4 if is_mirror else 4 + LENGTH // 100
+        total = LENGTH * (MATRICES_OF_A_MIRROR if is_mirror else MATRICES_OF_A_ROUTINE)
+        drawn = [draw_program(name, call, index) for index in range(count)]
+        speeds = np.array([1 / program.cost for program in drawn])
+        for program, share in zip(drawn, speeds / speeds.sum(), strict=True):
+            index, least = program.index, MATRICES_OF_A_ROUTINE // (1 if program.cost < 10 else 2)
             yield pytest.param(
                 program,
+                max(least, math.ceil(share * total)),
                 program.site.form,
                 id=f"{name}-{index}-{program.problem.dtype}-{program.site.backend}",
                 marks=() if index == 0 and name in IN_CI else pytest.mark.full,
@@ -175,15 +185,17 @@ def complaints(problem, example, found):
 
 
 @pytest.mark.filterwarnings("ignore::jaxmg.TileSizeWarning")
-@pytest.mark.parametrize(("program", "kernels"), list(all_programs()), indirect=["kernels"])
-def test_error_is_near_lapacks(program, kernels):
+@pytest.mark.parametrize(
+    ("program", "count", "kernels"), list(all_programs()), indirect=["kernels"]
+)
+def test_error_is_near_lapacks(program, count, kernels):
     release_programs_if_many()
     site, problem, batch = program.site, program.problem, program.batch
     how = {"mesh": site.mesh} if program.call.backends == NO_CHOICE else site.arguments
     call = site.caller(functools.partial(program.call.function, problem, how))
 
     stream, outcomes = examples(program), {}
-    while len(outcomes) < program.matrices:
+    while len(outcomes) < count:
         members = list(itertools.islice(stream, math.prod(batch)))
         stacks = zip(*(member.arrays for member in members), strict=True)
         results = call(*(np.reshape(stack, batch + stack[0].shape) for stack in stacks))
