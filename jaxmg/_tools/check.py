@@ -1,5 +1,6 @@
 """``jaxmg check``: the first job to run on a new machine."""
 
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -15,10 +16,12 @@ from jaxmg._launch.grid_shape import require_grid
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import Placement
-from jaxmg._tools.picks import RECORDS, explain_auto
+from jaxmg._tools.picks import RECORDS, explain_auto, pick_on
 from jaxmg._tools.residuals import CHAINS, RESIDUALS
 from jaxmg._tools.trial import Trial
 
+_ON_EVERY_BACKEND = ("syevd", "potrs", "gesv")  # one for each factorisation in its protocol
+_LARGE_ORDER = 16384
 _LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
 _LARGEST_LOCAL_ORDER = 8192
 # Its XsyevBatched, which JAX's eigh calls, needs a zeroed workspace (pytorch issue 192483).
@@ -33,9 +36,12 @@ def check_machine(
     dtype: str,
     backend: str,
     grid: GridShape | None = None,
-    routines: Sequence[str] = tuple(RESIDUALS),
+    routines: Sequence[str] | None = None,
 ) -> bool:
-    """Whether all passed. ``"auto"`` stands for every backend that is available."""
+    """Whether all passed. ``"auto"`` stands for every backend that is available.
+
+    Unless a backend or routines are named, most routines run on one backend only, to be quick.
+    """
     grid = require_grid(grid, mesh.size, backend)
     _say(f"JAX {jax.__version__}: {mesh.size} devices in {jax.process_count()} processes")
     for device in mesh.devices.flat:
@@ -55,10 +61,14 @@ def check_machine(
 
     _say(f"\nN = {size}, {dtype}. Errors, in units of sqrt(N) eps, pass below {_LARGEST_ERROR}.")
     trial, unit = Trial(size, mesh, np.dtype(dtype), grid), size**0.5 * np.finfo(dtype).eps
-    results = []
+    results, wanted = [], routines or tuple(RESIDUALS)
     for name in names:
-        results += _try_all(trial, name, [each for each in routines if _has(name, each)], unit)
-    results += _try_all(trial, None, [each for each in routines if each in CHAINS], unit)
+        own = [routine for routine in wanted if _has(name, routine)]
+        if backend == "auto" and not routines:
+            usual = functools.partial(_usual_backend, mesh, np.dtype(dtype), grid, names)
+            own = [each for each in own if each in _ON_EVERY_BACKEND or usual(each) == name]
+        results += _try_all(trial, name, own, unit)
+    results += _try_all(trial, None, [routine for routine in wanted if routine in CHAINS], unit)
     passed = bool(names and results) and all(results)
     _say(f"\n{sum(results)} of {len(results)} passed." + ("" if passed else " The check FAILED."))
     if mesh.size == 1:
@@ -98,6 +108,14 @@ def _has(backend: str, routine: str) -> bool:
     if routine in CHAINS:
         return False
     return backend != "cusolvermg" or RECORDS[routine].factorisation is not None
+
+
+def _usual_backend(
+    mesh: Mesh, dtype: np.dtype, grid: GridShape | None, available: list[str], routine: str
+) -> str:
+    """That which a large matrix gets, since small ones all get ``local``."""
+    picked = pick_on(mesh, RECORDS[routine], _LARGE_ORDER, dtype, "auto", grid).backend
+    return picked if picked in available else "xla"
 
 
 def _try_all(trial: Trial, backend: str | None, routines: list[str], unit: float) -> list[bool]:

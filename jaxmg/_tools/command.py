@@ -113,16 +113,15 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser(
         "check",
         parents=[machine],
-        help="run every routine on each available backend",
+        help="run every routine, and try each available backend",
     )
     check.add_argument("--size", type=_positive, default=1024, help="the order of the matrix")
     check.add_argument(
         "--routines",
         choices=RESIDUALS,
         nargs="+",
-        default=tuple(RESIDUALS),
         metavar="ROUTINE",
-        help="run only these, of %(choices)s",
+        help="run only these, on each backend: %(choices)s",
     )
     check.set_defaults(run=_check)
 

@@ -1,6 +1,6 @@
 """For each routine, a call on a positive definite matrix and a check of its result on one vector.
 
-Each function takes the matrix, the vector and the arguments that place the routine. It gives a
+Each function takes the matrix, the vector and the keyword arguments of the routine. It gives a
 vector that was computed with the routine, what that should be, and the status.
 """
 
@@ -24,89 +24,91 @@ from jaxmg._api.trsm import trsm
 from jaxmg._core.numerics import matmul as times
 from jaxmg._core.numerics import standard_promotion
 
-Place = dict[str, Any]
+Options = dict[str, Any]
 Comparison = tuple[jax.Array, jax.Array, jax.Array]
 
 
 @standard_promotion()
-def residual(routine: str, place: Place, padded: jax.Array) -> tuple[jax.Array, jax.Array]:
+def residual(routine: str, place: Options, padded: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The relative error and the status, for the square matrix in the first rows of ``padded``."""
     a = padded[: padded.shape[1]]
     b = jnp.cos(jnp.arange(len(a)) * 2.0).astype(a.dtype)
-    found, expected, status = RESIDUALS[routine](a, b, place)
+    found, expected, status = RESIDUALS[routine](a, b, place | {"return_status": True})
     return jnp.linalg.norm(found - expected) / jnp.linalg.norm(expected), status
 
 
-def _syevd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    w, v, status = syevd(a, **place, return_status=True)
+def _syevd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    w, v, status = syevd(a, **options)
     return times(a, times(v, times(b, v.conj()) / w)), b, status
 
 
-def _sygvd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+def _sygvd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
     """V V^H is the inverse of the second matrix."""
-    _, v, status = sygvd(a * jnp.abs(a), a, **place, return_status=True)
+    _, v, status = sygvd(a * jnp.abs(a), a, **options)
     return times(a, times(v, times(b, v.conj()))), b, status
 
 
-def _funm(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    inverse, status = funm(a, jnp.reciprocal, **place, return_status=True)
+def _funm(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    inverse, status = funm(a, jnp.reciprocal, **options)
     return times(a, times(inverse, b)), b, status
 
 
-def _funm_multiply(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    x, status = funm_multiply(a, jnp.reciprocal, b, **place, return_status=True)
+def _funm_multiply(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    x, status = funm_multiply(a, jnp.reciprocal, b, **options)
     return times(a, x), b, status
 
 
-def _potri(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    inverse, status = potri(a, **place, return_status=True)
+def _potri(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    inverse, status = potri(a, **options)
     return times(a, times(inverse, b)), b, status
 
 
 def _by_solver(solver: Callable[..., Any]) -> Callable[..., Comparison]:
-    def compare(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-        x, status = solver(a, b, **place, return_status=True)
+    def compare(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+        x, status = solver(a, b, **options)
         return times(a, x), b, status
 
     return compare
 
 
 def _by_factor(factorise: Callable[..., Any]) -> Callable[..., Comparison]:
-    def compare(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
+    def compare(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+        place = {name: value for name, value in options.items() if name != "return_status"}
         x, status = factorise(a, **place).solve(b, return_status=True)
         return times(a, x), b, status
 
     return compare
 
 
-def _trsm(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    x, status = trsm(a, b, **place, return_status=True)
+def _trsm(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    x, status = trsm(a, b, **options)
     return times(jnp.tril(a), x), b, status
 
 
-def _matmul(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    square, status = matmul(a, a, **place, return_status=True)
+def _matmul(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    square, status = matmul(a, a, **options)
     return times(square, b), times(a, times(a, b)), status
 
 
-def _gesvd(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    u, s, vh, status = gesvd(a, **place, return_status=True)
+def _gesvd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    u, s, vh, status = gesvd(a, **options)
     return times(a, times(times(b.conj(), u) / s, vh).conj()), b, status
 
 
-def _polar(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    u, h, status = polar(a, **place, return_status=True)
+def _polar(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    found: Any = polar(a, **options)
+    u, h, status = found
     return times(u, times(h, b)), times(a, b), status
 
 
-def _tridiagonal_solve(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    x, status = tridiagonal_solve(b, 4 + b, -b, b, place["mesh"], return_status=True)
+def _tridiagonal_solve(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    x, status = tridiagonal_solve(b, 4 + b, -b, b, options["mesh"], return_status=True)
     padded = jnp.pad(x, 1)
     return b * padded[:-2] + (4 + b) * x - b * padded[2:], b, status
 
 
-def _linear_recurrence(a: jax.Array, b: jax.Array, place: Place) -> Comparison:
-    x = linear_recurrence(b, b, mesh=place["mesh"])
+def _linear_recurrence(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    x = linear_recurrence(b, b, mesh=options["mesh"])
     return x - b * jnp.pad(x, (1, 0))[:-1], b, jnp.int32(0)
 
 

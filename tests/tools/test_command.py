@@ -41,6 +41,20 @@ def test_check_says_what_auto_picks_and_why(monkeypatch, capsys):
     )
 
 
+@pytest.mark.parametrize(("devices", "usual", "other"), [(1, "local", "xla"), (2, "xla", "local")])
+def test_check_gives_every_routine_to_the_usual_backend(devices, usual, other, monkeypatch):
+    tried = {}
+
+    def try_all(trial, backend, routines, unit):
+        tried[backend] = routines
+        return [True]
+
+    monkeypatch.setattr(check, "_try_all", try_all)
+    assert check_machine(line(devices), 7, "float32", "auto")
+    assert tried[usual] + tried[None] == list(RESIDUALS)
+    assert tried[other] == ["syevd", "potrs", "gesv"]
+
+
 @pytest.mark.parametrize(("patch", "is_faulty"), [(0, False), (1, True), (2, True), (3, False)])
 def test_check_warns_of_a_faulty_cusolver(patch, is_faulty, monkeypatch, capsys):
     monkeypatch.setattr(gpu, "cusolver_version", lambda: (11, 7, patch))
@@ -51,13 +65,13 @@ def test_check_warns_of_a_faulty_cusolver(patch, is_faulty, monkeypatch, capsys)
 
 
 def test_check_reports_each_failure_and_says_why_a_backend_is_missing(monkeypatch, capsys):
-    def cannot_be_traced(a, b, place):
+    def cannot_be_traced(a, b, options):
         raise ImportError("no such library")
 
     monkeypatch.setitem(RESIDUALS, "syevd", cannot_be_traced)
-    monkeypatch.setitem(RESIDUALS, "potrs", lambda a, b, place: (b * (1 + 1e-12), b, 0))
-    monkeypatch.setitem(RESIDUALS, "gesv", lambda a, b, place: (b, b, 3))
-    monkeypatch.setitem(RESIDUALS, "trsm", lambda a, b, place: (b, b, 0))
+    monkeypatch.setitem(RESIDUALS, "potrs", lambda a, b, options: (b * (1 + 1e-12), b, 0))
+    monkeypatch.setitem(RESIDUALS, "gesv", lambda a, b, options: (b, b, 3))
+    monkeypatch.setitem(RESIDUALS, "trsm", lambda a, b, options: (b, b, 0))
     routines = ["--routines", "syevd", "potrs", "gesv", "trsm"]
     assert main(["check", "--size", "8", "--backend", "local", *routines]) == 1
     output = capsys.readouterr().out
@@ -90,8 +104,8 @@ def test_plots_are_saved(arguments, tmp_path):
 def test_a_grid_reaches_the_routine(monkeypatch, tmp_path, capsys):
     grids, output = [], ["-o", str(tmp_path / "plot.png")]
 
-    def potrs(a, b, place):
-        grids.append(place["grid"])
+    def potrs(a, b, options):
+        grids.append(options["grid"])
         return b, b, 0
 
     monkeypatch.setitem(RESIDUALS, "potrs", potrs)
