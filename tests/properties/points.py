@@ -63,10 +63,9 @@ def hermitian(inputs, kind, shape):
 
 
 def pencil(inputs, kind, shape):
-    factors = {
-        "identity": lambda: np.eye(SIZE),
-        "dense": lambda: np.eye(SIZE) + 0.3 * _unit(inputs.normal(SIZE, SIZE)),
-    }
+    factors = {"dense": lambda: np.eye(SIZE) + 0.3 * _unit(inputs.normal(SIZE, SIZE))}
+    if kind != "generic":
+        factors["identity"] = lambda: np.eye(SIZE)
     x = inputs.choose("b", factors)
     point = x @ _hermitian(inputs, kind) @ x.conj().T, x @ x.conj().T
     directions = _hermitian_direction(inputs) / 2, _hermitian_direction(inputs) / 4

@@ -28,14 +28,16 @@ POINTS, POINTS_OF_A_PROGRAM = 8, 42
 # Of a right derivative, by the bits of the type. Small gaps magnify rounding errors.
 TOLERANCES, TOLERANCE_AT_SMALL_GAPS = {32: 2e-3, 64: 1e-7}, 1e-2
 
-# The indices of the programs that run in CI.
+# The programs that run in CI, by the loss and the index of its modes, and their backends.
 IN_CI = {
-    "syevd_projector": [0],
-    "eigh_exponential": [0, 1],
-    "sygvd_density": [0],
-    "funm_softmax": [0],
-    "gesvd_truncation": [0],
-    "polar": [1],
+    ("syevd_values", 0): "xla",
+    ("syevd_projector", 0): "local",
+    ("eigh_exponential", 0): "local",
+    ("eigh_exponential", 1): "local",
+    ("sygvd_density", 0): "local",
+    ("funm_softmax", 0): "local",
+    ("gesvd_truncation", 0): "local",
+    ("polar", 1): "local",
 }
 
 _STEPS = 0.02 * np.arange(-4, 5)
@@ -48,22 +50,20 @@ def all_programs():
     for name in LOSSES:
         indices = range(4) if name in SPECTRAL else pick(generator(name), [(0, 3), (1, 2)])
         for index in indices:
-            is_in_ci, dtype = index in IN_CI.get(name, ()), programs.type_of(name, index)
             yield pytest.param(
                 name,
                 index,
                 max(POINTS_OF_A_PROGRAM, LENGTH * POINTS // len(indices)),
-                id=f"{name}-{index}-{dtype}",
-                marks=() if is_in_ci else pytest.mark.full,
+                id=f"{name}-{index}-{programs.type_of(name, index)}",
+                marks=() if (name, index) in IN_CI else pytest.mark.full,
             )
 
 
-def draw_site(rng, is_in_ci):
+def draw_site(rng, name, index):
     """The rules are the same on every backend, and compile far sooner on one device."""
-    if is_in_ci or rng.random() < 0.85:
-        site = programs.draw_site(rng, "local", None, mesh_shapes=[(1,)], axis_types=[AUTO])
-    else:
-        site = programs.draw_site(rng, "xla", None, mesh_shapes=[(2,), (3,)], axis_types=[AUTO])
+    backend = IN_CI.get((name, index), "local" if rng.random() < 0.88 else "xla")
+    shapes = [(1,)] if backend == "local" else [(3,), (2, 2)]
+    site = programs.draw_site(rng, backend, None, mesh_shapes=shapes, axis_types=[AUTO])
     return dataclasses.replace(site, placed=False, jit=True)
 
 
@@ -103,7 +103,7 @@ def test_derivatives_are_right_or_nan(name, index, count):
     loss, (inner, outer), dtype = LOSSES[name], MODES[index], programs.type_of(name, index)
     rng, info = generator("derivatives", name, index), np.finfo(dtype)
     shape = pick(rng, [(SIZE, SIZE), (SIZE + 3, SIZE), (SIZE, SIZE + 3)])
-    site = draw_site(rng, index in IN_CI.get(name, ()))
+    site = draw_site(rng, name, index)
 
     def routine(a, b):
         return loss.routine.ours(site.arguments, a, b)
