@@ -10,7 +10,7 @@ from properties.programs import pick
 class Problem:
     """One instance serves one program. It draws the static options when it is made."""
 
-    sizes = ("tiny", "small", "small", "small", "small", "large")
+    sizes = ("tiny", "small", "small", "small")  # to draw from
     is_square = True
 
     def __init__(self, rng, dtype, shape, columns, **fixed):

@@ -9,7 +9,7 @@ from properties.problem import Problem
 
 
 class _Rectangular(Problem):
-    sizes = ("tiny", "small", "small", "small", "small", "large", "long", "long")
+    sizes = (*Problem.sizes, "long")
     is_square = False
 
     def draw(self, inputs):

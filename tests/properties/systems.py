@@ -179,7 +179,7 @@ class TriangularSystem(Problem):
 
 
 class _Chain(Problem):
-    sizes = ("tiny", "small", "large", "long", "long")
+    sizes = ("tiny", "small", "long")
 
     @property
     def entries(self):

@@ -21,8 +21,8 @@ from support.devices import AUTO, EXPLICIT, release_programs_if_many
 FACTOR, FLOOR = 10, 2
 # Beyond this error in eps, LAPACK has not answered either.
 LAPACKS_LIMIT = 1000
-# At length 1. CI has one program for a routine, and none for a mirror.
-MATRICES_OF_A_ROUTINE, MATRICES_OF_A_MIRROR = 16, 2
+# At length 1: for a routine that CI runs, for any other, and for a mirror.
+MATRICES, MATRICES_OUTSIDE_CI, MATRICES_OF_A_MIRROR = 12, 4, 1
 
 # The first program of these runs in CI. What is not given here is drawn.
 IN_CI = {
@@ -36,11 +36,16 @@ IN_CI = {
     "trsm": {},
     "matmul": {},
     "geqrf": {},
-    "gels": {"size": "long"},
+    "gels": {},
     "gesvd": {},
     "polar": {},
     "tridiagonal_solve": {},
     "linear_recurrence": {},
+}
+# Only a large matrix takes a mirror to our own algorithms. These add code of their own to them.
+LARGE_MIRRORS = {
+    *(f"linalg.{name}" for name in ("cholesky", "cond", "det", "eigh", "lstsq", "pinv")),
+    *(f"scipy.{name}" for name in ("lu_solve", "polar", "solve")),
 }
 
 
@@ -66,6 +71,19 @@ class Program:
         return f"{self.name} in {problem.dtype}, {shapes}, {problem.options}\non {self.site}"
 
 
+def given(name, call, index):
+    """What is not left to chance, so that each routine meets our own algorithms at each size."""
+    ours = {"backend": call.backends[0], "batch": (), "mesh_shapes": [(2,), (3,), (2, 2)]}
+    if name in MIRRORS:
+        is_large = index == 0 and name in LARGE_MIRRORS
+        return ours | {"size": "large"} if is_large else {"size": "small" if index else "tiny"}
+    if index == 0:
+        return ours | {"size": "small", "form": "native"} | IN_CI.get(name, {})
+    if index == 1:
+        return ours | {"size": "large"}
+    return ours | {"size": "long"} if index == 2 and "long" in call.problem.sizes else {}
+
+
 def draw_program(name, call, index):
     rng, is_mirror = generator(name, index), name in MIRRORS
     batch, columns = programs.draw_batch_and_columns(rng)
@@ -77,13 +95,7 @@ def draw_program(name, call, index):
         "columns": columns if call.takes_columns else (),
         "mesh_shapes": None,
     }
-    if index == 0:  # our own algorithms; a mirror takes them only for a large matrix
-        drawn |= {"backend": call.backends[0], "form": "native", "batch": ()}
-        drawn |= {"size": "large" if is_mirror else "small", "mesh_shapes": [(2,), (3,), (2, 2)]}
-        drawn |= IN_CI.get(name, {})
-    elif is_mirror:
-        drawn["size"] = pick(rng, ["tiny", "small"])
-    backend, form, size, batch, columns, mesh_shapes = drawn.values()
+    backend, form, size, batch, columns, mesh_shapes = (drawn | given(name, call, index)).values()
 
     is_big = size in ("large", "long")
     if backend in ("local", "cusolvermg") or is_mirror:
@@ -106,18 +118,18 @@ def draw_program(name, call, index):
 
 
 def all_programs():
-    """A routine gets one in each type, and one more for each 100 of the length.
+    """Each call gets one in each type, and as many again for each 200 of the length.
 
     They share its matrices, so that each runs about as long.
     """
+    count = 4 * (1 + LENGTH // 200)
     for name, call in (ROUTINES | MIRRORS).items():
-        is_mirror = name in MIRRORS
-        count = 4 if is_mirror else 4 + LENGTH // 100
-        total = LENGTH * (MATRICES_OF_A_MIRROR if is_mirror else MATRICES_OF_A_ROUTINE)
+        outside_ci = MATRICES_OF_A_MIRROR if name in MIRRORS else MATRICES_OUTSIDE_CI
+        total = LENGTH * (MATRICES if name in IN_CI else outside_ci)
         drawn = [draw_program(name, call, index) for index in range(count)]
         speeds = np.array([1 / program.cost for program in drawn])
         for program, share in zip(drawn, speeds / speeds.sum(), strict=True):
-            index, least = program.index, MATRICES_OF_A_ROUTINE // (1 if program.cost < 10 else 2)
+            index, least = program.index, MATRICES if program.cost < 20 else MATRICES // 2
             yield pytest.param(
                 program,
                 max(least, math.ceil(share * total)),
