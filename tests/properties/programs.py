@@ -99,7 +99,8 @@ def draw_shape(rng, size, is_square):
     else:
         least, most = {"tiny": (1, 8), "small": (20, 70), "large": (257, 320)}[size]
         order = int(rng.integers(least, most + 1))
-        sides = [order, math.ceil(order * pick(rng, [1, *rng.uniform(0.2, 1, 2)]))]
+        narrowest = 0.6 if size == "large" else 0.2  # LAPACK gets an R that fits into a shard
+        sides = [order, math.ceil(order * pick(rng, [1, *rng.uniform(narrowest, 1, 2)]))]
     return (sides[0], sides[0]) if is_square else tuple(sides[:: pick(rng, [1, 1, -1])])
 
 
