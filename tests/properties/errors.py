@@ -20,8 +20,11 @@ def precise(array):
 
 
 def in_double(a):
-    """A multiple of ``a`` that LAPACK can take, and the power of two by which it was divided."""
-    scale = np.ldexp(a.real.dtype.type(1), np.frexp(np.abs(a).max())[1])
+    """A multiple of ``a`` that LAPACK can take, and the number by which it was divided.
+
+    That is no power of two, or a reference would share the rounding errors of LAPACK's result.
+    """
+    scale = np.ldexp(a.real.dtype.type(0.7), np.frexp(np.abs(a).max())[1])
     return (a / scale).astype("complex128" if a.dtype.kind == "c" else "float64"), scale
 
 

@@ -19,9 +19,9 @@ class Problem:
         self.options = {name: pick(rng, values) for name, values in self.choices().items()} | fixed
 
     @property
-    def entries(self):
-        """Of the input, as a measure of the work."""
-        return math.prod(self.shape)
+    def work(self):
+        """About 1 for a matrix of order 50."""
+        return math.prod(self.shape) * max(50, min(self.shape)) / 50**3
 
     def choices(self):
         """By the name of an option, the values to draw from."""

@@ -182,8 +182,8 @@ class _Chain(Problem):
     sizes = ("tiny", "small", "long")
 
     @property
-    def entries(self):
-        return 2 * self.size
+    def work(self):
+        return self.size / 1500
 
 
 def _of_chain(terms, b):

@@ -63,7 +63,7 @@ class Program:
         """Roughly that of one matrix, beside a small one on two devices."""
         by_form = {"lax": 3, "cuda": 10}.get(self.site.form, 1)
         by_devices = max(1, self.site.mesh.size / 2) ** 1.5
-        return by_form * by_devices * max(1, self.problem.entries / 3000)
+        return by_form * by_devices * max(1, self.problem.work)
 
     def __str__(self):
         problem = self.problem
