@@ -67,7 +67,7 @@ def pytest_collection_finish():
 def _count_compilations(config):
     """The recorded numbers are those of CI's cases and examples, on the doubles."""
     records = config.getoption("record_compilations")
-    runs_more = config.getoption("full") or "JAXMG_TEST_EXAMPLES" in os.environ
+    runs_more = config.getoption("full") or "JAXMG_TEST_LENGTH" in os.environ
     checks = not (records or runs_more) and config.getoption("hardware") == "double"
     recorded = compilations.read_record() if checks else None
     config.pluginmanager.register(compilations.Counter(recorded))

@@ -79,6 +79,7 @@ def _more_of_xla(rehearse, with_pytest, types):
     jobs.append(of_checks([checks.PROCESSES], 2 * LONG_ROW_SECONDS))
     if not with_pytest:
         return [*jobs, _calls("lax forms", checks.IN_LAX_FORMS)]
+    jobs += _samples("properties", 3, 120, rehearse)
     jobs += _samples("accuracy, xla cuda", 3, 120, rehearse)
     return jobs + _samples("accuracy, xla lax", 1, 45, rehearse)
 

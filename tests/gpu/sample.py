@@ -17,6 +17,7 @@ TESTS = Path(__file__).parents[1]
 # The files, and the parameters that a test must have.
 SELECTIONS = {
     "kernel tests, cuda": ("kernels/test_*.py", {"kernels": "cuda"}),
+    "properties": ("properties/test_values.py", {}),
     "accuracy, xla cuda": ("routines/test_*_accuracy.py", {"backend": "xla", "kernels": "cuda"}),
     "accuracy, xla lax": ("routines/test_*_accuracy.py", {"backend": "xla", "kernels": "lax"}),
     "accuracy, cusolvermg": ("routines/test_*_accuracy.py", {"backend": "cusolvermg"}),

@@ -29,7 +29,7 @@ FAULTS = {
         "jaxmg/_routines/members.py",
         "jnp.unravel_index(flat_index, stack)",
         "jnp.unravel_index(flat_index, stack[::-1])[::-1]",
-        "api/test_properties.py::test_potrs",
+        "properties/test_values.py::test_error_is_near_lapacks",
     ),
     # On a distributed backend, the batch axes are swapped if only b has the outer one and a has the
     # inner.
