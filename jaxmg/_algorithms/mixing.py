@@ -2,20 +2,26 @@
 
 QDWH's steps are backward stable if their QR pivots on columns (Nakatsukasa and Higham, SIAM J.
 Matrix Anal. Appl. 33, 2012), which would take a message for each column. Without that, a column
-that depends on the few before it is the danger, and W leaves none. It is two rounds of scattered
-signs and a Hartley transform, which each device applies to its own rows.
+that depends on the few before it is the danger. W leaves none if its square submatrices are as far
+from singular as those of a random orthogonal matrix. It has two rounds, which each device applies
+to its own rows. Each shuffles the columns, rotates them in pairs, and takes a Hartley transform.
+
+Without the shuffle, two transforms make a Toeplitz plus a Hankel matrix, whose large blocks are
+singular to working precision. With signs for rotations, a small W would have exact zeros.
 
 QDWH keeps a zero singular value at zero. E is noise of the size of A's rounding, which leaves none.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.collectives import Axes, position
-from jaxmg._core.probes import probes, scrambled
+from jaxmg._core.numerics import real_type
+from jaxmg._core.probes import scrambled
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
 from jaxmg._kernels.moves import zeros_after
@@ -23,15 +29,44 @@ from jaxmg._kernels.moves import zeros_after
 _ROUNDS = 2
 
 
+class _Rotations(NamedTuple):
+    """An orthogonal map, whose column j is cos[j] x[:, first[j]] + sin[j] x[:, second[j]]."""
+
+    first: jax.Array
+    second: jax.Array
+    cos: jax.Array
+    sin: jax.Array
+
+    @classmethod
+    def of_round(cls, number: int, size: int, dtype: jnp.dtype) -> "_Rotations":
+        """After the shuffle, column j is paired with column size - 1 - j."""
+        column = indices(size)
+        partner = size - 1 - column
+        order = lax.sort_key_val(scrambled(2 * number * size + column), column)[1]
+        bits = scrambled((2 * number + 1) * size + jnp.minimum(column, partner))
+        angle = bits.astype(dtype) * (2 * jnp.pi / 2.0**32) * jnp.sign(partner - column)
+        return cls(order, order[::-1], jnp.cos(angle), jnp.sin(angle))
+
+    def inverse(self) -> "_Rotations":
+        size = len(self.first)
+        place = lax.sort_key_val(self.first, indices(size))[1]
+        return _Rotations(place, size - 1 - place, self.cos[place], -self.sin[place])
+
+    def of(self, rows: jax.Array) -> jax.Array:
+        first, second = (rows.take(x, axis=1, mode="clip") for x in (self.first, self.second))
+        return self.cos * first + self.sin * second
+
+
 def mixed(rows: jax.Array, power: jax.Array, norm: jax.Array, axes: Axes) -> jax.Array:
     """2^power A W + E, where 2^power A has that Frobenius ``norm``. Padding rows stay zero."""
     count, size = rows.shape
     level = jnp.where(norm > 0, norm * jnp.finfo(norm.dtype).eps / size, 1)
+    rounds = _rounds(rows)
 
     def mix(strip: jax.Array, start: jax.Array) -> jax.Array:
         strip = ldexp(strip, power)
-        for signs in _signs(size):
-            strip = _hartley(strip * signs)
+        for rotations in rounds:
+            strip = _hartley(rotations.of(strip))
         row = (position(axes) * count + start + indices(len(strip)))[:, None]
         bits = scrambled(scrambled(row) + indices(size).astype(jnp.uint32))
         return jnp.where(row < size, strip + level * (bits.astype(norm.dtype) / 2.0**31 - 1), 0)
@@ -41,10 +76,11 @@ def mixed(rows: jax.Array, power: jax.Array, norm: jax.Array, axes: Axes) -> jax
 
 def unmixed(rows: jax.Array) -> jax.Array:
     """U W^H"""
+    inverses = [rotations.inverse() for rotations in reversed(_rounds(rows))]
 
     def unmix(strip: jax.Array, _: jax.Array) -> jax.Array:
-        for signs in _signs(rows.shape[1])[::-1]:
-            strip = _hartley(strip) * signs
+        for rotations in inverses:
+            strip = rotations.of(_hartley(strip))
         return strip
 
     return _by_strips(unmix, rows)
@@ -59,8 +95,8 @@ def _by_strips(function: Callable[[jax.Array, jax.Array], jax.Array], rows: jax.
     return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows[0, 0]))
 
 
-def _signs(size: int) -> jax.Array:
-    return jnp.sign(probes(size, _ROUNDS))
+def _rounds(rows: jax.Array) -> list[_Rotations]:
+    return [_Rotations.of_round(k, rows.shape[1], real_type(rows)) for k in range(_ROUNDS)]
 
 
 def _hartley(rows: jax.Array) -> jax.Array:
