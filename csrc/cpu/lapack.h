@@ -11,9 +11,9 @@
 
 namespace jaxmg::cpu {
 
-enum Routine { kGemm, kGemv, kTrsm, kPotrf, kGetrf, kGeqrt, kLarfg, kStedc, kRoutineCount };
+enum Routine { kGemm, kGemv, kTrsm, kPotrf, kGetrf, kLarfg, kStedc, kRoutineCount };
 inline constexpr std::array<const char*, kRoutineCount> kRoutineNames = {
-    "gemm", "gemv", "trsm", "potrf", "getrf", "geqrt", "larfg", "stedc"};
+    "gemm", "gemv", "trsm", "potrf", "getrf", "larfg", "stedc"};
 inline constexpr std::array<char, 4> kTypePrefixes = {'s', 'd', 'c', 'z'};
 
 // Filled once, before any handler is registered.
@@ -91,16 +91,6 @@ int Getrf(Matrix<T> a, int* swaps) {
   int info = 0;
   fortran::Call<T>(kGetrf, a.rows, a.cols, a.data, a.stride, swaps, &info);
   return info;
-}
-
-// A = (I - V T V^H) R, in blocks of as many columns as `t` has rows. It gets their Ts side by side.
-template <typename T>
-void Geqrt(Matrix<T> a, Matrix<T> t) {
-  Scratch<T> work(t.rows, a.cols);
-  int info = 0;  // only reports a malformed call
-  fortran::Call<T>(kGeqrt, a.rows, a.cols, t.rows, a.data, a.stride, t.data, t.stride, work.data,
-                   &info);
-  if (info != 0) throw std::invalid_argument("geqrt refused argument " + std::to_string(-info));
 }
 
 // Returns tau of the reflector that maps x to a real multiple of e_0. That multiple and the

@@ -4,11 +4,13 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cpu/blas_threads.h"
 #include "cpu/level3.h"
 #include "cpu/own_staircase.h"
+#include "cpu/simd.h"
 #include "ffi/buffers.h"
 #include "kernels/products.h"
 
@@ -21,8 +23,19 @@ class Cpu {
       .fewest_columns = 64, .tolerated_drop = 0, .run_drop = 256, .run_columns = 256};
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 64 : INT32_MAX;
-  static int64_t GramChunk(int64_t rows) { return 1 + static_cast<int64_t>(std::sqrt(rows)); }
   static constexpr int64_t kLargestInParts = INT64_MAX;
+
+  template <typename T>
+  static int64_t GramChunk(int64_t rows, Matrix<T> c) {
+    return std::min(1 + static_cast<int64_t>(std::sqrt(rows)), ProductChunk(rows, c));
+  }
+
+  // A small result stays in the cache, where more partial sums cost little.
+  template <typename T>
+  static int64_t ProductChunk(int64_t /*terms*/, Matrix<T> c) {
+    const int64_t entries = c.rows * c.cols;
+    return entries <= 32 * 32 ? 64 : entries <= 128 * 128 ? 256 : 1024;
+  }
 
   // `sharers` devices of this process call BLAS at once.
   using Context = std::tuple<int32_t>;
@@ -42,6 +55,30 @@ class Cpu {
   template <typename T>
   void Gemm(Real<T> alpha, Op op_a, Matrix<T> a, Op op_b, Matrix<T> b, Real<T> beta, Matrix<T> c) {
     cpu::Gemm(alpha, op_a, a, op_b, b, beta, c);
+  }
+
+  // For GemmInShortSums. Each level of the tree holds a copy of C, so it declines a large one.
+  template <typename T>
+  bool TryTreeOfSums(int64_t longest, Real<T> alpha, Product<T> product, Real<T> beta,
+                     Matrix<T> c) {
+    constexpr int64_t kBranches = 32, kFewestTermsOverSide = 8;
+    const int64_t terms = product.Terms();
+    if (terms <= kBranches * longest) return false;
+    if (terms < kFewestTermsOverSide * std::min(c.rows, c.cols)) return false;
+    int64_t group = kBranches * longest;
+    while (kBranches * group < terms) group *= kBranches;
+
+    const cpu::Scratch<T> sum(c.rows, c.cols);
+    for (int64_t begin = 0; begin < terms; begin += group) {
+      const Product<T> part = product.Part(begin, std::min(begin + group, terms));
+      GemmInShortSums<T>(*this, longest, alpha, part, 0, sum);
+      if (begin == 0 && beta == 0) {
+        Copy<T>(sum, c);
+        continue;
+      }
+      for (int64_t j = 0; j < c.cols; ++j) Axpy(c.rows, T(1), sum.Column(j), c.Column(j));
+    }
+    return true;
   }
 
   // Our own kernels follow a staircase's steps. These return whether they took it.
@@ -117,6 +154,15 @@ class Cpu {
   template <typename T>
   void CopyStaircase(Matrix<T> from, const int32_t* tops, int64_t first_row, Matrix<T> to) {
     CopyBelow(from, {tops, first_row}, to);
+  }
+
+  template <typename T>
+  void MoveUpper(Matrix<T> from, int64_t diagonal, Matrix<T> to) {
+    for (int64_t j = 0; j < to.cols; ++j) {
+      for (int64_t i = 0; i < std::min(j + diagonal + 1, to.rows); ++i) {
+        to(i, j) = std::exchange(from(i, j), T(i == j + diagonal));
+      }
+    }
   }
 
   template <typename T>

@@ -40,7 +40,7 @@ void OnFactorWidePanel(Libraries& libraries, Array a, Descriptor descriptor, Arr
     const Matrix<T> compact = Zeroed<T>(libraries, t);
     if (panel.Empty()) return;
     Require(panel.cols <= std::min(compact.rows, compact.cols), "the panel is wider than T");
-    WidePanel<T>(libraries, panel, compact).Factor();
+    FactorWidePanel(libraries, panel, compact);
   });
 }
 

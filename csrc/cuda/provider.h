@@ -19,9 +19,20 @@ class Libraries : public Queue {
   // cuBLAS promises no order of a sum, so Gemm gives it none that is longer than this.
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 1024 : 4096;
-  static int64_t GramChunk(int64_t rows) { return CeilDiv(rows, 16); }
+  template <typename T>
+  static int64_t GramChunk(int64_t rows, Matrix<T>) {
+    return CeilDiv(rows, 16);
+  }
   // A larger result fills the GPU by itself, and so many parts of it would take time to add up.
   static constexpr int64_t kLargestInParts = 1 << 18;
+
+  // A narrow result, as in the QR of a narrow matrix, has room for many short sums.
+  template <typename T>
+  static int64_t ProductChunk(int64_t terms, Matrix<T> c) {
+    constexpr int64_t kNarrow = 128, kShort = 128;
+    if (std::max(c.rows, c.cols) > kNarrow) return terms;
+    return std::max(kShort, CeilDiv(terms, MostParts(c)));
+  }
 
   template <typename T>
   void Gemm(Real<T> alpha, Op op_a, Matrix<T> a, Op op_b, Matrix<T> b, Real<T> beta, Matrix<T> c) {
@@ -53,14 +64,23 @@ class Libraries : public Queue {
                                c.data, Narrow(c.stride), batch.c_step, Narrow(batch.count));
   }
 
-  // For GemmInShortSums. It declines a large C, whose products fill the GPU one by one.
+  // For GemmInShortSums: the partial sums as a batch, or as a few. It declines a large C, whose
+  // products fill the GPU one by one.
   template <typename T>
-  bool TryBatchOfSums(int64_t longest, Real<T> alpha, Product<T> product, Real<T> beta,
-                      Matrix<T> c) {
+  bool TryTreeOfSums(int64_t longest, Real<T> alpha, Product<T> product, Real<T> beta,
+                     Matrix<T> c) {
     if (c.Empty() || product.Terms() <= longest) return false;
     longest = std::min(longest, kLongestSum<T>);
     const int64_t terms = product.Terms(), count = CeilDiv(terms, longest), full = terms / longest;
-    if (count * c.rows * c.cols > kMostPartialSums) return false;
+    if (count > MostParts(c)) {
+      if (MostParts(c) < kLongestRun) return false;
+      const int64_t group = MostParts(c) * longest;
+      for (int64_t begin = 0; begin < terms; begin += group) {
+        const Product<T> part = product.Part(begin, std::min(begin + group, terms));
+        GemmInShortSums<T>(*this, longest, alpha, part, begin == 0 ? beta : 1, c);
+      }
+      return true;
+    }
 
     const Matrix<T> parts = {ReusedScratch<T>(count * c.rows * c.cols), c.rows, count * c.cols,
                              c.rows};
@@ -72,7 +92,7 @@ class Libraries : public Queue {
       const auto [op_a, a, op_b, b] = product.Part(full * longest, terms);
       Gemm(alpha, op_a, a, op_b, b, 0, parts.ColsFrom(full * c.cols));
     }
-    OverEntries(c, SumParts<T>{c, parts.data, Narrow(count), beta != 0});
+    OverEntries(c, SumParts<T>{c, parts.data, Narrow(Fold(parts, count)), beta != 0});
     return true;
   }
 
@@ -179,6 +199,33 @@ class Libraries : public Queue {
 
   // In entries. estimate_memory allows for them.
   static constexpr int64_t kMostPartialSums = 1 << 24;
+
+  // The most parts that one thread adds up.
+  static constexpr int64_t kLongestRun = 64;
+
+  // In one batch.
+  template <typename T>
+  static int64_t MostParts(Matrix<T> c) {
+    constexpr int64_t kLargestBatch = 1 << 15;
+    return std::min(kMostPartialSums / std::max<int64_t>(c.rows * c.cols, 1), kLargestBatch);
+  }
+
+  // Adds the later of `count` parts, which lie side by side, to the first few. Returns how few.
+  template <typename T>
+  int64_t Fold(Matrix<T> parts, int64_t count) {
+    const int64_t width = parts.cols / count;
+    const auto add = [&](int64_t targets, int64_t first, int64_t runs) {
+      const Matrix<T> sums = parts.Cols(0, targets * width);
+      OverEntries(sums, SumParts<T>{sums, parts.Column(first * width), Narrow(runs), true});
+    };
+    while (count > kLongestRun) {
+      const int64_t kept = CeilDiv(count, kLongestRun), rest = count % kept;
+      add(kept, kept, count / kept - 1);
+      if (rest > 0) add(rest, count - rest, 1);
+      count = kept;
+    }
+    return count;
+  }
 
   // XLA frees no scratch before the handler returns, so its batches of sums share theirs.
   template <typename T>

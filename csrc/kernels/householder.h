@@ -10,7 +10,7 @@ namespace jaxmg {
 // C <- V^H X
 template <Provider P, typename T>
 void ProjectInShortSums(P& p, Matrix<T> v, Matrix<T> x, Matrix<T> c) {
-  GemmInShortSums<T>(p, P::GramChunk(v.rows), 1, {Op::kAdjoint, v, Op::kNone, x}, 0, c);
+  GemmInShortSums<T>(p, P::GramChunk(v.rows, c), 1, {Op::kAdjoint, v, Op::kNone, x}, 0, c);
 }
 
 // X <- X - V (I + D S)^-1 D V^H X, where D = diag(tau) and S is the strict upper triangle of V^H V.

@@ -40,7 +40,7 @@ void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<
               (turns ? right.cols : right.rows) == terms,
           "the factors do not fit the window");
   const bool in_parts = projects && c.rows * c.cols <= P::kLargestInParts;
-  GemmInShortSums<T>(p, in_parts ? P::GramChunk(terms) : terms, sign,
+  GemmInShortSums<T>(p, in_parts ? P::GramChunk(terms, c) : P::ProductChunk(terms, c), sign,
                      {left_op, left, right_op, right}, 1, c);
 }
 

@@ -41,20 +41,23 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   p.Potrf(a, integers);
   // P A = L U; the swaps count from 1, and info is the position of the first zero pivot, or 0.
   p.Getrf(a, integers, integers);
-  // These five are as the structs of their names in cuda/device/kernels.h. Sources come first.
+  // These six are as the structs of their names in cuda/device/kernels.h. Sources come first.
   p.Copy(a, a);
   p.CopyThree(std::array{a, a, a}, std::array{a, a, a});
   p.GatherRows(a, integers, a);
   p.CopyStaircase(a, integers, n, a);
+  p.MoveUpper(a, n, a);
   p.ScaleColumns(a, factors);
   p.Zero(factors, n);
   // Uninitialised, and valid until the handler's work is done.
   { p.template Scratch<double>(n, n) } -> std::same_as<Matrix<double>>;
   // The rows of each partial sum in a product with reflectors: of a staircase, and of a panel.
   { P::template kLongestSum<float> } -> std::convertible_to<int64_t>;
-  { P::GramChunk(n) } -> std::same_as<int64_t>;
+  { P::GramChunk(n, a) } -> std::same_as<int64_t>;
   // The entries of the largest result of AddProduct that is summed in chunks of GramChunk.
   { P::kLargestInParts } -> std::convertible_to<int64_t>;
+  // The terms of each partial sum in its other products. Both chunks may depend on the result.
+  { P::ProductChunk(n, a) } -> std::same_as<int64_t>;
   { P::kStaircase } -> std::convertible_to<StaircaseBlocking>;
 };
 

@@ -29,12 +29,12 @@ struct Product {
 };
 
 // C <- alpha op(A) op(B) + beta C, for a beta of 0 or 1 and at least one term. A provider may have
-// TryBatchOfSums, to make all the partial sums at once.
+// TryTreeOfSums, to add up many partial sums in groups.
 template <typename T>
 void GemmInShortSums(auto& p, int64_t longest, Real<T> alpha, Product<T> product, Real<T> beta,
                      Matrix<T> c) {
-  if constexpr (requires { p.TryBatchOfSums(longest, alpha, product, beta, c); }) {
-    if (p.TryBatchOfSums(longest, alpha, product, beta, c)) return;
+  if constexpr (requires { p.TryTreeOfSums(longest, alpha, product, beta, c); }) {
+    if (p.TryTreeOfSums(longest, alpha, product, beta, c)) return;
   }
   for (int64_t begin = 0; begin < product.Terms(); begin += longest) {
     const auto [op_a, a, op_b, b] = product.Part(begin, std::min(begin + longest, product.Terms()));

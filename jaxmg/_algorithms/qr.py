@@ -6,7 +6,6 @@ its share of each panel, however narrow A is.
 """
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +14,7 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import in_steps, indices, over_blocks, window, with_window
-from jaxmg._kernels.forms import constants
+from jaxmg._core.strips import count_up, in_steps, indices, window, with_window
 from jaxmg._kernels.householder import factor_any_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product
@@ -58,14 +56,23 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
     )
 
 
-def apply_q(q: Reflectors, x: DistMatrix, undo: bool, is_upper: bool = False) -> DistMatrix:
-    """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared."""
+def apply_q(
+    q: Reflectors, x: DistMatrix, undo: bool, is_upper: bool = False, in_turn: bool = False
+) -> DistMatrix:
+    """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared.
+
+    ``in_turn`` undoes one reflector at a time, as LAPACK does if they are few. Each then rounds in
+    proportion to what those before it have left. So a large mean of B, which a column of ones takes
+    out, costs the other coefficients no digits.
+    """
     panels, tile, _ = q.t.shape
 
     def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
         k = k if undo else panels - 1 - k
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
         v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
+        if undo and in_turn and tile > 1:
+            return _reflect_in_turn(x, v, jnp.diag(t))
         return _reflect(x, x[start if is_upper else 0 :, start:], v, t if undo else adjoint(t))
 
     return in_steps("apply Q", panels, step, x)
@@ -97,19 +104,16 @@ def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMat
     """X <- X - (X V) T V^H, in a part of X."""
     rows, reflectors = slice(part.top, part.bottom), Window(v)[part.left : part.right, :]
     zeros = Window(jnp.zeros((len(t), x.local.shape[1]), t.dtype))[rows, :]
-    # Equal entries, as in a column of ones, round one way. Short sums keep that from adding up.
-    terms = max(constants().longest_sum, math.isqrt(len(x.local)))
-
-    def add(first: jax.Array, sums: jax.Array) -> jax.Array:
-        some = slice(part.left + first, jnp.minimum(part.left + first + terms, part.right))
-        return add_product(zeros.of(sums), part[:, some], reflectors[some, :])
-
-    if terms < len(x.local):
-        sums = over_blocks(part.cols, terms, add, zeros.array)
-    else:
-        sums = add_product(zeros, part, reflectors)
-    weights = matmul(t, psum(sums, x.grid.own_row))
+    weights = matmul(t, psum(add_product(zeros, part, reflectors), x.grid.own_row))
     return x.of(add_product(part, zeros.of(weights), reflectors, sign=-1, adjoint_right=True))
+
+
+def _reflect_in_turn(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistMatrix:
+    def reflect(j: jax.Array, rows: jax.Array) -> jax.Array:
+        one = window(v, (j, 0), (1, v.shape[1])).T
+        return rows - one.conj() * (tau[j] * psum((one * rows).sum(0), x.grid.own_row))
+
+    return x.of(count_up(len(v), reflect, x.local))
 
 
 def _factor_tall_panel(

@@ -15,12 +15,13 @@ from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
 from jaxmg._kernels.forms import chosen
-from jaxmg._kernels.products import project_by_strips, subtract_by_strips
+from jaxmg._kernels.products import matmul_in_short_sums, project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window, is_occupied
 
 # Rows. The CUDA kernel goes through what its registers cannot hold once for each column, which is
 # only fast while that fits the GPU's cache.
 _TOO_TALL_FOR_OUR_KERNEL = 2**17
+_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF = 512, 8
 
 
 def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -86,11 +87,31 @@ def factor_any_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
 
 
 def _factor_columns(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    packed, tau = lax.platform_dependent(columns, cpu=_factor_by_leaves, default=_factor_whole)
+    v = unpack(packed, 0)
+    return packed, compact_factor(matmul_in_short_sums(v, adjoint(v), BLOCKS_PER_SIDE), tau)
+
+
+def _factor_whole(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
     packed, tau = jnp.linalg.qr(columns.T, mode="raw")
-    # Short sums keep rounding errors of one sign from adding up.
-    v = pad_to(unpack(packed, 0), (len(columns), round_up(packed.shape[1], BLOCKS_PER_SIDE)))
-    strips = v.reshape(len(columns), BLOCKS_PER_SIDE, -1).swapaxes(0, 1)
-    return packed, compact_factor(gram(strips).sum(0), tau)
+    return packed, tau
+
+
+def _factor_by_leaves(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The same reflectors by the tree of `_algorithms/qr`, since LAPACK's error grows with length.
+
+    Each leaf below the top block is Q_p R_p, and [top; R_1; R_2; ...] is factored in its turn.
+    """
+    width, length = columns.shape
+    height = max(_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF * width)
+    if length <= 2 * height:
+        return _factor_whole(columns)
+    below = pad_to(columns[:, width:], (width, round_up(length - width, height)))
+    q, r = lax.map(jnp.linalg.qr, below.T.reshape(-1, height, width))
+    stack = jnp.concatenate([columns[:, :width], r.reshape(-1, width).T], 1)
+    stack, tau = _factor_by_leaves(stack)
+    v = matmul(q, stack[:, width:].T.reshape(r.shape)).reshape(-1, width)
+    return jnp.concatenate([stack[:, :width], v[: length - width].T], 1), tau
 
 
 @kernel(updates=1)

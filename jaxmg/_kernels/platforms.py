@@ -16,7 +16,6 @@ class Platform(NamedTuple):
     # Factoring a panel takes as long as updating this many times its own entries.
     cholesky_panel_cost: float
     lu_panel_cost: float
-    longest_sum: int  # in QR, where a BLAS may add one term at a time
     # Communication.
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
     splits_finished_tiles: bool  # as well, when a solve needs only their part of a triangle
@@ -37,7 +36,6 @@ CPU = Platform(
     reflectors_at_once=192,
     cholesky_panel_cost=1.1,
     lu_panel_cost=1.5,
-    longest_sum=1024,
     panel_pieces=16,
     splits_finished_tiles=True,
     smallest_message=2**15,
@@ -58,7 +56,6 @@ CUDA = Platform(
     reflectors_at_once=512,
     cholesky_panel_cost=2,
     lu_panel_cost=6,
-    longest_sum=2**31,  # both forms of `add_product` cut long sums themselves
     panel_pieces=4,  # each costs a wait of the host
     splits_finished_tiles=False,  # nothing can run beside a collective in a loop of its own
     smallest_message=2**20,

@@ -15,6 +15,7 @@ from jaxmg._kernels.window import Bound, Staircase, Window, is_occupied
 State = TypeVar("State")
 
 _LONGEST_SUM = 1024
+_SHORT_SUM = 128  # for a result with no longer side, whose parts take no more room than a factor
 
 
 @kernel(updates=1, attributes=("sign", "adjoint_left", "adjoint_right"))
@@ -27,7 +28,10 @@ def add_product(
     adjoint_left: bool = False,
     adjoint_right: bool = False,
 ) -> jax.Array:
-    """C <- C + sign op(left) op(right). An empty factor counts as zero, whatever its shape."""
+    """C <- C + sign op(left) op(right). An empty factor counts as zero, whatever its shape.
+
+    Each form cuts a long sum into short ones, and adds those up as a tree if C is small.
+    """
 
     def read(factor: Window, turned: bool, row: Bound, col: Bound, *shape: int) -> jax.Array:
         if turned:
@@ -40,7 +44,7 @@ def add_product(
 
     def add_block(row: jax.Array, col: jax.Array, array: jax.Array) -> jax.Array:
         def add(k: jax.Array, total: jax.Array) -> jax.Array:
-            return total + _matmul_in_short_sums(
+            return total + matmul_in_short_sums(
                 read(right, adjoint_right, k, col, depth, width),
                 read(left, adjoint_left, row, k, height, depth),
             )
@@ -59,9 +63,10 @@ def add_product(
     return over_blocks(jnp.where(is_occupied(left), c.cols, 0), width, down, c.array)
 
 
-def _matmul_in_short_sums(a: jax.Array, b: jax.Array) -> jax.Array:
+def matmul_in_short_sums(a: jax.Array, b: jax.Array, fewest_parts: int = 1) -> jax.Array:
     """A library may add one term at a time, and then rounding errors of one sign add up."""
-    parts = ceil_div(len(b), _LONGEST_SUM)
+    is_narrow = max(len(a), b.shape[1]) <= _SHORT_SUM
+    parts = max(fewest_parts, ceil_div(len(b), _SHORT_SUM if is_narrow else _LONGEST_SUM))
     if parts <= 1:
         return matmul(a, b)
     terms = round_up(len(b), parts)

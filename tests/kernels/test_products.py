@@ -19,6 +19,7 @@ from support.kernels import (
     types,
 )
 from support.matrices import gaussian
+from support.selection import full
 from support.staircases import check_product, check_update, on_a_grid, staircases
 
 pytestmark = [each_form, pytest.mark.usefixtures("bare_kernels")]
@@ -74,6 +75,16 @@ def test_add_product_with_long_sums(dtype):
         how = {"adjoint_left": turned, "adjoint_right": turned}
         found = call(add_product, window, *map(Window, factors), sign=-1, **how)
         assert_close(contents(window, found), c - precise(left) @ right, dtype)
+
+
+@pytest.mark.parametrize("terms", [10**6, full(2**25 + 10**5)])
+def test_equal_terms_do_not_add_up_their_roundings(terms):
+    """On GPUs the longer sum takes two batches."""
+    dtype = "float32"
+    left, right = np.full((terms, 1), 0.1, dtype), np.full((1, terms), 0.7, dtype)
+    found = call(add_product, Window(np.zeros((1, 1), dtype)), Window(left), Window(right))
+    expected = terms * float(left[0, 0]) * float(right[0, 0])
+    assert abs(found[0, 0] - expected) < 50 * np.finfo(dtype).eps * expected
 
 
 def test_vmap_gives_each_member_its_own_window():
