@@ -208,7 +208,8 @@ def gels(
     Returns:
         ``x`` of shape (N,) or (..., N, K), and ``status`` if it was asked for. On a failure ``x``
         is NaN. Without ``rcond``, the status is `Status.RANK_DEFICIENT` if the columns of A, or the
-        rows of a wide A, are dependent within rounding, whatever their lengths.
+        rows of a wide A, are dependent within rounding, whatever their lengths. Put rows of far
+        greater weight first.
     """
     a, b = require_array("a", a), require_array("b", b)
     rcond = require_fraction("rcond", rcond, "singular value")

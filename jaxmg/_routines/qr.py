@@ -1,8 +1,9 @@
 """The QR factor, all that follows from it, and their derivatives."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,20 +51,19 @@ def factor_of(plan: RectangularPlan, block: jax.Array) -> QR:
     if plan.layout.size == 0:
         none = block.astype(plan.dtype)
         return QR(none, jnp.int32(0), none[:0, :0], *(jnp.int32(0),) * 3)
-    return _factor(plan, block.astype(plan.dtype))
+    return _factor(plan, plan.matrix.transposed != plan.is_flipped, block.astype(plan.dtype))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _factor(plan: RectangularPlan, block: jax.Array) -> QR:
-    by_columns = plan.matrix.transposed != plan.is_flipped
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _factor(plan: RectangularPlan, by_columns: bool, block: jax.Array) -> QR:
     return plan.opaque(lambda block: qr_steps.factor(plan, block, by_columns))(block)
 
 
 @functools.partial(_factor.defjvp, symbolic_zeros=True)
 @standard_promotion()
-def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[QR, QR]:
-    qr, [da] = _factor(plan, *primals), tangents
-    if plan.matrix.transposed != plan.is_flipped:
+def _(plan: RectangularPlan, by_columns: bool, primals: tuple, tangents: tuple) -> tuple[QR, QR]:
+    qr, [da] = _factor(plan, by_columns, *primals), tangents
+    if by_columns:
         da = transposed(da, plan.shape[1], plan.axes)
     return qr, no_tangent(qr)._replace(packed=pad_to(da, qr.packed.shape))
 
@@ -106,7 +106,9 @@ def _augmented(plan: RectangularPlan, qr: QR, b: jax.Array, c: jax.Array) -> tup
     def invert_transpose(_: Any, given: tuple) -> tuple:
         return jax.tree.map(jnp.conj, invert(_, jax.tree.map(jnp.conj, given)))
 
-    given = vary((b, c), varying_axes((qr, b, c)))
+    # JAX's rule fails if only one of the two has a tangent. This zero gives both one.
+    zero = b[:0].sum() + c[:0].sum()
+    given = vary((b + zero, c + zero), varying_axes((qr, b, c)))
     return lax.custom_linear_solve(multiply, given, invert, invert_transpose)
 
 
@@ -191,49 +193,44 @@ def q(plan: RectangularPlan, qr: QR, view: View) -> tuple[jax.Array]:
 def r(plan: RectangularPlan, qr: QR, view: View) -> tuple[jax.Array]:
     is_empty = plan.layout.size == 0
     return (
-        jnp.zeros(view.shape, plan.dtype) if is_empty else block_from(plan, _r(plan, qr), view),
+        jnp.zeros(view.shape, plan.dtype)
+        if is_empty
+        else block_from(plan, _r(plan, plan.short, qr), view),
     )
+
+
+def complete_qr(plan: RectangularPlan, block: jax.Array, by_columns: bool) -> tuple:
+    """This device's rows of a square Q, and of an R with the shape of the tall A."""
+    qr = _factor(plan, by_columns, block)
+    return _square_q(plan, qr), _r(plan, plan.shape[0], qr)
+
+
+def _identity(plan: RectangularPlan, height: int, width: int, dtype: jnp.dtype) -> jax.Array:
+    """This device's rows of it."""
+    return (past_diagonal(plan.layout.resized(height).block, width, plan.axes) == 0).astype(dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _q(plan: RectangularPlan, qr: QR) -> jax.Array:
-    past = past_diagonal(plan.layout.resized(plan.short).block, plan.short, plan.axes)
-    return _step(plan, qr_steps.times_q, qr, (past == 0).astype(qr.t.dtype), False, True)
+    identity = _identity(plan, plan.short, plan.short, qr.t.dtype)
+    return _step(plan, qr_steps.times_q, qr, identity, False, True)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _r(plan: RectangularPlan, qr: QR) -> jax.Array:
-    return plan.opaque(lambda qr: nan_unless_ok(qr.status, qr_steps.upper(plan, qr, plan.short)))(
-        qr
-    )
+def _square_q(plan: RectangularPlan, qr: QR) -> jax.Array:
+    identity = _identity(plan, plan.shape[0], plan.shape[0], qr.t.dtype)
+    return _step(plan, qr_steps.times_q, qr, identity, False, True)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _r(plan: RectangularPlan, height: int, qr: QR) -> jax.Array:
+    """With zeros down to that ``height``."""
+    return plan.opaque(lambda qr: nan_unless_ok(qr.status, qr_steps.upper(plan, qr, height)))(qr)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _times_q(plan: RectangularPlan, adjoint: bool, qr: QR, b: jax.Array) -> jax.Array:
     return _step(plan, qr_steps.times_q, qr, b, adjoint)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
-def complete_qr(plan: RectangularPlan, block: jax.Array, by_columns: bool) -> tuple:
-    """This device's rows of a square Q, and of an R with the shape of A."""
-    height = plan.shape[0]
-
-    def factors(block: jax.Array) -> tuple:
-        qr = qr_steps.factor(plan, block, by_columns)
-        identity = (past_diagonal(plan.layout.block, height, plan.axes) == 0).astype(plan.dtype)
-        status, whole = qr_steps.times_q(plan, qr, identity, False, True)
-        status = first_failure(qr.status, status)
-        return nan_unless_ok(status, whole), nan_unless_ok(status, qr_steps.upper(plan, qr, height))
-
-    return plan.opaque(factors)(block)
-
-
-@complete_qr.defjvp
-def _(*_: Any) -> NoReturn:
-    raise NotImplementedError(
-        "The columns that complete a factor have no derivative. Use the thin factors, as "
-        "full_matrices=False, mode='reduced' or mode='economic' give."
-    )
 
 
 def _turn(plan: RectangularPlan, qr: QR, moved: QR) -> tuple[jax.Array, ...]:
@@ -257,17 +254,39 @@ def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[jax.Array
     return _q(plan, *primals), _change_of_q(plan, *primals, *tangents)
 
 
-@_r.defjvp
+@_square_q.defjvp
 @standard_promotion()
 def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """A product of K reflectors is fixed by its first K columns, the thin Q.
+
+    With E for those of the identity, it is I - D G^H for D = E - Q and G = D (E^H D)^-1. That
+    inverse is NaN if QR skipped a reflection, in a column that was zero below the diagonal. There
+    the square Q jumps.
+    """
+    [qr], (height, width), axes = primals, plan.shape, plan.axes
+    e, dq = _identity(plan, height, width, qr.t.dtype), _change_of_q(plan, qr, *tangents)
+    d = e - _q(plan, qr)
+    square = dataclasses.replace(plan, shape=(width, width), layout=plan.square.layout)
+    of_top = _factor(square, False, adjoint_times(e, d, axes))
+    inverse = _least_squares(square, of_top, _identity(plan, width, width, d.dtype))
+    g = times(d, inverse, axes)
+    dg = times(times(g, adjoint_times(e, dq, axes), axes) - dq, inverse, axes)
+    g_h, dg_h = (transposed(x, height, axes).conj() for x in (g, dg))
+    return _square_q(plan, qr), times(dq, g_h, axes) - times(d, dg_h, axes)
+
+
+@_r.defjvp
+@standard_promotion()
+def _(plan: RectangularPlan, height: int, primals: tuple, tangents: tuple) -> tuple:
     """dR = Q^H dA - (Q^H dQ) R"""
-    axes, upper, (thin, _, _, turn) = (
-        plan.axes,
-        _r(plan, *primals),
-        _turn(plan, *primals, *tangents),
-    )
+    axes, upper = plan.axes, _r(plan, plan.short, *primals)
+    thin, _, _, turn = _turn(plan, *primals, *tangents)
     dr = adjoint_times(thin, _rows_of_a(plan, *tangents), axes) - times(turn, upper, axes)
-    return upper, jnp.where(past_diagonal(len(upper), plan.shape[1], axes) >= 0, dr, 0)
+    dr = jnp.where(past_diagonal(len(upper), plan.shape[1], axes) >= 0, dr, 0)
+    if height == plan.short:
+        return upper, dr
+    with_zeros = times(_identity(plan, height, plan.short, dr.dtype), dr, axes)
+    return _r(plan, height, *primals), with_zeros
 
 
 @functools.partial(_times_q.defjvp, symbolic_zeros=True)

@@ -11,15 +11,16 @@ import jax.numpy as jnp
 
 from jaxmg._algorithms.qr import Reflectors, apply_q, geqrf
 from jaxmg._algorithms.triangular import substitute
+from jaxmg._backends.choice import platform_for
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsv
-from jaxmg._core.collectives import pmax, psum
+from jaxmg._core.collectives import Axes, pmax, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import abs_squared, matmul, real_type, typical_rounding
 from jaxmg._core.probes import PROBES, probed_norm, probes
 from jaxmg._core.scaling import exponents_of, ldexp
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._core.strips import over_strips, pad_to, strip_width, window, with_window
+from jaxmg._core.strips import indices, over_strips, pad_to, strip_width, window, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.distribution import Distribution
@@ -30,6 +31,13 @@ from jaxmg._routines.products import own_indices
 from jaxmg._routines.rectangular import RectangularPlan, Shape
 
 _OVER_MEASURED = 16  # the error of one column, over that which the check finds for all
+# Of a probe, whose entries are O(1). Four probes come so near to a given hyperplane by a chance of
+# about its fourth power.
+_LARGEST_MISS = 2**-7
+# Terms that may be added one at a time, however long a column is: by our kernels on CPUs, and else.
+_OUR_LONGEST_RUN, _LONGEST_RUN = 256, 4096
+_ROWS_TO_AN_EPS = 256  # LAPACK and cuSOLVER take whole columns, and add up their blocks in one run
+_MOST_IN_TURN, _MOST_VECTORS_IN_TURN = 32, 8  # columns of A and of B, for `apply_q`
 _L, _R = Triangle(lower=True), Triangle(lower=True, adjoint=True)
 
 
@@ -77,22 +85,46 @@ def factor(plan: RectangularPlan, block: jax.Array, by_columns: bool = False) ->
     )
     error = jnp.sqrt(psum(abs_squared(errors).sum(), plan.axes) / PROBES)
     status = first_failure(scaled.status, _verdict(plan, error, norm))
-    rounding = jnp.maximum(_OVER_MEASURED * error / norm, _least_rounding(plan))
-    least = _least_singular_value(plan, q.packed.leading(plan.short), scaled.norms[: plan.short])
-    lacks_rank = pmax(jnp.int32(~(least > rounding)), plan.axes) > 0
+    lacks_rank = _lacks_rank(plan, trapezoid, scaled.norms, error / norm, found.conj())
     return QR(q.packed.packed, status, q.t, scaled.powers, norm, lacks_rank)
+
+
+def _lacks_rank(
+    plan: RectangularPlan, lower: DistMatrix, norms: jax.Array, error: jax.Array, images: jax.Array
+) -> jax.Array:
+    """Of the leading columns, from R^H, the relative ``error`` of the factor and rows of Q^H A p.
+
+    The rank is full if the least singular value is above rounding, once all columns have the length
+    1. Heavy rows push that value down, yet QR may have kept each light row to its own precision.
+    So the rank is full too if solving A x = A p gives back the probes p. If it is not, A p lacks
+    their part in the null space, and no solve can find that.
+    """
+    (height, width), count = plan.shape, plan.short
+    square, norms, p = lower.leading(count), norms[:count], probes(width).astype(plan.dtype)
+    b = _first_rows(images, count, plan.axes).T
+    if width > height:
+        b -= lower_times(lower, jnp.where(indices(width) < count, 0, p), adjoint=True)
+
+    # A step of inverse iteration, which gives NaN on overflow. The solve shares its second half.
+    first = trsv(square, p[:, :count] * norms, _L)
+    second, x = jnp.split(trsv(square, jnp.concatenate([first, b]), _R), 2)
+    least = probed_norm(first) / probed_norm(second * norms)
+    is_above_rounding = least > jnp.maximum(_OVER_MEASURED * error, _least_rounding(plan))
+    gives_probes = probed_norm(x - p[:, :count]) < _LARGEST_MISS
+    return pmax(jnp.int32(~(is_above_rounding | gives_probes)), plan.axes) > 0
+
+
+def _first_rows(rows: jax.Array, count: int, axes: Axes) -> jax.Array:
+    """Of a matrix in blocks of rows, on every device."""
+    wanted = indices(count) - position(axes) * len(rows)
+    wanted = jnp.where(wanted < 0, len(rows), wanted)
+    return psum(rows.take(wanted, 0, mode="fill", fill_value=0), axes)
 
 
 def _least_rounding(plan: RectangularPlan) -> float:
     """A 32-bit type has no digits for a wide margin."""
     size = max(plan.shape) if jnp.finfo(plan.dtype).bits == 64 else plan.short
     return typical_rounding(size, plan.dtype)
-
-
-def _least_singular_value(plan: RectangularPlan, lower: DistMatrix, norms: jax.Array) -> jax.Array:
-    """Once all columns have the length 1, by a step of inverse iteration. NaN on overflow."""
-    first = trsv(lower, (probes(plan.short) * norms).astype(plan.dtype), _L)
-    return probed_norm(first) / probed_norm(trsv(lower, first, _R) * norms)
 
 
 def upper(plan: RectangularPlan, qr: QR, height: int, power: Any = 0) -> jax.Array:
@@ -112,7 +144,8 @@ def times_q(
     scaled, height = _scaled(plan, rows, rows.shape), plan.shape[0]
     given = rows.shape[1] if is_upper else height if adjoint else plan.short
     x = _distributed(plan, scaled.rows, given).with_columns(height)
-    x = apply_q(qr.reflectors(plan), x, undo=adjoint, is_upper=is_upper)
+    in_turn = adjoint and plan.short <= _MOST_IN_TURN and rows.shape[1] <= _MOST_VECTORS_IN_TURN
+    x = apply_q(qr.reflectors(plan), x, undo=adjoint, is_upper=is_upper, in_turn=in_turn)
     squares = x.rows.whole(psum(abs_squared(x.local).sum(0), x.grid.own_row)[None])[0]
     verdict = _verdict(plan, jnp.abs(jnp.sqrt(squares) - scaled.norms), scaled.norms)
     found = undistribute(x.with_columns(plan.short) if adjoint else x).conj()
@@ -183,6 +216,22 @@ def _distributed(plan: RectangularPlan, rows: jax.Array, height: int) -> DistMat
     return distribute(pad_to(rows.conj(), distribution.packed_shape), distribution)
 
 
+def tolerance(plan: RectangularPlan, by_lapack: bool = False) -> float:
+    """The relative error that passes in a factorisation.
+
+    Our sums down a column are trees of short ones, so its length counts only where a library may
+    take it whole: on GPUs, and in a factorisation ``by_lapack``.
+    """
+    rows, eps = max(plan.shape), float(jnp.finfo(plan.dtype).eps)
+
+    def for_runs_of(terms: int) -> float:
+        return verify.overall_tolerance(max(plan.short, min(rows, terms)), plan.dtype)
+
+    if platform_for(plan.placement) == "cpu" and not by_lapack:
+        return for_runs_of(_OUR_LONGEST_RUN)
+    return min(for_runs_of(_LONGEST_RUN) + rows / _ROWS_TO_AN_EPS * eps, for_runs_of(rows))
+
+
 def _verdict(plan: RectangularPlan, errors: jax.Array, norms: jax.Array) -> jax.Array:
-    limits = verify.overall_tolerance(max(plan.shape), plan.dtype) * norms
+    limits = tolerance(plan) * norms
     return flag(pmax(jnp.int32(~(errors <= limits).all()), plan.axes), Status.VERIFICATION_FAILED)

@@ -22,7 +22,7 @@ from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.strips import over_strips, window
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.redistribute import transpose
-from jaxmg._routines import qr_steps, verify
+from jaxmg._routines import qr_steps
 from jaxmg._routines.eigenpairs import Wanted
 from jaxmg._routines.eigh import diagonalise
 from jaxmg._routines.matmul import Use, multiply_rows
@@ -43,8 +43,8 @@ class Factors(NamedTuple):
     right: Any
 
 
-def decompose(plan: RectangularPlan, rows: jax.Array, kind: Kind) -> Factors:
-    """Within, the matrix is scaled to entries of O(1)."""
+def decompose(plan: RectangularPlan, rows: jax.Array, kind: Kind, lift: Any = 0) -> Factors:
+    """The factors of 2^lift A. Within, the matrix is scaled to entries of O(1)."""
     (height, width), axes = plan.shape, plan.axes
     sketch = Sketch.of(rows, plan.shape, (axes, ()))
     power = -sketch.largest_exponent
@@ -61,7 +61,7 @@ def decompose(plan: RectangularPlan, rows: jax.Array, kind: Kind) -> Factors:
         found = found._replace(status=status, left=left)
 
     status = first_failure(sketch.finite_status, found.status, _verdict(plan, sketch, found))
-    sized = ldexp(found.right if kind == "polar" else found.s, -power)
+    sized = ldexp(found.right if kind == "polar" else found.s, lift - power)
     overflowed = flag(screen_finite(sized, axes) != 0, Status.VERIFICATION_FAILED)
     status = first_failure(status, overflowed)
     found = found._replace(right=sized) if kind == "polar" else found._replace(s=sized)
@@ -88,7 +88,9 @@ def _directly(
 
     # The values of -H ascend as those of H descend.
     w, vh, solved, _ = diagonalise(square, Wanted(range(size), kind == "svd"), -h, is_own=True)
-    status, s = first_failure(status, solved), jnp.maximum(0 - w, 0)
+    status = first_failure(status, solved)
+    # Rounding gives a value below it either sign. That does not make it an exact zero.
+    s = jnp.maximum(0 - w, jnp.finfo(w.dtype).eps ** 2 * jnp.abs(w[0]))
     if kind == "values":
         return Factors(status, None, s, None)
     # XLA would finish s last, and what it keeps for that would split the eigensolver's free memory.
@@ -136,7 +138,7 @@ def _verdict(plan: RectangularPlan, sketch: Sketch, found: Factors) -> jax.Array
     """The factors must give A p and be orthonormal. The values alone must have the norm of A."""
     (_, left, s, right), width, axes = found, plan.short, plan.axes
     limits = jnp.finfo(plan.dtype)
-    tolerance = verify.overall_tolerance(plan.shape[0], plan.dtype)
+    tolerance = qr_steps.tolerance(plan, by_lapack=not plan.module.IS_DISTRIBUTED)
     flushed = plan.shape[0] * width**0.5 * (limits.tiny * sketch.scale)  # subnormal entries
     limit = tolerance * sketch.norm + flushed
     if left is None:

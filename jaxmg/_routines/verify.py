@@ -38,8 +38,8 @@ def verdict(excess: jax.Array) -> jax.Array:
 
 
 def relative_tolerance(size: int, dtype: np.dtype) -> float:
-    """64-bit types have digits to spare, so their limit is further from a sound result."""
-    return typical_rounding(size, dtype) * (64 if np.finfo(dtype).bits == 64 else 1)
+    """It is wider in 64-bit types, whose sums are longer and whose iterations stop at more eps."""
+    return typical_rounding(size, dtype) * (8 if np.finfo(dtype).bits == 64 else 1)
 
 
 def coherent_tolerance(size: int, dtype: np.dtype) -> float:

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._algorithms import qr as algorithm
+from jaxmg._algorithms.qr import Reflectors
+from jaxmg._routines import qr_steps
 from support import ratios
 from support.devices import (
     AUTO,
@@ -28,6 +30,11 @@ from support.twins import assert_close, assert_same_derivatives
 slow = pytest.mark.slow
 DEFICIENT = jaxmg.Status.RANK_DEFICIENT
 on_both = pytest.mark.parametrize("backend", ["xla", "local"])
+
+
+def by_lapack(a, b):
+    b = np.r_[b, np.zeros(max(a.shape) - len(b), b.dtype)]
+    return scipy.linalg.get_lapack_funcs("gels", [a])(a, b)[1][: a.shape[1]]
 
 
 def assert_families(shape, dtype, how, subtests):
@@ -113,9 +120,10 @@ def test_least_squares_and_least_norm(shape, count, specs, devices, rcond):
 @on_both
 @pytest.mark.parametrize("shape", [(200, 24), (24, 200)], ids=str)
 def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
-    def solve(tall):
+    def solve(tall, b=None):
         a = (tall if shape[0] > shape[1] else tall.T).astype("float32")
-        x, status = jaxmg.gels(a, b := a @ ones, 5, line(4), backend=backend, return_status=True)
+        b = a @ ones if b is None else b
+        x, status = jaxmg.gels(a, b, 5, line(4), backend=backend, return_status=True)
         assert np.isnan(x).all() == (status != 0)
         return a, np.asarray(x), b, status
 
@@ -134,6 +142,12 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
             a, x, b, status = solve(tall)
             assert status == 0
             assert ratios.solution(a, x, b) < ratios.SOLVE_LIMIT
+    weights = np.where(np.arange(200) < 2, 1e8, 1)[:, None]
+    assert solve(weights * families["twin columns"])[-1] == DEFICIENT
+    assert solve(weights[::-1] * families["random"])[-1] == DEFICIENT  # QR loses the light rows
+    a, x, b, status = solve(weights * families["random"], gaussian(shape[:1], "float32", 1))
+    assert status == 0
+    np.testing.assert_allclose(x, by_lapack(a, b), atol=1e-4 * abs(x).max())
     with pytest.raises(np.linalg.LinAlgError, match="Pass rcond"):
         jaxmg.check(DEFICIENT)
 
@@ -150,6 +164,39 @@ def test_an_intercept_beside_all_its_dummies_is_found(backend, rows, dtype):
     assert jaxmg.gels(a, a[:, 5], mesh=line(2), return_status=True, **how)[1] == DEFICIENT
     a[:, 1] = gaussian((rows,), seed=1)
     np.testing.assert_allclose(jaxmg.gels(a, a[:, 0], mesh=line(2), **how), np.eye(6)[0], atol=1e-3)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("rows", "columns", "backend"),
+    [(50000, 12, "local"), full(10**6, 6, "local"), full(10**6, 6, "xla"), full(2**24, 3, "xla")],
+)
+def test_a_large_mean_costs_no_more_digits_than_in_lapack(rows, columns, backend):
+    noise = np.random.default_rng(0).random((rows, columns - 2))
+    a = np.c_[np.ones(rows), 2000 + 20 * np.linspace(0, 1, rows), noise].astype("float32")
+    x = np.arange(1.0, columns + 1)
+    b = (a @ x).astype("float32")
+    found = np.asarray(jaxmg.gels(a, b, mesh=line(2), backend=backend))
+    assert abs(found - x).max() < 5e-3  # as sgels
+
+
+@pytest.mark.parametrize(
+    ("kernels", "shape", "devices", "dtype"),
+    [
+        pytest.param("native", (200000, 9), (2, 1), "float32", marks=slow),
+        *(full(form, (810000, 9), (1, 1), "float32") for form in ("native", "cuda", "lax")),
+        *(full(form, (100000, 5), (3, 1), "complex64") for form in ("native", "cuda", "lax")),
+    ],
+    indirect=["kernels"],
+    ids=str,
+)
+def test_the_error_does_not_grow_with_the_length(kernels, shape, devices, dtype):
+    """The limits are in eps. LAPACK has 20 and 150 for equal entries, and 2 for the others."""
+    for a, limit in ((np.full(shape, 0.1, dtype), 100), (1000 + gaussian(shape, dtype), 10)):
+        factor = jaxmg.geqrf(a, **on_grid(devices, T_A=3))
+        q, r = (np.asarray(x, np.result_type(dtype, "float64")) for x in (factor.q(), factor.r()))
+        assert np.linalg.norm(q @ r - a) < limit * np.finfo(dtype).eps * np.linalg.norm(r)
+        assert abs(q.conj().T @ q - np.eye(shape[1])).max() < limit * np.finfo(dtype).eps
 
 
 @slow
@@ -196,13 +243,17 @@ def test_each_member_fails_alone(backend, rcond):
     assert np.isnan(np.asarray(x)[1:]).all()
 
 
-def test_a_wrong_factor_is_caught(monkeypatch):
-    def wrong(*arguments, right=algorithm._factor_tall_panel):
-        panel, t = right(*arguments)
-        return panel.at[0, -1].add(1e-6), t
+@pytest.mark.one_case
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_error_of_8000_eps_is_caught_at_any_length(dtype, monkeypatch):
+    def wrong(s, right=qr_steps.geqrf):
+        packed, t = right(s)
+        is_r = packed.own_rows >= packed.own_columns[:, None]
+        error = jnp.where(is_r, 8000 * jnp.finfo(dtype).eps * packed.local, 0)
+        return Reflectors(packed.of(packed.local + error), t)
 
-    monkeypatch.setattr(algorithm, "_factor_tall_panel", wrong)
-    factor = jaxmg.geqrf(gaussian((18, 7)), 3, line(2), backend="xla")
+    monkeypatch.setattr(qr_steps, "geqrf", wrong)
+    factor = jaxmg.geqrf(gaussian((100003, 3), dtype), 3, line(2), backend="xla")
     assert factor.status == jaxmg.Status.VERIFICATION_FAILED
     assert np.isnan(factor.r()).all()
 
@@ -236,6 +287,25 @@ def test_derivatives(backend, shape):
     assert_same_derivatives(
         ours, theirs, gaussian(shape, "complex128"), gaussian((shape[0], 2), "complex128")
     )
+
+
+@slow
+@pytest.mark.parametrize(("shape", "devices"), [((7, 3), 1), full((301, 5), 3)], ids=str)
+def test_derivatives_of_the_complete_factors(shape, devices):
+    assert_same_derivatives(
+        lambda a: tuple(jaxmg.linalg.qr(a, "complete", mesh=line(devices, AUTO))),
+        lambda a: tuple(jnp.linalg.qr(a, "complete")),
+        gaussian(shape, "complex128"),
+    )
+
+
+@pytest.mark.full
+def test_the_gradient_of_a_tall_r_needs_no_q():
+    def squares(a):
+        return (jaxmg.scipy.linalg.qr(a, mode="r", mesh=line(2, AUTO))[0] ** 2).sum()
+
+    a = np.triu(gaussian((6, 3)))  # where the square Q has no derivative
+    assert_close(jax.grad(squares)(a), 2 * a)
 
 
 @slow

@@ -73,6 +73,32 @@ def test_any_condition_number():
         assert_svd(with_singular_values((100, 100), values, "float64"), how)
 
 
+@pytest.mark.parametrize("size", [300, full(4), full(24), full(256)])
+def test_no_block_of_the_mixing_is_nearly_singular(size):
+    with standard_promotion():
+        w, half = np.asarray(jax.jit(unmixed)(np.eye(size))).T, size // 2
+    assert_close(w @ w.T, np.eye(size))
+    for rows in (w[:half], w[half:], w[::2]):
+        assert np.linalg.svdvals(rows[:, :half])[-1] > 1e-3 / size
+
+
+@slow
+@pytest.mark.parametrize("size", [100, full(800)])
+def test_zero_and_graded_columns(size, subtests):
+    random, index, eps = gaussian((size, size)), np.arange(size), np.finfo("float64").eps
+    families = {
+        "last half zero": random * (index < size // 2),
+        "every other zero": random * (index % 2),
+        "graded": random * np.logspace(-16, 0, size),
+        "graded diagonal": np.diag(np.logspace(-20, 0, size)),
+    }
+    for name, a in families.items():
+        with subtests.test(name):
+            u, s, vh = jax.device_get(jaxmg.gesvd(a, **on_grid((8, 1), in_specs=P(None, "x"))))
+            assert np.linalg.norm(u * s @ vh - a) < 30 * eps * np.linalg.norm(a)
+            assert 0 < s[-1] < eps * s[0]  # so the condition number is finite, and tells
+
+
 @slow
 def test_a_small_singular_value_that_the_probes_miss():
     """QDWH then takes the matrix for well conditioned, and must not stop early."""
@@ -148,10 +174,10 @@ def test_values_alone_take_a_donation():
 def test_a_wrong_result_is_caught(options, monkeypatch):
     def wrong(a, vectors, right=svd_steps.local.gesvd):
         u, s, vh = right(a, vectors)
-        return u, s.at[0].multiply(1 + 1e-7), vh
+        return u, s * (1 + 8000 * jnp.finfo(s.dtype).eps), vh
 
     monkeypatch.setattr(svd_steps.local, "gesvd", wrong)
-    status = jaxmg.gesvd(gaussian((17, 6)), return_status=True, **options)[-1]
+    status = jaxmg.gesvd(gaussian((100003, 6)), return_status=True, **options)[-1]
     assert status == jaxmg.Status.VERIFICATION_FAILED
 
 
