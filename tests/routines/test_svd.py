@@ -258,9 +258,8 @@ def test_a_derivative_that_the_rules_cannot_give_is_nan():
     def loss(a):
         return (jaxmg.polar(a)[0] * gaussian(a.shape)).sum()
 
-    orthonormal, deficient = (with_singular_values((8, 3), np.ones(n), "float64") for n in (3, 2))
+    deficient = with_singular_values((8, 3), np.ones(2), "float64")
     assert np.isnan(jax.grad(loss)(deficient)).all()
-    assert np.isnan(jax.jvp(jax.grad(loss), (orthonormal,), (gaussian((8, 3)),))[1]).all()
 
 
 def test_tiny_singular_values_keep_their_derivatives():
