@@ -154,13 +154,6 @@ FAULTS = {
         "start : start + depth]",
         "routines/test_svd.py::test_families",
     ),
-    # On CPUs, QR is wrong if it has several panels and a device has over 1024 rows.
-    "short-sums-of-qr-skip-rows": Fault(
-        "jaxmg/_algorithms/qr.py",
-        "jnp.minimum(part.left + first + terms, part.right)",
-        "jnp.minimum(first + terms, part.right)",
-        "routines/test_qr.py::test_an_intercept_beside_all_its_dummies_is_found",
-    ),
     # With the delayed update of GPUs, complex eigenproblems are wrong.
     "delayed-correction-of-a-panel-lacks-a-conjugate": Fault(
         "jaxmg/_algorithms/eigh/to_band.py",
@@ -238,5 +231,12 @@ FAULTS = {
         "normalizer(jnp.abs(x).max(-1))",
         "jnp.ones_like(jnp.abs(x).max(-1))",
         "kernels/test_bulge.py::test_chase_with_tiny_columns",
+    ),
+    # QDWH is unstable for zero and graded columns.
+    "mixing-does-not-shuffle": Fault(
+        "jaxmg/_algorithms/mixing.py",
+        "lax.sort_key_val(scrambled(2 * number * size + column), column)[1]",
+        "column",
+        "routines/test_svd.py::test_no_block_of_the_mixing_is_nearly_singular",
     ),
 }

@@ -173,8 +173,8 @@ FAULTS = {
     ),
     "last-part-of-a-sum-is-lost": Fault(
         "csrc/cuda/provider.h",
-        "Narrow(count), beta != 0",
-        "Narrow(full), beta != 0",
+        "Fold(parts, count)), beta",
+        "Fold(parts, full)), beta",
         "kernels/test_products.py::test_add_product_with_long_sums",
     ),
     "long-sums-go-to-cublas": Fault(
@@ -196,7 +196,7 @@ FAULTS = {
         "kernels/test_householder.py::test_factor_wide_panel",
     ),
     "columns-beyond-the-rows-are-not-reflected": Fault(
-        "csrc/cuda/panel.h",
+        "csrc/kernels/wide_panel.h",
         "Reflect(0, count_, a_.ColsFrom(count_));",
         "",
         "kernels/test_householder.py::test_factor_wide_panel",

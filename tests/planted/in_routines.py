@@ -185,4 +185,18 @@ FAULTS = {
         "v[:, : len(wanted)]",
         "routines/test_spectral_transformations.py::test_vmap",
     ),
+    # gels refuses a matrix with a few heavy rows.
+    "heavy-rows-count-as-lack-of-rank": Fault(
+        "jaxmg/_routines/qr_steps.py",
+        "is_above_rounding | gives_probes",
+        "is_above_rounding",
+        "routines/test_qr.py::test_rank_is_judged_whatever_the_scales",
+    ),
+    # jaxmg check passes a wrong result.
+    "check-passes-any-error": Fault(
+        "jaxmg/_tools/check.py",
+        "outcome.error / unit < _LARGEST_ERROR",
+        "True",
+        "tools/test_command.py::test_check_reports_each_failure_and_says_why_a_backend_is_missing",
+    ),
 }
