@@ -15,10 +15,12 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._backends.choice import platform_for
 from jaxmg._core.collectives import broadcast, joined, kept_apart, position, resplit
 from jaxmg._core.integers import round_up
+from jaxmg._core.lasting_rules import with_lasting_rules
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.strips import pad_to
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._launch.meshes import on_auto_axes
+from jaxmg._launch.ordering import ordered
 from jaxmg._launch.resolve import usable_axes
 from jaxmg._matrix.placement import AnyMesh, entry_axes
 from jaxmg._matrix.view import View
@@ -130,7 +132,8 @@ class Program:
 
     def _in_turns(self, *arrays: Any) -> tuple[Any, ...]:
         """So that a device holds the factor and the workspace of one member at a time."""
-        return as_member(self._on_device, self.plan.free_axes(), in_turns=True)(*arrays)
+        member = as_member(self._on_device, self.plan.free_axes(), in_turns=True)
+        return ordered(self.plan.placement, member)(*arrays)
 
     def _on_device(self, *arrays: Any) -> tuple[Any, ...]:
         plan, placement = self.plan, self.plan.placement
@@ -145,8 +148,8 @@ class Program:
             return tuple(map(self._to_shard, agreed, self._wanted))
 
     def _results(self, *arrays: Any) -> Iterator[Any]:
-        results = self.per_device(self.plan, *arrays, **dict(self.options))
-        return itertools.compress(results, self.outputs)
+        routine = functools.partial(self.per_device, self.plan, **dict(self.options))
+        return itertools.compress(with_lasting_rules(routine)(*arrays), self.outputs)
 
     def _agreed(self, result: Any, view: View) -> Any:
         """Takes a replicated result from one device: for its type, or as hosts may differ."""
@@ -233,7 +236,8 @@ class Program:
         sizes = zip(view.shape, map(entry_axes, view.spec), strict=False)
         is_short = any(0 < 2 * size <= placement.count(axes) for size, axes in sizes)
         if is_short and jnp.issubdtype(array.dtype, jnp.inexact):
-            return _moved(mesh, view.spec, placement.even(view.spec, view.shape), array)
+            move = functools.partial(_moved, mesh, view.spec, placement.even(view.spec, view.shape))
+            return with_lasting_rules(move)(array)
         return _constrained(mesh, array, view.spec)
 
     def _is_grid(self, view: View) -> bool:

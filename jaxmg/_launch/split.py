@@ -12,11 +12,13 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes, position
 from jaxmg._core.compiled import kept
+from jaxmg._core.lasting_rules import with_lasting_rules
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.forms import switch
 from jaxmg._launch.agreement import bind
 from jaxmg._launch.meshes import mesh_of, on_auto_axes
+from jaxmg._launch.ordering import ordered
 from jaxmg._launch.resolve import own_spec, resolve_mesh
 from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
 
@@ -122,7 +124,8 @@ def per_device(
 
     def on_device(*parts: jax.Array) -> Any:
         varying = varying_axes((parts, position(placement.axes)))
-        return function(*vary(parts, varying), axes=placement.axes)
+        routine = with_lasting_rules(functools.partial(function, axes=placement.axes))
+        return ordered(placement, routine)(*vary(parts, varying))
 
     def on_mesh(*arrays: jax.Array) -> Any:
         return jax.shard_map(
