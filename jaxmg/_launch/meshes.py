@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
+from jaxmg._core.context_mesh import on_context_devices
 from jaxmg._matrix.placement import AnyMesh, entry_axes
 
 
@@ -32,6 +33,15 @@ def concrete_context_mesh() -> Mesh | None:
     except ValueError:  # JAX hides the devices while it traces
         return None
     return None if mesh.empty else mesh
+
+
+def context_mesh() -> AnyMesh:
+    """That of ``use_abstract_mesh`` or else of ``set_mesh``, with devices if JAX shows them."""
+    abstract, concrete = jax.sharding.get_abstract_mesh(), concrete_context_mesh()
+    if concrete is None:
+        return abstract
+    rearranged = on_context_devices(abstract)
+    return rearranged if isinstance(rearranged, Mesh) else concrete
 
 
 @contextlib.contextmanager
@@ -57,7 +67,7 @@ def on_auto_axes(
     Only Auto axes can hold shards of unequal size, and so pad and slice without a gather.
     The results get ``out_specs`` on the axes that were Explicit.
     """
-    auto = _with_auto_axes(mesh)
+    auto = on_context_devices(_with_auto_axes(mesh))
     with typed_here(mesh, arrays) as arrays:
         if not mesh.explicit_axes:
             return function(auto, *arrays)

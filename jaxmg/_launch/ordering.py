@@ -34,11 +34,11 @@ def ordered(placement: Placement, function: Callable[..., Any]) -> Callable[...,
     return call
 
 
-def _lower(context: Any, *operands: Any, call_jaxpr: Any) -> Any:
+def _lower(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
     return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=call_jaxpr)
 
 
-def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any) -> Any:
+def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
     results = _lower(context, *operands, call_jaxpr=call_jaxpr)
     # The sizes that an export leaves open are found later, and not through calls that we add.
     if not context.dim_var_values:

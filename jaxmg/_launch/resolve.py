@@ -9,7 +9,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
-from jaxmg._launch.meshes import concrete_context_mesh, mesh_of, named_sharding
+from jaxmg._core.context_mesh import mesh_that_is_set
+from jaxmg._launch.meshes import context_mesh, mesh_of, named_sharding
 from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
 
 Specs = P | tuple[P, ...] | list[P]
@@ -101,7 +102,7 @@ def usable_axes(mesh: AnyMesh) -> Axes:
 
 def resolve_mesh(a: Matrix, mesh: Any, b: Matrix | None = None) -> AnyMesh:
     """An abstract ``mesh`` gets its devices from ``a``, from the context or from ``b``."""
-    context = concrete_context_mesh() or jax.sharding.get_abstract_mesh()
+    context = context_mesh()
     known = [m for m in (mesh_of(a), context) if m is not None and not m.empty]
     if mesh is None:
         mesh = known[0] if known else _no_mesh(a)
@@ -111,8 +112,8 @@ def resolve_mesh(a: Matrix, mesh: Any, b: Matrix | None = None) -> AnyMesh:
             "with jax.make_mesh((ndev,), ('x',))."
         )
     elif isinstance(mesh, AbstractMesh):
-        also = None if b is None else mesh_of(b)
-        matches = [m for m in (*known, also) if m is not None and m.shape_tuple == mesh.shape_tuple]
+        candidates = *known, None if b is None else mesh_of(b), mesh_that_is_set()
+        matches = [m for m in candidates if m is not None and m.shape_tuple == mesh.shape_tuple]
         if not matches:
             raise ValueError(
                 f"mesh is {mesh}, which names no devices. Pass a Mesh, call under "

@@ -20,6 +20,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._core.context_mesh import on_context_devices
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.progress import shows_progress
 from jaxmg._core.strips import indices
@@ -107,6 +108,7 @@ class _Member:
         own = ([level.mapped[i] for level in levels] for i in range(len(arrays)))
         return jax.shard_map(
             on_device,
+            mesh=on_context_devices(self.mesh),
             axis_names=set(self.axes),
             in_specs=tuple(P(*itertools.compress(entries, mapped)) for mapped in own),
             out_specs=P(*entries),
