@@ -1,7 +1,7 @@
 """An identity that refuses to be differentiated.
 
-For a derivative of a reverse-mode derivative of ``scan``, JAX before 0.12 drops custom rules and
-would differentiate what they wrap. With a packed factor, that would silently give a wrong number.
+It guards what only a custom rule may differentiate, such as a packed factor. If that rule is missing
+or lost (see `lasting_rules`), JAX would otherwise give a wrong number and no sign of it.
 """
 
 from typing import Any, NoReturn, TypeVar
@@ -15,8 +15,8 @@ Tree = TypeVar("Tree")
 
 def _refuse(*_: Any) -> NoReturn:
     raise NotImplementedError(
-        "JAX dropped a derivative rule of jaxmg, as it does in a second derivative through scan, "
-        "fori_loop or lax.map. Use vmap or a Python loop, or forward mode for the inner derivative."
+        "A derivative reached a part of jaxmg that has no rule for it, which is a fault of jaxmg. "
+        "If the call is in a scan, try vmap or a Python loop, or JAX 0.12 or later."
     )
 
 

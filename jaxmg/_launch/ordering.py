@@ -23,7 +23,9 @@ _NAME = "jaxmg_ordered"
 
 def ordered(placement: Placement, function: Callable[..., Any]) -> Callable[..., Any]:
     """``function``, which is called inside ``shard_map`` and closes over no traced array."""
-    if platform_for(placement) != "cpu" or placement.mesh.size <= 1 or jax.config.jax_disable_jit:
+    if platform_for(placement) != "cpu" or placement.mesh.size <= 1:
+        return function
+    if jax.config.jax_disable_jit:  # each operation is then a program of its own
         return function
 
     def call(*arrays: Any) -> Any:
@@ -47,13 +49,17 @@ def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> 
 
 
 def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> list[Any]:
+    """The backward pass, under the same mark."""
     linear = [ad.is_undefined_primal(x) for x in arrays]
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
+    if not any(used):
+        return [None] * len(arrays)
 
     def transposed(given: Sequence[Any], cotangents: Sequence[Any]) -> Any:
         def function(*own: Any) -> list[Any]:
-            sources = iter(given), iter(own)
-            results = jax.core.eval_jaxpr(jaxpr, (), *(next(sources[x]) for x in linear))
+            fixed, moving = iter(given), iter(own)
+            merged = (next(moving if is_linear else fixed) for is_linear in linear)
+            results = jax.core.eval_jaxpr(jaxpr, (), *merged)
             return list(itertools.compress(results, used))
 
         types = (x.aval for x in itertools.compress(arrays, linear))
@@ -63,8 +69,6 @@ def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> lis
         [x for x in arrays if not ad.is_undefined_primal(x)],
         list(itertools.compress(cotangents, used)),
     )
-    if not any(used):
-        return [None] * len(arrays)
     found = iter(_bind(jax.make_jaxpr(transposed)(*operands), jax.tree.leaves(operands)))
     return [next(found) if is_linear else None for is_linear in linear]
 

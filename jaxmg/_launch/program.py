@@ -109,6 +109,8 @@ class Program:
         """Runs on a mesh without Explicit axes, or on the empty mesh."""
         placement = self.plan.placement
         function: Callable = self._in_turns if self.plan.axes else self._on_device
+        if self.plan.axes or placement.manual:
+            function = ordered(placement, function)
         # XLA fails on a shard_map whose operands are all empty, unless its results are too.
         if (self.plan.layout.size or self.plan.axes) and self._has_axes_to_map:
             function = jax.shard_map(
@@ -132,8 +134,7 @@ class Program:
 
     def _in_turns(self, *arrays: Any) -> tuple[Any, ...]:
         """So that a device holds the factor and the workspace of one member at a time."""
-        member = as_member(self._on_device, self.plan.free_axes(), in_turns=True)
-        return ordered(self.plan.placement, member)(*arrays)
+        return as_member(self._on_device, self.plan.free_axes(), in_turns=True)(*arrays)
 
     def _on_device(self, *arrays: Any) -> tuple[Any, ...]:
         plan, placement = self.plan, self.plan.placement

@@ -1,9 +1,9 @@
 """Orders the collectives of a lowered CPU program by data, through a chain of tokens.
 
 XLA's CPU runtime starts an operation as soon as its buffers are ready, so two devices may take two
-independent ones in opposite orders. It keeps the collectives of one block in order, but does not
-reliably do so for a loop or a branch that holds some: in a program that JAX before 0.12.1 loads
-from a cache, not at all. Two collectives then meet as one, and the process crashes.
+independent ones in opposite orders. It keeps the collectives of one block in order. But before JAX
+0.12.1 it does so only loosely for a loop or a branch that holds some, and in a program that it has
+loaded from a cache not at all. Two collectives then meet as one, and the process crashes.
 
 So where a block has such a loop or branch, each of its steps that communicates moves into a call
 that XLA may not inline. That call reads a token and writes the next, and the runtime waits for a

@@ -97,11 +97,7 @@ def whole_rows(rows: jax.Array, height: int, axes: Axes) -> jax.Array:
 
 
 def whole_diagonal(rows: jax.Array, axes: Axes) -> jax.Array:
-    """The real part of a square matrix's diagonal, on every device.
-
-    It is a sum and no gather: on CPUs, XLA may start it while a loop of `_by_strips` still runs,
-    and would take two gathers, or their transposes, for one and the same.
-    """
+    """The real part of a square matrix's diagonal, on every device."""
     on_diagonal = past_diagonal(len(rows), rows.shape[1], axes) == 0
     return vary(psum(jnp.where(on_diagonal, rows.real, 0).sum(0), axes), varying_axes(rows))
 

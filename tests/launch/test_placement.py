@@ -19,9 +19,12 @@ from support.devices import (
     line,
     place,
 )
-from support.matrices import gaussian, hermitian
+from support.every_routine import ROUTINES
+from support.matrices import gaussian, hermitian, positive_definite
 from support.ratios import assert_eigenpairs, assert_eigenvalues
+from support.selection import full
 from support.trivial import assert_weighed, weigh
+from support.twins import assert_close
 
 A, HERMITIAN = gaussian((24, 24), "complex128"), hermitian(24, "complex128")
 SPECS = [P("x"), P("x", None), P(None, "x"), P("x", "y"), P(("x", "y"), None), P(None, ("x", "y"))]
@@ -124,6 +127,41 @@ def test_the_context_mesh(axis_type):
     for result in results:
         assert_placed(result, mesh, P("x"))
     assert_placed(elsewhere, line(3), P("x"))
+
+
+@pytest.mark.every_value
+@each_axis_type
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: f], ids=["jit", "eager"])
+@pytest.mark.parametrize("named_by", ["the context", "the argument", "the array"])
+def test_a_mesh_that_rearranges_the_one_that_is_set(named_by, transform, axis_type):
+    """With the same axis names, JAX's own shard_map would join the wrong devices."""
+    square = grid((2, 2), (axis_type,) * 2)
+    a = place(A, square, P("x", "y")) if named_by == "the array" else A
+
+    def call(a):
+        if named_by == "the array":
+            return weigh(a)
+        with jax.sharding.use_abstract_mesh(square.abstract_mesh):
+            return weigh(a, square.abstract_mesh if named_by == "the argument" else None)
+
+    for shape in (2, 2), (4, 1), (4,):  # the first leaves a trace that the others must not reuse
+        with jax.set_mesh(grid(shape, (axis_type,) * len(shape))):
+            results = transform(call)(a)
+        assert_weighed(A, *results)
+
+
+@pytest.mark.parametrize("name", [x if x == "potrs" else full(x) for x in ROUTINES])
+def test_every_routine_on_a_rearranged_mesh(name):
+    square, a, b = grid((2, 2), (AUTO,) * 2), positive_definite(8), gaussian((8, 2))
+
+    @jax.jit
+    def rearranged(a, b):
+        with jax.sharding.use_abstract_mesh(square.abstract_mesh):
+            return ROUTINES[name](a, b, backend="xla")
+
+    with jax.set_mesh(line(4, AUTO)):
+        results = rearranged(a, b)
+    assert_close(jax.device_get(results), ROUTINES[name](a, b, backend="local"))
 
 
 @each_axis_type
