@@ -6,18 +6,17 @@ and so a second derivative finds no rule. Here such a call is kept whole, as in 
 """
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
-from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
-from jax.extend.core.primitives import custom_jvp_call_p
+from jax.extend.core import jaxpr_as_fun
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _JAX_DROPS_RULES = jax.__version_info__ < (0, 12)
+if _JAX_DROPS_RULES:
+    from jaxmg._core.lasting_calls import with_lasting_calls
 
 
 def with_lasting_rules(function: Function) -> Function:
@@ -29,79 +28,7 @@ def with_lasting_rules(function: Function) -> Function:
     def call(*arrays: Any) -> Any:
         # A new function each time, or JAX would remember the trace of an earlier context.
         jaxpr, results = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arrays)
-        found = jaxpr_as_fun(_lasting(jaxpr))(*jax.tree.leaves(arrays))
+        found = jaxpr_as_fun(with_lasting_calls(jaxpr))(*jax.tree.leaves(arrays))
         return jax.tree.unflatten(jax.tree.structure(results), found)
 
     return cast(Function, call)
-
-
-class _LastingCall(type(custom_jvp_call_p)):  # type: ignore[misc]
-    """It equals JAX's primitive, and so finds that one's entries in the tables of rules."""
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is custom_jvp_call_p
-
-    def __hash__(self) -> int:
-        return hash(custom_jvp_call_p)
-
-    def abstract_eval(self, *_: Any, call_jaxpr: Any, **__: Any) -> tuple[list[Any], Any]:
-        return call_jaxpr.out_avals, call_jaxpr.effects
-
-    def bind_with_trace(self, trace: Any, arrays: Any, types: Any, parameters: Any, /) -> Any:
-        evaluates_partially = type(trace).__name__ == "JaxprTrace"
-        if not evaluates_partially or all(trace.to_jaxpr_tracer(x).is_known() for x in arrays):
-            return super().bind_with_trace(trace, arrays, types, parameters)
-        closed = jax.make_jaxpr(lambda *x: self.bind(*x, **parameters))(*types)
-        (call,) = closed.jaxpr.eqns
-        variables = *closed.jaxpr.constvars, *closed.jaxpr.invars
-        values = dict(zip(variables, (*closed.consts, *arrays), strict=True))
-        return trace.default_process_primitive(self, [values[x] for x in call.invars], call.params)
-
-
-_lasting_call = _LastingCall(custom_jvp_call_p.name)
-
-# JAX lowers and differentiates a jaxpr once for all its uses, if they stay the same object.
-_rewritten: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-
-
-def _lasting(value: Any) -> Any:
-    """A jaxpr, or any parameter of an equation. It is ``value`` itself if nothing has to change."""
-    if isinstance(value, tuple):
-        parts = [*map(_lasting, value)]
-        return value if _are_same(parts, value) else getattr(value, "_make", tuple)(parts)
-    if not isinstance(value, Jaxpr | ClosedJaxpr):
-        return value
-    if value not in _rewritten:
-        _rewritten[value] = _changed_jaxpr(value)
-    return _rewritten[value] or value
-
-
-def _changed_jaxpr(jaxpr: Any) -> Any:
-    """None if it has no rule to keep."""
-    if not isinstance(jaxpr, Jaxpr):  # until JAX 0.11, a closed jaxpr has a class of its own
-        inner = _lasting(jaxpr.jaxpr)
-        return None if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-    equations = [*map(_lasting_equation, jaxpr.eqns)]
-    return None if _are_same(equations, jaxpr.eqns) else jaxpr.replace(eqns=equations)
-
-
-def _lasting_equation(equation: JaxprEqn) -> JaxprEqn:
-    if equation.primitive is _lasting_call:
-        return equation
-    if equation.primitive is custom_jvp_call_p:
-        rule = equation.params["jvp_jaxpr_fun"]
-
-        def lasting_rule(*zeros: bool) -> tuple:
-            jaxpr, *others = rule.call_wrapped(*zeros)
-            return _lasting(jaxpr), *others
-
-        wrapped = linear_util.wrap_init(lasting_rule, debug_info=rule.debug_info)
-        parameters = equation.params | {"jvp_jaxpr_fun": wrapped}
-        return equation.replace(primitive=_lasting_call, params=parameters)
-    parameters = {name: _lasting(value) for name, value in equation.params.items()}
-    is_same = _are_same(parameters.values(), equation.params.values())
-    return equation if is_same else equation.replace(params=parameters)
-
-
-def _are_same(first: Any, second: Any) -> bool:
-    return all(x is y for x, y in zip(first, second, strict=True))

@@ -1,96 +1,23 @@
-"""Marks a device's program, so that on CPUs it is lowered with its collectives in one order.
-
-The mark is a call primitive. Like ``jit``, it stays around whatever JAX makes of the program: a
-batch, a tangent program or a backward pass. So the order is added last, and no rule knows of it.
-"""
+"""Decides whether data must order a program's collectives. `token_chain` says why and how."""
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend import core, linear_util
-from jax.interpreters import ad, mlir
-from jax.interpreters import partial_eval as pe
 
 from jaxmg._backends.choice import platform_for
-from jaxmg._launch.token_chain import order_last_call
 from jaxmg._matrix.placement import Placement
 
-_NAME = "jaxmg_ordered"
+XLA_LOSES_THE_ORDER = jax.__version_info__ < (0, 12, 1)
+if XLA_LOSES_THE_ORDER:
+    from jaxmg._launch.ordered_call import call_in_order
 
 
 def ordered(placement: Placement, function: Callable[..., Any]) -> Callable[..., Any]:
     """``function``, which is called inside ``shard_map`` and closes over no traced array."""
-    if platform_for(placement) != "cpu" or placement.mesh.size <= 1:
+    on_several_cpus = platform_for(placement) == "cpu" and placement.mesh.size > 1
+    # Without jit, each operation is a program of its own.
+    if not (XLA_LOSES_THE_ORDER and on_several_cpus) or jax.config.jax_disable_jit:
         return function
-    if jax.config.jax_disable_jit:  # each operation is then a program of its own
-        return function
-
-    def call(*arrays: Any) -> Any:
-        jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*arrays)
-        found = _bind(jaxpr, jax.tree.leaves(arrays))
-        return jax.tree.unflatten(jax.tree.structure(results), found)
-
-    return call
-
-
-def _lower(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
-    return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=call_jaxpr)
-
-
-def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
-    results = _lower(context, *operands, call_jaxpr=call_jaxpr)
-    # The sizes that an export leaves open are found later, and not through calls that we add.
-    if not context.dim_var_values:
-        order_last_call(context.module_context)
-    return results
-
-
-def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> list[Any]:
-    """The backward pass, under the same mark."""
-    linear = [ad.is_undefined_primal(x) for x in arrays]
-    used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
-    if not any(used):
-        return [None] * len(arrays)
-
-    def transposed(given: Sequence[Any], cotangents: Sequence[Any]) -> Any:
-        def function(*own: Any) -> list[Any]:
-            fixed, moving = iter(given), iter(own)
-            merged = (next(moving if is_linear else fixed) for is_linear in linear)
-            results = jax.core.eval_jaxpr(jaxpr, (), *merged)
-            return list(itertools.compress(results, used))
-
-        types = (x.aval for x in itertools.compress(arrays, linear))
-        return jax.linear_transpose(function, *types)(cotangents)
-
-    operands = (
-        [x for x in arrays if not ad.is_undefined_primal(x)],
-        list(itertools.compress(cotangents, used)),
-    )
-    found = iter(_bind(jax.make_jaxpr(transposed)(*operands), jax.tree.leaves(operands)))
-    return [next(found) if is_linear else None for is_linear in linear]
-
-
-if hasattr(core, "create_call_primitive"):
-    _primitive = core.create_call_primitive(_NAME)
-
-    def _bind(jaxpr: Any, arrays: Sequence[Any]) -> Sequence[Any]:
-        return _primitive.bind(*arrays, call_jaxpr=jaxpr)
-
-else:  # JAX 0.10
-    _primitive = core.CallPrimitive(_NAME)
-    _primitive.def_impl(core.call_impl)
-    ad.primitive_transposes[_primitive] = _transpose
-    for _rules in (pe.dce_rules, pe.partial_eval_jaxpr_custom_rules):
-        _rules[_primitive] = _rules[core.primitives.call_p]
-
-    def _bind(jaxpr: Any, arrays: Sequence[Any]) -> Sequence[Any]:
-        function = functools.partial(jax.core.eval_jaxpr, jaxpr.jaxpr, jaxpr.consts)
-        wrapped = linear_util.wrap_init(function, debug_info=jaxpr.jaxpr.debug_info)
-        return _primitive.bind(*arrays, subfuns=(wrapped,))
-
-
-mlir.register_lowering(_primitive, _lower)
-mlir.register_lowering(_primitive, _lower_for_cpus, platform="cpu")
+    return functools.partial(call_in_order, function)

@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._launch.ordering import ordered
+from jaxmg._launch.ordering import XLA_LOSES_THE_ORDER, ordered
 from jaxmg._matrix.placement import Placement
 from support.devices import AUTO, line, per_device, run_python
 from support.every_routine import ROUTINES
@@ -14,6 +14,8 @@ from support.matrices import gaussian
 from support.order import races
 from support.selection import full, slow
 from support.twins import assert_close
+
+needs_an_order = pytest.mark.skipif(not XLA_LOSES_THE_ORDER, reason="this XLA keeps the order")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +32,7 @@ MODES = {
     "value": lambda function: function,
     "forwards": lambda function: lambda *x: jax.jvp(function, x, x),
     "backwards": backwards,
-    "remat": lambda function: backwards(jax.checkpoint(function)),
+    "remat": lambda function: jax.grad(lambda x: jax.checkpoint(function)(x).sum()),
     "vmap": lambda function: lambda *x: jax.vmap(function)(*(jnp.stack([y, 2 * y]) for y in x)),
 }
 
@@ -48,6 +50,7 @@ def independent_steps(x):
     return mixed(2 * x) + looped + lax.cond(x.sum() < 1e9, mixed, jnp.cos, 3 * x)
 
 
+@needs_an_order
 @pytest.mark.parametrize(
     "mode",
     [pytest.param("value", marks=pytest.mark.quick), "backwards"]
@@ -64,6 +67,7 @@ def test_independent_steps_get_an_order(mode):
     assert_close(in_order(x), plain(x))
 
 
+@needs_an_order
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
