@@ -1,7 +1,7 @@
 """An identity that refuses to be differentiated.
 
-It guards what only a custom rule may differentiate, such as a packed factor. If that rule is missing
-or lost (see `lasting_rules`), JAX would otherwise give a wrong number and no sign of it.
+It guards what only a custom rule may differentiate, such as a packed factor. Were that rule
+missing or lost (see `lasting_rules`), JAX would give a wrong number and no sign of it.
 """
 
 from typing import Any, NoReturn, TypeVar

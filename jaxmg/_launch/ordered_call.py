@@ -33,7 +33,10 @@ def _lower(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
 def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
     results = _lower(context, *operands, call_jaxpr=call_jaxpr)
     # The sizes that an export leaves open are found later, and not through calls that we add.
-    if not context.dim_var_values:
+    has_open_sizes = bool(context.dim_var_values)
+    # XLA cannot partition a call that it may not inline, unless all the axes are Manual there.
+    axes = context.module_context.axis_context
+    if not has_open_sizes and set(axes.manual_axes) == set(axes.mesh.axis_names):
         order_last_call(context.module_context)
     return results
 
@@ -73,8 +76,8 @@ else:  # JAX 0.10
     _primitive = core.CallPrimitive(_NAME)
     _primitive.def_impl(core.call_impl)
     ad.primitive_transposes[_primitive] = _transpose
-    for _rules in (pe.dce_rules, pe.partial_eval_jaxpr_custom_rules):
-        _rules[_primitive] = _rules[core.primitives.call_p]
+    _like, _remat_rules = core.primitives.call_p, pe.partial_eval_jaxpr_custom_rules
+    pe.dce_rules[_primitive], _remat_rules[_primitive] = pe.dce_rules[_like], _remat_rules[_like]
 
     def _bind(jaxpr: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         function = functools.partial(jax.core.eval_jaxpr, jaxpr.jaxpr, jaxpr.consts)

@@ -18,6 +18,6 @@ def ordered(placement: Placement, function: Callable[..., Any]) -> Callable[...,
     """``function``, which is called inside ``shard_map`` and closes over no traced array."""
     on_several_cpus = platform_for(placement) == "cpu" and placement.mesh.size > 1
     # Without jit, each operation is a program of its own.
-    if not (XLA_LOSES_THE_ORDER and on_several_cpus) or jax.config.jax_disable_jit:
+    if not (XLA_LOSES_THE_ORDER and on_several_cpus) or jax.config.values["jax_disable_jit"]:
         return function
     return functools.partial(call_in_order, function)

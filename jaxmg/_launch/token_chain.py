@@ -95,9 +95,12 @@ class _Chain:
         operands = [value for value in outer if not _is_constant(value)]
         results = [result for result in step.results if any(True for _ in result.uses)]
         signature = [[x.type for x in (token, *values)] for values in (operands, results)]
-        function = func.FuncOp(_STEP, tuple(signature), visibility="private", ip=self._module_end)
+        builders: Any = func  # its stubs lack the constructors that MLIR writes by hand
+        function = builders.FuncOp(
+            _STEP, tuple(signature), visibility="private", ip=self._module_end
+        )
         self._symbols.insert(function)  # which makes its name unique
-        call = func.CallOp(function, [token, *operands], ip=ir.InsertionPoint(step))
+        call = builders.CallOp(function, [token, *operands], ip=ir.InsertionPoint(step))
         _forbid_inlining(call.operation)
         for old, new in zip(results, call.results[1:], strict=True):
             old.replace_all_uses_with(new)
