@@ -61,9 +61,9 @@ def syevd(
 ) -> jax.Array | tuple[jax.Array, ...]:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
-    The eigenvectors of a repeated eigenvalue have no derivative, and their rotation into each
-    other counts as zero. If a loss depends on that rotation, its gradient is finite but wrong:
-    for an entry of V f(w) V^H at A = I, it can be 0 in place of f'(1) / 2. `funm` has that right.
+    The eigenvectors of a repeated eigenvalue have no derivative. A gradient is NaN if the loss
+    tells them apart, as V f(w) V^H does: use `funm` for that. Under differentiation, they are
+    another basis of the same space.
 
     Args:
         a: The matrix, of shape (..., N, N), with both triangles filled in. It may be a NumPy

@@ -4,7 +4,8 @@ from typing import Any, Literal, overload
 
 import jax
 
-from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._api.qr import threshold
+from jaxmg._core.arguments import Matrix, require_array, require_fraction
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.rectangles import plan_rectangle
 from jaxmg._launch.resolve import Specs
@@ -60,8 +61,7 @@ def gesvd(
 ) -> jax.Array | tuple[jax.Array, ...]:
     """The thin singular value decomposition, A = U diag(s) V^H, at any shape and rank.
 
-    The vectors of a repeated singular value have no derivative, as in `syevd`. The first
-    derivatives of `polar` and `gels` are right there.
+    Derivatives are as in `syevd`, also at a singular value of zero.
 
     Args:
         a: The matrix, of shape (..., M, N).
@@ -94,19 +94,20 @@ def gesvd(
 @overload
 def polar(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
+    rcond: float | None = ..., return_status: Literal[False] = ..., donate: bool = ...,
+    backend: str = ..., grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def polar(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: Literal[True], donate: bool = ..., backend: str = ...,
+    rcond: float | None = ..., return_status: Literal[True], donate: bool = ..., backend: str = ...,
     grid: GridShape | None = ...,
 ) -> tuple[jax.Array, jax.Array, jax.Array]: ...
 @overload
 def polar(
     a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: bool = ..., donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
+    rcond: float | None = ..., return_status: bool = ..., donate: bool = ..., backend: str = ...,
+    grid: GridShape | None = ...,
 ) -> Any: ...
 # fmt: on
 def polar(
@@ -115,6 +116,7 @@ def polar(
     mesh: AnyMesh | None = None,
     in_specs: Specs | None = None,
     *,
+    rcond: float | None = None,
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
@@ -122,16 +124,27 @@ def polar(
 ) -> tuple[jax.Array, ...]:
     """The polar decomposition, A = U H, at any shape and rank.
 
-    The arguments are those of `gesvd`. First derivatives are right at repeated singular
-    values, where second ones are NaN. Unless A has full rank, all are NaN.
+    Derivatives are right at repeated singular values. Below full rank they need ``rcond``, and are
+    NaN without it.
+
+    Args:
+        rcond: A static number from 0 to below 1. Singular values below ``rcond`` times the largest
+            map to 0 in ``u`` and ``h``. Without it ``u`` maps all to 1, so its part in the null
+            space of ``a`` is arbitrary. It takes the time of `gesvd`.
+        a, T_A, mesh, in_specs, return_status, donate, backend, grid: As in `gesvd`.
 
     Returns:
         ``u``, ``h`` and, if it was asked for, ``status``. ``u`` has the shape (M, N) of ``a``, and
-        orthonormal columns, or rows if it is wide. ``h`` is (N, N), Hermitian and positive
-        semidefinite. Both are sharded as ``in_specs`` says. On a failure both are NaN.
+        orthonormal columns, or rows if it is wide, unless ``rcond`` drops a value. ``h`` is (N, N),
+        Hermitian and positive semidefinite. Both are sharded as ``in_specs`` says. On a failure
+        both are NaN.
     """
-    a = require_array("a", a)
+    a, rcond = require_array("a", a), require_fraction("rcond", rcond, "singular value")
     plan = plan_rectangle(svd.POLAR, True, a, None, T_A, mesh, in_specs, backend, grid)
     of_h = plan.view((plan.given_shape[1],) * 2)
     outputs, donate_for = (only_if(return_status), of_h, plan.matrix), only_if(donate, plan.matrix)
-    return tuple(run(plan, svd.polar, [(a, plan.matrix)], outputs, donate_for, of_h=of_h)[::-1])
+    inputs = [(a, plan.matrix)]
+    if rcond is None:
+        return tuple(run(plan, svd.polar, inputs, outputs, donate_for, of_h=of_h)[::-1])
+    inputs.append(threshold(plan, rcond))
+    return tuple(run(plan, svd.truncated_polar, inputs, outputs, donate_for, of_h=of_h)[::-1])

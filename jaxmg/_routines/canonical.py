@@ -13,6 +13,7 @@ from jaxmg._core.numerics import abs_squared, standard_promotion, typical_roundi
 from jaxmg._core.status import first_failure, flag
 from jaxmg._core.strips import indices
 from jaxmg._routines import funm
+from jaxmg._routines.clusters import rounding_of, tolerance
 from jaxmg._routines.eigenpairs import (
     Eigenpairs,
     Solution,
@@ -20,7 +21,6 @@ from jaxmg._routines.eigenpairs import (
     differentiate,
     for_user,
     hermitian_tangent,
-    rounding_of,
     spreads_of_pencil,
 )
 from jaxmg._routines.eigh import diagonalise
@@ -119,7 +119,9 @@ def _(plan: Plan, wanted: Wanted, cutoff: float, primals: tuple, tangents: tuple
     if m is not None:
         u, kept = funm.rows_of_basis(plan, s, basis), _is_kept(s, cutoff).astype(s.dtype)
         steps, gaps = own_entries(kept, axes) - kept, own_entries(s, axes) - s
-        differences = steps / jnp.where((steps == 0) | (gaps == 0), 1, gaps)
+        is_blurred = jnp.abs(gaps) * tolerance(s) <= rounding_of(s)  # the cutoff is in a cluster
+        is_blurred &= 2 * jnp.abs(gaps) < jnp.maximum(own_entries(s, axes), s)
+        differences = steps / jnp.where(steps == 0, 1, jnp.where(is_blurred, jnp.nan, gaps))
         db, dp = (adjoint_times(u, times(x, u, axes), axes) for x in (m, differences * m))
         turned = 2 * hermitian_part(times(dp, as_rows(plan, a), axes), axes)
         da = turned if da is None else da + turned

@@ -8,10 +8,18 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.numerics import error_in_eps
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._matrix.redistribute import transpose
+from jaxmg._routines.clusters import (
+    Spacing,
+    cluster_width,
+    finite,
+    in_generic_bases,
+    largest_of,
+    margin,
+)
+from jaxmg._routines.determined import Alarms, Changes, Setting, Spectra, alarmed, checked
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import (
     adjoint_times,
@@ -23,8 +31,6 @@ from jaxmg._routines.products import (
 )
 from jaxmg._routines.shard import as_rows, no_tangent
 
-# Eigenvalues within so many eps ||A|| of each other count as equal in a derivative.
-_SMALLEST_GAP, _SMALLEST_GAP_IN_32_BITS = 8, 32
 _WIDEST_GAP = 1 / 64  # of max|w|, or one sensitive value could count as equal to all
 
 
@@ -32,6 +38,7 @@ class Wanted(NamedTuple):
     subset: range  # of the ascending eigenvalues
     vectors: bool = True
     spare: bool = False  # without vectors: whether a block of scratch has to hold a donation
+    is_nested: bool = False  # a rule wants them, so only a second derivative moves them
 
     @property
     def of_vectors(self) -> range:
@@ -57,8 +64,8 @@ class Eigenpairs(NamedTuple):
     w: jax.Array
     status: jax.Array
     block: jax.Array  # of V, as the user splits it
-    widths: jax.Array  # within which another eigenvalue counts as equal to each
-    cuts_cluster: jax.Array
+    spacing: Spacing
+    alarms: Alarms
 
 
 def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
@@ -66,36 +73,13 @@ def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
     if wanted.vectors and not plan.matrix.transposed:
         v = transpose(v, layout.resized(len(subset)), layout.blocks, plan.axes).conj()
     w = spectrum[subset.start : subset.stop]
-    if spreads is not None:
-        widths = jnp.minimum(_margin(spectrum) * spreads, _WIDEST_GAP * _largest(spectrum))
-    elif len(subset) < layout.size:
-        widths = jnp.full_like(w, cluster_width(spectrum))
+    if spreads is None:
+        widths = cluster_width(spectrum)
     else:
-        widths = jnp.full_like(w, _SMALLEST_GAP * rounding_of(spectrum))
-    gaps = jnp.diff(jnp.pad(spectrum, 1, constant_values=jnp.nan))
-    cuts = (gaps[subset.start] <= widths[:1]) | (gaps[subset.stop] <= widths[-1:])
-    return Eigenpairs(
-        nan_unless_ok(status, w), status, nan_unless_ok(status, v), widths, cuts.any()
-    )
-
-
-def cluster_width(spectrum: jax.Array) -> jax.Array:
-    """How far rounding may spread equal eigenvalues of a standard problem."""
-    return _margin(spectrum) * rounding_of(spectrum)
-
-
-def rounding_of(spectrum: jax.Array) -> jax.Array:
-    return jnp.finfo(spectrum.dtype).eps * _largest(spectrum)
-
-
-def _largest(spectrum: jax.Array) -> jax.Array:
-    return jnp.abs(_finite(spectrum)).max(initial=0)
-
-
-def _margin(spectrum: jax.Array) -> float:
-    """32-bit types have no digits for a wide one."""
-    is_wide = jnp.finfo(spectrum.dtype).bits == 64
-    return 4 * error_in_eps(len(spectrum)) if is_wide else _SMALLEST_GAP_IN_32_BITS
+        widths = jnp.minimum(margin(spectrum) * spreads, _WIDEST_GAP * largest_of(spectrum))
+    spacing = Spacing.of(spectrum, subset, widths)
+    w, v = nan_unless_ok(status, w), nan_unless_ok(status, v)
+    return Eigenpairs(w, status, v, spacing, Alarms.silent(w))
 
 
 def spreads_of_pencil(
@@ -105,7 +89,7 @@ def spreads_of_pencil(
 
     ``norms`` are those of A and B, ``lengths`` those of the vectors, and ``errors`` ||r|| / ||v||.
     """
-    least = jnp.finfo(w.dtype).eps * (norms[0] + jnp.abs(_finite(w)) * norms[1])
+    least = jnp.finfo(w.dtype).eps * (norms[0] + jnp.abs(finite(w)) * norms[1])
     return jnp.maximum(errors, least) * lengths * lengths / size**0.5
 
 
@@ -128,45 +112,67 @@ def differentiate(
     """The pairs and their tangents, from the rows of dA and dB, where None is zero.
 
     With R = dA V - dB V diag(w): dw = diag(V^H R), which needs only the wanted vectors. For all
-    vectors U and their values u, dV = U X, where X_ij = (U^H R)_ij / (w_j - u_i). Between equal
-    eigenvalues, whose vectors have no derivative, X is -U^H dB V / 2, which keeps V^H B V = I.
-    If the vectors are held within the range of a projector P, dV also gets dP V.
+    vectors U and their values u, dV = U (X - U^H dB V / 2). X_ij is M_ij / (w_j - u_i), for the
+    Hermitian M = U^H dA V - U^H dB V (w_j + u_i) / 2, and zero between equal eigenvalues: see
+    `determined`. If the vectors are held within the range of a projector P, dV also gets dP V.
     """
-    axes, size, count = plan.axes, plan.layout.size, len(wanted.subset)
+    axes, size, subset = plan.axes, plan.layout.size, wanted.subset
+    setting = Setting(axes, subset.start, wanted.is_nested)
 
     def rows_of(pairs: Eigenpairs) -> jax.Array:
         block = pairs.block
         rows = transposed(block, len(pairs.w), axes) if plan.matrix.transposed else block
         return without_padding(rows, size, axes)
 
-    if count == 0:
+    def block_of(rows: jax.Array) -> jax.Array:
+        return transposed(rows, size, axes) if plan.matrix.transposed else rows
+
+    if not subset:
         return (none := solve(wanted)), no_tangent(none)
-    pairs = solve(Wanted(wanted.subset))
-    if count < size:
-        pairs = pairs._replace(
-            status=first_failure(pairs.status, flag(pairs.cuts_cluster, Status.NO_DERIVATIVE))
-        )
-    v, w = rows_of(pairs), _finite(pairs.w)
+    pairs = solve(Wanted(subset, is_nested=True))
+    spacing = pairs.spacing
+    if len(subset) < size:
+        status = first_failure(pairs.status, flag(spacing.cuts_cluster, Status.NO_DERIVATIVE))
+        pairs = pairs._replace(status=status)
+
+    # The values of a graded matrix may be accurate, and distinct, within a cluster. So they keep
+    # the solver's basis, unless this is a second derivative, whose check needs a generic one.
+    v, w = rows_of(pairs), finite(pairs.w)
+    v = in_generic_bases(v, spacing.clusters) if wanted.is_nested else v
     db_v = None if db is None else times(db, v, axes)
     r = sum(([] if da is None else [times(da, v, axes)]) + ([] if db_v is None else [-db_v * w]))
     r = r * nan_unless_ok(pairs.status, jnp.ones((), v.dtype))
-    dw = vary(psum((v.conj() * r).real.sum(0), axes), varying_axes(w))
+    changes, spectra = Changes((v.conj() * r).real.sum(0)), Spectra(spacing, None, spacing)
     if not wanted.vectors:
+        dw = psum(checked(setting, spectra, w, pairs.alarms, changes).values, axes)
         scratch = vary(jnp.zeros((wanted.count(plan), size), v.dtype), varying_axes(w))
         pairs = pairs._replace(block=scratch)
-        return pairs, no_tangent(pairs)._replace(w=dw)
+        return pairs, no_tangent(pairs)._replace(w=vary(dw, varying_axes(w)))
 
-    # Under jit, this second solve is dropped if only the values count.
-    every = pairs if count == size else solve(Wanted(range(size)))
-    u, gaps = rows_of(every), w - own_entries(_finite(every.w), axes)
-    equal = jnp.abs(gaps) <= jnp.maximum(pairs.widths, own_entries(every.widths, axes))
-    among_equal = 0 if db_v is None else -adjoint_times(u, db_v, axes) / 2
-    x = jnp.where(equal, among_equal, adjoint_times(u, r, axes) / jnp.where(equal, 1, gaps))
-    dv = times(u, x, axes) + (0 if dp is None else times(dp, v, axes))
-    block = transposed(dv, size, axes) if plan.matrix.transposed else dv
-    return pairs, no_tangent(pairs)._replace(w=dw, block=block)
+    v = u = alarmed(v, pairs.alarms.right)
+    all_values, spectra = pairs.w, spectra._replace(every=spacing)
+    if len(subset) < size:  # under jit, this second solve is dropped if only the values count
+        every = solve(Wanted(range(size), is_nested=True))
+        u = _with_subset(alarmed(rows_of(every), every.alarms.right), v, subset)
+        all_values = _with_subset(every.w, pairs.w, subset)
+        values = _with_subset(every.spacing.values, spacing.values, subset)
+        spectra = spectra._replace(every=every.spacing._replace(values=values))
+
+    table = spectra.pairs(subset.start, axes)
+    table = table._replace(gaps=w - own_entries(finite(all_values), axes))
+    stretch = 0 if db_v is None else adjoint_times(u, db_v, axes) / 2
+    m = adjoint_times(u, r, axes) + (0 if db_v is None else table.gaps * stretch)
+    changes = checked(setting, spectra, w, pairs.alarms, changes._replace(over_gaps=m))
+    dv = times(u, changes.over_gaps / table.divisors(spacing.scale) - stretch, axes)
+    dv = dv if dp is None else dv + times(dp, v, axes)
+    if not wanted.is_nested:
+        v, dv = (in_generic_bases(x, spacing.clusters) for x in (v, dv))
+        dv += changes.alarms.right
+
+    pairs, dw = pairs._replace(block=block_of(v)), vary(psum(changes.values, axes), varying_axes(w))
+    return pairs, no_tangent(pairs)._replace(w=dw, block=block_of(dv), alarms=changes.alarms)
 
 
-def _finite(w: jax.Array) -> jax.Array:
-    """A dropped pair has the value +inf, and a zero vector, so any value may stand for it."""
-    return jnp.where(jnp.isinf(w), 0, w)
+def _with_subset(every: jax.Array, wanted: jax.Array, subset: range) -> jax.Array:
+    """Two solves need not agree on signs, or on the basis of a cluster."""
+    return jnp.concatenate([every[..., : subset.start], wanted, every[..., subset.stop :]], -1)
