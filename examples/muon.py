@@ -11,6 +11,9 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 
 STEPS, MOMENTUM = 60, 0.7
+# A gradient has at most the rank of its batch. Its other singular values are rounding, and without
+# a threshold the step would follow their arbitrary vectors as far as it does the true ones.
+RCOND = 1e-5
 
 
 @jax.jit
@@ -18,7 +21,7 @@ def muon_step(
     weights: jax.Array, momentum: jax.Array, gradient: jax.Array, rate: float
 ) -> tuple[jax.Array, jax.Array]:
     momentum = MOMENTUM * momentum + gradient
-    return weights - rate * jaxmg.polar(momentum)[0], momentum
+    return weights - rate * jaxmg.polar(momentum, rcond=RCOND)[0], momentum
 
 
 def main() -> None:

@@ -140,13 +140,15 @@ def generic_weights(count: int, dtype: jnp.dtype) -> jax.Array:
     return weights.astype(dtype)
 
 
-def in_generic_bases(v: jax.Array, clusters: jax.Array) -> jax.Array:
+def in_generic_bases(v: jax.Array, clusters: jax.Array, is_nested: bool = False) -> jax.Array:
     """Reflects the columns of each cluster among themselves, and leaves the others as they are.
 
     In a basis that shares the structure of the loss, as the unit vectors may, the cotangent need
-    not show that the loss tells a cluster's vectors apart. In a generic one it does.
+    not show that the loss tells a cluster's vectors apart. In a generic one it does. A nested
+    rule takes other reflectors, since the rule that it serves would undo the same ones.
     """
-    z = generic_weights(len(clusters), v.dtype)
+    z = generic_weights(len(clusters) + 1, v.dtype)
+    z = z[1:] if is_nested else z[:-1]
     has_company = over_clusters(jnp.ones_like(clusters), clusters) > 1
     factors = jnp.where(has_company, 2 / over_clusters(abs_squared(z), clusters), 0)
     return v - over_clusters(v * z, clusters) * (factors * z.conj())

@@ -19,7 +19,9 @@ from jaxmg._routines.clusters import (
     largest_of,
     margin,
 )
-from jaxmg._routines.determined import Alarms, Changes, Setting, Spectra, alarmed, checked
+from jaxmg._routines.determined.alarms import Alarms, alarmed
+from jaxmg._routines.determined.changes import Changes, Setting, Spectra
+from jaxmg._routines.determined.rules import checked
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import (
     adjoint_times,
@@ -138,7 +140,7 @@ def differentiate(
     # The values of a graded matrix may be accurate, and distinct, within a cluster. So they keep
     # the solver's basis, unless this is a second derivative, whose check needs a generic one.
     v, w = rows_of(pairs), finite(pairs.w)
-    v = in_generic_bases(v, spacing.clusters) if wanted.is_nested else v
+    v = in_generic_bases(v, spacing.clusters, is_nested=True) if wanted.is_nested else v
     db_v = None if db is None else times(db, v, axes)
     r = sum(([] if da is None else [times(da, v, axes)]) + ([] if db_v is None else [-db_v * w]))
     r = r * nan_unless_ok(pairs.status, jnp.ones((), v.dtype))

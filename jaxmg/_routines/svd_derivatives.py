@@ -24,15 +24,9 @@ from jaxmg._routines.clusters import (
     generic_weights,
     in_generic_bases,
 )
-from jaxmg._routines.determined import (
-    Alarms,
-    Changes,
-    Setting,
-    Spectra,
-    alarmed,
-    checked,
-    has_free_null_vectors,
-)
+from jaxmg._routines.determined.alarms import Alarms, alarmed, has_free_null_vectors
+from jaxmg._routines.determined.changes import Changes, Setting, Spectra
+from jaxmg._routines.determined.rules import checked
 from jaxmg._routines.products import (
     adjoint_times,
     hermitian_part,
@@ -129,7 +123,7 @@ def _(plan: RectangularPlan, use: str, primals: tuple, tangents: tuple) -> tuple
     spectra, setting = _spectra(lax.stop_gradient(s), is_nested), Setting(axes, 0, is_nested)
     spacing, clusters = spectra.wanted, spectra.wanted.clusters
     if is_nested:  # as in `eigenpairs.differentiate`
-        u, v = in_generic_bases(u, clusters), in_generic_bases(v, clusters)
+        u, v = (in_generic_bases(each, clusters, is_nested=True) for each in (u, v))
     da_v = times(tangents[0], v, axes)
     terms = (u.conj() * da_v).real.sum(0)
     if use == "values":
@@ -226,7 +220,7 @@ class _AsSubspace:
         largest = pmax(jnp.abs(x).max(), self.axes)
         is_open = largest > 0
         if self.is_backwards:
-            c = adjoint_times(n, x, self.axes)
+            c = adjoint_times(n, x.conj(), self.axes)  # JAX's cotangents are conjugated
             skew = pmax(jnp.abs(c - hermitian_part(c, self.axes)).max(), self.axes)
             is_open = skew > jnp.finfo(x.dtype).eps ** 0.5 * largest
         return jnp.where(is_open, jnp.nan, x)

@@ -1,0 +1,86 @@
+"""Forward mode: which tangents are not determined."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import pmax, psum
+from jaxmg._routines.clusters import over_clusters, tolerance
+from jaxmg._routines.determined.changes import (
+    Changes,
+    Setting,
+    Spectra,
+    as_rows,
+    largest_entry,
+    nan_if,
+)
+from jaxmg._routines.products import own_entries
+
+
+class Alarms(NamedTuple):
+    """For each value, zero. Their tangents are NaN where those of the results are not determined.
+
+    Rules add them to what the user sees, and themselves use the finite tangents. So a NaN in a
+    vector that the loss ignores does not reach its Hessian.
+    """
+
+    values: jax.Array  # only a second derivative has use for this
+    right: jax.Array
+    left: jax.Array
+
+    @classmethod
+    def silent(cls, w: jax.Array) -> "Alarms":
+        return cls(*(jnp.zeros_like(w),) * 3)
+
+
+@jax.custom_jvp
+def alarmed(vectors: jax.Array, alarm: jax.Array) -> jax.Array:
+    """The vectors, as columns, with a tangent that is NaN where that of ``alarm`` is."""
+    return vectors
+
+
+@alarmed.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    return alarmed(*primals), tangents[0] + tangents[1].astype(tangents[0].dtype)[None]
+
+
+def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarms:
+    """A cluster's vectors keep a tangent if M is a multiple of the identity on it."""
+    axes, m, is_zero = setting.axes, changes.over_gaps, spectra.is_zero
+    pairs, clusters = spectra.pairs(setting.first, axes), spectra.wanted.clusters
+    largest = pmax(largest_entry(changes._replace(values=None)), axes)
+    negligible = jnp.finfo(m.dtype).eps ** 0.5 * largest
+
+    def in_any_row(flags: jax.Array) -> jax.Array:
+        return over_clusters(pmax(flags.any(0).astype(jnp.int32), axes), clusters) > 0
+
+    diagonal = psum(jnp.where(pairs.is_diagonal, m.real, 0).sum(0), axes)
+    unlike = jnp.abs(diagonal - as_rows(setting, spectra, diagonal))
+    others = pairs.counts & ~pairs.is_diagonal
+    splits = others & pairs.is_equal & (jnp.maximum(jnp.abs(m), unlike) > negligible)
+    blurs = pairs.is_near() & (m != 0)
+    if setting.is_differentiated:
+        blurs = pairs.is_near(spectra.wanted.scale / jnp.abs(pairs.gaps))
+    if is_zero is None:
+        return Alarms(*(nan_if(in_any_row(splits | blurs), m),) * 3)
+
+    are_zero = own_entries(is_zero, axes) & is_zero
+    of_values = in_any_row(splits | (blurs & ~are_zero))
+    # U and V need not turn alike in the null space, and U can leave it.
+    negligible *= not setting.is_nested
+    skew = jnp.zeros_like(m) if changes.over_sums is None else changes.over_sums
+    leaves_zero = are_zero & (jnp.maximum(jnp.abs(m), jnp.abs(skew)) > negligible)
+    right = left = in_any_row(splits | blurs | (leaves_zero & others))
+    if changes.outside is not None:
+        left |= in_any_row(is_zero & (jnp.abs(changes.outside) > negligible))
+        if setting.is_differentiated:
+            left |= spectra.wanted.values * tolerance(m) < spectra.wanted.roundings
+    left |= in_any_row(leaves_zero) & has_free_null_vectors(is_zero, changes.outside is not None, m)
+    right, left = (x | (is_zero & (x & is_zero).any()) for x in (right, left))
+    return Alarms(*(nan_if(x, m) for x in (of_values, right, left)))
+
+
+def has_free_null_vectors(is_zero: jax.Array, is_tall: bool, like: jax.Array) -> jax.Array:
+    """Whether V leaves more than a sign of the columns of U for zero singular values open."""
+    return is_zero.sum() > (0 if is_tall or jnp.iscomplexobj(like) else 1)

@@ -1,0 +1,94 @@
+"""What the checks are given."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import Axes
+from jaxmg._routines.clusters import Pairs, Spacing
+from jaxmg._routines.products import own_entries
+
+# A gradient counts as at least this share of what its cotangent would give over the widest gap.
+# Or one that is zero, as that of a constant is, could never be accurate.
+LEAST_SHARE = 1 / 16
+
+
+class Changes(NamedTuple):
+    """The tangents that a rule is made of, or their cotangents. None is zero."""
+
+    values: Any  # this device's terms of the sum that gives dw
+    over_gaps: Any = None  # its rows of M; for the SVD, of the Hermitian part
+    over_sums: Any = None  # for the SVD, those of the skew-Hermitian part
+    outside: Any = None  # and those of dA V - U M, if A is tall
+    alarms: Any = None  # only results: see `Alarms`
+
+
+class Spectra(NamedTuple):
+    """What the checks know about the values."""
+
+    wanted: Spacing
+    every: Spacing | None  # without vectors, None
+    nested: Spacing  # of the wanted values, as the rule of a second derivative groups them
+    is_zero: jax.Array | None = None  # for each singular value
+
+    def pairs(self, first: int, axes: Axes) -> Pairs:
+        assert self.every is not None
+        return Pairs.of(self.every, self.wanted, first, axes)
+
+    def sums(self, s: jax.Array, axes: Axes, is_nested: bool) -> Pairs:
+        """Each singular value against the negative of each. A nested rule has no zeros."""
+        assert self.is_zero is not None
+        are_zero = own_entries(self.is_zero, axes) & self.is_zero & (not is_nested)
+        return self.pairs(0, axes)._replace(gaps=s + own_entries(s, axes), is_equal=are_zero)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    axes: Axes
+    first: int = 0  # the index of the first wanted value
+    is_nested: bool = False  # the rule differentiates another rule, for a second derivative
+    is_differentiated: bool = False  # another does that to this one, so rounding has 1 / gap^2
+
+    @property
+    def differentiated(self) -> "Setting":
+        return dataclasses.replace(self, is_differentiated=True)
+
+
+def between_distinct(setting: Setting, spectra: Spectra, changes: Changes) -> Changes:
+    """By products, which keep the NaN of a failure."""
+    values, over_gaps, over_sums, outside, _ = changes
+    over_gaps = over_gaps * spectra.pairs(setting.first, setting.axes).is_distinct.astype("f4")
+    if over_sums is not None:
+        sums = spectra.sums(spectra.wanted.values, setting.axes, setting.is_nested)
+        over_sums = over_sums * sums.is_distinct.astype("f4")
+    if outside is not None and not setting.is_nested:
+        outside = outside * jnp.logical_not(spectra.is_zero).astype("f4")
+    return Changes(values, over_gaps, over_sums, outside)
+
+
+def nan_if(condition: jax.Array, like: jax.Array) -> jax.Array:
+    """And else zero."""
+    return jnp.where(condition, jnp.nan, 0).astype(jnp.finfo(like.dtype).dtype)
+
+
+def sum_of_squares(x: jax.Array) -> jax.Array:
+    return (x * x).sum()
+
+
+def largest_entry(changes: Changes) -> jax.Array:
+    return functools.reduce(jnp.maximum, (jnp.abs(x).max() for x in jax.tree.leaves(changes)))
+
+
+def as_rows(setting: Setting, spectra: Spectra, x: jax.Array) -> jax.Array:
+    """From an entry for each wanted value, one for each of this device's rows."""
+    return own_entries(among_all(setting, spectra, x), setting.axes)
+
+
+def among_all(setting: Setting, spectra: Spectra, x: jax.Array) -> jax.Array:
+    """With zeros, along the last axis, for the values that are not wanted."""
+    assert spectra.every is not None
+    after = len(spectra.every.values) - setting.first - x.shape[-1]
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(setting.first, after)])
