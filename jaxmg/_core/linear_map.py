@@ -19,7 +19,8 @@ from jaxmg._core.varying import vary, varying_axes
 class LinearRule(Protocol):
     """A map of ``x`` that depends on ``fixed`` and ``moving``. It must close over no array.
 
-    All three are pytrees, but only ``moving`` has a tangent. None stands for zero.
+    All three are pytrees, but only ``moving`` has a tangent. None stands for zero. Unless
+    ``moving`` is empty, a method ``tangent(fixed, moving, x, d_moving, dx)`` gives the result's.
     """
 
     def apply(self, fixed: Any, moving: Any, x: Any) -> Any:
@@ -27,9 +28,6 @@ class LinearRule(Protocol):
 
     def transpose(self, fixed: Any, moving: Any, cotangent: Any) -> Any:
         """The cotangent of ``x``."""
-
-    def tangent(self, fixed: Any, moving: Any, x: Any, d_moving: Any, dx: Any) -> Any:
-        """That of the result. It is only asked for if ``moving`` moves."""
 
 
 def linear_map(rule: LinearRule, fixed: Any, moving: Any, x: Any) -> Any:
@@ -42,7 +40,7 @@ def linear_map(rule: LinearRule, fixed: Any, moving: Any, x: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Call:
-    rule: LinearRule
+    rule: Any
     inputs: Any  # the structure of (fixed, moving, x)
     output: Any
 
@@ -54,7 +52,7 @@ class _Call:
 class _Batched:
     """A rule under ``vmap``. ``x`` and the result have the batch first."""
 
-    rule: LinearRule
+    rule: Any
     of_fixed: Any  # the batch axes
     of_moving: Any
 

@@ -1,17 +1,17 @@
 """Clusters of eigenvalues or singular values that are equal within rounding, and their bases."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxmg._core.collectives import Axes
+from jaxmg._core.linear_map import linear_map
 from jaxmg._core.numerics import abs_squared, error_in_eps
 from jaxmg._core.probes import probes
-from jaxmg._core.strips import indices
-from jaxmg._routines.products import own_entries, own_indices
+from jaxmg._core.strips import indices, over_strips, strip_width, window, with_window
+from jaxmg._core.varying import uniformly_varying, vary, varying_axes
 
 _MARGIN_IN_32_BITS = 32
 
@@ -96,8 +96,13 @@ def over_clusters(x: jax.Array, clusters: jax.Array) -> jax.Array:
     return jnp.zeros_like(x).at[..., clusters].add(x)[..., clusters]
 
 
+def at_rows(vector: jax.Array, rows: jax.Array) -> jax.Array:
+    """Its entries at a column of indices, and zeros past its end."""
+    return vector.take(rows, mode="fill", fill_value=0)
+
+
 class Pairs(NamedTuple):
-    """This device's rows of a table of all values (i) against the wanted ones (j)."""
+    """Some rows of a table of all values (i) against the wanted ones (j)."""
 
     gaps: jax.Array  # which a rule divides by
     counts: jax.Array  # neither padding nor a dropped pair
@@ -107,13 +112,13 @@ class Pairs(NamedTuple):
     widths: jax.Array
 
     @classmethod
-    def of(cls, every: Spacing, wanted: Spacing, first: int, axes: Axes) -> "Pairs":
-        """``first`` is the index of the first wanted value."""
-        u, w = own_entries(every.values, axes), wanted.values
-        gaps, rows = finite(w) - finite(u), own_indices(len(u), axes)
+    def of(cls, every: Spacing, wanted: Spacing, first: int, rows: jax.Array) -> "Pairs":
+        """``first`` is the index of the first wanted value, and ``rows`` a column of indices."""
+        u, w = at_rows(every.values, rows), wanted.values
+        gaps = finite(w) - finite(u)
         counts = (rows < len(every.values)) & ~jnp.isinf(u) & ~jnp.isinf(w)
-        widths = jnp.maximum(own_entries(every.widths, axes), wanted.widths)
-        roundings = jnp.sqrt(own_entries(every.roundings, axes)) * jnp.sqrt(wanted.roundings)
+        widths = jnp.maximum(at_rows(every.widths, rows), wanted.widths)
+        roundings = jnp.sqrt(at_rows(every.roundings, rows)) * jnp.sqrt(wanted.roundings)
         is_diagonal = rows == first + indices(len(w))
         return cls(gaps, counts, is_diagonal, jnp.abs(gaps) <= widths, roundings, widths)
 
@@ -149,6 +154,26 @@ def in_generic_bases(v: jax.Array, clusters: jax.Array, is_nested: bool = False)
     """
     z = generic_weights(len(clusters) + 1, v.dtype)
     z = z[1:] if is_nested else z[:-1]
-    has_company = over_clusters(jnp.ones_like(clusters), clusters) > 1
-    factors = jnp.where(has_company, 2 / over_clusters(abs_squared(z), clusters), 0)
-    return v - over_clusters(v * z, clusters) * (factors * z.conj())
+    return linear_map(_Reflection(), (z, clusters), (), vary(v, varying_axes((v, clusters))))
+
+
+class _Reflection:
+    """V (I - 2 z z^H / ||z||^2) on each cluster. It works in place, by strips of rows."""
+
+    @staticmethod
+    @uniformly_varying
+    def apply(fixed: tuple[jax.Array, jax.Array], moving: Any, v: jax.Array) -> jax.Array:
+        (z, clusters), height = fixed, strip_width(len(v))
+        has_company = over_clusters(jnp.ones_like(clusters), clusters) > 1
+        factors = 2 * z.conj() / over_clusters(abs_squared(z), clusters)
+
+        def reflect(start: jax.Array, fresh: jax.Array, v: jax.Array) -> jax.Array:
+            strip = window(v, (start, 0), (height, len(z)))
+            reflected = strip - over_clusters(strip * z, clusters) * factors
+            is_changed = fresh[:, None] & has_company
+            return with_window(v, (start, 0), jnp.where(is_changed, reflected, strip))
+
+        return over_strips(len(v), height, reflect, v, end=len(v) * has_company.any())
+
+    def transpose(self, fixed: tuple[jax.Array, jax.Array], moving: Any, v: jax.Array) -> jax.Array:
+        return linear_map(self, (fixed[0].conj(), fixed[1]), moving, v)

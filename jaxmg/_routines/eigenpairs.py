@@ -160,8 +160,7 @@ def differentiate(
         values = _with_subset(every.spacing.values, spacing.values, subset)
         spectra = spectra._replace(every=every.spacing._replace(values=values))
 
-    table = spectra.pairs(subset.start, axes)
-    table = table._replace(gaps=w - own_entries(finite(all_values), axes))
+    table = spectra.pairs(setting)._replace(gaps=w - own_entries(finite(all_values), axes))
     stretch = 0 if db_v is None else adjoint_times(u, db_v, axes) / 2
     m = adjoint_times(u, r, axes) + (0 if db_v is None else table.gaps * stretch)
     changes = checked(setting, spectra, w, pairs.alarms, changes._replace(over_gaps=m))

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxmg._core.collectives import Axes, pmax, psum
 from jaxmg._core.linear_map import linear_map
-from jaxmg._core.numerics import abs_squared, standard_promotion
+from jaxmg._core.numerics import abs_squared, adjoint, matmul, standard_promotion
 from jaxmg._core.probes import probes
 from jaxmg._core.strips import indices
 from jaxmg._core.varying import vary, varying_axes
@@ -134,9 +134,10 @@ def _(plan: RectangularPlan, use: str, primals: tuple, tangents: tuple) -> tuple
 
     u, v = alarmed(u, alarms.left), alarmed(v, alarms.right)
     changes = checked(setting, spectra, s, alarms, Changes(terms, *split(plan, u, da_v)))
-    gaps = spectra.pairs(0, axes)._replace(gaps=s - own_entries(s, axes))
+    gaps = spectra.pairs(setting)._replace(gaps=s - own_entries(s, axes))
+    sums = spectra.sums(setting)._replace(gaps=s + own_entries(s, axes))
     x = changes.over_gaps / gaps.divisors(spacing.scale)
-    y = changes.over_sums / spectra.sums(s, axes, is_nested).divisors(spacing.scale)
+    y = changes.over_sums / sums.divisors(spacing.scale)
     du = times(u, x + jnp.where(gaps.is_diagonal, 2 * y, y), axes)
     dv = times(v, x - jnp.where(gaps.is_diagonal, 0, y), axes)
     if changes.outside is not None:
@@ -180,10 +181,10 @@ def _with_generic_null_vectors(plan: RectangularPlan, u: jax.Array, zero: jax.Ar
     is_free = zero & has_free_null_vectors(zero, is_tall, u)
     z = jnp.where(is_free, generic_weights(len(zero) + 1, u.dtype)[1:], 0)
     z /= jnp.sqrt(jnp.where(is_free.any(), abs_squared(z).sum(), 1))
-    y, square = (u * z).sum(1, keepdims=True), 1.0
+    y, square = matmul(u, z[:, None]), 1.0
 
     def outside(u: jax.Array, p: jax.Array) -> jax.Array:
-        return p - (u * psum((u.conj() * p).sum(0), axes)).sum(1, keepdims=True)
+        return p - matmul(u, adjoint(psum(matmul(adjoint(p), u), axes)))
 
     if is_tall:
         p = probes(len(u), 1, own_indices(len(u), axes)[0, 0]).T.astype(u.dtype)
@@ -227,6 +228,3 @@ class _AsSubspace:
 
     def transpose(self, n: jax.Array, moving: Any, x: jax.Array) -> jax.Array:
         return linear_map(_AsSubspace(self.axes, not self.is_backwards), n, moving, x)
-
-    def tangent(self, n: jax.Array, moving: Any, x: Any, d_moving: Any, dx: jax.Array) -> Any:
-        return linear_map(self, n, moving, dx)

@@ -11,8 +11,7 @@ from jaxmg._routines.determined.changes import (
     Changes,
     Setting,
     Spectra,
-    as_rows,
-    largest_entry,
+    among_all,
     nan_if,
 )
 from jaxmg._routines.products import own_entries
@@ -48,15 +47,16 @@ def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
 def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarms:
     """A cluster's vectors keep a tangent if M is a multiple of the identity on it."""
     axes, m, is_zero = setting.axes, changes.over_gaps, spectra.is_zero
-    pairs, clusters = spectra.pairs(setting.first, axes), spectra.wanted.clusters
-    largest = pmax(largest_entry(changes._replace(values=None)), axes)
+    pairs, clusters = spectra.pairs(setting), spectra.wanted.clusters
+    matrices = jax.tree.leaves(changes._replace(values=None))
+    largest = pmax(jnp.stack([jnp.abs(x).max() for x in matrices]).max(), axes)
     negligible = jnp.finfo(m.dtype).eps ** 0.5 * largest
 
     def in_any_row(flags: jax.Array) -> jax.Array:
         return over_clusters(pmax(flags.any(0).astype(jnp.int32), axes), clusters) > 0
 
     diagonal = psum(jnp.where(pairs.is_diagonal, m.real, 0).sum(0), axes)
-    unlike = jnp.abs(diagonal - as_rows(setting, spectra, diagonal))
+    unlike = jnp.abs(diagonal - own_entries(among_all(setting, spectra, diagonal), axes))
     others = pairs.counts & ~pairs.is_diagonal
     splits = others & pairs.is_equal & (jnp.maximum(jnp.abs(m), unlike) > negligible)
     blurs = pairs.is_near() & (m != 0)

@@ -1,15 +1,16 @@
 """What the checks are given."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmg._core.collectives import Axes
-from jaxmg._routines.clusters import Pairs, Spacing
-from jaxmg._routines.products import own_entries
+from jaxmg._core.integers import ceil_div
+from jaxmg._routines.clusters import Pairs, Spacing, at_rows
+from jaxmg._routines.products import own_indices
 
 # A gradient counts as at least this share of what its cotangent would give over the widest gap.
 # Or one that is zero, as that of a constant is, could never be accurate.
@@ -26,25 +27,6 @@ class Changes(NamedTuple):
     alarms: Any = None  # only results: see `Alarms`
 
 
-class Spectra(NamedTuple):
-    """What the checks know about the values."""
-
-    wanted: Spacing
-    every: Spacing | None  # without vectors, None
-    nested: Spacing  # of the wanted values, as the rule of a second derivative groups them
-    is_zero: jax.Array | None = None  # for each singular value
-
-    def pairs(self, first: int, axes: Axes) -> Pairs:
-        assert self.every is not None
-        return Pairs.of(self.every, self.wanted, first, axes)
-
-    def sums(self, s: jax.Array, axes: Axes, is_nested: bool) -> Pairs:
-        """Each singular value against the negative of each. A nested rule has no zeros."""
-        assert self.is_zero is not None
-        are_zero = own_entries(self.is_zero, axes) & self.is_zero & (not is_nested)
-        return self.pairs(0, axes)._replace(gaps=s + own_entries(s, axes), is_equal=are_zero)
-
-
 @dataclasses.dataclass(frozen=True)
 class Setting:
     axes: Axes
@@ -57,13 +39,39 @@ class Setting:
         return dataclasses.replace(self, is_differentiated=True)
 
 
+class Spectra(NamedTuple):
+    """What the checks know about the values."""
+
+    wanted: Spacing
+    every: Spacing | None  # without vectors, None
+    nested: Spacing  # of the wanted values, as the rule of a second derivative groups them
+    is_zero: jax.Array | None = None  # for each singular value
+
+    def pairs(self, setting: Setting, rows: jax.Array | None = None) -> Pairs:
+        """For a column of indices, by default those of this device's rows."""
+        assert self.every is not None
+        rows = self.own_rows(setting) if rows is None else rows
+        return Pairs.of(self.every, self.wanted, setting.first, rows)
+
+    def sums(self, setting: Setting, rows: jax.Array | None = None) -> Pairs:
+        """Each singular value against the negative of each. A nested rule has no zeros."""
+        assert self.is_zero is not None
+        s, rows = self.wanted.values, self.own_rows(setting) if rows is None else rows
+        are_zero = at_rows(self.is_zero, rows) & self.is_zero & (not setting.is_nested)
+        return self.pairs(setting, rows)._replace(gaps=s + at_rows(s, rows), is_equal=are_zero)
+
+    def own_rows(self, setting: Setting) -> jax.Array:
+        assert self.every is not None
+        count = ceil_div(len(self.every.values), lax.axis_size(setting.axes))
+        return own_indices(count, setting.axes)
+
+
 def between_distinct(setting: Setting, spectra: Spectra, changes: Changes) -> Changes:
     """By products, which keep the NaN of a failure."""
     values, over_gaps, over_sums, outside, _ = changes
-    over_gaps = over_gaps * spectra.pairs(setting.first, setting.axes).is_distinct.astype("f4")
+    over_gaps = over_gaps * spectra.pairs(setting).is_distinct.astype("f4")
     if over_sums is not None:
-        sums = spectra.sums(spectra.wanted.values, setting.axes, setting.is_nested)
-        over_sums = over_sums * sums.is_distinct.astype("f4")
+        over_sums = over_sums * spectra.sums(setting).is_distinct.astype("f4")
     if outside is not None and not setting.is_nested:
         outside = outside * jnp.logical_not(spectra.is_zero).astype("f4")
     return Changes(values, over_gaps, over_sums, outside)
@@ -76,15 +84,6 @@ def nan_if(condition: jax.Array, like: jax.Array) -> jax.Array:
 
 def sum_of_squares(x: jax.Array) -> jax.Array:
     return (x * x).sum()
-
-
-def largest_entry(changes: Changes) -> jax.Array:
-    return functools.reduce(jnp.maximum, (jnp.abs(x).max() for x in jax.tree.leaves(changes)))
-
-
-def as_rows(setting: Setting, spectra: Spectra, x: jax.Array) -> jax.Array:
-    """From an entry for each wanted value, one for each of this device's rows."""
-    return own_entries(among_all(setting, spectra, x), setting.axes)
 
 
 def among_all(setting: Setting, spectra: Spectra, x: jax.Array) -> jax.Array:
