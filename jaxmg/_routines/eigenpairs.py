@@ -151,6 +151,8 @@ def differentiate(
         pairs = pairs._replace(block=scratch)
         return pairs, no_tangent(pairs)._replace(w=vary(dw, varying_axes(w)))
 
+    if not wanted.is_nested:
+        v, r, db_v = jax.tree.map(lambda x: in_generic_bases(x, spacing.clusters), (v, r, db_v))
     v = u = alarmed(v, pairs.alarms.right)
     all_values, spectra = pairs.w, spectra._replace(every=spacing)
     if len(subset) < size:  # under jit, this second solve is dropped if only the values count
@@ -166,9 +168,7 @@ def differentiate(
     changes = checked(setting, spectra, w, pairs.alarms, changes._replace(over_gaps=m))
     dv = times(u, changes.over_gaps / table.divisors(spacing.scale) - stretch, axes)
     dv = dv if dp is None else dv + times(dp, v, axes)
-    if not wanted.is_nested:
-        v, dv = (in_generic_bases(x, spacing.clusters) for x in (v, dv))
-        dv += changes.alarms.right
+    dv = dv if wanted.is_nested else dv + changes.alarms.right
 
     pairs, dw = pairs._replace(block=block_of(v)), vary(psum(changes.values, axes), varying_axes(w))
     return pairs, no_tangent(pairs)._replace(w=dw, block=block_of(dv), alarms=changes.alarms)

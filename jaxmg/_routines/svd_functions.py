@@ -75,7 +75,8 @@ def function_of(plan: RectangularPlan, inverts: bool, a: jax.Array, kept: Trunca
 @functools.partial(function_of.defjvp, symbolic_zeros=True)
 @standard_promotion()
 def _(plan: RectangularPlan, inverts: bool, primals: tuple, tangents: tuple) -> tuple:
-    return function_of(plan, inverts, *primals), _change(plan, inverts, *primals, tangents[0])
+    a, kept = primals
+    return function_of(plan, inverts, a, kept), _change(plan, inverts, a, kept, tangents[0])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -176,9 +177,10 @@ def _in_bases(plan: RectangularPlan, inverts: bool, kept: Truncation, da: jax.Ar
     of_hermitian = across - own_g * g if inverts else across
     of_skew = _over(own_g + g, own_s + s, own_kept | kept.is_kept)
     hermitian, skew, outside = split(plan, u, times(da, adjoint_of_square(plan, vh), axes))
-    df = times(u, of_hermitian * hermitian + of_skew * skew, axes)
+    inside = (of_hermitian * hermitian + of_skew * skew) * jnp.where(kept.is_smooth, 1, jnp.nan)
+    df = times(u, inside, axes)
     df = df if outside is None else df + outside * _over(g, s, kept.is_kept)
-    return times(df * jnp.where(kept.is_smooth, 1, jnp.nan), vh, axes)
+    return times(df, vh, axes)
 
 
 # The same without singular vectors. They appear only in solvers, which JAX does not differentiate.
@@ -237,7 +239,8 @@ def _projector(plan: RectangularPlan, a: jax.Array, kept: Truncation) -> jax.Arr
 @functools.partial(_projector.defjvp, symbolic_zeros=True)
 @standard_promotion()
 def _(plan: RectangularPlan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    return _projector(plan, *primals), _change_of_projector(plan, *primals, tangents[0])
+    a, kept = primals
+    return _projector(plan, a, kept), _change_of_projector(plan, a, kept, tangents[0])
 
 
 def _change_of_projector(
@@ -269,7 +272,7 @@ def _change_of_projector(
     return 2 * hermitian_part(_solved(operator, solver, block(d_gram)), axes)
 
 
-def _products(plan: RectangularPlan) -> tuple[Callable, Callable]:
+def _products(plan: RectangularPlan) -> tuple[Callable, ...]:
     """A X and A^H X"""
     return tuple(functools.partial(each, axes=plan.axes) for each in (times, adjoint_times))
 

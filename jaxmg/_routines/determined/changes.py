@@ -45,7 +45,7 @@ class Spectra(NamedTuple):
     wanted: Spacing
     every: Spacing | None  # without vectors, None
     nested: Spacing  # of the wanted values, as the rule of a second derivative groups them
-    is_zero: jax.Array | None = None  # for each singular value
+    is_zero: Any = None  # for each singular value; None for eigenvalues
 
     def pairs(self, setting: Setting, rows: jax.Array | None = None) -> Pairs:
         """For a column of indices, by default those of this device's rows."""
@@ -55,7 +55,6 @@ class Spectra(NamedTuple):
 
     def sums(self, setting: Setting, rows: jax.Array | None = None) -> Pairs:
         """Each singular value against the negative of each. A nested rule has no zeros."""
-        assert self.is_zero is not None
         s, rows = self.wanted.values, self.own_rows(setting) if rows is None else rows
         are_zero = at_rows(self.is_zero, rows) & self.is_zero & (not setting.is_nested)
         return self.pairs(setting, rows)._replace(gaps=s + at_rows(s, rows), is_equal=are_zero)
@@ -73,11 +72,11 @@ def between_distinct(setting: Setting, spectra: Spectra, changes: Changes) -> Ch
     if over_sums is not None:
         over_sums = over_sums * spectra.sums(setting).is_distinct.astype("f4")
     if outside is not None and not setting.is_nested:
-        outside = outside * jnp.logical_not(spectra.is_zero).astype("f4")
+        outside = outside * (~spectra.is_zero).astype("f4")
     return Changes(values, over_gaps, over_sums, outside)
 
 
-def nan_if(condition: jax.Array, like: jax.Array) -> jax.Array:
+def nan_if(condition: jax.Array | bool, like: jax.Array) -> jax.Array:
     """And else zero."""
     return jnp.where(condition, jnp.nan, 0).astype(jnp.finfo(like.dtype).dtype)
 
