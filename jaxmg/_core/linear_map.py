@@ -5,12 +5,13 @@ A rule that must look at the cotangent, or whose formula has no derivative, can 
 """
 
 import dataclasses
+import itertools
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive, jaxpr_as_fun
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.varying import vary, varying_axes
@@ -78,7 +79,7 @@ def _run(*arrays: Any, jaxpr: Any, call: _Call) -> Any:
 def _jvp(arrays: Any, tangents: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any], list[Any]]:
     fixed, moving, x = call.inputs.unflatten(arrays)
     _, d_moving, dx = call.inputs.unflatten(tangents)
-    moves = not all(isinstance(each, ad.Zero) for each in _leaves(d_moving))
+    moves = not all(map(_is_zero, jax.tree.leaves(d_moving, is_leaf=_is_zero)))
     dx = jax.tree.map(ad.instantiate_zeros, dx, is_leaf=_is_zero)
     with standard_promotion():
         if moves:
@@ -86,7 +87,7 @@ def _jvp(arrays: Any, tangents: Any, *, jaxpr: Any, call: _Call) -> tuple[list[A
             dy = call.rule.tangent(fixed, moving, x, d_moving, dx)
         else:
             dy = linear_map(call.rule, fixed, moving, dx)
-    return _primitive.bind(*arrays, jaxpr=jaxpr, call=call), jax.tree.leaves(dy)
+    return _primitive.bind(*arrays, jaxpr=jaxpr, call=call), _picked(call.output, dy)
 
 
 def _transpose(cotangents: Any, *arrays: Any, jaxpr: Any, call: _Call) -> list[Any]:
@@ -96,12 +97,45 @@ def _transpose(cotangents: Any, *arrays: Any, jaxpr: Any, call: _Call) -> list[A
     cotangent = call.output.unflatten([None if _is_zero(each) else each for each in cotangents])
     with standard_promotion():
         found = call.rule.transpose(fixed, moving, cotangent)
-    # The positions of x's arrays, in its structure, pick their cotangents from what was found.
-    positions, results = call.inputs.unflatten(range(len(arrays)))[2], [None] * len(arrays)
-    for position, result in zip(_leaves(positions), _leaves(found), strict=True):
-        if position is not None and ad.is_undefined_primal(arrays[position]):
-            results[position] = result
-    return results
+    of_x = _picked(call.inputs.children()[2], found)
+    results = [None] * (len(arrays) - len(of_x)) + of_x
+    return [_for_operand(*each) for each in zip(arrays, results, strict=True)]
+
+
+def _for_operand(operand: Any, cotangent: jax.Array | None) -> jax.Array | None:
+    """JAX 0.10 cannot transpose a scan whose cotangents are symbolic zeros, so none is."""
+    if not ad.is_undefined_primal(operand):
+        return None
+    return ad.instantiate_zeros(ad.Zero(operand.aval)) if cotangent is None else cotangent
+
+
+def _prune(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """Drops the results that nothing uses, and the parts of ``x`` that only those need."""
+    equation = rest[-1]  # what comes before it depends on the version of JAX
+    if not any(is_used):
+        return [False] * len(equation.invars), None
+    closed, call = equation.params["jaxpr"], equation.params["call"]
+    count = len(equation.invars) - call.inputs.children()[2].num_leaves
+    stays = [k < count for k in range(len(equation.invars))]
+    jaxpr, is_needed = partial_eval.dce_jaxpr(closed.jaxpr, is_used, instantiate=stays)
+    call = _Call(call.rule, _pruned(call.inputs, is_needed), _pruned(call.output, is_used))
+    return is_needed, equation.replace(
+        invars=list(itertools.compress(equation.invars, is_needed)),
+        outvars=list(itertools.compress(equation.outvars, is_used)),
+        params={"jaxpr": ClosedJaxpr(jaxpr, closed.consts), "call": call},
+        effects=jaxpr.effects,
+    )
+
+
+def _pruned(structure: Any, stays: list[bool]) -> Any:
+    return jax.tree.structure(structure.unflatten([each or None for each in stays]))
+
+
+def _picked(structure: Any, tree: Any) -> list[Any]:
+    """What ``tree`` has for each leaf of ``structure``. It may have more, or None."""
+    marks = structure.unflatten([True] * structure.num_leaves)
+    outline = jax.tree.structure(marks, is_leaf=lambda x: x is None)
+    return list(itertools.compress(outline.flatten_up_to(tree), outline.flatten_up_to(marks)))
 
 
 def _batch(arrays: Any, axes: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any], list[int]]:
@@ -113,17 +147,12 @@ def _batch(arrays: Any, axes: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any
     fixed, moving, x = call.inputs.unflatten(arrays)
     of_fixed, of_moving, of_x = call.inputs.unflatten(axes)
     x = vary(jax.tree.map(batch_first, x, of_x), varying_axes(arrays))
-    found = jax.tree.leaves(linear_map(_Batched(call.rule, of_fixed, of_moving), fixed, moving, x))
-    return found, [0] * len(found)
+    found = linear_map(_Batched(call.rule, of_fixed, of_moving), fixed, moving, x)
+    return _picked(call.output, found), [0] * call.output.num_leaves
 
 
 def _is_zero(x: Any) -> bool:
     return isinstance(x, ad.Zero)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    """With None and symbolic zeros."""
-    return jax.tree.leaves(tree, is_leaf=lambda x: x is None or _is_zero(x))
 
 
 _primitive.def_impl(_run)
@@ -132,3 +161,4 @@ mlir.register_lowering(_primitive, mlir.lower_fun(_run))
 batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
+partial_eval.dce_rules[_primitive] = _prune

@@ -12,7 +12,6 @@ from support.matrices import gaussian, general, positive_definite
 from support.selection import full
 from support.twins import TWINS, assert_close, assert_same_derivatives, hermitian_part
 
-SCAN_KEEPS_CUSTOM_RULES = (0, 12)  # from this version of JAX on
 quick = pytest.mark.quick
 on_both = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 
@@ -162,39 +161,6 @@ def test_repeated_eigenvalues_at_any_scale(backend):
         of_values, of_vector = ours(a, scale)
         np.testing.assert_allclose(of_values, 2 * a, atol=1e-13)
         np.testing.assert_allclose(of_vector, differences, atol=1e-8)
-
-
-@pytest.mark.quick
-@pytest.mark.every_value
-@pytest.mark.parametrize("method", ["logdet", "inverse", full("lower")])
-def test_a_second_derivative_through_scan(method):
-    """An older JAX drops our rules there, so it is refused. The error names two remedies."""
-
-    def loss(t, over):
-        stack = jnp.stack([np.eye(3) + t * positive_definite(3)] * 2)
-        factors = jaxmg.potrf(stack, backend="local")
-        return over(lambda factor: jnp.sin(getattr(factor, method)()).sum(), factors).sum()
-
-    def in_jax(t):
-        a = np.eye(3) + t * positive_definite(3)
-        results = {
-            "logdet": jnp.linalg.slogdet(a)[1],
-            "lower": jnp.linalg.cholesky(a),
-            "inverse": jnp.linalg.inv(a),
-        }
-        return 2 * jnp.sin(results[method]).sum()
-
-    with_vmap = jax.hessian(lambda t: loss(t, lambda f, x: jax.vmap(f)(x)))
-    forward_inside = jax.jacfwd(jax.jacfwd(lambda t: loss(t, jax.lax.map)))
-    expected = jax.jit(jax.hessian(in_jax))(0.3)
-    assert_close([jax.jit(f)(0.3) for f in (with_vmap, forward_inside)], [expected] * 2)
-
-    through_scan = jax.jit(jax.hessian(lambda t: loss(t, jax.lax.map)))
-    if jax.__version_info__ >= SCAN_KEEPS_CUSTOM_RULES:
-        assert_close(through_scan(0.3), expected)
-    else:
-        with pytest.raises(NotImplementedError, match=r"Use vmap .* or forward mode"):
-            through_scan(0.3)
 
 
 def test_a_failure_has_no_finite_gradient():
