@@ -102,6 +102,14 @@ def test_a_matrix_function_by_way_of_the_vectors(mode, dtype):
         np.testing.assert_allclose(ours(a.astype(dtype), da, dense), expected, 30 * eps**0.5)
 
 
+@pytest.mark.full
+def test_a_loss_that_the_generic_basis_nearly_hides():
+    """In float32, a few of these give both values of the pair slopes within 1% of each other."""
+    ours = along(lambda a, g: weighted(exponential(*linalg.eigh(a)), g), "reverse")
+    a, da = np.diag(np.float32([0, 0.2, 0.5, 0.5, 0.8, 1])), hermitian(6, "float32")
+    assert all(np.isnan(ours(a, da, gaussian((6, 6), "float32", seed))) for seed in range(200))
+
+
 def test_a_direction_that_splits_no_cluster_keeps_its_tangent():
     ours = along(lambda a: exponential(*linalg.eigh(a)), "forward")
     a = rotated(np.r_[1, 1, 1, 2, 3, 3.0], "float64")

@@ -66,8 +66,10 @@ def _judged(
     if cotangents.outside is not None:
         squares = squares.plus(_of_outside(setting, spectra, outside / unit, lengths.max() / unit))
     if slopes is not None:
-        doubts = doubts_of_values(setting, spectra, slopes, peaks == 0, is_tangent)
-        squares = squares.plus(_Squares.of(doubts / unit, slopes / unit))
+        squares = squares.plus(_Squares(0, sum_of_squares(slopes / unit)))
+        typical = unit * jnp.sqrt(squares.gradient) / len(slopes)
+        doubts = doubts_of_values(setting, spectra, slopes, peaks == 0, typical, is_tangent)
+        squares = squares.plus(_Squares(sum_of_squares(doubts / unit), 0))
     return cotangents, squares.doubt > tolerance(unit) ** 2 * squares.gradient
 
 

@@ -11,31 +11,46 @@ _STEEPEST_POWER = 4  # of the slope of a smooth function, such as log w or 1 / w
 
 
 def doubts_of_values(
-    setting: Setting, spectra: Spectra, slopes: jax.Array, is_alone: jax.Array, is_tangent: bool
+    setting: Setting,
+    spectra: Spectra,
+    slopes: jax.Array,
+    is_alone: jax.Array,
+    typical: jax.Array,
+    is_tangent: bool,
 ) -> jax.Array:
-    """From the cotangent of the values: one for each gap, and one for each zero singular value."""
+    """One for each gap, and one for each zero singular value.
+
+    ``is_alone`` marks the values whose vectors the loss ignores, and ``typical`` is an entry of K.
+    """
+
+    def as_sample(x: jax.Array) -> jax.Array:
+        """It stands for entries of K that we cannot see, and may be small by chance."""
+        return jnp.maximum(x, jnp.minimum(x / jnp.finfo(x.dtype).eps ** 0.25, typical))
+
     wanted = spectra.wanted
     before, after = on_both_sides(slopes)
     jumps, are_alone = jnp.abs(after - before), jnp.logical_and(*on_both_sides(is_alone, True))
     sizes = over_clusters(jnp.ones_like(slopes), wanted.clusters)
-    in_cluster = jumps * jnp.sqrt(jnp.maximum(*on_both_sides(sizes)))
+    roots = jnp.sqrt(jnp.maximum(*on_both_sides(sizes)))
+    unseen = as_sample(jumps) * roots
 
     # A function of the values alone may be steep, but must have no kink.
     is_steep = _is_singular(wanted, slopes)
     if is_tangent:
-        of_values = jnp.where(spectra.nested.links, in_cluster, 0)
+        of_values = jnp.where(spectra.nested.links, unseen, 0)
     else:
         mixing = jnp.maximum(*on_both_sides(wanted.roundings)) / wanted.gaps
-        of_values = jnp.where(wanted.links, in_cluster, jumps * mixing)
+        of_values = jumps * jnp.where(wanted.links, roots, mixing)
         of_values = jnp.where(_is_smooth(wanted, slopes, is_steep), 0, of_values)
-    doubts = jnp.where(are_alone, of_values, jnp.where(wanted.links, in_cluster, 0))
+    doubts = jnp.where(are_alone, of_values, jnp.where(wanted.links, unseen, 0))
     if spectra.is_zero is None or setting.is_nested:
         return doubts
 
     # A singular value is an absolute value, so a smooth function has no slope at zero.
     is_flat = jnp.abs(slopes) <= wanted.values / wanted.scale / tolerance(slopes)
     is_excused = is_alone & (is_flat | is_steep | is_tangent)
-    return jnp.concatenate([doubts, jnp.where(spectra.is_zero & ~is_excused, slopes, 0)])
+    at_zeros = jnp.where(is_alone, slopes, as_sample(jnp.abs(slopes)))
+    return jnp.concatenate([doubts, jnp.where(spectra.is_zero & ~is_excused, at_zeros, 0)])
 
 
 def _is_singular(wanted: Spacing, slopes: jax.Array) -> jax.Array:
