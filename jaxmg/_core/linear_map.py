@@ -134,7 +134,7 @@ def _pruned(structure: Any, stays: list[bool]) -> Any:
 def _picked(structure: Any, tree: Any) -> list[Any]:
     """What ``tree`` has for each leaf of ``structure``. It may have more, or None."""
     marks = structure.unflatten([True] * structure.num_leaves)
-    outline = jax.tree.structure(marks, is_leaf=lambda x: x is None)
+    outline: Any = jax.tree.structure(marks, is_leaf=lambda x: x is None)
     return list(itertools.compress(outline.flatten_up_to(tree), outline.flatten_up_to(marks)))
 
 
