@@ -25,9 +25,11 @@ from jaxmg._kernels.survey import (
     survey_triangles,
 )
 from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._routines.asymmetry import Diagonal, has_low_rank
 
 # The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
 _LOPSIDED = 0.6
+_FLOAT32_ROUNDINGS = 4  # the asymmetry that 64-bit input may have, in `typical_rounding`
 
 
 class Survey(NamedTuple):
@@ -102,8 +104,13 @@ def _mean_sum(parts: jax.Array, size: int, dtype: jnp.dtype) -> jax.Array:
     return parts / (max(size, 1) * (2**0.5 if dtype.kind == "c" else 1))
 
 
-def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array:
+def screen_hermitian(
+    rows: jax.Array, surveyed: Survey, axes: Axes, was_32_bit: bool = False
+) -> jax.Array:
     """The status of a matrix that is to be Hermitian, from this device's block and its survey.
+
+    32-bit input, also one that ``was_32_bit`` before it was promoted, may have the noise of TF32 or
+    bfloat16. 64-bit input may have that of float32.
 
     A nearly diagonal product, such as V^H (A V), has noise in proportion to its diagonal, which a
     norm cannot tell from a missing triangle. But noise fills both triangles. If one has far more
@@ -111,16 +118,30 @@ def screen_hermitian(rows: jax.Array, surveyed: Survey, axes: Axes) -> jax.Array
     none in a row beside whose own entries it is gross.
     """
     (asymmetry, in_rows, has_gross_row), norm = surveyed.compare_sides(), surveyed.norm
-    is_gross = asymmetry > MAX_ASYMMETRY * norm
-    unexplained = asymmetry - typical_rounding(rows.shape[1], rows.dtype) * norm
+    size, may_be_coarse = rows.shape[1], was_32_bit or jnp.finfo(rows.dtype).bits == 32
+    of_float32 = _FLOAT32_ROUNDINGS * typical_rounding(size, jnp.float32)
+    is_gross = asymmetry > (MAX_ASYMMETRY if may_be_coarse else of_float32) * norm
+    unexplained = asymmetry - typical_rounding(size, rows.dtype) * norm
     is_suspect = ((unexplained > 0) | has_gross_row) & ~is_gross
     first, count = position(axes) * len(rows), is_suspect * jnp.int32(len(rows))
-    below, above, squares = psum(survey_triangles(rows, surveyed.scale, first, count), axes)
+    triangles = survey_triangles(rows, surveyed.scale, first, count)
+
+    products = surveyed.times_probes[:PROBES]
+    gaps, diagonal = products - surveyed.probes_times[:PROBES].conj(), None
+    if may_be_coarse and jnp.iscomplexobj(rows) and size:
+        diagonal = Diagonal.of_block(rows, surveyed.scale, gaps, axes)
+    (below, above, squares), diagonal = psum((triangles, diagonal), axes)
+
     is_lopsided = jnp.minimum(below, above) < _LOPSIDED * jnp.maximum(below, above)
     # Beside a huge entry, the squares on both sides underflow.
     counts = jnp.maximum(unexplained, in_rows) >= MAX_ASYMMETRY * jnp.sqrt(squares)
-    is_hidden = is_lopsided & counts
-    return first_failure(surveyed.finite_status, flag(is_gross | is_hidden, Status.NOT_HERMITIAN))
+    is_refused = is_gross | (is_lopsided & counts)
+    if may_be_coarse:
+        is_refused |= has_low_rank(gaps, products, norm)
+    if diagonal is not None:
+        stands_out = is_suspect & diagonal.stands_out(norm, squares, below + above, size)
+        is_refused |= stands_out | diagonal.has_trace(norm)
+    return first_failure(surveyed.finite_status, flag(is_refused, Status.NOT_HERMITIAN))
 
 
 def screen_finite(rows: jax.Array, axes: Axes) -> jax.Array:
