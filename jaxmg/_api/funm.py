@@ -16,8 +16,8 @@ from jaxmg._launch.right_hand_side import right_hand_side_view
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines.differences import slopes_and_bends
 from jaxmg._routines.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
+from jaxmg._routines.neighbours import profile_of
 from jaxmg._routines.plan import Plan
 
 Function = Callable[[jax.Array], Any]
@@ -58,14 +58,15 @@ def funm(
     """f(A) = V diag(f(w)) V^H, for a Hermitian A = V diag(w) V^H.
 
     Its first derivatives are right at repeated and nearly repeated eigenvalues, in ``a`` and in
-    whatever ``f`` closes over. A second derivative in ``a`` is NaN where eigenvalues repeat.
+    whatever ``f`` closes over. They are NaN where there is none: at a repeated eigenvalue at which
+    ``f`` has a kink or a jump, or picks by index. A second derivative in ``a`` is right or NaN.
 
     Args:
         a: As in `syevd`.
         f: A JAX function that is applied to each eigenvalue, such as ``jnp.exp``. It gets the
             ascending vector of them, or one at a time if it takes only a scalar. It may close over
             traced values, and return complex ones. Another ``f`` needs no new compilation.
-            If it mixes the eigenvalues, as ``w.max()`` does, derivatives are NaN where they repeat.
+            It may couple the eigenvalues, as a softmax or a chemical potential does.
         T_A, mesh, in_specs, return_status, donate, backend, grid: As in `syevd`.
 
     Returns:
@@ -134,7 +135,7 @@ def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any
     w, status, basis = run(plan, decompose, [(a, plan.matrix)], outputs, donate_for)
     of_batch = functools.reduce(lambda inner, _: jax.vmap(inner), status.shape, of_vector)
     values = of_batch(w)
-    rest = status, w, *slopes_and_bends(of_batch, w, values)
+    rest = status, w, profile_of(of_vector, w, values)
     return [((basis,), plan.cyclic), (rest, REPLICATED), (values, View((plan.layout.size,)))]
 
 

@@ -1,106 +1,77 @@
-"""The divided differences of a function at the eigenvalues, however close those are.
-
-The quotient (f_i - f_j) / h, for h = w_i - w_j, has the rounding of f over h. The corrected
-trapezoidal rule for the mean of f', (f'_i + f'_j) / 2 - h (f''_i - f''_j) / 12, errs by
-h^4 f^(5) / 720. No scale of f is known, so the rule serves wherever it agrees with the quotient
-within that one's rounding. For a smooth f the error is then at most about eps^(4/5).
-"""
+"""The divided differences of f between all eigenvalues, from those between neighbours."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax import lax
 
-from jaxmg._core.collectives import Axes
-from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.strips import indices
+from jaxmg._core.collectives import Axes, pmax
 from jaxmg._routines.eigenpairs import cluster_width
 from jaxmg._routines.products import own_entries, own_indices, past_diagonal
-from jaxmg._routines.shard import no_tangent
-
-_ROUNDING = 4  # of f, in eps
-_ALIKE = 1e-2  # slopes within this of each other leave the rule an error of about 1e-9
 
 
-class Samples(NamedTuple):
-    w: jax.Array
-    values: jax.Array  # f(w)
-    slopes: jax.Array  # f'(w)
-    bends: jax.Array  # f''(w)
+class Profile(NamedTuple):
+    """What the derivatives in A need of f, at each eigenvalue.
+
+    A *run* is a stretch of neighbours between which the quotient would lose digits. Within one, the
+    integral of the slope takes the place of the values of f.
+    """
+
+    runs: jax.Array  # a label
+    slopes: jax.Array
+    integral: jax.Array
+    remainder: jax.Array  # what rounding took from the integral
+    has_kink: jax.Array  # and is repeated there
+    resolution: jax.Array  # over a shorter gap, the slope is as good as constant
+
+    @classmethod
+    def blank(cls, values: jax.Array) -> "Profile":
+        def zeros(dtype: jax.typing.DTypeLike) -> jax.Array:
+            return jnp.zeros_like(values, dtype)
+
+        numbers = zeros(values.dtype)
+        real = jnp.finfo(values.dtype).dtype
+        return cls(zeros(jnp.int32), numbers, numbers, numbers, zeros(bool), zeros(real))
 
 
-def divided_differences(samples: Samples, axes: Axes) -> jax.Array:
-    """This device's rows of them, with zeros on the diagonal."""
-    i, j = Samples(*(own_entries(x, axes) for x in samples)), samples
-    h, rise = i.w - j.w, i.values - j.values
-    correction = h * (_finite(i.bends) - _finite(j.bends)) / 12
-    rule = (i.slopes + j.slopes) / 2 - correction
+def times_differences(
+    m: jax.Array, w: jax.Array, values: jax.Array, profile: Profile, axes: Axes
+) -> jax.Array:
+    """This device's rows of M_ij (f_i - f_j) / (w_i - w_j), with zeros on the diagonal."""
+    i, j = Profile(*(own_entries(x, axes) for x in profile)), profile
+    h, in_one_run = own_entries(w, axes) - w, i.runs == j.runs
+    integral = (i.integral - j.integral) + (i.remainder - j.remainder)
+    rise = jnp.where(in_one_run, integral, own_entries(values, axes) - values)
+    counts = is_off_diagonal(*h.shape, axes)
+    is_short = (in_one_run & (abs(h) <= j.resolution)) | ~counts
+    differences = jnp.where(is_short, (i.slopes + j.slopes) / 2, rise / jnp.where(is_short, 1, h))
 
-    eps, bend = jnp.finfo(h.dtype).eps, abs(i.slopes - j.slopes)
-    slope, discrepancy = jnp.minimum(abs(i.slopes), abs(j.slopes)), abs(rise - h * rule)
-    rounding = _ROUNDING * eps * (abs(i.values) + abs(j.values) + (abs(i.w) + abs(j.w)) * slope)
-    # An f such as exp(w) - 1 rounds by more. So the quotient of a close pair counts only if f jumps
-    # there, or if f bends and the quotient lies between the two slopes.
-    is_close = abs(h) <= eps**0.25 * abs(j.w).max(initial=0)
-    jumps = (
-        discrepancy
-        > eps**0.5 * abs(j.values).max(initial=0) + eps * abs(j.w).max(initial=0) * slope
-    )
-    bends = (bend > _ALIKE * slope) & (abs(rise - h * (rule + correction)) <= abs(h) * bend / 2)
-    is_near = (
-        (h == 0)
-        | (jnp.isfinite(rule) & ((discrepancy <= rounding) | (is_close & ~jumps & ~bends)))
-        | (jnp.isnan(rule) & (abs(h) <= cluster_width(j.w)))
-    )
-    differences = jnp.where(is_near, rule, rise / jnp.where(is_near, 1, h))
-    count, size = h.shape
-    counts = (past_diagonal(count, size, axes) != 0) & (own_indices(count, axes) < size)
-    return jnp.where(counts, differences, 0)
+    def at_kinks(m: jax.Array) -> jax.Array:
+        is_tied = abs(own_entries(w, axes) - w) <= cluster_width(w)
+        return is_tied & (i.has_kink | j.has_kink) & is_significant(m, m, axes)
+
+    return jnp.where(counts, differences, 0) * m + nan_where(m, at_kinks, at_kinks)
 
 
-def slopes_and_bends(f: Callable[[jax.Array], jax.Array], w: jax.Array, values: jax.Array) -> Any:
-    """f'(w) and f''(w) under differentiation. Else zeros, so that f need have no derivative."""
-    if not isinstance(w, jax.core.Tracer):
-        return (jnp.zeros_like(values),) * 2
-    # A rule may be traced after this call has returned, so it must not close over what f does.
-    closed = jax.make_jaxpr(lambda w: f(w))(w)
-    jaxpr = closed.jaxpr
-
-    @jax.custom_jvp
-    def on_demand(values: jax.Array, *_: Any) -> tuple[jax.Array, jax.Array]:
-        return jnp.zeros_like(values), jnp.zeros_like(values)
-
-    @standard_promotion()
-    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-        _, w, *constants = primals
-        if isinstance(tangents[1], SymbolicZero):
-            found = on_demand(*primals)
-        else:
-            found = _slopes_and_bends(lambda w: jax.core.eval_jaxpr(jaxpr, constants, w)[0], w)
-        return found, no_tangent(found)
-
-    on_demand.defjvp(rule, symbolic_zeros=True)
-    return on_demand(values, w, *closed.consts)
+def is_off_diagonal(count: int, size: int, axes: Axes) -> jax.Array:
+    """For each entry of a block of ``count`` rows. None of the padding is."""
+    return (past_diagonal(count, size, axes) != 0) & (own_indices(count, axes) < size)
 
 
-def _slopes_and_bends(f: Callable, w: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A slope is NaN if that value depends on other eigenvalues too, as through their maximum."""
-    ones = jnp.ones_like(w)
-    try:
-        slopes, bends = jax.jvp(lambda w: jax.jvp(f, (w,), (ones,))[1], (w,), (ones,))
-    except (NotImplementedError, TypeError, ValueError):  # a custom rule may give only a gradient
-        values, pull_back = jax.vjp(f, w)
-        slopes = pull_back(jnp.ones_like(values))[0].astype(values.dtype)
-        if jnp.iscomplexobj(values):
-            slopes -= 1j * pull_back(jnp.full_like(values, 1j))[0]
-        return slopes, jnp.zeros_like(slopes)
-    signs = ones - 2 * (indices(w.shape[-1]) % 2)
-    coupling = abs(jax.jvp(f, (w,), (signs,))[1] * signs - slopes)
-    is_coupled = coupling > jnp.finfo(w.dtype).eps ** 0.75 * abs(slopes)
-    return jnp.where(is_coupled, jnp.nan, slopes), bends
+def is_significant(x: jax.Array, m: jax.Array, axes: Axes) -> jax.Array:
+    """Where x is more than the rounding of a computed matrix, of which ``m`` has some rows."""
+    return abs(x) > jnp.finfo(m.dtype).eps ** 0.5 * pmax(abs(m).max(initial=0), axes)
 
 
-def _finite(x: jax.Array) -> jax.Array:
-    return jnp.where(jnp.isfinite(x), x, 0)
+def nan_where(m: jax.Array, forwards: Callable, backwards: Callable) -> jax.Array:
+    """Zero, but NaN where ``forwards(m)`` holds. Its transpose asks ``backwards`` of a cotangent.
+
+    JAX transposes only linear functions, and takes a solve for one.
+    """
+
+    def solve_for(holds: Callable) -> Callable:
+        return lambda _, x: jnp.where(holds(x), jnp.nan, jnp.zeros_like(x))
+
+    return lax.custom_linear_solve(lambda x: x, m, solve_for(forwards), solve_for(backwards))

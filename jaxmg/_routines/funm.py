@@ -17,7 +17,13 @@ from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.status import first_failure, nan_unless_ok
 from jaxmg._core.strips import pad_to
 from jaxmg._matrix.view import View
-from jaxmg._routines.differences import Samples, divided_differences
+from jaxmg._routines.differences import (
+    Profile,
+    is_off_diagonal,
+    is_significant,
+    nan_where,
+    times_differences,
+)
 from jaxmg._routines.eigenpairs import Wanted, cluster_width, hermitian_tangent
 from jaxmg._routines.eigh import SYEVD, diagonalise
 from jaxmg._routines.matmul import Use, multiply_rows
@@ -25,8 +31,6 @@ from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import (
     adjoint_times,
     own_entries,
-    own_indices,
-    past_diagonal,
     times,
     transposed,
     whole_diagonal,
@@ -87,46 +91,67 @@ def tangent_in_basis(plan: Plan, tangent: Any) -> jax.Array | None:
     return None if isinstance(tangent, SymbolicZero) else stored_rows(plan, tangent)
 
 
+def rows_of_basis(
+    plan: Plan, w: jax.Array, basis: jax.Array, resolution: jax.Array | None = None
+) -> jax.Array:
+    """Those of V^H, with their true derivative. Only second derivatives need that.
+
+    They lose their digits to a gap below the ``resolution``, which thus counts as none.
+    """
+    return _rows_of_basis(plan, w, basis, resolution)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def rows_of_basis(plan: Plan, w: jax.Array, basis: jax.Array) -> jax.Array:
-    """Those of V^H, with their true derivative. Only second derivatives need that."""
+def _rows_of_basis(plan: Plan, w: jax.Array, basis: jax.Array, _: jax.Array | None) -> jax.Array:
     return stored_rows(plan, no_derivative(basis))
 
 
-@rows_of_basis.defjvp
+@_rows_of_basis.defjvp
 @standard_promotion()
 def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    """dV^H = X V^H, where X_ij = M_ij / (w_i - w_j). It is NaN if eigenvalues repeat."""
-    w, u, axes = primals[0], rows_of_basis(plan, *primals), plan.axes
-    is_fixed = (past_diagonal(len(u), len(w), axes) == 0) | (own_indices(len(u), axes) >= len(w))
-    gaps = own_entries(w, axes) - w
-    gaps = jnp.where(is_fixed, 1, jnp.where(jnp.abs(gaps) > cluster_width(w), gaps, jnp.nan))
-    return u, times(jnp.where(is_fixed, 0, stored_rows(plan, tangents[1]) / gaps), u, axes)
+    """dV^H = X V^H, where X_ij = M_ij / (w_i - w_j).
+
+    Between equal eigenvalues X is 0 if M leaves them equal, and else NaN. Reverse mode does not
+    know M, and always gives NaN.
+    """
+    (w, _, resolution), axes = primals, plan.axes
+    u, m = _rows_of_basis(plan, *primals), stored_rows(plan, tangents[1])
+    counts = is_off_diagonal(len(u), len(w), axes)
+    gaps, width = own_entries(w, axes) - w, cluster_width(w)
+    is_apart = counts & (abs(gaps) > width)
+    least_gap = width if resolution is None else jnp.maximum(width, resolution)
+
+    def are_close(_: jax.Array) -> jax.Array:
+        return counts & (abs(gaps) <= least_gap)
+
+    def are_split(m: jax.Array) -> jax.Array:
+        dw = whole_diagonal(m, axes)
+        return are_close(m) & is_significant(abs(m) + abs(own_entries(dw, axes) - dw), m, axes)
+
+    x = jnp.where(is_apart, m / jnp.where(is_apart, gaps, 1), 0)
+    return u, times(x + nan_where(m, are_split, are_close), u, axes)
 
 
 class _Spectral(NamedTuple):
     basis: jax.Array
     status: jax.Array
-    samples: Samples
+    w: jax.Array
+    profile: Profile | None
+    values: jax.Array  # f(w)
 
 
 def compose(plan: Plan, basis: tuple, rest: tuple, values: jax.Array) -> tuple:
     """This device's block of f(A), and the status."""
-    return _compose(plan, None, _gathered(basis, rest, values), None)
+    return _compose(plan, None, _Spectral(*basis, *rest, values), None)
 
 
 def compose_times(
     plan: Plan, basis: tuple, rest: tuple, values: jax.Array, b: jax.Array, view: View, dtype: Any
 ) -> tuple:
     """f(A) b and the status. ``b`` and the result are as ``view`` shows them to a device."""
-    spectral = _gathered(basis, rest, values)
+    spectral = _Spectral(*basis, *rest, values)
     product = functools.partial(_compose, plan, view.column_count, spectral)
     return on_rows(plan, product, spectral.status, b.astype(dtype), view)
-
-
-def _gathered(basis: tuple, rest: tuple, values: jax.Array) -> _Spectral:
-    status, w, slopes, bends = rest
-    return _Spectral(basis[0], status, Samples(w, values, slopes, bends))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -149,8 +174,8 @@ def _compose(
         return nan_unless_ok(status, x), status
 
     if size == 0:
-        return spectral.basis * spectral.samples.values, spectral.status
-    return plan.opaque(multiply)(spectral.basis, spectral.status, spectral.samples.values, b)
+        return spectral.basis * spectral.values, spectral.status
+    return plan.opaque(multiply)(spectral.basis, spectral.status, spectral.values, b)
 
 
 @functools.partial(_compose.defjvp, symbolic_zeros=True)
@@ -162,15 +187,17 @@ def _(plan: Plan, count: int | None, primals: tuple, tangents: tuple) -> tuple[t
     """
     (spectral, b), (moved, db), axes = primals, tangents, plan.axes
     x, status = _compose(plan, count, spectral, b)
-    samples, df = spectral.samples, moved.samples.values
-    u, m = rows_of_basis(plan, samples.w, spectral.basis), tangent_in_basis(plan, moved.basis)
+    (basis, _, w, profile, values), df = spectral, moved.values
+    u = rows_of_basis(plan, w, basis, None if profile is None else profile.resolution)
+    m = tangent_in_basis(plan, moved.basis)
 
     y, terms = u if b is None else times(u, b, axes), []
     if m is not None:
-        terms.append(times(divided_differences(samples, axes) * m, y, axes))
+        assert profile is not None
+        terms.append(times(times_differences(m, w, values, profile, axes), y, axes))
     if not isinstance(df, SymbolicZero):
         terms.append(own_entries(df, axes) * y)
     if b is not None and not isinstance(db, SymbolicZero):
-        terms.append(own_entries(samples.values, axes) * times(u, db, axes))
+        terms.append(own_entries(values, axes) * times(u, db, axes))
     dx = adjoint_times(u, sum(terms) * nan_unless_ok(status, jnp.ones((), x.dtype)), axes)
     return (x, status), (as_rows(plan, dx) if b is None else dx, no_tangent(status))

@@ -1,5 +1,7 @@
 """Functions of a matrix, and their derivatives where eigenvalues meet."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from support.devices import AUTO, EXPLICIT, assert_sharded, each_backend, grid, line, place
 from support.matrices import eigenproblems, gaussian, hermitian, positive_definite, rotated
+from support.selection import full
 from support.twins import assert_close, assert_same_derivatives, hermitian_part
 
 pytestmark = pytest.mark.usefixtures("implicit_promotion")
@@ -142,32 +145,40 @@ def test_derivatives_in_what_f_closes_over():
 
 
 @pytest.mark.slow
-def test_a_second_derivative_is_right_at_distinct_eigenvalues_and_nan_at_equal_ones():
-    def curvature(exponential, a):
-        def loss(t):
-            return weighted(exponential(a + t * hermitian(5, seed=1), 1 + t))
+@pytest.mark.parametrize("outer", [jax.jacfwd, full(jax.grad)])
+def test_a_second_derivative_is_nan_only_if_it_splits_close_eigenvalues(outer):
+    def curvature(exponential):
+        def loss(t, a, direction):
+            return weighted(exponential(a + t * direction, 1 + t))
 
-        return jax.jit(jax.grad(jax.grad(loss)))(0.0)
+        return functools.partial(jax.jit(outer(jax.grad(loss))), 0.0)
 
-    def ours(a, t):
-        return jaxmg.funm(a, lambda w: jnp.exp(t * w))
-
-    a = positive_definite(5)
-    assert_close(curvature(ours, a), curvature(lambda a, t: expm(t * a), a))
-    assert np.isnan(curvature(ours, np.eye(5)))
+    ours = curvature(lambda a, t: jaxmg.funm(a, lambda w: jnp.exp(t * w)))
+    theirs = curvature(lambda a, t: expm(t * a))
+    direction = hermitian(5, seed=1)
+    for gap in (0.3, 1e-3, 1e-5):
+        a = rotated(np.r_[-1, 0, 1, 1 + gap, 1 + 2 * gap], "float64")
+        np.testing.assert_allclose(ours(a, direction), theirs(a, direction), rtol=1e-9)
+    for gap in (1e-12, 0):
+        a = rotated(np.r_[-1, 0, 1, 1 + gap, 1 + 2 * gap], "float64")
+        assert np.isnan(ours(a, direction))
+        if outer is jax.jacfwd:
+            assert_close(ours(a, a @ a), theirs(a, a @ a))
+        else:
+            assert np.isnan(ours(a, a @ a))
 
 
 @pytest.mark.slow
-def test_so_is_the_gradient_of_a_function_of_the_whole_spectrum():
-    def ours(a):
-        return weighted(jaxmg.funm(a, jax.nn.softmax))
+def test_the_gibbs_state_on_several_devices():
+    def ours(a, b, t):
+        return jaxmg.funm_multiply(a, lambda w: jax.nn.softmax(t * w), b, **LIBRARY)
 
-    def theirs(a):
-        exponential = expm(hermitian_part(a))
-        return weighted(exponential / jnp.trace(exponential))
+    def theirs(a, b, t):
+        exponential = expm(t * hermitian_part(a))
+        return exponential @ b / jnp.trace(exponential)
 
-    assert_close(*(jax.grad(f)(positive_definite(5)) for f in (ours, theirs)))
-    assert np.isnan(jax.grad(ours)(np.eye(5))).any()
+    a, b = rotated(np.r_[0, 0, 1, 1, 1, 2, 3.0], "complex128"), gaussian((7,), "complex128")
+    assert_same_derivatives(jax.jit(ours), theirs, a, b, 0.7)
 
 
 @pytest.mark.slow

@@ -1,0 +1,99 @@
+"""The f of `funm`, as the derivative rules see it: a traced function of all the eigenvalues."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+# No entry of a result of these depends on another entry. One that is missing here only costs time.
+_ELEMENTWISE = frozenset({
+    "abs", "acos", "acosh", "add", "add_any", "and", "asin", "asinh", "atan", "atan2", "atanh",
+    "bessel_i0e", "bessel_i1e", "broadcast_in_dim", "cbrt", "ceil", "clamp", "complex", "conj",
+    "convert_element_type", "copy", "cos", "cosh", "digamma", "div", "eq", "erf", "erf_inv", "erfc",
+    "exp", "exp2", "expm1", "floor", "ge", "gt", "imag", "integer_pow", "iota", "is_finite", "le",
+    "lgamma", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or",
+    "pow", "pvary", "real", "rem", "reshard", "round", "rsqrt", "select_n", "sign", "sin", "sinh",
+    "sqrt", "square", "stop_gradient", "sub", "tan", "tanh", "xor",
+})  # fmt: skip
+_CALLS = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
+
+
+@dataclasses.dataclass(frozen=True)
+class SpectralFunction:
+    jaxpr: Jaxpr
+    constants: Sequence[Any]
+    has_forward_mode: bool  # to second order; a custom rule may give only a gradient
+
+    @classmethod
+    def of(cls, jaxpr: Jaxpr, constants: Sequence[Any], w: jax.Array) -> "SpectralFunction":
+        f = cls(jaxpr, constants, has_forward_mode=True)
+        try:
+            jax.eval_shape(f.slopes_and_bends, w)
+        except (NotImplementedError, TypeError, ValueError):
+            return cls(jaxpr, constants, has_forward_mode=False)
+        return f
+
+    def __call__(self, w: jax.Array) -> jax.Array:
+        return jax.core.eval_jaxpr(self.jaxpr, self.constants, w)[0]
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether its operations show that the Jacobian is diagonal."""
+        return _is_elementwise(self.jaxpr)
+
+    def frozen(self) -> "SpectralFunction":
+        """Without a derivative in what it closes over."""
+        return dataclasses.replace(self, constants=lax.stop_gradient(self.constants))
+
+    def along(self, w: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """f(w), and the Jacobian times the direction. Without forward mode, its transpose."""
+        if self.has_forward_mode:
+            return jax.jvp(self, (w,), (jnp.zeros_like(w) + direction,))
+        values, pull_back = jax.vjp(self, w)
+        weights = jnp.zeros_like(values) + direction
+        change = pull_back(weights)[0].astype(values.dtype)
+        if jnp.iscomplexobj(values):
+            change -= 1j * pull_back(1j * weights)[0]
+        return values, change
+
+    def slopes_and_bends(self, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """f' and f'' of an elementwise f. Without forward mode, the latter is zero."""
+        ones = jnp.ones_like(w)
+        if self.has_forward_mode:
+            return jax.jvp(lambda w: self.along(w, ones)[1], (w,), (ones,))
+        slopes = self.along(w, ones)[1]
+        return slopes, jnp.zeros_like(slopes)
+
+
+def _is_elementwise(jaxpr: Jaxpr) -> bool:
+    return all(
+        all(map(_is_elementwise, jaxprs_in_params(equation.params)))
+        if equation.primitive.name in _CALLS
+        else equation.primitive.name in _ELEMENTWISE
+        for equation in jaxpr.eqns
+    )
+
+
+def for_each(function: Callable, *stacks: jax.Array, at_once: int | None = None) -> Any:
+    """Maps a function that calls f over the first axes, for at most so many ``at_once``."""
+    try:
+        if at_once is None or len(stacks[0]) <= at_once:
+            return jax.vmap(function)(*stacks)
+        # A backward pass computes each strip again; kept, they would add up to the whole Jacobian.
+        again = jax.checkpoint(lambda arrays: function(*arrays), prevent_cse=False)
+        return lax.map(again, stacks, batch_size=at_once)
+    except NotImplementedError:  # f has a callback without a vmap_method
+        return lax.map(lambda arrays: function(*arrays), stacks)
+
+
+def finite_or_zero(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+def largest(x: jax.Array) -> jax.Array:
+    """The largest finite magnitude."""
+    return abs(finite_or_zero(x)).max()
