@@ -1,5 +1,6 @@
 """The stages of a routine: their names in a profile, and their progress bars."""
 
+import collections
 import contextlib
 import functools
 import threading
@@ -16,7 +17,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # It is part of jit's cache key, so a program that is traced outside `progress` has no callback.
 shows_progress = jax.make_user_context(default_value=False)
 
-_bars: dict[str, Any] = {}
+# By a stage's name and its count of steps: its open bar, the steps that it has reported, and those
+# that it had yet to report when its bar finished. XLA may run the callbacks in any order.
+_bars: dict[tuple[str, int], Any] = {}
+_reported: dict[tuple[str, int], set[int]] = {}
+_overdue: dict[tuple[str, int], collections.Counter[int]] = {}
 _lock = threading.Lock()
 
 
@@ -36,6 +41,8 @@ def progress() -> Iterator[None]:
         with _lock:
             while _bars:  # those of stages that failed
                 _bars.popitem()[1].close()
+            _reported.clear()
+            _overdue.clear()
 
 
 @contextlib.contextmanager
@@ -46,7 +53,10 @@ def stage(name: str) -> Iterator[None]:
 
 
 def report(name: str, done: Any, total: Any, after: jax.Array | None = None) -> None:
-    """Moves the bar of a stage, if there are bars, once ``after`` has been computed."""
+    """Moves the bar of a stage, if there are bars, once ``after`` has been computed.
+
+    A stage reports each of its steps from 1 to ``total`` once, and may announce itself with 0.
+    """
     if not shows_progress.value:
         return
     axes = jax.sharding.get_abstract_mesh().manual_axes
@@ -64,13 +74,19 @@ def _draw(name: str, *numbers: Any) -> None:
     device, done, total = (int(np.asarray(x)) for x in numbers[:3])
     if device != 0:
         return
+    key = name, total
     with _lock:
-        if name not in _bars:
-            _bars[name] = tqdm(desc=name, total=total, unit="step")
-        bar = _bars[name]
-        bar.update(max(done - bar.n, 0))
+        overdue = _overdue.setdefault(key, collections.Counter())
+        if overdue[done]:
+            overdue[done] -= 1
+            return
+        if key not in _bars:
+            _bars[key], _reported[key] = tqdm(desc=name, total=total, unit="step"), set()
+        _bars[key].update(max(done - _bars[key].n, 0))
+        _reported[key].add(done)
         if done == total:
-            _bars.pop(name).close()
+            _bars.pop(key).close()
+            overdue.update(set(range(total)) - _reported.pop(key))
 
 
 def in_one_step(name: str) -> Callable[[Function], Function]:

@@ -1,5 +1,6 @@
 """Progress bars, and the names of stages."""
 
+import itertools
 import re
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._core.progress import _draw
 from support import ratios
 from support.devices import AUTO, grid, line, place
 from support.matrices import positive_definite
@@ -21,7 +23,18 @@ STAGES = [
 
 
 def finished_bars(capsys):
-    return re.findall(r"([\w ]+): 100%[^\r\n]*\n", capsys.readouterr().err)
+    """Their names. No bar may have been left unfinished."""
+    bars = re.findall(r"([\w ]+): +(\d+)%[^\r\n]*\n", capsys.readouterr().err)
+    assert [name for name, percent in bars if percent != "100"] == []
+    return [name for name, _ in bars]
+
+
+def test_reports_may_arrive_in_any_order(capsys):
+    for order in itertools.permutations(range(3)):
+        with jaxmg.progress():
+            for done in order * 2:
+                _draw("a stage that runs twice", 0, done, 2)
+        assert finished_bars(capsys) == ["a stage that runs twice"] * 2
 
 
 def test_each_stage_has_one_bar_and_a_name(capsys):

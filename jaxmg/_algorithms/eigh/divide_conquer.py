@@ -66,7 +66,9 @@ def solve_tridiagonal(
     """
     leaves, padded = leaves_and_order(layout, constants(), bool(wanted))
     diagonals, subdiagonals, scale = tear(diagonal, subdiagonal, shape=(leaves, padded // leaves))
-    report(_STAGE, 0, 2, after=diagonals)
+    merges_now = bool(wanted) and constants().skips_deflated
+    steps = 2 if merges_now else 1
+    report(_STAGE, 0, steps, after=diagonals)
     spectra, z = _solve_leaves(diagonals, subdiagonals, layout.parts, axes)
 
     for level in range(1, leaves.bit_length()):  # about log2(2 * devices) levels
@@ -77,8 +79,7 @@ def solve_tridiagonal(
 
     values, order = lax.sort((spectra[:, 0, 0], indices(padded)), num_keys=1)  # NaN comes last
     ascending = jnp.where(jnp.isnan(values[-1]), jnp.nan, values[: layout.size] / scale)
-    merges_now = bool(wanted) and constants().skips_deflated
-    report(_STAGE, 1 if merges_now else 2, 2, after=values)
+    report(_STAGE, 1, steps, after=values)
     if not wanted:
         return ascending, None
     if not merges_now:
@@ -89,7 +90,7 @@ def solve_tridiagonal(
     else:
         slots, order = order[wanted.start : wanted.stop], indices(len(wanted))
     z = _merge_vectors(z, merge, spectra, slots, layout.parts)
-    report(_STAGE, 2, 2, after=z)
+    report(_STAGE, 2, steps, after=z)
     return ascending, SplitVectors(z.reshape(len(slots), leaves, -1), order)
 
 
