@@ -2,9 +2,11 @@
 
 Each takes its devices' shards from its own copy of a NumPy array, so different copies would make
 one problem of pieces of them all. A few numbers for each array are exchanged, never the array.
+The copies of a replicated JAX array can differ too, since each process computes its own.
 """
 
 import functools
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,8 +31,8 @@ from jaxmg._matrix.placement import AnyMesh, Placement
 
 Positions = tuple[int, ...]
 
-# Traced arrays above this size are not compared: spoiling one can take a copy, and XLA splits it.
-_MOST_TRACED_ENTRIES = 2**22
+# JAX arrays above this size are not compared: that can take a copy, and XLA splits a traced one.
+_MOST_ENTRIES = 2**22
 # In units of eps times the norm. Unlike hosts may round a replicated computation differently.
 _ROUNDING = 64
 
@@ -48,7 +50,7 @@ def require_equal(placement: Placement, arrays: Sequence[Any]) -> bool:
     if not own:
         return True
     with jax.transfer_guard("allow"):
-        differ = launcher(placement, _comparison(placement))(_digest(own))
+        differ = launcher(placement, _comparison(placement, _exactly))(_digest(own))
         if isinstance(differ, jax.core.Tracer):
             return False
         if differ:
@@ -63,14 +65,38 @@ def require_equal(placement: Placement, arrays: Sequence[Any]) -> bool:
 def bind(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a jitted routine run on this mesh. Its arrays must have been through `move_all`.
 
-    Those that are not inside a tuple count as the user's, which all processes must agree on.
+    All processes must agree on the user's: those outside a tuple, and a scalar alone in one.
     """
     launch = launcher(placement, jitted)
     if placement.single_process or placement.mesh.manual_axes:
         return launch
-    return lambda *arrays: (
-        _call_guarded(placement, jitted, *arrays) if is_tracing() else launch(*arrays)
-    )
+
+    def call(*arrays: Any) -> Any:
+        if is_tracing():
+            return _call_guarded(placement, jitted, *arrays)
+        _require_alike(placement, [x for x in map(_value, arrays) if _has_copies(x)])
+        return launch(*arrays)
+
+    return call
+
+
+def _has_copies(array: Any) -> bool:
+    """Whether several devices hold, or under ``jit`` may hold, the same part of a small array."""
+    if not (isinstance(array, jax.Array) and 0 < array.size <= _MOST_ENTRIES) or is_own(array):
+        return False
+    if isinstance(array, jax.core.Tracer):
+        return True
+    return math.prod(array.sharding.shard_shape(array.shape)) * len(array.devices()) > array.size
+
+
+def _require_alike(placement: Placement, arrays: Sequence[jax.Array]) -> None:
+    """Raises in every process or in none."""
+    with jax.transfer_guard("allow"):
+        if any(launcher(placement, _comparison(placement, _summary))(x) for x in arrays):
+            raise ValueError(
+                "The processes passed different arrays: the copies of a replicated array differ, "
+                "or what the f of funm gave. Compute it in the same way in all of them."
+            )
 
 
 def _call_guarded(placement: Placement, jitted: Callable[..., Any], *arrays: Any) -> Any:
@@ -81,38 +107,42 @@ def _call_guarded(placement: Placement, jitted: Callable[..., Any], *arrays: Any
     """
     values = [*map(_value, arrays)]
     own = tuple(i for i, value in enumerate(values) if is_own(value))
-    traced = tuple(
-        i
-        for i, value in enumerate(values)
-        if isinstance(value, jax.core.Tracer) and 0 < value.size <= _MOST_TRACED_ENTRIES
-    )
-    if not (own or traced):
+    copied = tuple(i for i, value in enumerate(values) if _has_copies(value))
+    if not (own or copied):
         return launcher(placement, jitted)(*arrays)
     with jax.transfer_guard("allow"):
         digest = _digest([values[i] for i in own])
         arrays = tuple(np.asarray(x) if is_own(x) else x for x in arrays)
-        return launcher(placement, _guarded(placement, jitted, own, traced))(digest, *arrays)
+        return launcher(placement, _guarded(placement, jitted, own, copied))(digest, *arrays)
+
+
+def _is_boxed(argument: Any) -> bool:
+    """Whether it is a scalar alone in a tuple, as ``rcond`` is passed."""
+    return isinstance(argument, tuple) and len(argument) == 1 and np.ndim(argument[0]) == 0
 
 
 def _value(array: Any) -> Any:
     """``grad`` without ``jit`` shows the value that it traces."""
+    array = array[0] if _is_boxed(array) else array
     value = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else None
     return array if value is None else value
 
 
 @kept
-def _comparison(placement: Placement) -> Callable[..., Any]:
-    return jax.jit(functools.partial(_differs, placement, _exactly))
+def _comparison(placement: Placement, summarise: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(functools.partial(_differs, placement, summarise))
 
 
 @kept
 def _guarded(
-    placement: Placement, jitted: Callable[..., Any], own: Positions, traced: Positions
+    placement: Placement, jitted: Callable[..., Any], own: Positions, copied: Positions
 ) -> Callable[..., Any]:
     @standard_promotion()
     def jaxmg_guarded(digest: jax.Array, *given: Any) -> tuple[Any, ...]:
-        with typed_here(placement.mesh, list(given)) as arrays:
-            differs = {i: _differs(placement, _summary, arrays[i]) for i in traced}
+        boxed = [i for i, x in enumerate(given) if _is_boxed(x)]
+        bare = [x[0] if i in boxed else x for i, x in enumerate(given)]
+        with typed_here(placement.mesh, bare) as arrays:
+            differs = {i: _differs(placement, _summary, arrays[i]) for i in copied}
             differs |= dict.fromkeys(own, _differs(placement, _exactly, digest))
             integers = [i for i in differs if not jnp.issubdtype(arrays[i].dtype, jnp.inexact)]
             for i in differs:
@@ -123,9 +153,10 @@ def _guarded(
                     arrays[i] = _nan_if(differs[i], arrays[i])
                 else:
                     arrays[i] = _nan_if_different(placement, arrays[i])
-            results = jitted(*arrays)
+            results = jitted(*((x,) if i in boxed else x for i, x in enumerate(arrays)))
             for i in differs:
-                report = functools.partial(_reported, differs[i], is_nan_already=i not in integers)
+                spreads_nan = i not in integers and i not in boxed
+                report = functools.partial(_reported, differs[i], is_nan_already=spreads_nan)
                 results = tuple(map(report, results))
             return results
 

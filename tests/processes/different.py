@@ -1,4 +1,4 @@
-"""One process of a job whose processes pass different arrays. Usage: different.py eager|traced"""
+"""One process of a job whose processes pass different arrays. Usage: different.py TASK AXES"""
 
 import contextlib
 import functools
@@ -30,6 +30,16 @@ def changed(array, value=7):
     return array
 
 
+def in_copies(array, mesh):
+    """A replicated array, of which each process gives its own copy."""
+    whole = jax.NamedSharding(mesh, P())
+    return jax.make_array_from_callback(array.shape, whole, array.__getitem__)
+
+
+def own_function(w):
+    return w + jax.process_index()
+
+
 def eager(mesh):
     how = {"mesh": mesh, "backend": "xla"}
     cholesky, lu = jaxmg.potrf(A, mesh=mesh), jaxmg.getrf(A, mesh=mesh)
@@ -50,6 +60,14 @@ def eager(mesh):
                     routine(*arrays[:i], kind(changed(array)), *arrays[i + 1 :])
     with pytest.raises(ValueError, match="processes passed different arrays"):
         jaxmg.syevd(np.eye(4 + jax.process_index()), **how)
+    for call in (
+        lambda: jaxmg.funm(A, own_function, **how),
+        lambda: cholesky.solve(in_copies(changed(B), mesh)),
+        lambda: jaxmg.gels(A, B, rcond=0.1 * jax.process_index(), **how),
+    ):
+        with pytest.raises(ValueError, match="processes passed different arrays"):
+            call()
+    assert_solution(A, cholesky.solve(in_copies(changed(B, np.nextafter(B[0], 9)), mesh)), B)
 
     # Equal values in other bits.
     is_first = jax.process_index() == 0
@@ -61,11 +79,23 @@ def eager(mesh):
     assert cholesky.solve(nan, return_status=True)[1] == jaxmg.Status.NON_FINITE
 
 
-def traced(mesh):
-    def assert_failed(x, status):
-        assert np.isnan(x).all()
-        assert (np.asarray(status) == FAILED).all()
+def assert_failed(x, status):
+    assert np.isnan(x).all()
+    assert (np.asarray(status) == FAILED).all()
 
+
+def scalars(mesh):
+    """Those that are no arrays to the user."""
+    how = {"mesh": mesh, "backend": "local", "return_status": True}
+
+    def solve(rcond):
+        return jax.jit(lambda: jaxmg.gels(A, B, rcond=rcond, **how))()
+
+    assert_solution(A, solve(1e-9)[0], B)
+    assert_failed(*solve(0.1 * jax.process_index()))
+
+
+def traced(mesh):
     solve = functools.partial(jaxmg.potrs, mesh=mesh, backend="xla", return_status=True)
     jitted = jax.jit(solve)
     assert_solution(A, jitted(A, B)[0], B)
@@ -74,6 +104,11 @@ def traced(mesh):
     for value in (7, B[0] + 1e-10, np.nan, np.inf):
         assert_failed(*jitted(A, changed(B, value)))
     assert_failed(*jax.jit(lambda: solve(changed(A), B))())
+
+    how = {"mesh": mesh, "backend": "local", "return_status": True}
+    times = functools.partial(jaxmg.funm_multiply, A, own_function, **how)
+    assert_failed(*jax.jit(times)(B))
+    assert_failed(*jax.vjp(times, B)[0])
 
     assert_failed(*jitted(A, changed(np.stack([B, 1e18 * B], 1))))
     x, status = jitted(A, np.ones((8, 0)))
@@ -118,5 +153,5 @@ if __name__ == "__main__":
     jax.distributed.initialize()
     task, axes = sys.argv[1:]
     mesh = line(jax.device_count(), {"auto": AUTO, "explicit": EXPLICIT}[axes])
-    {"eager": eager, "traced": traced}[task](mesh)
+    {"eager": eager, "traced": traced, "scalars": scalars}[task](mesh)
     print("passed")

@@ -63,8 +63,10 @@ def test_the_commands(tmp_path):
         assert last not in other
 
 
-@pytest.mark.parametrize("task", [("eager", "explicit"), ("traced", "auto")], ids="-".join)
-def test_different_arrays_fail_in_every_process(task):
-    for code, output in launch(2, WORKER.with_name("different.py"), *task):
+@pytest.mark.parametrize(
+    ("task", "axes"), [("eager", "explicit"), ("traced", "auto"), full("scalars", "auto")]
+)
+def test_different_arrays_fail_in_every_process(task, axes):
+    for code, output in launch(2, WORKER.with_name("different.py"), task, axes):
         assert code == 0, output
         assert "passed" in output
