@@ -20,7 +20,7 @@ from jaxmg._routines import cholesky, lu, verify
 from jaxmg._routines.condition import rcond
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import own_rows, whole_rows
-from jaxmg._routines.screen import survey
+from jaxmg._routines.screen import asymmetry_in_64_bits, survey
 from jaxmg._routines.shard import Shard
 from jaxmg._routines.solve import Operator, System, agreed_status, verified
 
@@ -127,6 +127,8 @@ def _refined(
 
     # XLA's products miss subnormal entries, which count beside a tiny largest one.
     may_start = (shard.status == 0) & (surveyed.scale < limits.eps / limits.tiny)
+    if method is _CHOLESKY:  # the screen of the 32-bit copy allows more than that of the input
+        may_start &= surveyed.asymmetry <= asymmetry_in_64_bits(size) * surveyed.norm
     first = _Iterate(
         jnp.zeros_like(b),
         b,

@@ -29,7 +29,6 @@ from jaxmg._routines.asymmetry import Diagonal, has_low_rank
 
 # The non-zero entries of one triangle over those of the other. Rounding noise stays above it.
 _LOPSIDED = 0.6
-_FLOAT32_ROUNDINGS = 4  # the asymmetry that 64-bit input may have, in `typical_rounding`
 
 
 class Survey(NamedTuple):
@@ -104,6 +103,11 @@ def _mean_sum(parts: jax.Array, size: int, dtype: jnp.dtype) -> jax.Array:
     return parts / (max(size, 1) * (2**0.5 if dtype.kind == "c" else 1))
 
 
+def asymmetry_in_64_bits(size: int) -> float:
+    """The most that such input may have, relative to its norm: a few roundings of float32."""
+    return 4 * typical_rounding(size, jnp.float32)
+
+
 def screen_hermitian(
     rows: jax.Array, surveyed: Survey, axes: Axes, was_32_bit: bool = False
 ) -> jax.Array:
@@ -119,8 +123,7 @@ def screen_hermitian(
     """
     (asymmetry, in_rows, has_gross_row), norm = surveyed.compare_sides(), surveyed.norm
     size, may_be_coarse = rows.shape[1], was_32_bit or jnp.finfo(rows.dtype).bits == 32
-    of_float32 = _FLOAT32_ROUNDINGS * typical_rounding(size, jnp.float32)
-    is_gross = asymmetry > (MAX_ASYMMETRY if may_be_coarse else of_float32) * norm
+    is_gross = asymmetry > (MAX_ASYMMETRY if may_be_coarse else asymmetry_in_64_bits(size)) * norm
     unexplained = asymmetry - typical_rounding(size, rows.dtype) * norm
     is_suspect = ((unexplained > 0) | has_gross_row) & ~is_gross
     first, count = position(axes) * len(rows), is_suspect * jnp.int32(len(rows))
