@@ -44,7 +44,7 @@ def times_differences(
     h, in_one_run = own_entries(w, axes) - w, i.runs == j.runs
     integral = (i.integral - j.integral) + (i.remainder - j.remainder)
     rise = jnp.where(in_one_run, integral, own_entries(values, axes) - values)
-    counts = is_off_diagonal(*h.shape, axes)
+    counts = is_off_diagonal(len(m), len(w), axes)
     is_short = (in_one_run & (abs(h) <= j.resolution)) | ~counts
     differences = jnp.where(is_short, (i.slopes + j.slopes) / 2, rise / jnp.where(is_short, 1, h))
 

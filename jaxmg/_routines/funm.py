@@ -30,6 +30,7 @@ from jaxmg._routines.matmul import Use, multiply_rows
 from jaxmg._routines.plan import Plan
 from jaxmg._routines.products import (
     adjoint_times,
+    hermitian_part,
     own_entries,
     times,
     transposed,
@@ -115,7 +116,8 @@ def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array
     know M, and always gives NaN.
     """
     (w, _, resolution), axes = primals, plan.axes
-    u, m = _rows_of_basis(plan, *primals), stored_rows(plan, tangents[1])
+    u = _rows_of_basis(plan, *primals)
+    m = hermitian_part(stored_rows(plan, tangents[1]), axes)  # a gap would magnify the other part
     counts = is_off_diagonal(len(u), len(w), axes)
     gaps, width = own_entries(w, axes) - w, cluster_width(w)
     is_apart = counts & (abs(gaps) > width)
@@ -142,16 +144,21 @@ class _Spectral(NamedTuple):
 
 def compose(plan: Plan, basis: tuple, rest: tuple, values: jax.Array) -> tuple:
     """This device's block of f(A), and the status."""
-    return _compose(plan, None, _Spectral(*basis, *rest, values), None)
+    return _compose(plan, None, _gathered(basis, rest, values), None)
 
 
 def compose_times(
     plan: Plan, basis: tuple, rest: tuple, values: jax.Array, b: jax.Array, view: View, dtype: Any
 ) -> tuple:
     """f(A) b and the status. ``b`` and the result are as ``view`` shows them to a device."""
-    spectral = _Spectral(*basis, *rest, values)
+    spectral = _gathered(basis, rest, values)
     product = functools.partial(_compose, plan, view.column_count, spectral)
     return on_rows(plan, product, spectral.status, b.astype(dtype), view)
+
+
+def _gathered(basis: tuple, rest: tuple, values: jax.Array) -> _Spectral:
+    status, w, profile = rest
+    return _Spectral(basis[0], status, w, profile, values)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

@@ -17,13 +17,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Jaxpr
 
+from jaxmg._core.lasting_rules import with_lasting_rules
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.strips import indices
 from jaxmg._routines.differences import Profile
 from jaxmg._routines.eigenpairs import cluster_width
 from jaxmg._routines.shard import no_tangent
-from jaxmg._routines.spectral_function import SpectralFunction, finite_or_zero, for_each, largest
+from jaxmg._routines.spectral_function import (
+    SpectralFunction,
+    finite_or_zero,
+    for_each,
+    is_elementwise,
+    largest,
+)
 from jaxmg._routines.ties import Ties, examine_ties
 
 _ROUNDING = 4  # of f, in eps
@@ -53,19 +61,34 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
         if isinstance(tangents[1], SymbolicZero) or w.shape[-1] < 2:
             found = on_demand(*primals)
         else:
-            find: Callable = functools.partial(_profile, jaxpr, constants)
-            for _ in w.shape[:-1]:
-                find = jax.vmap(find)
-            found = find(values, w)
+            found = _of_batch(jaxpr, constants, values, w)
         return found, no_tangent(found)
 
     on_demand.defjvp(rule, symbolic_zeros=True)
-    return on_demand(values, w, *closed.consts)
+    # Only a staged call can be in a scan. On Explicit axes, an eager one cannot run as a jaxpr.
+    is_staged = isinstance(lax.iota(jnp.int32, 1), jax.core.Tracer)
+    return (with_lasting_rules(on_demand) if is_staged else on_demand)(values, w, *closed.consts)
 
 
 def _type_of_one(w: jax.Array) -> Any:
     whole = jax.typeof(w)
     return whole.update(shape=w.shape[-1:], sharding=whole.sharding.update(spec=jax.P()))
+
+
+def _of_batch(jaxpr: Jaxpr, constants: list, values: jax.Array, w: jax.Array) -> Profile:
+    mesh = jax.typeof(w).sharding.mesh
+
+    def find(constants: list, values: jax.Array, w: jax.Array) -> Profile:
+        blank, of_one = Profile.blank(values + w), functools.partial(_profile, jaxpr, constants)
+        if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr):
+            # JAX fails to map the derivative of a softmax over an Explicit axis.
+            values, w = jax.sharding.reshard((values, w), jax.NamedSharding(mesh, jax.P()))
+        of_all: Callable = functools.reduce(lambda inner, _: jax.vmap(inner), w.shape[:-1], of_one)
+        return jax.tree.map(jnp.add, blank, of_all(values, w))  # a rule must keep the types
+
+    # Outside their mesh, JAX runs operations on Explicit axes only under jit.
+    is_outside = mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty
+    return (jax.jit(find) if is_outside else find)(constants, values, w)
 
 
 class _Gaps(NamedTuple):
@@ -86,10 +109,10 @@ class _Gaps(NamedTuple):
         return abs(self.rise - self.h * self.rule)
 
 
-def _profile(jaxpr: Any, constants: list, values: jax.Array, w: jax.Array) -> Profile:
+def _profile(jaxpr: Jaxpr, constants: list, values: jax.Array, w: jax.Array) -> Profile:
     f = SpectralFunction.of(jaxpr, constants, w)
     slopes = bends = None
-    if f.is_elementwise:
+    if is_elementwise(jaxpr):
         slopes, bends = f.slopes_and_bends(w)
         gaps = _of_elementwise(w, values, slopes, bends)
     else:
@@ -169,15 +192,17 @@ def _assembled(
     ties: Ties,
 ) -> Profile:
     (serves, is_doubtful), (steps, reached, expected) = _judged(w, values, gaps), trials
-    down, up = (steps != 0) & (abs(reached - values - expected) <= _TRIAL_ERROR * abs(expected))
-    serves |= is_doubtful & ~(down[:-1] & up[1:])
+    steps, errors, expected = map(_at_ends, (steps, reached - values - expected, abs(expected)))
+    is_telling = (steps != 0) & (expected <= gaps.discrepancy)
+    is_accurate = (is_telling & (abs(errors) <= _TRIAL_ERROR * expected)).all(0)
+    serves |= is_doubtful & ~is_accurate
 
     if slopes is None:  # that of the shorter gap beside each eigenvalue
         h, rule = jnp.pad(gaps.h, 1, constant_values=jnp.inf), jnp.pad(gaps.rule, 1)
         slopes = jnp.where(h[:-1] < h[1:], rule[:-1], rule[1:])
     rises = jnp.where(serves, gaps.h * jnp.where(serves, gaps.rule, 0), 0)
     integral = _from_zero(rises)
-    found = Profile(
+    return Profile(
         runs=_from_zero((~serves & ~ties.is_broken).astype(jnp.int32)),
         slopes=jnp.where(ties.is_broken, jnp.nan, slopes),
         integral=integral,
@@ -185,7 +210,11 @@ def _assembled(
         has_kink=ties.has_kink,
         resolution=_resolution(*lax.stop_gradient((w, slopes, bends))),
     )
-    return jax.tree.map(jnp.add, Profile.blank(values + w), found)  # for the types of those
+
+
+def _at_ends(trials: jax.Array) -> jax.Array:
+    """For each gap, the first trial at its left end and the second at its right."""
+    return jnp.stack([trials[0, :-1], trials[1, 1:]])
 
 
 def _from_zero(terms: jax.Array) -> jax.Array:
@@ -197,4 +226,4 @@ def _resolution(w: jax.Array, slopes: jax.Array, bends: jax.Array | None) -> jax
     bend = finite_or_zero(largest(slopes - slopes[0]) / (w[-1] - w[0]))
     bend = bend if bends is None else jnp.maximum(bend, largest(bends))
     length = jnp.fmin(largest(slopes) / bend, jnp.maximum(largest(w), 1))
-    return jnp.finfo(w.dtype).eps ** 0.6 * length
+    return jnp.full_like(w, jnp.finfo(w.dtype).eps ** 0.6 * length)

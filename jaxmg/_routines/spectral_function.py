@@ -40,19 +40,15 @@ class SpectralFunction:
     def __call__(self, w: jax.Array) -> jax.Array:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, w)[0]
 
-    @property
-    def is_elementwise(self) -> bool:
-        """Whether its operations show that the Jacobian is diagonal."""
-        return _is_elementwise(self.jaxpr)
-
     def frozen(self) -> "SpectralFunction":
         """Without a derivative in what it closes over."""
         return dataclasses.replace(self, constants=lax.stop_gradient(self.constants))
 
     def along(self, w: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
         """f(w), and the Jacobian times the direction. Without forward mode, its transpose."""
+        direction = jnp.zeros_like(w) + direction
         if self.has_forward_mode:
-            return jax.jvp(self, (w,), (jnp.zeros_like(w) + direction,))
+            return jax.jvp(self, (w,), (direction,))
         values, pull_back = jax.vjp(self, w)
         weights = jnp.zeros_like(values) + direction
         change = pull_back(weights)[0].astype(values.dtype)
@@ -69,9 +65,10 @@ class SpectralFunction:
         return slopes, jnp.zeros_like(slopes)
 
 
-def _is_elementwise(jaxpr: Jaxpr) -> bool:
+def is_elementwise(jaxpr: Jaxpr) -> bool:
+    """Whether its operations show that the Jacobian is diagonal."""
     return all(
-        all(map(_is_elementwise, jaxprs_in_params(equation.params)))
+        all(map(is_elementwise, jaxprs_in_params(equation.params)))
         if equation.primitive.name in _CALLS
         else equation.primitive.name in _ELEMENTWISE
         for equation in jaxpr.eqns

@@ -14,7 +14,13 @@ import jax.numpy as jnp
 from jaxmg._core.probes import probes
 from jaxmg._core.strips import indices
 from jaxmg._routines.eigenpairs import cluster_width
-from jaxmg._routines.spectral_function import SpectralFunction, finite_or_zero, for_each, largest
+from jaxmg._routines.spectral_function import (
+    SpectralFunction,
+    finite_or_zero,
+    for_each,
+    is_elementwise,
+    largest,
+)
 
 _DISTANCES = (0, 1, 2)
 _LEAST_DISTANCE = 4  # in eps max|w|: rounding may have put both on one side of a kink
@@ -26,18 +32,19 @@ class Ties(NamedTuple):
 
 
 def examine_ties(f: SpectralFunction, w: jax.Array) -> Ties:
-    sides, points, directions = _trials(w, f.is_elementwise)
+    sides, points, directions = _trials(w, is_elementwise(f.jaxpr))
     flat = (x.reshape(-1, len(w)) for x in (points, directions))
     values, changes = (x.reshape(points.shape) for x in for_each(f.along, *flat))
     return _verdict(w, sides, directions, values[0], changes)
 
 
 @jax.jit(static_argnums=1)
-def _trials(w: jax.Array, is_elementwise: bool) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _trials(w: jax.Array, is_diagonal: bool) -> tuple[jax.Array, jax.Array, jax.Array]:
     """``sides[round]``, and the points and directions, both ``[direction, distance, round]``.
 
     Pairs that start at an even index make one round, and the others a second. ``sides`` is -1 for
-    the first of a tied pair, 1 for the second and else 0.
+    the first of a tied pair, 1 for the second and else 0. One direction shows a Jacobian that
+    ``is_diagonal``.
     """
     info, parities = jnp.finfo(w.dtype), indices(len(w)) % 2 == indices(2)[:, None]
     is_first = jnp.pad(jnp.diff(w) <= cluster_width(w), (0, 1)) & parities
@@ -50,8 +57,9 @@ def _trials(w: jax.Array, is_elementwise: bool) -> tuple[jax.Array, jax.Array, j
 
     weights = probes(len(w), 1).astype(w.dtype)
     weights = jnp.where(sides > 0, _swapped(weights, sides), weights)
-    directions = [weights] if is_elementwise else [weights, sides, weights * sides]
-    return sides, *jnp.broadcast_arrays(points, jnp.stack(directions)[:, None])
+    directions = [weights] if is_diagonal else [weights, sides, weights * sides]
+    points, stacked = jnp.broadcast_arrays(points, jnp.stack(directions)[:, None])
+    return sides, points, stacked
 
 
 @jax.jit

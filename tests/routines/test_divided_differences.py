@@ -197,5 +197,5 @@ def test_a_mixed_derivative_where_f_is_linear(g, outer):
     m = hermitian(6) / 2
     mixed = jax.jit(outer(lambda t, w: (tangent(f, w, m, t) * m).sum()))
     for gap in (0, 1e-13, 1e-9, 1e-5, 0.1):
-        w = np.r_[-3, 0, 1, 1 + gap, 1 + 2 * gap, 4]
+        w = np.r_[-3.0, 0, 1, 1 + gap, 1 + 2 * gap, 4]
         np.testing.assert_allclose(mixed(0.0, w), (by_differences(g, w, m) * m).sum(), 1e-7)

@@ -168,6 +168,24 @@ def test_a_second_derivative_is_nan_only_if_it_splits_close_eigenvalues(outer):
             assert np.isnan(ours(a, a @ a))
 
 
+@pytest.mark.full
+def test_a_coupled_function_on_explicit_axes():
+    def loss(a):
+        return weighted(jaxmg.funm(a, jax.nn.softmax, backend="xla"))
+
+    def tangent(a):
+        return jax.jvp(lambda a: jaxmg.funm(a, jax.nn.softmax, backend="xla"), (a,), (a,))[1]
+
+    mesh, a = grid((2, 2), (EXPLICIT,) * 2), np.diag([0, 0, 1, 1.0])
+    state = scipy.linalg.expm(a) / scipy.linalg.expm(a).trace()
+    expected = state @ a - state * (state @ a).trace()
+    assert_close(tangent(place(a, mesh, P("y"))), expected)
+    with jax.set_mesh(mesh):
+        stack = place(np.stack([a, a]), mesh, P("x", "y"))
+        gradient = np.asarray(jax.jit(jax.grad(loss))(stack))
+    np.testing.assert_allclose((gradient * a).sum(), weighted(np.stack([expected] * 2)))
+
+
 @pytest.mark.slow
 def test_the_gibbs_state_on_several_devices():
     def ours(a, b, t):
