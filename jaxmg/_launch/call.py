@@ -92,7 +92,7 @@ def _fits(plan: Plan, array: Matrix, result: View) -> bool:
         return array.shape == shape
     if mesh_of(array) != mesh:  # it will be moved, into the shards of the result
         return plan.placement.even(plan.matrix.spec, shape) == plan.matrix.spec
-    shard = NamedSharding(mesh, plan.placement.even(result.spec, shape)).shard_shape(shape)
+    shard = NamedSharding(mesh, plan.placement.of_result(result.spec, shape)).shard_shape(shape)
     return math.prod(shard) == math.prod(array.sharding.shard_shape(shape))
 
 

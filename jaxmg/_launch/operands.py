@@ -90,7 +90,8 @@ def _view(array: Matrix, placement: Placement, crosswise: bool) -> View:
     split = (columns, rows) if crosswise else (rows, columns)
     parts = [placement.count(axes) if placement.manual else 1 for axes in split]
     shape = array.shape[-2] * parts[0], array.shape[-1] * parts[1]
-    return View(shape, P(*(axes or None for axes in split)), crosswise, True, in_blocks=True)
+    spec = P(*(axes or None for axes in split))
+    return View(shape, spec, crosswise, split=True, in_blocks=True, linear=True)
 
 
 def _use(view: View, trans: str) -> Use:

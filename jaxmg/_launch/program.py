@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -148,9 +148,13 @@ class Program:
         with apart():
             return tuple(map(self._to_shard, agreed, self._wanted))
 
-    def _results(self, *arrays: Any) -> Iterator[Any]:
-        routine = functools.partial(self.per_device, self.plan, **dict(self.options))
-        return itertools.compress(with_lasting_rules(routine)(*arrays), self.outputs)
+    def _results(self, *arrays: Any) -> list[Any]:
+        def wanted(*arrays: Any) -> list[Any]:
+            results = self.per_device(self.plan, *arrays, **dict(self.options))
+            return list(itertools.compress(results, self.outputs))
+
+        routine, linear = with_lasting_rules(wanted), [view.linear for view in self.inputs]
+        return (as_member(routine, (), False, linear=linear) if any(linear) else routine)(*arrays)
 
     def _agreed(self, result: Any, view: View) -> Any:
         """Takes a replicated result from one device: for its type, or as hosts may differ."""
@@ -228,18 +232,21 @@ class Program:
                 # The results are constants, so only this tells jit of the devices.
                 return jax.tree.map(lambda leaf: _constrained(mesh, leaf, P()), array)
             return array
-        if self._is_grid(view):
+        placement = self.plan.placement
+        final = placement.of_result(view.spec, view.shape)
+        changes_sides = final != placement.even(view.spec, view.shape)
+        spec = final if changes_sides else view.spec  # within jit, shards may be unequal
+        if self._is_grid(view) or (changes_sides and self._is_split(view)):
             array = _constrained(mesh, self._in_equal_shards(array), self._device_spec(view))
-            array = _constrained(mesh, array, view.spec)
-        array, placement = _without_padding(array, view), self.plan.placement
+            array = _constrained(mesh, array, spec)
+        array = _without_padding(array, view)
         if not placement.free_axes:
             return array
-        sizes = zip(view.shape, map(entry_axes, view.spec), strict=False)
+        sizes = zip(view.shape, map(entry_axes, spec), strict=False)
         is_short = any(0 < 2 * size <= placement.count(axes) for size, axes in sizes)
         if is_short and jnp.issubdtype(array.dtype, jnp.inexact):
-            move = functools.partial(_moved, mesh, view.spec, placement.even(view.spec, view.shape))
-            return with_lasting_rules(move)(array)
-        return _constrained(mesh, array, view.spec)
+            return _moved(mesh, spec, final, array)
+        return _constrained(mesh, array, spec)
 
     def _is_grid(self, view: View) -> bool:
         return self._is_split(view) and len(view.spec) == 2 and all(view.spec)
@@ -276,15 +283,14 @@ def _constrained(mesh: AnyMesh, array: jax.Array, spec: P) -> jax.Array:
     return lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _moved(mesh: AnyMesh, source: P, target: P, array: jax.Array) -> jax.Array:
     """As bits. XLA gathers an axis that half the devices lack by a sum, which loses subnormals."""
-    if jnp.iscomplexobj(array):
-        return lax.complex(*(_moved(mesh, source, target, x) for x in (array.real, array.imag)))
-    bits = _constrained(mesh, array.view(f"int{8 * array.itemsize}"), source)
-    return _constrained(mesh, bits, target).view(array.dtype)
 
+    def move(_: Any, x: jax.Array) -> jax.Array:
+        if jnp.iscomplexobj(x):
+            return lax.complex(move(_, x.real), move(_, x.imag))
+        bits = _constrained(mesh, x.view(f"int{8 * x.itemsize}"), source)
+        return _constrained(mesh, bits, target).view(x.dtype)
 
-@_moved.defjvp
-def _(mesh: AnyMesh, source: P, target: P, primals: tuple, tangents: tuple) -> tuple:
-    return _moved(mesh, source, target, primals[0]), _constrained(mesh, tangents[0], target)
+    # As a solve with the identity, it has the derivative and the transpose that bits lack.
+    return lax.custom_linear_solve(lambda x: x, array, move, lambda _, cotangent: cotangent)

@@ -99,8 +99,8 @@ def views_of_vectors(
         )
     require_broadcast(batch, b.shape[:-2])
     if placement.manual or placement.b_spec is not None or rows or columns:
-        return plan.view((given, count), spec), plan.view((found, count), spec)
-    is_large = found > given and bool(plan.axes)
-    return plan.view((given, count), by_rows), plan.view(
-        (found, count), by_rows if is_large else spec
-    )
+        of_b, of_x = spec, spec
+    else:
+        is_large = found > given and bool(plan.axes)
+        of_b, of_x = by_rows, by_rows if is_large else spec
+    return plan.view((given, count), of_b)._replace(linear=True), plan.view((found, count), of_x)

@@ -36,7 +36,7 @@ def right_hand_side_view(plan: Plan, b: Matrix, batch: tuple[int, ...]) -> View:
     if placement.manual:  # nothing can reshard it there
         split = split and {rows, columns} == {plan.axes, ()}
     spec = P(*(rows or None, columns or None)[: len(shape)])
-    return View(shape, spec, transposed=not (split and rows), split=split)
+    return View(shape, spec, transposed=not (split and rows), split=split, linear=True)
 
 
 def _is_wide(shape: tuple[int, ...]) -> bool:

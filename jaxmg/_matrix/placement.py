@@ -71,6 +71,20 @@ class Placement:
         pairs = zip(spec, shape, strict=False)
         return P(*(e if size % self.count(entry_axes(e)) == 0 else None for e, size in pairs))
 
+    def of_result(self, spec: P, shape: Sequence[int]) -> P:
+        """As `even`, but axes that do not divide their side of a matrix take the other if they can.
+
+        A single column stands for a vector, which has no other side.
+        """
+        even = self.even(spec, shape)
+        if even == spec or len(spec) != 2 or 0 in shape or shape[1] == 1:
+            return even
+        rows, columns = map(entry_axes, spec)
+        for moved in (P(rows + columns, None), P(None, columns + rows)):
+            if self.even(moved, shape) == moved:
+                return moved
+        return even
+
     def batch_spec(self, batch: Sequence[int]) -> P:
         """An entry for each leading axis."""
         entries = ((),) * len(batch) + self.batch_axes
@@ -78,7 +92,7 @@ class Placement:
 
     def boundary_spec(self, spec: P, shape: Sequence[int] | None, batch: Sequence[int]) -> P:
         """How a batch of results leaves ``jit``."""
-        return P(*self.batch_spec(batch), *(self.even(spec, shape) if shape else spec))
+        return P(*self.batch_spec(batch), *(self.of_result(spec, shape) if shape else spec))
 
     def count(self, axes: Axes) -> int:
         return math.prod(self.mesh.shape[axis] for axis in axes)

@@ -17,6 +17,7 @@ class View(NamedTuple):
     transposed: bool = False  # the devices see its columns as rows; a vector as one row
     split: bool = False  # each device sees a block of those rows, and not all of them
     in_blocks: bool = False  # if split, it sees the user's own block, whichever way that is cut
+    linear: bool = False  # the routine is linear in this input, and so can be transposed
 
     @property
     def column_count(self) -> int:

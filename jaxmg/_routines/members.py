@@ -82,6 +82,7 @@ class _Member:
     axes: tuple[str, ...]  # those that may split the batch
     settings: tuple[tuple[Any, Any], ...]
     runs_alone: bool  # without a batch, the traced program is the one to run
+    linear: tuple[bool, ...]  # for each operand, whether the function is linear in it alone
 
     def __repr__(self) -> str:
         return f"{'in turns' if self.in_turns else 'at once'} over {self.axes}"
@@ -130,7 +131,11 @@ def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: Any) -> list[An
 
 
 def as_member(
-    function: Function, axes: Sequence[str], in_turns: bool, alone: Function | None = None
+    function: Function,
+    axes: Sequence[str],
+    in_turns: bool,
+    alone: Function | None = None,
+    linear: Sequence[bool] = (),
 ) -> Function:
     """``function``, with our own rule for ``vmap``. It must close over no traced array.
 
@@ -139,6 +144,8 @@ def as_member(
         axes: Auto axes of the context mesh. They share out the batch, or else repeat the work.
         in_turns: Whether a device finishes one matrix before it starts the next.
         alone: Takes the place of ``function`` where there is neither a batch nor a derivative.
+        linear: For each argument, whether the function is linear in it while the others are fixed.
+            JAX can then transpose it, however it is computed.
     """
 
     def call(*arguments: Any) -> Any:
@@ -159,6 +166,11 @@ def as_member(
                 for x in (jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress)
             ),
             runs_alone=bool(alone) or not axes,
+            linear=tuple(
+                is_linear
+                for is_linear, argument in zip(linear, arguments, strict=False)
+                for _ in jax.tree.leaves(argument)
+            ),
         )
         found = _primitive.bind(*arrays, jaxpr=jaxpr, member=member, levels=())
         return jax.tree.unflatten(jax.tree.structure(results), found)
@@ -243,7 +255,7 @@ def _jvp(
 def _transpose(
     cotangents: Sequence[Any], *arrays: Any, jaxpr: Any, member: _Member, levels: Levels
 ) -> list[Any]:
-    """For ``jax.linear_transpose`` of a solve."""
+    """For ``jax.linear_transpose``. A linear function is its own derivative, at any point."""
     linear = list(map(ad.is_undefined_primal, arrays))
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
 
@@ -251,9 +263,20 @@ def _transpose(
         results = _at_once(member.plain, levels)(*_replaced(arrays, linear, own))
         return list(itertools.compress(results, used))
 
+    types = [x.aval for x in itertools.compress(arrays, linear)]
+    if member.linear and list(itertools.compress(member.linear, linear)) != [True]:
+        raise TypeError(
+            "Only a linear function has a transpose. A solve is linear in b, and a product in one "
+            "operand at a time. For a derivative, use jax.vjp."
+        )
     with member.context():
-        types = (x.aval for x in itertools.compress(arrays, linear))
-        found = jax.linear_transpose(function, *types)(list(itertools.compress(cotangents, used)))
+        if member.linear:
+            # XLA aborts on an all_to_all of zeros that it can see.
+            zeros = lax.optimization_barrier(list(map(ad.zeros_like_aval, types)))
+            transposed = jax.vjp(function, *zeros)[1]
+        else:
+            transposed = jax.linear_transpose(function, *types)
+        found = transposed(list(itertools.compress(cotangents, used)))
     return _replaced([None] * len(arrays), linear, found)
 
 
