@@ -15,12 +15,15 @@ from jaxmg._api import mirrors
 from jaxmg._api.lu import gesv, getrf
 from jaxmg._api.matmul import matmul as _matmul
 from jaxmg._api.mirrors import placed, result_type
-from jaxmg._api.qr import by_svd, threshold
+from jaxmg._api.qr import threshold
 from jaxmg._api.svd import gesvd
 from jaxmg._core.arguments import SUPPORTED_TYPES, working_type
-from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.numerics import abs_squared, largest_part, normalizer, standard_promotion
 from jaxmg._launch.call import run
 from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import REPLICATED
+from jaxmg._routines import determinant, rank
+from jaxmg._routines.lu import GETRF
 from jaxmg._routines.svd import GESVD, pseudo_inverse
 
 __all__ = [
@@ -56,22 +59,19 @@ def cond(x: ArrayLike, p: Any = None, *, mesh: AnyMesh | None = None) -> jax.Arr
     if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
         raise ValueError(f"x must be a matrix that is not empty, got shape {matrix.shape}.")
     if p in (None, 2, -2, "nuc"):
-        s = gesvd(matrix, mesh=mesh, compute_uv=False)
-        found = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-        found = s.sum(-1) * (1 / s).sum(-1) if p == "nuc" else found
-    else:
-        pair = matrix, inv(matrix, mesh=mesh)
-        first, second = (jnp.linalg.norm(each, p, (-2, -1)) for each in pair)
-        found = first * second
-    if p in (None, 2):  # JAX leaves the zero matrix its NaN here
-        return found
-    return jnp.where(jnp.isnan(found) & ~jnp.isnan(matrix).any((-2, -1)), np.inf, found)
+        plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
+        return run(plan, rank.cond_by_svd, [(matrix, plan.matrix)], (REPLICATED,), p=p)[0]
+    if p not in (1, -1, np.inf, -np.inf, "f", "fro"):
+        raise ValueError(f"p must be None, 'fro', 'nuc', or 1, 2 or inf of either sign, got {p!r}.")
+    square, p = mirrors.square_plan(GETRF, matrix, None, mesh), "fro" if p == "f" else p
+    return run(square, rank.cond_by_inverse, [(matrix, square.matrix)], (REPLICATED,), p=p)[0]
 
 
 def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
-    """The determinant. That of a singular matrix has no derivative here."""
-    sign, logarithm = slogdet(a, mesh=mesh)
-    return sign * jnp.exp(logarithm).astype(sign.dtype)
+    """The determinant. Unlike `slogdet`, it has derivatives at a singular matrix too."""
+    mesh, matrix = placed(mesh, a=a)
+    plan = mirrors.square_plan(GETRF, matrix, None, mesh)
+    return run(plan, determinant.det, [(matrix, plan.matrix)], (REPLICATED,))[0]
 
 
 def eigh(
@@ -113,7 +113,10 @@ def lstsq(
     numpy_resid: bool = False,
     mesh: AnyMesh | None = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """x, the squared residuals, the rank and the singular values. `jaxmg.gels` is faster."""
+    """x, the squared residuals, the rank and the singular values. `jaxmg.gels` is faster.
+
+    After a failure the rank is -1, as in `matrix_rank`.
+    """
     mesh, matrix, given = placed(mesh, a=a, b=b)
     if matrix.ndim != 2 or given.ndim not in (1, 2):
         raise TypeError(
@@ -121,14 +124,13 @@ def lstsq(
         )
     (rows, columns), eps = matrix.shape, jnp.finfo(working_type(a=matrix, b=given)).eps
     least: Any = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps, rcond)
-    x, _, s = by_svd(matrix, given, least, (None, mesh, None, "auto", None))
+    x, s, kept = mirrors.least_squares(matrix, given, least, mesh)
     with standard_promotion():
-        rank = ((s > 0) & (s >= least * s[:1])).sum()
-        if numpy_resid and (rank < columns or rows <= columns):
-            return x, jnp.asarray([]), rank, s
+        kept = jnp.where(jnp.isnan(s).any(), rank.NO_RANK, kept)
+        if numpy_resid and (kept < columns or rows <= columns):
+            return x, jnp.asarray([]), kept, s
         fitted = _matmul(matrix, x, mesh=mesh)
-        errors = _sharded_like(fitted, given) - fitted
-        return x, jnp.atleast_1d((errors * errors.conj()).real.sum(0)), rank, s
+        return x, _squared_lengths(_sharded_like(fitted, given) - fitted), kept, s
 
 
 def matmul(
@@ -144,11 +146,11 @@ def matmul(
     mesh, a, b = placed(mesh, x1=x1, x2=x2)
     with standard_promotion():
         dtype = jnp.result_type(a, b, *filter(None, [preferred_element_type]))
-    if dtype.name not in SUPPORTED_TYPES:
+    if not jnp.issubdtype(dtype, jnp.inexact):
         raise NotImplementedError(
             f"A product in {dtype} is not distributed. Pass preferred_element_type='float32'."
         )
-    a, b = a.astype(dtype), b.astype(dtype)
+    a, b = (x.astype(dtype if dtype.name in SUPPORTED_TYPES else np.float32) for x in (a, b))
     if a.ndim != 1:
         found = _matmul(a, b, mesh=mesh)
     elif b.ndim != 1:
@@ -166,16 +168,18 @@ def matrix_rank(
     tol: ArrayLike | None = None,
     mesh: AnyMesh | None = None,
 ) -> jax.Array:
-    """How many singular values exceed ``rtol``, which is absolute, as in JAX."""
+    """How many singular values exceed ``rtol``, which is absolute, as in JAX.
+
+    After a failure, as for an entry that is not finite, it is -1.
+    """
     limit = _only_one(rtol=rtol, tol=tol)
     mesh, matrix = placed(mesh, M=M)
     if matrix.ndim < 2:
         return jnp.any(matrix != 0).astype(np.int32)
-    s = svd(matrix, compute_uv=False, hermitian=hermitian, mesh=mesh)
-    if limit is None:
-        limit = s.max(-1, initial=0) * max(matrix.shape[-2:]) * jnp.finfo(s.dtype).eps
-    with standard_promotion():
-        return (s > jnp.expand_dims(limit, -1)).sum(-1)
+    matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
+    plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
+    limits = [] if limit is None else [threshold(plan, limit)]
+    return run(plan, rank.matrix_rank, [(matrix, plan.matrix), *limits], (REPLICATED,))[0]
 
 
 def pinv(
@@ -192,10 +196,8 @@ def pinv(
     matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
     plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
     least = 10 * max(plan.shape) * np.finfo(plan.dtype).eps if least is None else least
-    view, inputs = (
-        plan.view(plan.given_shape[::-1]),
-        [(matrix, plan.matrix), threshold(plan, least)],
-    )
+    view = plan.view_of_result(plan.given_shape[::-1])
+    inputs = [(matrix, plan.matrix), threshold(plan, least)]
     return run(plan, pseudo_inverse, inputs, (view,), view=view)[0]
 
 
@@ -263,6 +265,13 @@ def _only_one(**aliases: Any) -> Any:
     if len(given) > 1:
         raise ValueError(f"Give only one of {' and '.join(aliases)}.")
     return given[0] if given else None
+
+
+@jax.jit
+def _squared_lengths(columns: jax.Array) -> jax.Array:
+    """They are scaled first, since each square may underflow though the sum does not."""
+    unit = normalizer(largest_part(jax.lax.stop_gradient(columns)).max(0, initial=0))
+    return jnp.atleast_1d(abs_squared(columns * unit).sum(0) / unit / unit)
 
 
 def _sharded_like(model: jax.Array, array: Any) -> Any:

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from jaxmg._api.eigenpairs import require_wanted, run_eigenproblem
-from jaxmg._api.qr import geqrf
+from jaxmg._api.qr import geqrf, threshold
 from jaxmg._core.arguments import Matrix, require_array
 from jaxmg._launch.call import run
 from jaxmg._launch.hidden_mesh import watched
 from jaxmg._launch.meshes import mesh_of
 from jaxmg._launch.planning import make_plan
-from jaxmg._launch.rectangles import plan_rectangle
+from jaxmg._launch.rectangles import plan_rectangle, views_of_vectors
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED
 from jaxmg._routines import cholesky, eigh, mirrors, qr, svd
@@ -71,6 +71,16 @@ def eigenpairs(
     plan = square_plan(eigh.SYEVD, a, None, mesh, triangle)
     wanted, inputs = require_wanted(plan, subset, vectors, False), [(a, plan.matrix)]
     return run_eigenproblem(plan, mirrors.syevd, inputs, wanted, False, triangle=triangle)
+
+
+def least_squares(a: Matrix, b: Matrix, rcond: Any, mesh: AnyMesh | None) -> tuple[jax.Array, ...]:
+    """x, the singular values, and how many of them were kept."""
+    plan = plan_rectangle(svd.GELS_BY_SVD, True, a, b, None, mesh, None, "auto", None)
+    columns = b[:, None] if b.ndim == 1 else b
+    views = of_b, of_x = views_of_vectors(plan, columns, *plan.given_shape, ())
+    inputs = [(a, plan.matrix), (columns, of_b), threshold(plan, rcond)]
+    x, s, kept = run(plan, svd.gels, inputs, (of_x, None, REPLICATED, REPLICATED), views=views)
+    return x.squeeze(-1) if b.ndim == 1 else x, s, kept
 
 
 def qr_factors(a: Matrix, mesh: AnyMesh | None, is_complete: bool, with_q: bool) -> tuple[Any, Any]:

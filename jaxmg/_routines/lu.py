@@ -11,6 +11,7 @@ from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import extremes, largest_part, standard_promotion
 from jaxmg._core.scaling import Scaling, exponent, ldexp, power_for
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.strips import indices
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.dense import Triangle
 from jaxmg._matrix.view import View
@@ -90,14 +91,37 @@ A = Operator(_invert)
 
 
 def inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
-    block = _inverse(plan, shard, A.T if plan.matrix.transposed else A)
+    block = rows_of_inverse(plan, shard, A.T if plan.matrix.transposed else A)
     found = screen_finite(jax.lax.stop_gradient(block), plan.axes)
     return block, first_failure(shard.status, flag(found != 0, Status.VERIFICATION_FAILED))
 
 
-def _inverse(plan: Plan, shard: Shard, operator: Operator) -> jax.Array:
+def rows_of_inverse(plan: Plan, shard: Shard, operator: Operator) -> jax.Array:
     identity = past_diagonal(plan.layout.block, plan.layout.size, plan.axes) == 0
     return solve_rows(plan, shard, vary(identity.astype(plan.dtype), varying_axes(shard)), operator)
+
+
+def with_pivots(plan: Plan, shard: Shard, chosen: jax.Array, value: jax.Array | float) -> Shard:
+    """The factor with ``value`` for the ``chosen`` entries on the diagonal of U."""
+    factor = plan.unpack(shard.packed)
+    columns = factor.own_columns[:, None]
+    is_replaced = (columns == factor.own_rows) & chosen.take(columns, mode="fill", fill_value=False)
+    return shard._replace(packed=factor.of(jnp.where(is_replaced, value, factor.local)).packed)
+
+
+def null_vectors(plan: Plan, shard: Shard, is_zero: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """z and w with z^T A = 0 and A w = 0, given the zero pivots, within an opaque part.
+
+    w ends at the first of those and, before L is applied, z starts at the last. So no other counts.
+    """
+    size, (rows, columns) = plan.layout.size, shard.pivots
+    system = System(plan, with_pivots(plan, shard, is_zero, 1), 1, replicated=True)
+    first, last = (
+        (indices(size) == pivot).astype(plan.dtype)[None]
+        for pivot in (is_zero.argmax(), size - 1 - is_zero[::-1].argmax())
+    )
+    z = system.substitute(last, _U._replace(adjoint=True), _L._replace(adjoint=True)).conj()
+    return z[0, rows.inverse], system.substitute(first, _U)[0, columns.inverse]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -119,7 +143,7 @@ def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """d log det A = tr(A^-1 dA). Its imaginary part turns the phase."""
     [shard], da = primals, rows_of_a(plan, *tangents)
     (sign, logarithm), varying = _slogdet(plan, shard), varying_axes(shard)
-    inverse_transposed = _inverse(plan, shard, A.T)
+    inverse_transposed = rows_of_inverse(plan, shard, A.T)
     trace = vary(psum((inverse_transposed * da).sum(), plan.axes), varying)
     return (sign, logarithm), (sign * (trace - trace.real), trace.real)
 

@@ -8,6 +8,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._matrix.view import View
@@ -21,7 +22,7 @@ from jaxmg._routines.rectangular import RectangularPlan, block_from, flipped
 def hermitian(plan: Plan, block: jax.Array, triangle: str | None = None) -> tuple[jax.Array]:
     block = block.astype(plan.dtype)
     if triangle is None:
-        return (block / 2 + _adjoint(plan, block) / 2,)
+        return (_mean(block, _adjoint(plan, block)),)
     return (_from_triangle(plan, triangle, False, block),)
 
 
@@ -55,6 +56,17 @@ def complete_qr(plan: RectangularPlan, block: jax.Array, of_q: View) -> tuple:
         return jnp.eye(plan.shape[0], dtype=plan.dtype), block.astype(plan.dtype)
     q, r = qr.complete_qr(plan, block.astype(plan.dtype), plan.matrix.transposed)
     return block_from(plan, q, of_q), block_from(plan, r, plan.matrix)
+
+
+@jax.custom_jvp
+def _mean(x: jax.Array, y: jax.Array) -> jax.Array:
+    """The sum could overflow. The halves could underflow, so equal entries stay as they are."""
+    if jnp.iscomplexobj(x):
+        return lax.complex(_mean(x.real, y.real), _mean(x.imag, y.imag))
+    return jnp.where(x == y, x, x / 2 + y / 2)
+
+
+_mean.defjvp(lambda primals, tangents: (_mean(*primals), tangents[0] / 2 + tangents[1] / 2))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))

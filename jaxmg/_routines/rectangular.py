@@ -64,6 +64,13 @@ class RectangularPlan(Plan):
             return View(shape, P(None, None))  # whole, since blocks must be equal
         return View(shape, spec, bool(self.axes and columns and not rows), split=True)
 
+    def view_of_result(self, shape: Shape) -> View:
+        """Split on the side that it will leave by, which can spare two exchanges."""
+        placement = self.placement
+        final = placement.of_result(placement.spec, shape)
+        changes_sides = final != placement.even(placement.spec, shape) and not placement.manual
+        return self.view(shape, final if changes_sides and not placement.own_grid else None)
+
 
 def rows_from(plan: Plan, block: jax.Array, view: View, flip: bool = False) -> jax.Array:
     """From the user's block of a matrix, this device's rows of it, or of its transpose."""

@@ -1,0 +1,214 @@
+"""The determinant, and its derivatives at any rank.
+
+The gradient is the matrix of cofactors, det(A) A^-T. That form does not exist at a singular A, and
+near one the terms of its own derivative cancel. So there, one row and one column are set aside,
+those without which A is furthest from singular. If M is the rest, and s its Schur complement,
+
+    det A = det(M) s,    cofactors = det(M) (s M^-T + z w^T).
+
+Here M^-T has zeros in that row and column, where z and w are 1. Elsewhere z^T A and A w are zero.
+The rules are those of the matrix whose rows a device holds, which may be the user's transpose.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxmg._core.collectives import pmax, psum
+from jaxmg._core.numerics import largest_part, standard_promotion
+from jaxmg._core.scaling import exponent
+from jaxmg._core.strips import indices, pad_to, rarely
+from jaxmg._core.varying import vary, varying_axes, while_loop
+from jaxmg._routines import lu
+from jaxmg._routines.plan import Plan
+from jaxmg._routines.products import (
+    adjoint_times,
+    own_entries,
+    own_indices,
+    own_rows,
+    times,
+    whole_rows,
+)
+from jaxmg._routines.screen import screen_finite
+from jaxmg._routines.shard import Shard, no_tangent
+
+_LARGEST_BY_FORMULA = 3
+_LARGEST_GROWTH = 16  # of |s| max|M^-1|, which is at most 2 unless s is only rounding
+
+
+def det(plan: Plan, block: jax.Array) -> tuple[jax.Array]:
+    return (_det(plan, block.astype(plan.dtype)),)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _det(plan: Plan, block: jax.Array) -> jax.Array:
+    return _value(*lu.slogdet(plan, lu.factor_of(plan, block, verified=True)))
+
+
+@_det.defjvp
+@standard_promotion()
+def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    [block], [moved] = primals, tangents
+    if plan.layout.size <= _LARGEST_BY_FORMULA:
+        value, cofactors = _det(plan, block), _cofactors_by_formula(plan, block)
+    else:
+        expansion = _expansion(plan, False, block)
+        value, cofactors = expansion.determinant, expansion.cofactors
+    return value, _total(plan, cofactors * moved)
+
+
+def _value(sign: jax.Array, logarithm: jax.Array) -> jax.Array:
+    return sign * jnp.exp(logarithm).astype(sign.dtype)
+
+
+def _total(plan: Plan, rows: jax.Array, axis: int | None = None) -> jax.Array:
+    return vary(psum(rows.sum(axis), plan.axes), varying_axes(rows))
+
+
+def _cofactors_by_formula(plan: Plan, block: jax.Array) -> jax.Array:
+    """Each row is the cross product of the other two, once the identity has filled up the order."""
+    size = plan.layout.size
+    a = pad_to(whole_rows(block, size, plan.axes), (3, 3)) + jnp.diag(indices(3) >= size)
+    cofactors = jnp.cross(jnp.roll(a, -1, 0), jnp.roll(a, -2, 0))[:size, :size]
+    return own_rows(cofactors * jnp.where(jnp.isfinite(a).all(), 1, jnp.nan), plan.axes)
+
+
+class _Expansion(NamedTuple):
+    """The terms of the formula above. If nothing is set aside, s is 1, and z and w are zero."""
+
+    determinant: jax.Array
+    sign: jax.Array
+    root: jax.Array  # det M = sign root^2, which may be out of range where the cofactors are not
+    inverse: jax.Array  # this device's rows of M^-T
+    s: jax.Array
+    z: jax.Array  # this device's entries, as a column
+    w: jax.Array
+
+    @property
+    def cofactors(self) -> jax.Array:
+        half = self.s * self.root * self.inverse + self.root * self.z * self.w
+        return half * (self.sign * self.root)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _expansion(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
+    """Unless it ``will_move``, that is be differentiated, only its cofactors need to be right."""
+    return plan.opaque(functools.partial(_expand, plan, will_move))(block)
+
+
+@functools.partial(_expansion.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _(plan: Plan, _: bool, primals: tuple, tangents: tuple) -> tuple[_Expansion, _Expansion]:
+    at, [da], axes = _expansion(plan, True, *primals), tangents, plan.axes
+    da_w, z_da = (da * at.w).sum(1, keepdims=True), _total(plan, at.z * da, 0)
+    return at, _Expansion(
+        determinant=_total(plan, at.cofactors * da),
+        sign=no_tangent(at.sign),
+        root=at.root / 2 * _total(plan, at.inverse * da),
+        inverse=-times(at.inverse, adjoint_times(da.conj(), at.inverse, axes), axes),
+        s=(z_da * at.w).sum(),
+        z=-(at.inverse * z_da).sum(1, keepdims=True),
+        w=-_total(plan, at.inverse * da_w, 0),
+    )
+
+
+class _Border(NamedTuple):
+    """The row and the column to set aside, with s, and all of z and w."""
+
+    row: jax.Array
+    column: jax.Array
+    s: jax.Array
+    z: jax.Array
+    w: jax.Array
+
+
+def _expand(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
+    shard, limits = lu.factor_of(plan, block, verified=True), jnp.finfo(plan.dtype)
+    (sign, logarithm), inverse = lu.slogdet(plan, shard), _inverse_rows(plan, shard)
+    zeros = jnp.zeros(plan.layout.size, plan.dtype)
+    regular = _Expansion(
+        _value(sign, logarithm),
+        sign,
+        _root(plan, logarithm),
+        inverse,
+        jnp.ones_like(sign),
+        own_entries(zeros, plan.axes),
+        zeros,
+    )
+
+    # A pivot so near underflow that the inverse overflows counts as zero too.
+    pivots = largest_part(plan.unpack(shard.packed).diagonal())
+    is_tiny = exponent(pivots) - shard.scaling.power < limits.minexp + limits.nmant
+    is_zero = jnp.where(shard.status > 0, pivots == 0, is_tiny)
+    is_singular = (shard.status >= 0) & is_zero.any() & (screen_finite(inverse, plan.axes) != 0)
+    near, is_near = _border_of_inverse(plan, inverse) if will_move else (None, False)
+
+    def set_aside(state: tuple[jax.Array, _Expansion]) -> tuple[jax.Array, _Expansion]:
+        # XLA would hoist whatever does not depend on the state, and then always run it.
+        border = _border_of_null_vectors(plan, shard, is_zero & state[0])
+        if will_move:
+            border = jax.tree.map(functools.partial(jnp.where, is_singular), border, near)
+        return jnp.bool_(False), _without(plan, will_move, block, border, regular.determinant)
+
+    with rarely():  # under vmap, a cond would run both branches
+        return while_loop(lambda state: state[0], set_aside, (is_singular | is_near, regular))[1]
+
+
+def _root(plan: Plan, logarithm: jax.Array) -> jax.Array:
+    return jnp.exp(logarithm / 2).astype(plan.dtype)
+
+
+def _inverse_rows(plan: Plan, shard: Shard) -> jax.Array:
+    return lu.rows_of_inverse(plan, shard, lu.A if plan.matrix.transposed else lu.A.T)
+
+
+def _largest(plan: Plan, rows: jax.Array) -> jax.Array:
+    return pmax(largest_part(rows).max(), plan.axes)
+
+
+def _border_of_inverse(plan: Plan, inverse: jax.Array) -> tuple[_Border, jax.Array]:
+    """That at the largest entry, and whether the inverse is so nearly of rank 1 as to need it."""
+    size, axes = plan.layout.size, plan.axes
+    row = whole_rows(largest_part(inverse).max(1), size, axes).argmax()
+    of_row = _total(plan, jnp.where(own_indices(len(inverse), axes) == row, inverse, 0), 0)
+    column = largest_part(of_row).argmax()
+    s = 1 / of_row[column]
+    z = inverse[:, column] * s
+    rest = _largest(plan, inverse - z[:, None] * of_row) * jnp.abs(s)
+    border = _Border(row, column, s, whole_rows(z, size, axes), of_row * s)
+    return border, rest < jnp.finfo(plan.dtype).eps ** 0.25
+
+
+def _border_of_null_vectors(plan: Plan, shard: Shard, is_zero: jax.Array) -> _Border:
+    """That at their largest entries, where the cofactors have theirs."""
+    left, right = lu.null_vectors(plan, shard, is_zero)
+    z, w = (right, left) if plan.matrix.transposed else (left, right)
+    row, column = largest_part(z).argmax(), largest_part(w).argmax()
+    return _Border(row, column, jnp.zeros((), plan.dtype), z / z[row], w / w[column])
+
+
+def _without(
+    plan: Plan, will_move: bool, block: jax.Array, border: _Border, determinant: jax.Array
+) -> _Expansion:
+    """Factors A again, with zeros in the border but for a 1 where its row and its column cross."""
+    in_row = own_indices(len(block), plan.axes) == border.row
+    in_column = indices(plan.layout.size) == border.column
+    rest = jnp.where(in_row | in_column, in_row & in_column, block)
+    shard, s, inverse = lu.factor_of(plan, rest, verified=True), border.s, jnp.zeros_like(block)
+    if will_move:  # at rank N - 2, det(M) M^-T has a limit, which is the second derivative
+        shard = _nudged(plan, shard)
+        inverse = jnp.where(in_row | in_column, 0, _inverse_rows(plan, shard))
+        s = jnp.where(jnp.abs(s) * _largest(plan, inverse) > _LARGEST_GROWTH, 0, s)
+    (sign, logarithm), z = lu.slogdet(plan, shard), own_entries(border.z, plan.axes)
+    return _Expansion(determinant, sign, _root(plan, logarithm), inverse, s, z, border.w)
+
+
+def _nudged(plan: Plan, shard: Shard) -> Shard:
+    """With each zero pivot replaced by one that is negligible beside all others."""
+    pivots, limits = largest_part(plan.unpack(shard.packed).diagonal()), jnp.finfo(plan.dtype)
+    least = jnp.where(pivots > 0, pivots, 1).min()
+    nudge = jnp.maximum(limits.eps * least, limits.tiny / limits.eps)
+    shard = lu.with_pivots(plan, shard, pivots == 0, nudge)
+    return shard._replace(status=jnp.minimum(shard.status, 0))
