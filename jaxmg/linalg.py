@@ -142,7 +142,7 @@ def matmul(
     preferred_element_type: DTypeLike | None = None,
     mesh: AnyMesh | None = None,
 ) -> jax.Array:
-    """The product, always in full precision. One entry that is not finite makes all of it NaN."""
+    """The product, summed in at least float32. An entry that is not finite makes all of it NaN."""
     mesh, a, b = placed(mesh, x1=x1, x2=x2)
     with standard_promotion():
         dtype = jnp.result_type(a, b, *filter(None, [preferred_element_type]))

@@ -88,7 +88,7 @@ class CholeskyFactor(Factor):
         return self._on_b(cholesky.multiply, z, return_status, adjoint=bool(adjoint))
 
     def rcond(self) -> jax.Array:
-        """An estimate of 1 / (||A||_1 ||A^-1||_1), in O(N^2) work. It has no derivative.
+        """An estimate of 1 / (||A||_1 ||A^-1||_1), in O(N^2) work, behind ``stop_gradient``.
 
         It is never too small, and seldom more than three times too large. A solution loses about
         -log10(rcond) digits.

@@ -86,6 +86,7 @@ def test_first_and_second_derivatives(size, dtype, spec, request):
         assert_near(found[1], change_of_cofactors(a, da), 20 * eps**0.75)  # terms may cancel
 
 
+@pytest.mark.full
 def test_a_batch_in_forward_mode_near_both_ends_of_the_range():
     diagonals = [[1e10] * 4, [1e-12] * 4, [1e20, 1e10, 1e-20, 0], [2, 3, 0, 0], [1, 1, 2e-38, 1]]
     a = np.stack([np.diag(np.float32(diagonal))[::-1] for diagonal in diagonals])

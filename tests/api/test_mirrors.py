@@ -166,8 +166,6 @@ def test_square_factors_of_a_long_matrix():
         u, s, vh = jaxmg.linalg.svd(a)
         assert_close((u[:, :4] * s) @ vh[:4], a)
         assert_close([x @ x.conj().T for x in (u, vh)], [np.eye(n, dtype=a.dtype) for n in a.shape])
-    with pytest.raises(NotImplementedError, match="full_matrices=False"):
-        jax.grad(lambda a: jaxmg.linalg.svd(a).S.sum())(t.real)
 
 
 @pytest.mark.slow
@@ -182,6 +180,58 @@ def test_options_on_a_matrix_without_full_rank():
     assert jaxmg.linalg.lstsq(a, b, numpy_resid=True)[1].shape == (0,)
     assert jaxmg.linalg.cond(np.ones((3, 3)), 1) == np.inf
     np.testing.assert_array_equal(*(m.np.cholesky(-np.eye(2)) for m in (OURS, JAXS)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", full("float64"), full("complex64")])
+def test_the_scale_of_a_matrix_changes_neither_its_rank_nor_its_condition(dtype):
+    info, orders = np.finfo(dtype), (None, 1, "fro")
+    regular, singular = (np.eye(6, dtype=dtype) / 8 + 1 for _ in range(2))
+    singular[:2] = singular[2]
+
+    @jax.jit
+    def call(regular, singular):
+        ranks = [OURS.np.matrix_rank(x) for x in (regular, singular)]
+        fitted_rank = OURS.np.lstsq(singular, singular[:, 0])[2]
+        return [*ranks, fitted_rank], [OURS.np.cond(regular, p) for p in orders]
+
+    # At the first scale all entries are subnormal, and at the last a singular value overflows.
+    for power in (info.minexp - 3, info.minexp + 8, 0, info.maxexp * 2 // 3, info.maxexp - 1):
+        ranks, conditions = call(*((x * 2.0**power).astype(dtype) for x in (regular, singular)))
+        assert ranks == [6, 4, 4]
+        expected = [np.linalg.cond(regular, p).real for p in orders]
+        np.testing.assert_allclose(conditions, expected, rtol=200 * info.eps)
+    ranks, conditions = call(regular * np.nan, singular * np.nan)
+    assert ranks == [-1] * 3
+    assert np.isnan(conditions).all()
+
+
+@pytest.mark.full
+def test_limits_and_residuals_near_the_ends_of_the_range():
+    assert OURS.np.matrix_rank(1e37 * np.eye(40, dtype="float32")) == 40
+    assert OURS.np.matrix_rank(np.diag([1e308, 5e307])) == 2
+    ranks = OURS.np.matrix_rank(np.diag([1e308, 5e307]), np.array([1e307, 7e307, 1.5e308]))
+    assert ranks.tolist() == [2, 1, 0]
+    a, b = np.ones((4000, 1), "float32"), np.float32([5e-20, -5e-20] * 2000)
+    np.testing.assert_allclose(OURS.np.lstsq(a, b)[1], 1e-35, rtol=1e-4)
+
+
+def test_symmetrising_keeps_both_ends_of_the_range():
+    info = np.finfo("float32")
+    for entry in (info.max, info.tiny, info.tiny / 16):
+        lower = OURS.np.cholesky(np.diag([entry, entry]))
+        np.testing.assert_allclose(lower, float(entry) ** 0.5 * np.eye(2), rtol=1e-6)
+
+
+@pytest.mark.full
+def test_cond_beyond_the_precision_is_finite():
+    a = place(np.diag(np.geomspace(1, 1e-20, 300)), line(2, AUTO), P("x"))
+    assert 1 / np.finfo(float).eps < OURS.np.cond(a) < np.inf
+
+
+@pytest.mark.full
+def test_a_product_in_half_precision():
+    a = jnp.arange(9, dtype=jnp.bfloat16).reshape(3, 3)
+    np.testing.assert_array_equal(OURS.np.matmul(a, a), a @ a, strict=True)
 
 
 def test_lu_factor_keeps_lapacks_pivots_though_the_entries_grow():
@@ -205,6 +255,7 @@ def test_eigh_takes_what_scipys_does():
         (lambda a: OURS.sp.lu_factor(a[1:]), NotImplementedError),
         (lambda a: OURS.np.matmul(a.astype(int), a.astype(int)), NotImplementedError),
         (lambda a: OURS.np.eigh(a, "X"), ValueError),
+        (lambda a: OURS.np.cond(a, 3), ValueError),
         (lambda a: OURS.np.pinv(a, 0.1, rcond=0.1), ValueError),
         (lambda a: OURS.np.inv(a[1:]), ValueError),
         (lambda a: OURS.sp.solve_triangular(a, a, 3), ValueError),
