@@ -13,6 +13,7 @@ from jax.sharding import AbstractMesh
 from lineax import internal
 
 import jaxmg
+from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.scaling import exponent, scaled
 from jaxmg._core.status import first_failure
 from jaxmg._launch.resolve import resolve_mesh
@@ -148,6 +149,7 @@ class SVD(_Dense):
         structures = internal.pack_structures(operator)
         return self._factored(factorise, operator.as_matrix(), structures, False)
 
+    @standard_promotion()
     def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         u, s, vh, status = state.data
         usual = jnp.finfo(s.dtype).eps * max(len(u), vh.shape[1])

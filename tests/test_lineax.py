@@ -71,6 +71,13 @@ def test_a_state_is_reused_and_conjugated_on_pytrees(lx):
     assert_close(np.concatenate(x), np.linalg.solve(a.conj(), b))
 
 
+@pytest.mark.full
+def test_the_svd_keeps_singular_values_near_underflow(lx):
+    a = np.diag(np.float32([2.0**-120, 2.0**-130]))
+    x = lx.linear_solve(lx.MatrixLinearOperator(a), a.sum(1), solver("SVD", "local")).value
+    np.testing.assert_allclose(x, 1, rtol=1e-5)
+
+
 def test_a_gradient_gathers_nothing(lx):
     a = jax.ShapeDtypeStruct(
         (900, 900), "float64", sharding=jax.NamedSharding(line(3, AUTO), P("x"))
