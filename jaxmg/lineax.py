@@ -154,13 +154,13 @@ class SVD(_Dense):
         u, s, vh, status = state.data
         usual = jnp.finfo(s.dtype).eps * max(len(u), vh.shape[1])
         power = jnp.maximum(-exponent(s.max(initial=0)), 0)  # or the threshold could underflow
-        s = scaled(s, power)
+        s, b = scaled(s, power), scaled(b, power)
         is_kept = s > (usual if self.rcond is None else self.rcond) * s.max(initial=0)
         how: dict[str, Any] = {"mesh": self.mesh, "backend": self.backend, "trans_a": "C"}
         if state.transposed:  # the inverse of A^T is the conjugate of U s^-1 V^H
             u, vh, b, how["trans_a"] = vh, u, b.conj(), "N"
         y, first = jaxmg.matmul(u, b, return_status=True, **how)
-        y = jnp.where(is_kept, scaled(y, power) / jnp.where(is_kept, s, 1).astype(y.dtype), 0)
+        y = jnp.where(is_kept, y / jnp.where(is_kept, s, 1).astype(y.dtype), 0)
         x, second = jaxmg.matmul(vh, y, return_status=True, **how)
         return x.conj() if state.transposed else x, first_failure(status, first, second)
 

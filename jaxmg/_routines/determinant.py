@@ -11,7 +11,7 @@ The rules are those of the matrix whose rows a device holds, which may be the us
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,6 @@ from jaxmg._routines.products import (
     times,
     whole_rows,
 )
-from jaxmg._routines.screen import screen_finite
 from jaxmg._routines.shard import Shard, no_tangent
 
 _LARGEST_BY_FORMULA = 3
@@ -81,7 +80,7 @@ class _Expansion(NamedTuple):
     determinant: jax.Array
     sign: jax.Array
     root: jax.Array  # det M = sign root^2, which may be out of range where the cofactors are not
-    inverse: jax.Array  # this device's rows of M^-T
+    inverse: Any  # this device's rows of M^-T
     s: jax.Array
     z: jax.Array  # this device's entries, as a column
     w: jax.Array
@@ -132,17 +131,17 @@ def _expand(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
         _value(sign, logarithm),
         sign,
         _root(plan, logarithm),
-        inverse,
+        inverse if will_move else None,  # or it would cost a pass to hand it through the loop
         jnp.ones_like(sign),
         own_entries(zeros, plan.axes),
         zeros,
     )
 
-    # A pivot so near underflow that the inverse overflows counts as zero too.
+    # A pivot near underflow counts as zero too, if the inverse overflowed and so is all NaN.
     pivots = largest_part(plan.unpack(shard.packed).diagonal())
     is_tiny = exponent(pivots) - shard.scaling.power < limits.minexp + limits.nmant
     is_zero = jnp.where(shard.status > 0, pivots == 0, is_tiny)
-    is_singular = (shard.status >= 0) & is_zero.any() & (screen_finite(inverse, plan.axes) != 0)
+    is_singular = (shard.status >= 0) & is_zero.any() & jnp.isnan(inverse[0, 0])
     near, is_near = _border_of_inverse(plan, inverse) if will_move else (None, False)
 
     def set_aside(state: tuple[jax.Array, _Expansion]) -> tuple[jax.Array, _Expansion]:
@@ -153,7 +152,8 @@ def _expand(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
         return jnp.bool_(False), _without(plan, will_move, block, border, regular.determinant)
 
     with rarely():  # under vmap, a cond would run both branches
-        return while_loop(lambda state: state[0], set_aside, (is_singular | is_near, regular))[1]
+        _, found = while_loop(lambda state: state[0], set_aside, (is_singular | is_near, regular))
+    return found if will_move else found._replace(inverse=jnp.where(is_singular, 0, inverse))
 
 
 def _root(plan: Plan, logarithm: jax.Array) -> jax.Array:
@@ -196,7 +196,7 @@ def _without(
     in_row = own_indices(len(block), plan.axes) == border.row
     in_column = indices(plan.layout.size) == border.column
     rest = jnp.where(in_row | in_column, in_row & in_column, block)
-    shard, s, inverse = lu.factor_of(plan, rest, verified=True), border.s, jnp.zeros_like(block)
+    shard, s, inverse = lu.factor_of(plan, rest, verified=True), border.s, None
     if will_move:  # at rank N - 2, det(M) M^-T has a limit, which is the second derivative
         shard = _nudged(plan, shard)
         inverse = jnp.where(in_row | in_column, 0, _inverse_rows(plan, shard))
