@@ -11,7 +11,8 @@ The rules are those of the matrix whose rows a device holds, which may be the us
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,8 @@ from jaxmg._routines.products import (
     whole_rows,
 )
 from jaxmg._routines.shard import Shard, no_tangent
+
+Tree = TypeVar("Tree")
 
 _LARGEST_BY_FORMULA = 3
 _LARGEST_GROWTH = 16  # of |s| max|M^-1|, which is at most 2 unless s is only rounding
@@ -124,36 +127,59 @@ class _Border(NamedTuple):
 
 
 def _expand(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
-    shard, limits = lu.factor_of(plan, block, verified=True), jnp.finfo(plan.dtype)
-    (sign, logarithm), inverse = lu.slogdet(plan, shard), _inverse_rows(plan, shard)
-    zeros = jnp.zeros(plan.layout.size, plan.dtype)
+    shard, zeros = lu.factor_of(plan, block, verified=True), jnp.zeros(plan.layout.size, plan.dtype)
+    (sign, logarithm), is_zero = lu.slogdet(plan, shard), _zero_pivots(plan, shard)
+    is_singular = (shard.status >= 0) & is_zero.any()
+    null = _rarely(
+        is_singular,
+        lambda holds: lu.null_vectors(plan, shard, is_zero & holds),
+        (zeros, zeros),
+    )
+    inverse, border = _inverse_rows(plan, shard), _border_of_null_vectors(plan, *null)
+    needs_border = is_singular
+    if will_move:
+        near, is_near = _border_of_inverse(plan, inverse)
+        border = jax.tree.map(functools.partial(jnp.where, is_singular), border, near)
+        needs_border |= is_near
+
     regular = _Expansion(
-        _value(sign, logarithm),
-        sign,
-        _root(plan, logarithm),
-        inverse if will_move else None,  # or it would cost a pass to hand it through the loop
-        jnp.ones_like(sign),
-        own_entries(zeros, plan.axes),
-        zeros,
+        determinant=_value(sign, logarithm),
+        sign=sign,
+        root=_root(plan, logarithm),
+        inverse=inverse if will_move else None,  # it would cost a pass to hand it through the loop
+        s=jnp.ones_like(sign),
+        z=own_entries(zeros, plan.axes),
+        w=zeros,
     )
 
-    # A pivot near underflow counts as zero too, if the inverse overflowed and so is all NaN.
-    pivots = largest_part(plan.unpack(shard.packed).diagonal())
-    is_tiny = exponent(pivots) - shard.scaling.power < limits.minexp + limits.nmant
-    is_zero = jnp.where(shard.status > 0, pivots == 0, is_tiny)
-    is_singular = (shard.status >= 0) & is_zero.any() & jnp.isnan(inverse[0, 0])
-    near, is_near = _border_of_inverse(plan, inverse) if will_move else (None, False)
+    def set_aside(holds: jax.Array) -> _Expansion:
+        chosen = border._replace(row=border.row * holds)
+        return _without(plan, will_move, block, chosen, regular.determinant)
 
-    def set_aside(state: tuple[jax.Array, _Expansion]) -> tuple[jax.Array, _Expansion]:
-        # XLA would hoist whatever does not depend on the state, and then always run it.
-        border = _border_of_null_vectors(plan, shard, is_zero & state[0])
-        if will_move:
-            border = jax.tree.map(functools.partial(jnp.where, is_singular), border, near)
-        return jnp.bool_(False), _without(plan, will_move, block, border, regular.determinant)
-
-    with rarely():  # under vmap, a cond would run both branches
-        _, found = while_loop(lambda state: state[0], set_aside, (is_singular | is_near, regular))
+    found = _rarely(needs_border, set_aside, regular)
     return found if will_move else found._replace(inverse=jnp.where(is_singular, 0, inverse))
+
+
+def _rarely(holds: jax.Array, compute: Callable[[jax.Array], Tree], otherwise: Tree) -> Tree:
+    """A ``cond``, as a loop of one trip at most, since under ``vmap`` a cond runs both branches.
+
+    ``compute(holds)`` must make its work depend on its argument, or XLA would hoist that work.
+    """
+
+    def trip(state: tuple[jax.Array, Tree]) -> tuple[jax.Array, Tree]:
+        return jnp.bool_(False), compute(state[0])
+
+    with rarely():
+        return while_loop(lambda state: state[0], trip, (holds, otherwise))[1]
+
+
+def _zero_pivots(plan: Plan, shard: Shard) -> jax.Array:
+    """Also those at which the inverse could overflow, if they are negligible or are all so."""
+    pivots, limits = largest_part(plan.unpack(shard.packed).diagonal()), jnp.finfo(plan.dtype)
+    above_underflow = exponent(pivots) - shard.scaling.power - limits.minexp
+    is_tiny = above_underflow < limits.nmant
+    is_negligible = (above_underflow < 2) & (is_tiny.sum() == 1)
+    return jnp.where(shard.status > 0, pivots == 0, is_negligible | is_tiny.all())
 
 
 def _root(plan: Plan, logarithm: jax.Array) -> jax.Array:
@@ -181,9 +207,8 @@ def _border_of_inverse(plan: Plan, inverse: jax.Array) -> tuple[_Border, jax.Arr
     return border, rest < jnp.finfo(plan.dtype).eps ** 0.25
 
 
-def _border_of_null_vectors(plan: Plan, shard: Shard, is_zero: jax.Array) -> _Border:
+def _border_of_null_vectors(plan: Plan, left: jax.Array, right: jax.Array) -> _Border:
     """That at their largest entries, where the cofactors have theirs."""
-    left, right = lu.null_vectors(plan, shard, is_zero)
     z, w = (right, left) if plan.matrix.transposed else (left, right)
     row, column = largest_part(z).argmax(), largest_part(w).argmax()
     return _Border(row, column, jnp.zeros((), plan.dtype), z / z[row], w / w[column])
