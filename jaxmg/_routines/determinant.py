@@ -129,14 +129,12 @@ class _Border(NamedTuple):
 def _expand(plan: Plan, will_move: bool, block: jax.Array) -> _Expansion:
     shard, zeros = lu.factor_of(plan, block, verified=True), jnp.zeros(plan.layout.size, plan.dtype)
     (sign, logarithm), is_zero = lu.slogdet(plan, shard), _zero_pivots(plan, shard)
-    is_singular = (shard.status >= 0) & is_zero.any()
+    inverse = _inverse_rows(plan, shard)  # all NaN if it does not exist, or overflows
+    is_singular = (shard.status >= 0) & is_zero.any() & jnp.isnan(inverse[0, 0])
     null = _rarely(
-        is_singular,
-        lambda holds: lu.null_vectors(plan, shard, is_zero & holds),
-        (zeros, zeros),
+        is_singular, lambda holds: lu.null_vectors(plan, shard, is_zero & holds), (zeros, zeros)
     )
-    inverse, border = _inverse_rows(plan, shard), _border_of_null_vectors(plan, *null)
-    needs_border = is_singular
+    border, needs_border = _border_of_null_vectors(plan, *null), is_singular
     if will_move:
         near, is_near = _border_of_inverse(plan, inverse)
         border = jax.tree.map(functools.partial(jnp.where, is_singular), border, near)
@@ -174,12 +172,11 @@ def _rarely(holds: jax.Array, compute: Callable[[jax.Array], Tree], otherwise: T
 
 
 def _zero_pivots(plan: Plan, shard: Shard) -> jax.Array:
-    """Also those at which the inverse could overflow, if they are negligible or are all so."""
+    """If none is zero, one near underflow counts as such, provided that it is alone or all are."""
     pivots, limits = largest_part(plan.unpack(shard.packed).diagonal()), jnp.finfo(plan.dtype)
-    above_underflow = exponent(pivots) - shard.scaling.power - limits.minexp
-    is_tiny = above_underflow < limits.nmant
-    is_negligible = (above_underflow < 2) & (is_tiny.sum() == 1)
-    return jnp.where(shard.status > 0, pivots == 0, is_negligible | is_tiny.all())
+    is_tiny = exponent(pivots) - shard.scaling.power < limits.minexp + limits.nmant
+    is_negligible = is_tiny & ((is_tiny.sum() == 1) | is_tiny.all())
+    return jnp.where(shard.status > 0, pivots == 0, is_negligible)
 
 
 def _root(plan: Plan, logarithm: jax.Array) -> jax.Array:
