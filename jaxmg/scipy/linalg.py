@@ -166,8 +166,7 @@ def lu_solve(
     mesh: AnyMesh | None = None,
 ) -> jax.Array:
     """x with A x = b, A^T x = b or A^H x = b, from the result of `lu_factor`."""
-    mesh, lu, pivots = placed(mesh, lu=lu_and_piv[0], piv=lu_and_piv[1])
-    _, given = placed(None, b=b)
+    mesh, lu, given, pivots = placed(mesh, lu=lu_and_piv[0], b=b, piv=lu_and_piv[1])
     factor = LUFactor.from_packed(lu, pivots, mesh=mesh)
     return _for_vectors_too(lambda b: factor.solve(b, _trans(trans)), lu, given)
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import warnings
 from types import SimpleNamespace
 
 import jax
@@ -273,6 +274,14 @@ def test_a_mesh_that_jit_hides_is_no_silent_gather():
         jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a)
     jax.jit(jaxmg.linalg.det).lower(a)
     jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a[:8, :8])
+
+
+@pytest.mark.full
+def test_lu_solve_does_not_warn_of_b_if_it_has_a_mesh():
+    rows, a = jax.NamedSharding(line(2, AUTO), P("x")), np.eye(600)
+    solve = jax.jit(functools.partial(OURS.sp.lu_solve, mesh=rows.mesh))
+    with warnings.catch_warnings(action="error"):
+        assert_close(solve((a, np.arange(600)), a[:, :3]), a[:, :3])
 
 
 def kalman(m, p, h):
