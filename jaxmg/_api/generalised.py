@@ -23,6 +23,7 @@ from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs, own_spec, resolve
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix.view import REPLICATED
 from jaxmg._routines import canonical, generalised
 from jaxmg._routines.eigenpairs import Wanted
 from jaxmg._routines.plan import Plan
@@ -144,9 +145,10 @@ def _with_matrix(
             f"b must have the shape of a, (..., {a.shape[-2]}, {a.shape[-1]}), got {b.shape}."
         )
     require_broadcast(a.shape[:-2], b.shape[:-2])
-    inputs = [(a, plan.matrix), (b, plan.matrix)]
+    inputs: list = [(a, plan.matrix), (b, plan.matrix)]
     if cutoff is None or plan.layout.size == 0:
         return run_eigenproblem(plan, generalised.sygvd, inputs, wanted, return_status)
+    inputs.append(((np.array(cutoff),), REPLICATED))
     return run_eigenproblem(plan, canonical.sygvd, inputs, wanted, return_status, cutoff=cutoff)
 
 

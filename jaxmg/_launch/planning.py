@@ -1,7 +1,9 @@
 """From the user's arguments to a plan: the placement, the grid, the tile and the backend."""
 
+import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._backends.choice import BACKENDS, require_name, select
@@ -37,7 +39,13 @@ def make_plan(
     plan = plan_on(placement, routine, (size, size), dtype, T_A, backend, grid, in_specs is None, b)
     setting = setting_of(routine, dtype, placement.platform, plan.backend, placement.parts)
     warn_if_slow(plan.layout, plan.grid_rows, setting)
-    return plan
+    matrices = (a, b) if routine.name == "sygvd" and b is not None else (a,)
+    is_promoted = np.finfo(dtype).bits == 64 and any(map(_is_narrow, matrices))
+    return dataclasses.replace(plan, is_promoted=is_promoted)
+
+
+def _is_narrow(matrix: Matrix) -> bool:
+    return jnp.issubdtype(matrix.dtype, jnp.inexact) and jnp.finfo(matrix.dtype).bits < 64
 
 
 def plan_on(

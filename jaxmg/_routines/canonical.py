@@ -39,8 +39,8 @@ from jaxmg._routines.screen import Survey, survey
 from jaxmg._routines.shard import as_rows
 
 
-def sygvd(plan: Plan, a: jax.Array, b: jax.Array, wanted: Wanted, cutoff: float) -> tuple:
-    """As `syevd`."""
+def sygvd(plan: Plan, a: jax.Array, b: jax.Array, _: tuple, wanted: Wanted, cutoff: float) -> tuple:
+    """As `syevd`. The cutoff is an input too, so that several processes compare theirs."""
     spectrum = funm.decompose(plan, b)
     return _sygvd(plan, wanted, cutoff, a.astype(plan.dtype), *spectrum)[:3]
 

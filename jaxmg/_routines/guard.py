@@ -35,9 +35,10 @@ def guarded(
     """
     with stage("screen"):
         surveyed = survey(block, plan.axes, plan.matrix.transposed, probes)
-        screened = (
-            screen_hermitian(block, surveyed, plan.axes) if hermitian else surveyed.finite_status
-        )
+        if hermitian:
+            screened = screen_hermitian(block, surveyed, plan.axes, plan.is_promoted)
+        else:
+            screened = surveyed.finite_status
     result, computed = compute(block, surveyed, screened)
     status = first_failure(screened, computed)
     if verify is None or plan.layout.size == 0:

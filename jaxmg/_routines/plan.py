@@ -36,6 +36,7 @@ class Plan:
     has_default_spec: bool = dataclasses.field(default=False, compare=False)
     grid_rows: int = 1
     symmetrises: bool = True  # the tangent of a Hermitian matrix; some of JAX's functions do not
+    is_promoted: bool = False  # the matrix was given in 32 bits or fewer, and the work is in 64
 
     @property
     def module(self) -> Backend:

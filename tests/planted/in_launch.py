@@ -84,7 +84,7 @@ FAULTS = {
     # Under jit, an integer or boolean b that differs between processes gives zeros and not NaN.
     "different-integers-give-no-nan": Fault(
         "jaxmg/_launch/agreement.py",
-        "is_nan_already=i not in integers",
+        "is_nan_already=spreads_nan",
         "is_nan_already=True",
         "processes/test_processes.py::test_different_arrays_fail_in_every_process",
     ),

@@ -94,6 +94,12 @@ def scalars(mesh):
     assert_solution(A, solve(1e-9)[0], B)
     assert_failed(*solve(0.1 * jax.process_index()))
 
+    def values(cutoff):
+        return jaxmg.sygvd(A, A, cutoff=cutoff, return_eigenvectors=False, **how)
+
+    np.testing.assert_allclose(values(1e-9)[0], 1)
+    assert_failed(*jax.jit(lambda: values(0.1 * jax.process_index()))())
+
 
 def traced(mesh):
     solve = functools.partial(jaxmg.potrs, mesh=mesh, backend="xla", return_status=True)

@@ -149,6 +149,13 @@ def test_the_noise_of_products_and_inverses_passes(dtype):
     assert refused(matrices, dtype) == []
 
 
+def test_a_32_bit_matrix_keeps_its_allowance_beside_a_64_bit_b():
+    a = positive_definite(20) * (1 + 1e-3 * gaussian((20, 20)))
+    narrow = a.astype("float32")
+    assert jaxmg.potrs(narrow, a[0], return_status=True)[1] == 0
+    assert jaxmg.potrs(a, narrow[0], return_status=True)[1] == jaxmg.Status.NOT_HERMITIAN
+
+
 @pytest.mark.full
 def test_a_32_bit_factor_excuses_no_more_asymmetry():
     a, how = positive_definite(20), {"factor_dtype": "float32", "return_status": True}

@@ -132,7 +132,7 @@ def test_input_that_is_not_hermitian(backend, scale):
 @pytest.mark.one_case
 @each_backend
 def test_slight_asymmetry_gives_the_result_of_a_hermitian_matrix_nearby(backend):
-    a = hermitian(100, "complex128") + 2e-3j * hermitian(100, "complex128", seed=1)
+    a = hermitian(100, "complex128") + 2e-6j * hermitian(100, "complex128", seed=1)
     w, v, status = solve(a, 7, 3, backend)
     assert status == 0
     assert ratios.orthogonality(v) < ratios.EIGEN_LIMIT

@@ -151,6 +151,6 @@ def test_no_false_alarm_for_bad_scaling(dtype):
 @pytest.mark.slow
 def test_verification_allows_for_a_slight_asymmetry():
     a = positive_definite(100, "complex128")
-    a += 2e-4 * gaussian(a.shape, a.dtype)
+    a += 2e-7 * gaussian(a.shape, a.dtype)
     for call in ("values", "potrs", "potri", "potrf"):
         assert CALLS[call](a, a[0], T_A=7, mesh=line(3), backend="cusolvermg")[-1] == 0
