@@ -135,6 +135,7 @@ def test_product_of_a_staircase_in_several_runs(dtype):
         check_product(frame, (12400, 9, 3), (12600, 10), tops, dtype)
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 def test_staircases_that_are_both_tall_and_wide():
     shape = 5400, 1300

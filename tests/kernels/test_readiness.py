@@ -232,7 +232,7 @@ def within(context):
     return call
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     "call",
     [

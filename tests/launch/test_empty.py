@@ -44,7 +44,7 @@ def assert_zeros(array, shape):
     np.testing.assert_array_equal(np.asarray(array, float), np.zeros(shape), strict=True)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("batch", [(), slow((2,))], ids=str)
 @pytest.mark.parametrize("where", ["Auto", "Explicit", "shard_map"])
 def test_order_zero(where, batch):
@@ -78,8 +78,8 @@ def test_order_zero_under_a_jit_that_learns_of_the_mesh_only_from_the_call():
     assert_zeros(status, ())
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
-@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", slow("xla"), slow("cusolvermg")])
 @pytest.mark.parametrize(
     ("batch", "shape"), [((0,), (0, 4, 1)), ((), (4, 0))], ids=["no member", "no column"]

@@ -50,6 +50,7 @@ def test_every_kernel_passes_the_checks_of_shard_map(backend, kernels):
     assert_close(solves, [np.linalg.solve(A, B)] * 2)
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize("kernels", GPU_FORMS, indirect=True)
 def test_the_forms_for_gpus_pass_them_too(kernels):
@@ -58,7 +59,7 @@ def test_the_forms_for_gpus_pass_them_too(kernels):
     assert bool(handlers) == (kernels == "cuda")
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.slow
 @each_checking
 @pytest.mark.parametrize("name", OUT_SPECS)
@@ -104,7 +105,7 @@ def test_the_derivative_of_eigenvectors():
     assert_same_derivatives(mapped, theirs, A, B)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize("spec", [P(), P("x"), P(None, "x")], ids=str)
 @pytest.mark.parametrize("columns", [3, 66])
@@ -124,7 +125,7 @@ def test_defaults_and_an_eager_shard_map():
     assert_close(x, np.linalg.solve(A, B[:, 0]))
 
 
-@pytest.mark.every_pair
+@pytest.mark.one_case
 @quick
 @pytest.mark.parametrize("check_vma", [False, True])
 @pytest.mark.parametrize("axis_type", [EXPLICIT, AUTO], ids=str)

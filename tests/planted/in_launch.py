@@ -133,4 +133,32 @@ FAULTS = {
         "if False:",
         "routines/test_recurrence.py::test_an_empty_result_on_explicit_axes",
     ),
+    # A solve cannot be transposed.
+    "right-hand-side-is-not-linear": Fault(
+        "jaxmg/_launch/operands.py",
+        "split=True, in_blocks=True, linear=True)",
+        "split=True, in_blocks=True)",
+        "launch/test_transposition.py::test_a_failure_spoils_the_transpose_too",
+    ),
+    # A program from the persistent cache crashes on several CPU devices.
+    "token-orders-nothing": Fault(
+        "jaxmg/_launch/token_chain.py",
+        "stablehlo.not_(body.arguments[0])",
+        "mlir.ir_constant(np.int32(0))",
+        "launch/test_order.py::test_independent_steps_get_an_order",
+    ),
+    # A higher derivative through scan loses its rule.
+    "rules-within-rules-do-not-last": Fault(
+        "jaxmg/_core/lasting_calls.py",
+        "return with_lasting_calls(jaxpr), *others",
+        "return jaxpr, *others",
+        "launch/test_scan.py::test_a_rule_lasts_to_the_third_order",
+    ),
+    # Collectives join the wrong devices within use_abstract_mesh.
+    "rearranged-mesh-reuses-a-trace": Fault(
+        "jaxmg/_launch/launcher.py",
+        "if (rearranged := on_context_devices(mesh)) is not mesh:",
+        "if False:",
+        "launch/test_placement.py::test_a_mesh_that_rearranges_the_one_that_is_set",
+    ),
 }

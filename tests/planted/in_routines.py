@@ -110,9 +110,9 @@ FAULTS = {
     ),
     # The derivative of gels is wrong if rcond drops a singular value.
     "truncated-solve-tangent-omits-dropped-values": Fault(
-        "jaxmg/_routines/svd.py",
-        "-own_g * g, _over(own_g - g, own_s - s))",
-        "-own_g * g, 0)",
+        "jaxmg/_routines/svd_functions.py",
+        "across - own_g * g if inverts",
+        "-own_g * g if inverts",
         "routines/test_svd.py::test_the_derivative_of_a_truncated_solve",
     ),
     # The derivative of funm is transposed for a complex matrix that is split by columns.
@@ -125,8 +125,8 @@ FAULTS = {
     # The derivative of sygvd's vectors is wrong if the cutoff drops a direction of B.
     "cutoff-tangent-omits-the-projector": Fault(
         "jaxmg/_routines/eigenpairs.py",
-        "times(u, x, axes) + (0 if dp is None else times(dp, v, axes))",
-        "times(u, x, axes)",
+        "dv = dv if dp is None else dv + times(dp, v, axes)",
+        "pass",
         "routines/test_sygvd.py::test_the_derivative_with_a_cutoff_follows_the_kept_directions",
     ),
     # Reverse mode is wrong for a tridiagonal system that is split along its length.
@@ -198,5 +198,33 @@ FAULTS = {
         "outcome.error / unit < _LARGEST_ERROR",
         "True",
         "tools/test_command.py::test_check_reports_each_failure_and_says_why_a_backend_is_missing",
+    ),
+    # The mirrors halve a matrix near underflow to zero.
+    "symmetrising-loses-the-smallest-entries": Fault(
+        "jaxmg/_routines/mirrors.py",
+        "jnp.where(x == y, x, x / 2 + y / 2)",
+        "x / 2 + y / 2",
+        "api/test_mirrors.py::test_symmetrising_keeps_both_ends_of_the_range",
+    ),
+    # funm's derivative is wrong across a narrow threshold.
+    "accurate-quotient-is-discarded": Fault(
+        "jaxmg/_routines/neighbours.py",
+        "serves |= is_doubtful & ~is_accurate",
+        "serves |= is_doubtful",
+        "routines/test_divided_differences.py::test_an_accurate_quotient_is_kept",
+    ),
+    # A damped Hamiltonian in complex64 counts as Hermitian.
+    "damping-passes-for-rounding": Fault(
+        "jaxmg/_routines/screen.py",
+        "stands_out | diagonal.has_trace(norm)",
+        "diagonal.has_trace(norm)",
+        "routines/test_screen.py::test_a_small_part_that_is_not_hermitian_is_refused",
+    ),
+    # A gradient through the vectors of a repeated eigenvalue is finite and wrong.
+    "cluster-keeps-its-basis": Fault(
+        "jaxmg/_routines/clusters.py",
+        "is_changed = fresh[:, None] & has_company",
+        "is_changed = fresh[:, None] & False",
+        "routines/test_repeated_values.py::test_a_matrix_function_by_way_of_the_vectors",
     ),
 }

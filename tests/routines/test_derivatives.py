@@ -50,8 +50,8 @@ def test_forward_and_reverse_on_the_local_backend(name):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, "complex128"))
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
-@pytest.mark.every_value
 @pytest.mark.parametrize("name", ["potrs", "gesv"])
 @pytest.mark.parametrize(
     ("columns", "spec"), [((), P("x")), ((70,), P("x")), ((70,), P(None, "x"))]

@@ -122,7 +122,10 @@ def test_any_shape(routine, rows, columns):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("routine", ["potri", "syevd", full("polar")])
-def test_a_gradient(routine):
+def test_a_gradient(routine, monkeypatch):
+    # The estimate is for any JAX, and a program whose collectives we order needs less.
+    monkeypatch.setattr("jaxmg._launch.ordering.XLA_LOSES_THE_ORDER", False)
+
     def loss(a):
         return sum((x**3).sum() for x in jax.tree.leaves(getattr(jaxmg, routine)(a)))
 

@@ -319,8 +319,8 @@ def test_a_second_derivative():
     assert_close(curvature(jaxmg.gels), curvature(lambda a, b: jnp.linalg.pinv(a) @ b))
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
-@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["xla", pytest.param("local", marks=slow)])
 @pytest.mark.parametrize(("columns", "of_x"), [(6, P("x")), pytest.param(5, P(), marks=slow)])
 def test_a_gradient_inside_shard_map(backend, columns, of_x):

@@ -65,7 +65,7 @@ def test_the_gradient_of_a_chain_that_grows_and_cancels():
     np.testing.assert_array_equal(pull(weights)[0], np.ones(128))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     "kernels", ["native", pytest.param("lax", marks=pytest.mark.slow)], indirect=True
 )

@@ -45,7 +45,7 @@ def test_vmap(name, backend):
     assert_close(batched(a), jax.vmap(lambda a: theirs(a, b))(a))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @slow
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
@@ -69,6 +69,7 @@ def test_gradients_inside_shard_map(name, backend, axis_type):
         assert_close(gradients(inside)(*(place(x, mesh, P("x")) for x in pair)), expected)
 
 
+@pytest.mark.one_case
 @slow
 @pytest.mark.parametrize("backend", ["cusolvermg", full("xla")])  # they share the rules
 def test_a_backward_pass_gathers_nothing(name, backend):

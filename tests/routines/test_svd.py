@@ -152,8 +152,8 @@ def test_results_are_sharded_like_the_input():
     ratios.assert_factors(a, *jax.device_get((u, vh, s)))
 
 
+@pytest.mark.one_case
 @slow
-@pytest.mark.every_value
 @pytest.mark.parametrize("routine", [jaxmg.polar, pytest.param(jaxmg.gesvd, marks=slow)])
 @pytest.mark.parametrize("backend", ["xla", "local"])
 def test_each_member_fails_alone(routine, backend):

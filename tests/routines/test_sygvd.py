@@ -45,6 +45,7 @@ def test_families(backend, kernels, dtype, spec, subtests):
             )
 
 
+@pytest.mark.one_case
 @slow
 @in_each_form(
     ("shape", "size", "tile"),
@@ -59,7 +60,7 @@ def test_a_subset_on_a_grid(kernels, shape, size, tile):
     ratios.assert_some_eigenpairs(a, w, v, 1, b)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("cutoff", [None, 1e-9])
 @pytest.mark.parametrize("size", [0, 1, pytest.param(2, marks=slow)])
 def test_tiny_orders(size, cutoff):
@@ -98,6 +99,7 @@ def test_a_factor_is_reused_or_else_multiplied_out():
         assert jaxmg.sygvd(a, jaxmg.potrf(-b, **LIBRARY), return_status=True, **how)[-1] == 1
 
 
+@pytest.mark.one_case
 @slow
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 def test_each_member_fails_alone(backend):

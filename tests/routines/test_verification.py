@@ -103,6 +103,7 @@ def test_lapacks_worst_rounding_clears_the_limits(name):
     assert found.worst[0] < 1 / false_alarms.MARGIN
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.0, 0.5], ids=["identity", "dense"])
 @pytest.mark.usefixtures("inside_a_routine")
