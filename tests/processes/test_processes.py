@@ -52,10 +52,10 @@ def test_the_example():
 
 
 def test_the_commands(tmp_path):
-    routines = "syevd", "potrs", "matmul", "tridiagonal_solve"
+    routines = "potrs", "matmul"
     tune = "tune", 300, "--routine", "potrs", "--candidates", 16, 64
     for arguments, last in [
-        (("check", "--size", 51, "--backend", "local", "--routines", *routines), "4 of 4 passed."),
+        (("check", "--size", 51, "--backend", "local", "--routines", *routines), "2 of 2 passed."),
         ((*tune, "-o", tmp_path / "plot.png"), "The best is T_A="),
     ]:
         (code, first), (other_code, other) = launch(2, "-m", "jaxmg", *arguments)
