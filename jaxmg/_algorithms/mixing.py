@@ -1,10 +1,13 @@
-"""Makes a square matrix generic, as QDWH needs: A -> A W + E, for a fixed unitary W and a tiny E.
+"""Makes a square matrix generic, as QDWH needs: A -> A W + E, for a unitary W and a tiny E.
 
 QDWH's steps are backward stable if their QR pivots on columns (Nakatsukasa and Higham, SIAM J.
 Matrix Anal. Appl. 33, 2012), which would take a message for each column. Without that, a column
 that depends on the few before it is the danger. W leaves none if its square submatrices are as far
 from singular as those of a random orthogonal matrix. It has two rounds, which each device applies
 to its own rows. Each shuffles the columns, rotates them in pairs, and takes a Hartley transform.
+
+A random matrix, too, has a block that is t times nearer to singular with a chance of about 1 / t.
+So there is another W for each ``seed``.
 
 Without the shuffle, two transforms make a Toeplitz plus a Hankel matrix, whose large blocks are
 singular to working precision. With signs for rotations, a small W would have exact zeros.
@@ -38,7 +41,7 @@ class _Rotations(NamedTuple):
     sin: jax.Array
 
     @classmethod
-    def of_round(cls, number: int, size: int, dtype: jnp.dtype) -> "_Rotations":
+    def of_round(cls, number: jax.Array, size: int, dtype: jnp.dtype) -> "_Rotations":
         """After the shuffle, column j is paired with column size - 1 - j."""
         column = indices(size)
         partner = size - 1 - column
@@ -57,11 +60,13 @@ class _Rotations(NamedTuple):
         return self.cos * first + self.sin * second
 
 
-def mixed(rows: jax.Array, power: jax.Array, norm: jax.Array, axes: Axes) -> jax.Array:
+def mixed(
+    rows: jax.Array, power: jax.Array, norm: jax.Array, seed: jax.Array, axes: Axes
+) -> jax.Array:
     """2^power A W + E, where 2^power A has that Frobenius ``norm``. Padding rows stay zero."""
     count, size = rows.shape
     level = jnp.where(norm > 0, norm * jnp.finfo(norm.dtype).eps / size, 1)
-    rounds = _rounds(rows)
+    rounds = _rounds(rows, seed)
 
     def mix(strip: jax.Array, start: jax.Array) -> jax.Array:
         strip = ldexp(strip, power)
@@ -74,9 +79,9 @@ def mixed(rows: jax.Array, power: jax.Array, norm: jax.Array, axes: Axes) -> jax
     return _by_strips(mix, rows)
 
 
-def unmixed(rows: jax.Array) -> jax.Array:
+def unmixed(rows: jax.Array, seed: jax.Array) -> jax.Array:
     """U W^H"""
-    inverses = [rotations.inverse() for rotations in reversed(_rounds(rows))]
+    inverses = [rotations.inverse() for rotations in reversed(_rounds(rows, seed))]
 
     def unmix(strip: jax.Array, _: jax.Array) -> jax.Array:
         for rotations in inverses:
@@ -95,8 +100,9 @@ def _by_strips(function: Callable[[jax.Array, jax.Array], jax.Array], rows: jax.
     return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows[0, 0]))
 
 
-def _rounds(rows: jax.Array) -> list[_Rotations]:
-    return [_Rotations.of_round(k, rows.shape[1], real_type(rows)) for k in range(_ROUNDS)]
+def _rounds(rows: jax.Array, seed: jax.Array) -> list[_Rotations]:
+    size, dtype = rows.shape[1], real_type(rows)
+    return [_Rotations.of_round(seed * _ROUNDS + k, size, dtype) for k in range(_ROUNDS)]
 
 
 def _hartley(rows: jax.Array) -> jax.Array:

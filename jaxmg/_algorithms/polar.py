@@ -20,12 +20,13 @@ from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.integers import ceil_div, round_up
-from jaxmg._core.numerics import adjoint, typical_rounding
+from jaxmg._core.numerics import abs_squared, adjoint, typical_rounding
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
 from jaxmg._core.strips import indices, pad_to, usually_once
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
+from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Distribution
@@ -46,6 +47,9 @@ _MOST_ROUNDS = 7  # of _CHOLESKY_STEPS
 _POWER_STEPS, _MARGIN_ABOVE, _MARGIN_BELOW = 4, 1.25, 2
 _SLACK_OVER_LEAST, _MOST_SLACK = 2**-4, 2**-14  # the norm of D, in `unitary_factor`
 _NARROWEST_PANEL = 256  # of a product
+# A row of R over its diagonal entry, in units of the order. A wide gap between two singular values
+# exceeds this with a chance of a few percent.
+_MOST_GROWTH, _MOST_SEEDS = 4, 4
 
 
 class _Weights(NamedTuple):
@@ -64,6 +68,16 @@ class _Weights(NamedTuple):
 
     def of(self, value: jax.Array) -> jax.Array:
         return jnp.minimum(value * (self.a + self.b * value**2) / (1 + self.c * value**2), 1)
+
+
+class _Start(NamedTuple):
+    """The mixed matrix, with estimates of its extreme singular values."""
+
+    s: DistMatrix
+    greatest: jax.Array
+    least: jax.Array
+    seed: jax.Array
+    needs_pivots: jax.Array
 
 
 class _Iterate(NamedTuple):
@@ -86,9 +100,7 @@ def unitary_factor(
     of its columns. Rounding mixes the eigenvectors i and j by eps / |s_i - s_j|, so those columns
     overlap by that times |d_i - d_j|. This stays below eps if D is well below the least s.
     """
-    axes = distribution.grid.axes
-    s = distribute(pad_to(mixed(block, power, norm, axes), distribution.packed_shape), distribution)
-    greatest, least = _extreme_singular_values(s)
+    s, greatest, least, seed, _ = _start(block, distribution, power, norm)
     eps = jnp.finfo(norm.dtype).eps
     low = jnp.clip(jnp.nan_to_num(least / greatest), eps**2, 1)
     # A zero A was replaced by noise, whose D is no function of A's H.
@@ -117,12 +129,45 @@ def unitary_factor(
     state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
     with usually_once():
         state = while_loop(lambda x: (x.steps < _MOST_ROUNDS) & x.goes_on, in_round, state)
-    return unmixed(undistribute(state.s))
+    return unmixed(undistribute(state.s), seed)
 
 
-def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
+def _start(
+    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array
+) -> _Start:
+    """Mixes with one seed after another, until a QR does well without pivots."""
+
+    def with_next_seed(last: _Start) -> _Start:
+        seed = last.seed + 1
+        rows = mixed(block, power, norm, seed, distribution.grid.axes)
+        s = distribute(pad_to(rows, distribution.packed_shape), distribution)
+        lower = geqrf(s).packed
+        return _Start(s, *_extreme_singular_values(lower), seed, _needs_pivots(lower))
+
+    shape = distribution.columns.capacity, distribution.packed_shape[1] // distribution.grid.rows
+    empty = DistMatrix(zeros_after(shape, block[0, 0]), distribution)
+    none = _Start(empty, norm, norm, jnp.int32(-1), jnp.bool(True))
+    with usually_once():
+        return while_loop(
+            lambda x: (x.seed < _MOST_SEEDS - 1) & x.needs_pivots, with_next_seed, none
+        )
+
+
+def _needs_pivots(lower: DistMatrix) -> jax.Array:
+    """Whether a column of L, in S = L Q^H, is far longer than its diagonal entry.
+
+    Pivots would prevent that. The backward error of QDWH grows in proportion to the ratio.
+    """
+    below = lower.own_rows - lower.own_columns[:, None]
+    squares, limit = abs_squared(lower.local), float(_MOST_GROWTH * lower.rows.size)
+    terms = jnp.where(below > 0, squares, jnp.where(below == 0, -(limit**2) * squares, 0))
+    excess = psum(terms.sum(1), lower.grid.own_column)
+    return pmax(jnp.int32((excess > 0).any()), lower.grid.axes) > 0
+
+
+def _extreme_singular_values(lower: DistMatrix) -> tuple[jax.Array, jax.Array]:
     """Estimates that are likely to enclose them all, from the triangle L of S = L Q^H."""
-    lower, p = geqrf(s).packed, probes(s.rows.size).astype(s.local.dtype)
+    p, axes = probes(lower.rows.size).astype(lower.local.dtype), lower.grid.axes
 
     def times_gram(x: jax.Array) -> jax.Array:
         return lower_times(lower, lower_times(lower, x, adjoint=True))
@@ -130,7 +175,7 @@ def _extreme_singular_values(s: DistMatrix) -> tuple[jax.Array, jax.Array]:
     greatest = jnp.sqrt(_by_power_steps(times_gram, p))
     least = 1 / probed_norm(trsv(lower, p, Triangle(lower=True)))  # of the inverse, in Frobenius's
     # They decide the steps, which all devices must take together.
-    return pmax(greatest, s.grid.axes) * _MARGIN_ABOVE, pmax(least, s.grid.axes) / _MARGIN_BELOW
+    return pmax(greatest, axes) * _MARGIN_ABOVE, pmax(least, axes) / _MARGIN_BELOW
 
 
 def _by_power_steps(

@@ -76,7 +76,7 @@ def test_any_condition_number():
 @pytest.mark.parametrize("size", [300, full(4), full(24), full(256)])
 def test_no_block_of_the_mixing_is_nearly_singular(size):
     with standard_promotion():
-        w, half = np.asarray(jax.jit(unmixed)(np.eye(size))).T, size // 2
+        w, half = np.asarray(jax.jit(unmixed)(np.eye(size), 0)).T, size // 2
     assert_close(w @ w.T, np.eye(size))
     for rows in (w[:half], w[half:], w[::2]):
         assert np.linalg.svdvals(rows[:, :half])[-1] > 1e-3 / size
@@ -100,11 +100,25 @@ def test_zero_and_graded_columns(size, subtests):
 
 
 @slow
+def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
+    """The mixed matrix has the right singular vectors ``vectors``, and a gap after the 50th."""
+    with standard_promotion():
+        w = np.asarray(jax.jit(unmixed)(np.eye(100), 0)).T
+    for seed in range(3):
+        basis = gaussian((100, 100), seed=seed)
+        basis[:50, 0] *= 1e-6
+        vectors = np.linalg.qr(basis)[0].T
+        a = gaussian((100, 100)) * np.repeat([1, 1e-8], 50) @ vectors @ w.T
+        u, s, vh = jax.device_get(jaxmg.gesvd(a, **on_grid((8, 1), in_specs=P(None, "x"))))
+        assert np.linalg.norm(u * s @ vh - a) < 30 * np.finfo(a.dtype).eps * np.linalg.norm(a)
+
+
+@slow
 def test_a_small_singular_value_that_the_probes_miss():
     """QDWH then takes the matrix for well conditioned, and must not stop early."""
     with standard_promotion():
         first = np.vstack([probes(100), gaussian((96, 100))])
-        vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T)))
+        vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T), 0))
     for least in (0, 1e-9, 1e-5):
         a = (vectors.T * np.r_[np.geomspace(1, 0.1, 99), least]) @ vectors
         assert_svd(a, on_grid((8, 1), in_specs=P(None, "x")))
