@@ -1,7 +1,7 @@
 """The backend for one device or a small matrix: ``jax.lax.linalg`` on the whole of it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jaxmg._core.lapack import in_one_thread
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.progress import in_one_step
 from jaxmg._core.status import Status, flag
+from jaxmg._core.strips import count_up, pad_to, window, with_window
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix
@@ -22,6 +23,7 @@ USES_CUDA_FORMS = False
 TAKES_NON_FINITE = True
 
 _LARGEST_FOR_JACOBI = 32
+_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF = 4096, 32
 
 
 def syevd(
@@ -53,9 +55,42 @@ def gesvd(a: jax.Array, vectors: bool) -> tuple[Any, jax.Array, Any]:
     found: Any = lax.platform_dependent(
         a,
         cuda=functools.partial(svd, algorithm=on_gpus),
-        default=functools.partial(in_one_thread, svd, 10 * a.size * min(a.shape)),
+        default=functools.partial(_svd_by_leaves, svd, vectors),
     )
     return tuple(found) if vectors else (None, found, None)
+
+
+def most_rows_for_lapack(width: int) -> int:
+    """In an SVD. Its error grows with the length of a column, so a longer one is cut up."""
+    return 2 * max(_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF * width)
+
+
+def _svd_by_leaves(svd: Callable[[jax.Array], Any], vectors: bool, a: jax.Array) -> Any:
+    """Each leaf below the top rows is Q_k R_k, and [top; R_1; R_2; ...] has the s and V of A."""
+    height, width = a.shape
+    if height <= most_rows_for_lapack(width):
+        return in_one_thread(svd, 10 * a.size * width, a)
+    leaf = most_rows_for_lapack(width) // 2
+    leaves, top = divmod(height, leaf)
+    thin_qr = functools.partial(lax.linalg.qr, full_matrices=False)
+
+    def factor(k: jax.Array, state: tuple) -> tuple[jax.Array, jax.Array]:
+        (a, stack), corner = state, (top + k * leaf, 0)
+        q, r = in_one_thread(thin_qr, 10 * leaf * width**2, window(a, corner, (leaf, width)))
+        stack = with_window(stack, (top + k * width, 0), r)
+        return with_window(a, corner, q) if vectors else a, stack
+
+    qs, stack = count_up(leaves, factor, (a, pad_to(a[:top], (top + leaves * width, width))))
+    found = _svd_by_leaves(svd, vectors, stack)
+    if not vectors:
+        return found
+    u_of_stack, s, vh = found
+
+    def expand(k: jax.Array, u: jax.Array) -> jax.Array:
+        corner, own = (top + k * leaf, 0), window(u_of_stack, (top + k * width, 0), (width, width))
+        return with_window(u, corner, matmul(window(u, corner, (leaf, width)), own))
+
+    return count_up(leaves, expand, with_window(qs, (0, 0), u_of_stack[:top])), s, vh
 
 
 @in_one_step("Cholesky")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxmg._algorithms.qr import Reflectors, apply_q, geqrf
 from jaxmg._algorithms.triangular import substitute
 from jaxmg._backends.choice import platform_for
+from jaxmg._backends.local import most_rows_for_lapack
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsv
 from jaxmg._core.collectives import Axes, pmax, position, psum
@@ -220,16 +221,18 @@ def tolerance(plan: RectangularPlan, by_lapack: bool = False) -> float:
     """The relative error that passes in a factorisation.
 
     Our sums down a column are trees of short ones, so its length counts only where a library may
-    take it whole: on GPUs, and in a factorisation ``by_lapack``.
+    take it whole: on GPUs, and up to a bound in an SVD ``by_lapack``.
     """
     rows, eps = max(plan.shape), float(jnp.finfo(plan.dtype).eps)
 
     def for_runs_of(terms: int) -> float:
         return verify.overall_tolerance(max(plan.short, min(rows, terms)), plan.dtype)
 
-    if platform_for(plan.placement) == "cpu" and not by_lapack:
+    is_on_cpus = platform_for(plan.placement) == "cpu"
+    if is_on_cpus and not by_lapack:
         return for_runs_of(_OUR_LONGEST_RUN)
-    return min(for_runs_of(_LONGEST_RUN) + rows / _ROWS_TO_AN_EPS * eps, for_runs_of(rows))
+    whole = min(rows, most_rows_for_lapack(plan.short)) if is_on_cpus else rows
+    return min(for_runs_of(_LONGEST_RUN) + whole / _ROWS_TO_AN_EPS * eps, for_runs_of(whole))
 
 
 def _verdict(plan: RectangularPlan, errors: jax.Array, norms: jax.Array) -> jax.Array:

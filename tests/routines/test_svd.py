@@ -113,6 +113,17 @@ def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
         assert np.linalg.norm(u * s @ vh - a) < 30 * np.finfo(a.dtype).eps * np.linalg.norm(a)
 
 
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [(20000, "complex64"), full(2 * 10**6, "float32")],
+)
+def test_the_local_error_does_not_grow_with_the_length(rows, dtype):
+    a, eps = 1000 + gaussian((rows, 3), dtype), np.finfo(dtype).eps
+    u, s, vh = (np.asarray(x, "complex128") for x in jaxmg.gesvd(a, mesh=line(1)))
+    assert np.linalg.norm(u * s @ vh - a) < 100 * eps * s[0].real
+    assert abs(u.conj().T @ u - np.eye(3)).max() < 100 * eps
+
+
 @slow
 def test_a_small_singular_value_that_the_probes_miss():
     """QDWH then takes the matrix for well conditioned, and must not stop early."""
