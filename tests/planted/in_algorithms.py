@@ -239,4 +239,11 @@ FAULTS = {
         "column",
         "routines/test_svd.py::test_no_block_of_the_mixing_is_nearly_singular",
     ),
+    # QDWH is unstable where a block of the first mixing is nearly singular.
+    "mixing-is-never-redrawn": Fault(
+        "jaxmg/_algorithms/polar.py",
+        "_MOST_GROWTH, _MOST_SEEDS = 4, 4",
+        "_MOST_GROWTH, _MOST_SEEDS = 4, 1",
+        "routines/test_svd.py::test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block",
+    ),
 }
