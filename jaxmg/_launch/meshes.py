@@ -68,15 +68,18 @@ def on_auto_axes(
     The results get ``out_specs`` on the axes that were Explicit.
     """
     auto = on_context_devices(_with_auto_axes(mesh))
+
+    def on_auto(*arrays: jax.Array) -> Any:
+        # Unlike an AbstractMesh that the user built, this one knows its kind of device.
+        with jax.sharding.use_abstract_mesh(auto.abstract_mesh):
+            return function(auto, *arrays)
+
     with typed_here(mesh, arrays) as arrays:
         if not mesh.explicit_axes:
-            return function(auto, *arrays)
+            return on_auto(*arrays)
         typed_specs = tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)
-        return jax.sharding.auto_axes(
-            lambda *args: function(auto, *args),
-            axes=mesh.explicit_axes,
-            out_sharding=typed_specs,
-        )(*arrays)
+        axes = mesh.explicit_axes
+        return jax.sharding.auto_axes(on_auto, axes=axes, out_sharding=typed_specs)(*arrays)
 
 
 def off_other_meshes(array: jax.Array, mesh: AnyMesh) -> jax.Array:

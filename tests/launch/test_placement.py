@@ -152,11 +152,13 @@ def test_a_mesh_that_rearranges_the_one_that_is_set(named_by, transform, axis_ty
 
 @pytest.mark.parametrize("name", [x if x == "potrs" else full(x) for x in ROUTINES])
 def test_every_routine_on_a_rearranged_mesh(name):
-    square, a, b = grid((2, 2), (AUTO,) * 2), positive_definite(8), gaussian((8, 2))
+    """Unlike the abstract mesh of a Mesh, this one names no kind of device."""
+    square = jax.sharding.AbstractMesh((2, 2), ("p", "q"), (AUTO,) * 2)
+    a, b = positive_definite(8), gaussian((8, 2))
 
     @jax.jit
     def rearranged(a, b):
-        with jax.sharding.use_abstract_mesh(square.abstract_mesh):
+        with jax.sharding.use_abstract_mesh(square):
             return ROUTINES[name](a, b, backend="xla")
 
     with jax.set_mesh(line(4, AUTO)):
