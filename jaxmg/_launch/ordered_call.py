@@ -33,12 +33,11 @@ def _lower(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
 def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
     results = _lower(context, *operands, call_jaxpr=call_jaxpr)
     # The sizes that an export leaves open are found later, and not through calls that we add.
-    has_open_sizes = bool(context.dim_var_values)
-    # XLA cannot partition a call that it may not inline, unless all the axes are Manual there.
+    if context.dim_var_values:
+        return results
     axes = context.module_context.axis_context
-    if not has_open_sizes and set(axes.manual_axes) == set(axes.mesh.axis_names):
-        order_last_call(context.module_context)
-    return results
+    is_manual = set(axes.manual_axes) == set(axes.mesh.axis_names)
+    return order_last_call(context.module_context, is_manual)
 
 
 def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> list[Any]:

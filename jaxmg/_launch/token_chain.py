@@ -8,11 +8,14 @@ loaded from a cache not at all. Two collectives then meet as one, and the proces
 So where a block has such a loop or branch, each of its steps that communicates moves into a call
 that XLA may not inline. That call reads a token and writes the next, and the runtime waits for a
 call as a whole. An optimisation barrier would not do, since XLA removes it before it schedules.
+
+XLA cannot partition such a call. So where some axes of the mesh are not Manual, the step moves into
+a branch that the token always selects, which may cost copies.
 """
 
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +32,8 @@ _MAKE_CONSTANTS = {
 }
 _STEP = "jaxmg_step"
 
+Values = Sequence[ir.Value]
+
 
 class _Traffic(enum.IntEnum):
     """What an operation holds, once XLA has inlined what it may."""
@@ -38,20 +43,25 @@ class _Traffic(enum.IntEnum):
     NESTED_COLLECTIVES = 2
 
 
-def order_last_call(module: mlir.ModuleContext) -> None:
-    """Orders all that the call before the insertion point runs.
+def order_last_call(module: mlir.ModuleContext, is_manual: bool) -> Values:
+    """Orders all that the call before the insertion point runs, and gives the results to use.
 
     The call then stays whole too, since XLA adds collectives that move its operands and results.
     """
     operations = [view.operation for view in ir.InsertionPoint.current.block.operations]
     call = next(x for x in reversed(operations) if x.name == "func.call")
-    if _Chain(module).order(call) == _Traffic.NESTED_COLLECTIVES:
+    results = list(call.results)
+    if _Chain(module, is_manual).order(call) == _Traffic.NESTED_COLLECTIVES:
+        if not is_manual:
+            return _in_a_branch(call, _token_before(call), results)[1:]
         _forbid_inlining(call)
+    return results
 
 
 class _Chain:
-    def __init__(self, module: mlir.ModuleContext) -> None:
+    def __init__(self, module: mlir.ModuleContext, is_manual: bool) -> None:
         self._symbols, self._module_end = module.symbol_table, module.ip
+        self._enclose = self._outline if is_manual else _in_a_branch
         self._functions: dict[str, _Traffic] = {}
 
     def order(self, operation: ir.Operation) -> _Traffic:
@@ -71,7 +81,7 @@ class _Chain:
 
     def _order_block(self, block: ir.Block) -> _Traffic:
         operations = [view.operation for view in block.operations]
-        if any(x.name == "func.call" and _callee(x).startswith(_STEP) for x in operations):
+        if any(_STEP in x.attributes for x in operations):
             return _Traffic.NESTED_COLLECTIVES  # a function that an earlier call shares
         steps = {x: traffic for x in operations if (traffic := self.order(x))}
         if _Traffic.NESTED_COLLECTIVES in steps.values() and len(steps) > 1:
@@ -82,18 +92,17 @@ class _Chain:
     def _link(self, steps: list[ir.Operation]) -> None:
         if len(steps) < 2:
             return
-        with ir.InsertionPoint(steps[0]):
-            token = mlir.ir_constant(np.int32(0))
+        token = _token_before(steps[0])
         for step in steps:
+            results = [result for result in step.results if any(True for _ in result.uses)]
             with step.location:
-                token = self._outline(step, token)
+                token = self._enclose(step, token, results)[0]
 
-    def _outline(self, step: ir.Operation, token: ir.Value) -> ir.Value:
-        """Replaces a step by a call that also takes a token, and gives the token that it makes."""
+    def _outline(self, step: ir.Operation, token: ir.Value, results: Values) -> Values:
+        """Replaces a step by a call that also takes a token. Gives the next, and the results."""
         uses = list(_uses_of_outer_values(step))
         outer = dict.fromkeys(user.operands[i] for user, i in uses)
         operands = [value for value in outer if not _is_constant(value)]
-        results = [result for result in step.results if any(True for _ in result.uses)]
         signature = [[x.type for x in (token, *values)] for values in (operands, results)]
         builders: Any = func  # its stubs lack the constructors that MLIR writes by hand
         function = builders.FuncOp(
@@ -102,8 +111,7 @@ class _Chain:
         self._symbols.insert(function)  # which makes its name unique
         call = builders.CallOp(function, [token, *operands], ip=ir.InsertionPoint(step))
         _forbid_inlining(call.operation)
-        for old, new in zip(results, call.results[1:], strict=True):
-            old.replace_all_uses_with(new)
+        _take_over(results, call.operation)
 
         body = function.add_entry_block()
         with ir.InsertionPoint(body):
@@ -114,7 +122,41 @@ class _Chain:
         step.move_before(end)
         for user, i in uses:
             user.operands[i] = inner[user.operands[i]]
-        return call.results[0]
+        return list(call.results)
+
+
+def _token_before(step: ir.Operation) -> ir.Value:
+    with ir.InsertionPoint(step):
+        return stablehlo.OptimizationBarrierOp([mlir.ir_constant(np.int32(0))]).results[0]
+
+
+def _in_a_branch(step: ir.Operation, token: ir.Value, results: Values) -> Values:
+    """As `_Chain._outline`. Each token is 0, but XLA cannot know that."""
+    types = [x.type for x in (token, *results)]
+    case = stablehlo.CaseOp(types, token, num_branches=2, ip=ir.InsertionPoint(step))
+    _take_over(results, case.operation)
+    taken, other = (region.blocks.append() for region in case.regions)
+    with ir.InsertionPoint(taken):
+        end = stablehlo.ReturnOp([mlir.ir_constant(np.int32(0)), *results])
+    step.move_before(end)
+    with ir.InsertionPoint(other):
+        stablehlo.ReturnOp([mlir.ir_constant(np.int32(1)), *map(_zeros_like, results)])
+    return list(case.results)
+
+
+def _zeros_like(value: ir.Value) -> ir.Value:
+    if not isinstance(value.type, ir.RankedTensorType):
+        return stablehlo.create_token()
+    scalar = ir.RankedTensorType.get((), value.type.element_type)
+    zero = stablehlo.convert(scalar, mlir.ir_constant(np.int32(0)))
+    return stablehlo.broadcast_in_dim(value.type, zero, [])
+
+
+def _take_over(results: Values, link: ir.Operation) -> None:
+    """Marks a link of the chain, and has it stand for the results of its step."""
+    link.attributes[_STEP] = ir.UnitAttr.get()
+    for old, new in zip(results, link.results[1:], strict=True):
+        old.replace_all_uses_with(new)
 
 
 def _blocks(operation: ir.Operation) -> list[ir.Block]:

@@ -8,7 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._launch.ordering import XLA_LOSES_THE_ORDER, ordered
 from jaxmg._matrix.placement import Placement
-from support.devices import AUTO, line, per_device, run_python
+from support.devices import AUTO, EXPLICIT, grid, line, per_device, run_python
 from support.every_routine import ROUTINES
 from support.matrices import gaussian
 from support.order import races
@@ -83,6 +83,16 @@ def test_no_routine_has_a_race(name, mode):
     rows = jax.NamedSharding(mesh, P("x"))
     a, b = (jax.ShapeDtypeStruct((264, count), "float64", sharding=rows) for count in (264, 2))
     program = MODES[mode](lambda a, b: ROUTINES[name](a, b, mesh=mesh, backend="xla"))
+    assert not races(jax.jit(program).lower(a, b).compile())
+
+
+@needs_an_order
+@pytest.mark.parametrize("name", [slow("potri"), full("gesv")])
+def test_no_race_in_a_vmap_over_an_explicit_axis(name):
+    """That axis stays out of our shard_map, so XLA has yet to partition the program."""
+    sharding = jax.NamedSharding(grid((2, 2), (EXPLICIT,) * 2), P("y", "x"))
+    a, b = (jax.ShapeDtypeStruct((2, 264, n), "float64", sharding=sharding) for n in (264, 2))
+    program = jax.vmap(lambda a, b: ROUTINES[name](a, b, backend="xla"))
     assert not races(jax.jit(program).lower(a, b).compile())
 
 
