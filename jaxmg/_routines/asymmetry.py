@@ -17,6 +17,7 @@ from jaxmg._core.strips import indices
 from jaxmg._kernels.survey import MAX_ASYMMETRY
 
 _SCATTER = 2.5  # room for the ratio of two estimates from a few probes
+_ONE_SIGN = 0.999  # a sum over that of the magnitudes, with room for their rounding
 _LEAST_ORDER = 4  # in a smaller product, all entries off the diagonal may round to conjugates
 
 
@@ -48,6 +49,8 @@ class Diagonal(NamedTuple):
     real_magnitudes: jax.Array
     real_squares: jax.Array
     gap_sum: jax.Array  # of the diagonal of E, which is 2i Im D
+    gap_magnitudes: jax.Array
+    gap_excess: jax.Array  # over what rounding could make of each entry's real part
     gap_squares: jax.Array
     gap_fourth_powers: jax.Array
     other_gap_squares: jax.Array  # an estimate, for the rest of E
@@ -60,7 +63,8 @@ class Diagonal(NamedTuple):
         own_gaps = gaps.take(first + local, 1, mode="fill", fill_value=0)
         gap = 2 * d.imag
         others = abs_squared(own_gaps - 1j * gap * probes(len(rows), first=first)).mean(0)
-        terms = abs(d.real), d.real**2, gap, gap**2, gap**4, others
+        excess = jnp.maximum(abs(d.imag) - MAX_ASYMMETRY * abs(d.real), 0)
+        terms = abs(d.real), d.real**2, gap, abs(gap), excess, gap**2, gap**4, others
         return cls(*jnp.stack(terms).sum(1))
 
     def has_trace(self, norm: jax.Array) -> jax.Array:
@@ -81,5 +85,7 @@ class Diagonal(NamedTuple):
         count = self.gap_squares**2 / self.gap_fourth_powers
         noise = (8 + 256 / count**2) * rest
         is_relatively_large = gap * jnp.sqrt(other_squares) > noise * jnp.sqrt(self.real_squares)
-        is_alone = (other_count == 0) | ((gap > noise) & is_relatively_large)
+        # A diagonal matrix has nothing to compare with. Its noise is small and of either sign.
+        is_no_noise = (self.gap_excess > 0) | (abs(self.gap_sum) > _ONE_SIGN * self.gap_magnitudes)
+        is_alone = jnp.where(other_count == 0, is_no_noise, (gap > noise) & is_relatively_large)
         return is_alone & (gap > typical_rounding(size, jnp.float32) * norm)

@@ -112,6 +112,7 @@ def test_a_small_part_that_is_not_hermitian_is_refused(dtype):
             "with gain": chain - 0.001j * (2 * damping - eye),
             "beside a shift": h + 3 * eye - 0.005j * damping,
             "of a diagonal matrix": np.diag(np.arange(ORDER)) - 0.005j * damping,
+            "with gain, alone": eye - 0.02j * np.diag(np.r_[1, -1, np.zeros(ORDER - 2)]),
             "beneath noise": rounded(h + 1e-4 * x, 8) - 0.005j * damping,
             "of rank twenty": h
             - 0.015j / np.vdot(x[:, 0], x[:, 0]) * x[:, :20] @ x[:, :20].conj().T,
@@ -132,6 +133,7 @@ def test_the_noise_of_products_and_inverses_passes(dtype):
         "graded": x * np.geomspace(1, 1e-30, ORDER, dtype=w.dtype)[:, None] ** 0.5,
         "banded": np.triu(np.tril(x, 1), -1),
         "of rank two": x * (np.arange(ORDER) < 2),
+        "diagonal": np.diag(x[1]),
         "nearly diagonal": np.diag(x[1] / abs(x[1])) + 1e-4 * x,
     }
     matrices = {}
