@@ -13,12 +13,14 @@ from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.planning import make_plan
 from jaxmg._launch.resolve import Specs
 from jaxmg._launch.right_hand_side import right_hand_side_view
+from jaxmg._launch.turns import is_tracing
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, View, only_if
 from jaxmg._routines.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
 from jaxmg._routines.neighbours import profile_of
 from jaxmg._routines.plan import Plan
+from jaxmg._routines.searches import with_searches_tried
 
 Function = Callable[[jax.Array], Any]
 
@@ -60,6 +62,7 @@ def funm(
     Its first derivatives are right at repeated and nearly repeated eigenvalues, in ``a`` and in
     whatever ``f`` closes over. They are NaN where there is none: at a repeated eigenvalue at which
     ``f`` has a kink or a jump, or picks by index. A second derivative in ``a`` is right or NaN.
+    A bisection within ``f`` gives NaN too, unless it is in ``jax.lax.custom_root``.
 
     Args:
         a: As in `syevd`.
@@ -135,6 +138,8 @@ def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any
     w, status, basis = run(plan, decompose, [(a, plan.matrix)], outputs, donate_for)
     of_batch = functools.reduce(lambda inner, _: jax.vmap(inner), status.shape, of_vector)
     values = of_batch(w)
+    if is_tracing():
+        values = with_searches_tried(of_vector, w, values)
     rest = status, w, profile_of(of_vector, w, values)
     return [((basis,), plan.cyclic), (rest, REPLICATED), (values, View((plan.layout.size,)))]
 

@@ -10,6 +10,7 @@ from jax import lax
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._routines.eigenpairs import cluster_width
 from jaxmg._routines.products import own_entries, own_indices, past_diagonal
+from jaxmg._routines.spectral_function import largest
 
 
 class Profile(NamedTuple):
@@ -45,7 +46,9 @@ def times_differences(
     integral = (i.integral - j.integral) + (i.remainder - j.remainder)
     rise = jnp.where(in_one_run, integral, own_entries(values, axes) - values)
     counts = is_off_diagonal(len(m), len(w), axes)
-    is_short = (in_one_run & (abs(h) <= j.resolution)) | ~counts
+    # The resolution is only an estimate: f may be far steeper in a small part of the spectrum.
+    bends = abs(i.slopes - j.slopes) > jnp.finfo(w.dtype).eps ** 0.5 * largest(j.slopes)
+    is_short = (in_one_run & (abs(h) <= jnp.where(bends, 0, j.resolution))) | ~counts
     differences = jnp.where(is_short, (i.slopes + j.slopes) / 2, rise / jnp.where(is_short, 1, h))
 
     def at_kinks(m: jax.Array) -> jax.Array:

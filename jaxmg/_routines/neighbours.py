@@ -29,8 +29,10 @@ from jaxmg._routines.spectral_function import (
     SpectralFunction,
     finite_or_zero,
     for_each,
+    for_whole_batch,
     is_elementwise,
     largest,
+    traced,
 )
 from jaxmg._routines.ties import Ties, examine_ties
 
@@ -47,9 +49,7 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
     """
     if not isinstance(w, jax.core.Tracer):
         return None
-    # A rule may be traced after this call has returned, so it must not close over what f does.
-    closed = jax.make_jaxpr(lambda w: f(w))(_type_of_one(w))
-    jaxpr = closed.jaxpr
+    jaxpr, constants = traced(f, w)
 
     @jax.custom_jvp
     def on_demand(values: jax.Array, w: jax.Array, *_: Any) -> Profile:
@@ -61,34 +61,14 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
         if isinstance(tangents[1], SymbolicZero) or w.shape[-1] < 2:
             found = on_demand(*primals)
         else:
-            found = _of_batch(jaxpr, constants, values, w)
+            of_one = functools.partial(_profile, jaxpr)
+            found = for_whole_batch(of_one, Profile.blank, jaxpr, constants, values, w)
         return found, no_tangent(found)
 
     on_demand.defjvp(rule, symbolic_zeros=True)
     # Only a staged call can be in a scan. On Explicit axes, an eager one cannot run as a jaxpr.
     is_staged = isinstance(lax.iota(jnp.int32, 1), jax.core.Tracer)
-    return (with_lasting_rules(on_demand) if is_staged else on_demand)(values, w, *closed.consts)
-
-
-def _type_of_one(w: jax.Array) -> Any:
-    whole = jax.typeof(w)
-    return whole.update(shape=w.shape[-1:], sharding=whole.sharding.update(spec=jax.P()))
-
-
-def _of_batch(jaxpr: Jaxpr, constants: list, values: jax.Array, w: jax.Array) -> Profile:
-    mesh = jax.typeof(w).sharding.mesh
-
-    def find(constants: list, values: jax.Array, w: jax.Array) -> Profile:
-        blank, of_one = Profile.blank(values + w), functools.partial(_profile, jaxpr, constants)
-        if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr):
-            # JAX fails to map the derivative of a softmax over an Explicit axis.
-            values, w = jax.sharding.reshard((values, w), jax.NamedSharding(mesh, jax.P()))
-        of_all: Callable = functools.reduce(lambda inner, _: jax.vmap(inner), w.shape[:-1], of_one)
-        return jax.tree.map(jnp.add, blank, of_all(values, w))  # a rule must keep the types
-
-    # Outside their mesh, JAX runs operations on Explicit axes only under jit.
-    is_outside = mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty
-    return (jax.jit(find) if is_outside else find)(constants, values, w)
+    return (with_lasting_rules(on_demand) if is_staged else on_demand)(values, w, *constants)
 
 
 class _Gaps(NamedTuple):

@@ -1,6 +1,7 @@
 """The f of `funm`, as the derivative rules see it: a traced function of all the eigenvalues."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,14 +66,60 @@ class SpectralFunction:
         return slopes, jnp.zeros_like(slopes)
 
 
-def is_elementwise(jaxpr: Jaxpr) -> bool:
-    """Whether its operations show that the Jacobian is diagonal."""
-    return all(
-        all(map(is_elementwise, jaxprs_in_params(equation.params)))
-        if equation.primitive.name in _CALLS
-        else equation.primitive.name in _ELEMENTWISE
-        for equation in jaxpr.eqns
-    )
+def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, list]:
+    """f for the eigenvalues of one matrix of the batch ``w``, and what it closes over.
+
+    A rule may be traced after `funm` has returned, so it must not close over what f does.
+    """
+    whole = jax.typeof(w)
+    one = whole.update(shape=w.shape[-1:], sharding=whole.sharding.update(spec=jax.P()))
+    closed = jax.make_jaxpr(lambda w: f(w))(one)
+    return closed.jaxpr, closed.consts
+
+
+def for_whole_batch(
+    of_one: Callable,
+    blank: Callable,
+    jaxpr: Jaxpr,
+    constants: list,
+    values: jax.Array,
+    w: jax.Array,
+) -> Any:
+    """Maps ``of_one(constants, values, w)``. The results have the types of ``blank(values)``."""
+    mesh = jax.typeof(w).sharding.mesh
+
+    def find(constants: list, values: jax.Array, w: jax.Array) -> Any:
+        zeros, bound = blank(values + w), functools.partial(of_one, constants)
+        if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr):
+            # JAX fails to map the derivative of a softmax over an Explicit axis.
+            values, w = jax.sharding.reshard((values, w), jax.NamedSharding(mesh, jax.P()))
+        of_all: Callable = functools.reduce(lambda inner, _: jax.vmap(inner), w.shape[:-1], bound)
+        return jax.tree.map(jnp.add, zeros, of_all(values, w))  # a rule must keep the types
+
+    # Outside their mesh, JAX runs operations on Explicit axes only under jit.
+    is_outside = mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty
+    return (jax.jit(find) if is_outside else find)(constants, values, w)
+
+
+def is_elementwise(jaxpr: Jaxpr, is_custom: bool = False) -> bool:
+    """Whether its operations show that the Jacobian is diagonal.
+
+    What only leads to a ``stop_gradient`` does not count, unless the derivative ``is_custom``.
+    """
+    counts = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        name = equation.primitive.name
+        is_stopped = name == "stop_gradient" or counts.isdisjoint(map(id, equation.outvars))
+        if is_stopped and not is_custom:
+            continue
+        counts.update(map(id, equation.invars))
+        if name in _CALLS:
+            bodies = jaxprs_in_params(equation.params)
+            if not all(is_elementwise(body, is_custom or name != "jit") for body in bodies):
+                return False
+        elif name not in _ELEMENTWISE:
+            return False
+    return True
 
 
 def for_each(function: Callable, *stacks: jax.Array, at_once: int | None = None) -> Any:
@@ -93,4 +140,4 @@ def finite_or_zero(x: jax.Array) -> jax.Array:
 
 def largest(x: jax.Array) -> jax.Array:
     """The largest finite magnitude."""
-    return abs(finite_or_zero(x)).max()
+    return abs(finite_or_zero(x)).max(initial=0)

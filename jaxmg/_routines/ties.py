@@ -2,8 +2,8 @@
 
 Any basis of a repeated eigenvalue's space serves, so f must not tell two tied eigenvalues apart:
 neither its values nor its Jacobian J may change if they swap places. Each pair of tied neighbours
-is tried at its centre, where an f that picks by index fails, and at two distances from it. The
-asymmetry of a smooth f grows with the distance, and that of a kink or a jump stays as it is.
+is tried at its centre, where an f that picks by index fails, and at some distances from it. The
+asymmetry of a smooth f changes with the distance, and that of a kink or a jump stays as it is.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from jaxmg._routines.spectral_function import (
     largest,
 )
 
-_DISTANCES = (0, 1, 2)
+_DISTANCES = (0, 1, 1.5, 2)
 _LEAST_DISTANCE = 4  # in eps max|w|: rounding may have put both on one side of a kink
 
 
@@ -84,8 +84,9 @@ def _verdict(
 
 def _persists(asymmetry: jax.Array, least: jax.Array) -> jax.Array:
     """From that at each distance. A NaN, from beyond the domain of f, shows nothing."""
-    at_centre, near, far = asymmetry
-    return (at_centre > least) | ((near > least) & (abs(far - near) < near / 3))
+    at_centre, near, farther = asymmetry[0], asymmetry[1], asymmetry[2:]
+    # One farther point would not do: the asymmetry can be the same on both sides of a pole.
+    return (at_centre > least) | ((near > least) & (abs(farther - near) < near / 3).all(0))
 
 
 def _swapped(x: jax.Array, sides: jax.Array) -> jax.Array:

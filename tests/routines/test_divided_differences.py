@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxmg._routines.differences import times_differences
 from jaxmg._routines.neighbours import profile_of
+from jaxmg._routines.searches import with_searches_tried
 from support.matrices import hermitian
 from support.selection import full
 
@@ -25,7 +26,7 @@ def tangent(f, w, m, *constants):
         return f(w, *constants)
 
     def sampled(w):
-        values = of_vector(w)
+        values = with_searches_tried(of_vector, w, of_vector(w))
         return values, profile_of(of_vector, w, values)
 
     m = m.astype(w.dtype)
@@ -105,6 +106,57 @@ def test_a_function_of_the_whole_spectrum_at_any_gap(f, dtype, tolerance):
             np.testing.assert_allclose(tangent(f, w, m), expected, 0, limit, err_msg=str(w))
 
 
+def bisection(w, loop=lax.fori_loop):
+    def halve(_, ends):
+        middle = ends.mean()
+        return jnp.where((fermi(w, middle).sum() > 3) == jnp.arange(2), middle, ends)
+
+    return loop(0, 55, halve, jnp.stack([w[0] - 5, w[-1] + 5])).mean()
+
+
+def unrolled(first, stop, body, x):
+    return functools.reduce(lambda x, k: body(k, x), range(first, stop), x)
+
+
+@pytest.mark.every_value
+@pytest.mark.parametrize(
+    ("dtype", "loop"),
+    [("float32", lax.fori_loop), full("float64", lax.fori_loop), full("float64", unrolled)],
+)
+def test_a_bisection_gives_nan(dtype, loop):
+    def f(w):
+        return fermi(w, bisection(w, loop))
+
+    w = np.r_[-1, 0, 0, 0, 1, 2].astype(dtype)
+    for spectrum in (w, w * 1e-4, w + 20):
+        assert np.isnan(tangent(f, spectrum, ONES).diagonal()).all()
+
+
+@pytest.mark.full
+def test_a_search_whose_derivative_is_right_or_stopped():
+    def polished(w):
+        return fermi(w, newton(lambda mu: fermi(w, mu).sum() - 3, bisection(w)))
+
+    def stopped(w):
+        return fermi(w, lax.stop_gradient(bisection(w)))
+
+    w, m = np.r_[-1, 0, 0, 0, 1, 2.0], hermitian(6) / 2
+    held = functools.partial(fermi, mu=bisection(w))
+    for f, same in ((polished, polished), (stopped, held)):
+        np.testing.assert_allclose(tangent(f, w, m), by_differences(same, w, m), 0, 1e-9)
+
+
+@pytest.mark.every_value
+@pytest.mark.parametrize(
+    ("f", "shift"), [(jnp.log, 0), full(lambda w: jnp.log(w + 1e-5 * w.mean()), 1e-5)]
+)
+def test_a_graded_spectrum_beside_a_singularity(f, shift):
+    w = np.geomspace(1e-9, 1, 200, dtype="float32")
+    x, m = np.float64(w) + shift * w.mean(), 1 - np.eye(200)
+    expected = np.log(x[:, None] / x) / (x[:, None] - x + np.eye(200))
+    np.testing.assert_allclose(tangent(f, w, m), expected, 2e-3)
+
+
 @pytest.mark.full
 def test_a_jacobian_in_strips():
     w = np.repeat(np.linspace(0, 1, 200), 3)
@@ -173,9 +225,15 @@ def test_no_derivative_is_nan(f):
     np.testing.assert_allclose(tangent(f, w, m), by_differences(f, w, m), 0, 1e-9)
 
 
-def test_a_kink_in_a_null_space_that_does_not_move():
+def relu_at_a_fixed_scale(w):
+    return jax.nn.relu(w) * 2 / lax.stop_gradient(w.max())
+
+
+@pytest.mark.every_value
+@pytest.mark.parametrize("f", [full(jax.nn.relu), relu_at_a_fixed_scale])
+def test_a_kink_in_a_null_space_that_does_not_move(f):
     def forwards(m):
-        return tangent(jax.nn.relu, np.r_[-1e-17, 0, 1e-17, 1, 1, 2], m)
+        return tangent(f, np.r_[-1e-17, 0, 1e-17, 1, 1, 2], m)
 
     def backwards(m):
         return jax.vjp(forwards, m)[1](m)[0]

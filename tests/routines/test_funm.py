@@ -186,6 +186,23 @@ def test_a_coupled_function_on_explicit_axes():
     np.testing.assert_allclose((gradient * a).sum(), weighted(np.stack([expected] * 2)))
 
 
+@pytest.mark.full
+def test_a_bisection_spoils_only_the_derivatives_that_move_it():
+    def loss(a, count, scale):
+        def f(w):
+            def halve(k, mu):
+                return mu - 0.5**k * jnp.sign(jax.nn.sigmoid(mu - w).sum() - count)
+
+            return scale * jax.nn.sigmoid(jax.lax.fori_loop(0, 55, halve, 0.0) - w)
+
+        return weighted(jaxmg.funm(a, f))
+
+    arguments = np.stack([np.eye(4), np.diag([0, 0, 1, 1.0])]), 2.0, 1.0
+    assert np.isnan(jax.jit(jax.grad(loss, 0))(*arguments)).all()
+    assert np.isnan(jax.grad(loss, 1)(*arguments))
+    np.testing.assert_allclose(jax.grad(loss, 2)(*arguments), loss(*arguments))
+
+
 @pytest.mark.slow
 def test_the_gibbs_state_on_several_devices():
     def ours(a, b, t):
