@@ -90,7 +90,7 @@ def for_whole_batch(
 
     def find(constants: list, values: jax.Array, w: jax.Array) -> Any:
         zeros, bound = blank(values + w), functools.partial(of_one, constants)
-        if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr):
+        if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr, counts_all=True):
             # JAX fails to map the derivative of a softmax over an Explicit axis.
             values, w = jax.sharding.reshard((values, w), jax.NamedSharding(mesh, jax.P()))
         of_all: Callable = functools.reduce(lambda inner, _: jax.vmap(inner), w.shape[:-1], bound)
@@ -101,21 +101,22 @@ def for_whole_batch(
     return (jax.jit(find) if is_outside else find)(constants, values, w)
 
 
-def is_elementwise(jaxpr: Jaxpr, is_custom: bool = False) -> bool:
+def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:
     """Whether its operations show that the Jacobian is diagonal.
 
-    What only leads to a ``stop_gradient`` does not count, unless the derivative ``is_custom``.
+    What only leads to a ``stop_gradient`` does not count, unless it ``counts_all``, as it does
+    within a custom rule, whose derivative may pass there.
     """
-    counts = set(map(id, jaxpr.outvars))
+    needed = set(map(id, jaxpr.outvars))
     for equation in reversed(jaxpr.eqns):
         name = equation.primitive.name
-        is_stopped = name == "stop_gradient" or counts.isdisjoint(map(id, equation.outvars))
-        if is_stopped and not is_custom:
+        is_stopped = name == "stop_gradient" or needed.isdisjoint(map(id, equation.outvars))
+        if is_stopped and not counts_all:
             continue
-        counts.update(map(id, equation.invars))
+        needed.update(map(id, equation.invars))
         if name in _CALLS:
             bodies = jaxprs_in_params(equation.params)
-            if not all(is_elementwise(body, is_custom or name != "jit") for body in bodies):
+            if not all(is_elementwise(body, counts_all or name != "jit") for body in bodies):
                 return False
         elif name not in _ELEMENTWISE:
             return False
