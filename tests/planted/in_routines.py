@@ -227,4 +227,11 @@ FAULTS = {
         "is_changed = fresh[:, None] & False",
         "routines/test_repeated_values.py::test_a_matrix_function_by_way_of_the_vectors",
     ),
+    # funm's derivative through a bisection is finite and wrong.
+    "bisection-keeps-its-derivative": Fault(
+        "jaxmg/_routines/searches.py",
+        "jnp.where(fails, jnp.nan,",
+        "jnp.where(fails, 0,",
+        "routines/test_divided_differences.py::test_a_bisection_gives_nan",
+    ),
 }
