@@ -26,7 +26,7 @@ _FOOTPRINT = Footprint(
     more_without_reuse=1,
     more_if_padded=1,
 )
-POLAR = Routine("polar", None, GEQRF.speed._replace(flops=23), _FOOTPRINT, 10, is_svd=True)
+POLAR = Routine("polar", None, GEQRF.speed._replace(flops=23), _FOOTPRINT, 9, is_svd=True)
 GESVD = Routine("gesvd", None, GEQRF.speed._replace(flops=32), _FOOTPRINT, 7, is_svd=True)
 GELS_BY_SVD = dataclasses.replace(GESVD, name="gels", takes_b=True, if_given_b="")
 

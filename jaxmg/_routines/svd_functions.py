@@ -146,7 +146,9 @@ class _Change:
     is_transposed: bool = False
 
     def apply(self, kept: Truncation, a: jax.Array, x: jax.Array) -> jax.Array:
-        return self._directed(functools.partial(_in_bases, self.plan, self.inverts, kept), x)
+        """Without the branch, XLA's CPU schedule holds the products' results from the start."""
+        change = functools.partial(_in_bases, self.plan, self.inverts, kept)
+        return lax.cond(kept.is_smooth, lambda: self._directed(change, x), lambda: x * jnp.nan)
 
     def transpose(self, kept: Truncation, a: jax.Array, x: jax.Array) -> jax.Array:
         other = dataclasses.replace(self, is_transposed=not self.is_transposed)
@@ -177,8 +179,7 @@ def _in_bases(plan: RectangularPlan, inverts: bool, kept: Truncation, da: jax.Ar
     of_hermitian = across - own_g * g if inverts else across
     of_skew = _over(own_g + g, own_s + s, own_kept | kept.is_kept)
     hermitian, skew, outside = split(plan, u, times(da, adjoint_of_square(plan, vh), axes))
-    inside = (of_hermitian * hermitian + of_skew * skew) * jnp.where(kept.is_smooth, 1, jnp.nan)
-    df = times(u, inside, axes)
+    df = times(u, of_hermitian * hermitian + of_skew * skew, axes)
     df = df if outside is None else df + outside * _over(g, s, kept.is_kept)
     return times(df, vh, axes)
 
