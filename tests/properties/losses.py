@@ -179,6 +179,12 @@ def _truncated_solution(a, b):
     return adjoint(vh[:-LOW]) / s[:-LOW] @ (adjoint(u[:, :-LOW]) @ b)
 
 
+def _truncated_polar(a):
+    u, _, vh = _thin_svd(a)
+    factor = u[:, :-LOW] @ vh[:-LOW]
+    return factor, adjoint(factor) @ a
+
+
 _GESVD = _of_a(points.rectangle, jaxmg.gesvd, _thin_svd)
 _SVD = _of_a(points.rectangle, _mirror(linalg.svd), _thin_svd, full_matrices=False)
 _SVDVALS = _of_a(points.rectangle, _mirror(linalg.svdvals), np.linalg.svdvals)
@@ -187,6 +193,7 @@ _PINV = _of_a(points.rectangle, _mirror(linalg.pinv), np.linalg.pinv)
 _LSTSQ = _of_both(points.rectangle, _mirror(linalg.lstsq), _least_squares)
 # The threshold lies between the low group and the middle one.
 _TRUNCATED_GELS = _of_both(points.rectangle, jaxmg.gels, _truncated_solution, rcond=0.43)
+_TRUNCATED_POLAR = _of_a(points.rectangle, jaxmg.polar, _truncated_polar, rcond=0.43)
 _DET = _of_a(points.square, _mirror(linalg.det), np.linalg.det)
 
 SPECTRAL = {
@@ -212,6 +219,7 @@ SPECTRAL = {
     "pinv": Loss(_PINV, _itself, ALL, None),
     "lstsq": Loss(_LSTSQ, lambda x, *others: x, FIRST, None),
     "gels_truncated": Loss(_TRUNCATED_GELS, _itself, FIRST, FIRST, needs_groups=True),
+    "polar_truncated": Loss(_TRUNCATED_POLAR, _itself, FIRST, FIRST, needs_groups=True),
     "det": Loss(_DET, _itself, ALL, FIRST),
 }
 
