@@ -14,6 +14,7 @@ from jaxmg._core.strips import indices, over_strips, strip_width, window, with_w
 from jaxmg._core.varying import uniformly_varying, vary, varying_axes
 
 _MARGIN_IN_32_BITS = 32
+_LEAST_EXPOSURE = 1 / 4
 
 
 def cluster_width(spectrum: jax.Array) -> jax.Array:
@@ -62,6 +63,18 @@ class Spacing(NamedTuple):
         widths = jnp.broadcast_to(widths, values.shape)
         scale = jnp.where(largest > 0, largest, 1)
         return cls(values, gaps, widths / margin(spectrum), widths, scale)
+
+    @property
+    def exposures(self) -> jax.Array:
+        """The share of the rounding that moves each value and its vector. Small ones get less."""
+        return jnp.clip(jnp.abs(self.values) / self.scale, _LEAST_EXPOSURE, 1)
+
+    def narrowed(self) -> "Spacing":
+        """For a decaying spectrum in a 32-bit type. What may be zeros still forms one cluster."""
+        if jnp.finfo(self.values.dtype).bits == 64:
+            return self
+        may_be_zero = jnp.abs(self.values) <= self.widths
+        return self._replace(widths=self.widths * jnp.where(may_be_zero, 1, self.exposures))
 
     @property
     def links(self) -> jax.Array:
@@ -131,7 +144,7 @@ class Pairs(NamedTuple):
         is_blurred = jnp.abs(self.gaps) * tolerance(self.gaps) < growth * self.roundings
         return self.is_distinct & is_blurred
 
-    def divisors(self, scale: jax.Array) -> jax.Array:
+    def divisors(self, scale: ArrayLike) -> jax.Array:
         """The gaps, with something of their unit in the place of those that are none."""
         return jnp.where(self.is_distinct, self.gaps, scale)
 

@@ -76,10 +76,10 @@ def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
         v = transpose(v, layout.resized(len(subset)), layout.blocks, plan.axes).conj()
     w = spectrum[subset.start : subset.stop]
     if spreads is None:
-        widths = cluster_width(spectrum)
+        spacing = Spacing.of(spectrum, subset, cluster_width(spectrum)).narrowed()
     else:
         widths = jnp.minimum(margin(spectrum) * spreads, _WIDEST_GAP * largest_of(spectrum))
-    spacing = Spacing.of(spectrum, subset, widths)
+        spacing = Spacing.of(spectrum, subset, widths)
     w, v = nan_unless_ok(status, w), nan_unless_ok(status, v)
     return Eigenpairs(w, status, v, spacing, Alarms.silent(w))
 

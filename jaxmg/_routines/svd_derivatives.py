@@ -158,7 +158,7 @@ def _spectra(s: jax.Array, is_nested: bool) -> Spectra:
 
     A smooth function of singular values is even, so its slope at a tiny one is tiny too.
     """
-    coarse = Spacing.of(s, range(len(s)), cluster_width(s))
+    coarse = Spacing.of(s, range(len(s)), cluster_width(s)).narrowed()
     fine = coarse._replace(widths=jnp.minimum(coarse.widths, jnp.finfo(s.dtype).eps ** 0.5 * s))
     own = fine if is_nested else coarse
     return Spectra(own, own, fine, is_zero(s))

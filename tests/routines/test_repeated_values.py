@@ -160,6 +160,26 @@ def test_a_function_of_the_values_may_be_steep_but_have_no_kink():
         assert np.isnan(of_slopes(a + gap * hermitian(4), lambda w: np.eye(4)[0])).all()
 
 
+@pytest.mark.full
+def test_small_values_need_smaller_gaps_in_float32():
+    """As the lowest of a fine grid's Laplacian have, and the tail of a decaying spectrum."""
+    eps, weights = np.finfo("float32").eps, gaussian((4, 4), "float32")
+
+    def with_gap(gap):
+        return rotated(np.r_[1e-3, 1e-3 + gap * eps, 0.5, 1], "float32").astype("float32")
+
+    def rebuilt(a):
+        w, v = linalg.eigh(a)
+        return weighted((v * w) @ v.T, weights)
+
+    a = with_gap(120)
+    v = np.linalg.eigh(a.astype("float64")).eigenvectors[:, 0]
+    lowest = jax.grad(lambda a: linalg.eigvalsh(a)[0])(a)
+    np.testing.assert_allclose(lowest, np.outer(v, v), atol=5e-3)
+    np.testing.assert_allclose(jax.grad(rebuilt)(with_gap(16)), hermitian_part(weights), atol=5e-3)
+    assert np.isnan(jax.grad(rebuilt)(with_gap(0))).all()
+
+
 @pytest.mark.parametrize(("outer", "inner"), ORDERS)
 def test_second_derivatives_of_the_values(outer, inner):
     def loss(w, linear, squared):
@@ -188,6 +208,24 @@ def test_second_derivatives_through_vectors_lose_twice_the_digits(outer, inner):
     a = rotated(np.r_[0, 1, 1.001, 2], "float64")
     expected = differences(lambda a: weighted(scipy.linalg.expm(a), weights), a, da)[1]
     np.testing.assert_allclose(ours(a, da), expected, 1e-7)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("inner", MODES)
+def test_a_small_gap_among_many_other_values_leaves_a_vector_its_second_derivative(inner):
+    def projector(w, v):
+        return v[:, -1:] @ v[:, -1:].T
+
+    weights, da = gaussian((40, 40), "float32"), unit(hermitian(40)).astype("float32")
+    ours = along(lambda a: weighted(projector(*linalg.eigh(a)), weights), "forward", inner)
+    w, gap = np.r_[np.linspace(0, 0.5, 39), 1], 60 * np.finfo("float32").eps
+    a, at_the_top = (
+        rotated(each, "float32").astype("float32")
+        for each in (np.r_[w[1] - gap, w[1:]], np.r_[w[:-2], 1 - gap, 1])
+    )
+    expected = differences(lambda a: projector(*np.linalg.eigh(a)), a.astype("float64"), da)[1]
+    assert abs(ours(a, da) - weighted(expected, weights)) < 2e-3 * np.linalg.norm(expected)
+    assert np.isnan(ours(at_the_top, da))
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import pmax, psum
-from jaxmg._routines.clusters import over_clusters, tolerance
+from jaxmg._core.collectives import Axes, pmax, psum
+from jaxmg._routines.clusters import Pairs, over_clusters, tolerance
 from jaxmg._routines.determined.changes import (
     Changes,
     Setting,
     Spectra,
     among_all,
     nan_if,
+    sum_of_squares,
 )
 from jaxmg._routines.products import own_entries
 
@@ -62,11 +63,14 @@ def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarm
     blurs = pairs.is_near() & (m != 0)
     if setting.is_differentiated:
         blurs = pairs.is_near(spectra.wanted.scale / jnp.abs(pairs.gaps))
+    are_zero = False if is_zero is None else own_entries(is_zero, axes) & is_zero
+    of_values = in_any_row(splits | jnp.where(are_zero, False, blurs))
+    if setting.is_nested and not setting.is_differentiated:
+        blurs &= _blur_counts(axes, pairs, m / jnp.where(largest > 0, largest, 1))
     if is_zero is None:
-        return Alarms(*(nan_if(in_any_row(splits | blurs), m),) * 3)
+        right = in_any_row(splits | blurs) if setting.is_nested else of_values
+        return Alarms(*(nan_if(x, m) for x in (of_values, right, right)))
 
-    are_zero = own_entries(is_zero, axes) & is_zero
-    of_values = in_any_row(splits | (blurs & ~are_zero))
     # U and V need not turn alike in the null space, and U can leave it.
     negligible *= not setting.is_nested
     skew = jnp.zeros_like(m) if changes.over_sums is None else changes.over_sums
@@ -79,6 +83,18 @@ def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarm
     left |= in_any_row(leaves_zero) & has_free_null_vectors(is_zero, changes.outside is not None, m)
     right, left = (x | (is_zero & (x & is_zero).any()) for x in (right, left))
     return Alarms(*(nan_if(x, m) for x in (of_values, right, left)))
+
+
+def _blur_counts(axes: Axes, pairs: Pairs, m: jax.Array) -> jax.Array:
+    """Whether the entries of M that small gaps blur add up to much beside all of it.
+
+    That is the test for a nested rule. The rule that it serves has a stricter one for the vectors
+    that the loss uses, and only sums over the others.
+    """
+    sizes = jnp.where(pairs.is_distinct, jnp.abs(m), 0)
+    errors = sizes * pairs.roundings / pairs.divisors(1)
+    error, size = psum((sum_of_squares(errors), sum_of_squares(sizes)), axes)
+    return error > tolerance(m) ** 2 * size
 
 
 def has_free_null_vectors(is_zero: jax.Array, is_tall: bool, like: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ def doubts_of_values(
     if is_tangent:
         of_values = jnp.where(spectra.nested.links, unseen, 0)
     else:
-        mixing = jnp.maximum(*on_both_sides(wanted.roundings)) / wanted.gaps
+        mixing = jnp.maximum(*on_both_sides(wanted.exposures * wanted.roundings)) / wanted.gaps
         of_values = jumps * jnp.where(wanted.links, roots, mixing)
         of_values = jnp.where(_is_smooth(wanted, slopes, is_steep), 0, of_values)
     doubts = jnp.where(are_alone, of_values, jnp.where(wanted.links, unseen, 0))
