@@ -49,6 +49,7 @@ def test_cholesky(grid):
     np.testing.assert_allclose(np.tril(packed), np.linalg.cholesky(a), rtol=0, atol=1e-12)
 
 
+@pytest.mark.one_case
 def test_lu_swaps_the_same_rows(grid):
     a = gaussian((SIZE,) * 2, "float64")
     packed, swaps, info = factored(lu.getrf, a, grid)

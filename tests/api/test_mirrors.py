@@ -128,6 +128,7 @@ ON_A_MESH = {
 ALSO_IN_CI = [("lstsq", "Explicit", False), ("cholesky", "Auto", False)]
 
 
+@pytest.mark.one_case
 @slow
 @pytest.mark.parametrize(
     ("name", "axes", "jit"),

@@ -59,7 +59,7 @@ CALLS = {
 }
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.quick
 @pytest.mark.parametrize("name", CALLS)
 def test_no_program_outlives_the_cache(name):

@@ -35,6 +35,7 @@ STACK = np.stack([positive_definite(SIZE, "complex128", c) for c in (2, 3, 5, 9)
 B = gaussian((4, SIZE, 2), "complex128")
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",  # all are batched alike, and a later test has batches of other gradients
@@ -66,7 +67,7 @@ def test_leading_axes_broadcast(solve, a, b):
     np.testing.assert_allclose(x, np.linalg.solve(a, b), atol=1e-13, strict=True)
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_backend
 def test_one_failed_member_leaves_the_others_right(backend, kernels):
     a = STACK.copy()
@@ -156,7 +157,7 @@ DOZEN = np.stack([positive_definite(SIZE, "float64", c) for c in range(2, 14)])
 DOZEN_B = gaussian((12, SIZE, 2))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize(
     "transform",

@@ -19,7 +19,7 @@ each_backend = pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 A, B = positive_definite(24), gaussian((24,))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @each_backend
 @pytest.mark.parametrize(
     "devices",

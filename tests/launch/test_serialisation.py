@@ -68,6 +68,7 @@ program = deserialize_and_load(*saved)
     assert_runs_in_a_new_process(saved, load, tmp_path)
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["xla", "cusolvermg"])
 def test_an_executable_for_gpus_needs_a_traced_call(backend, imaginary_gpus, arguments, tmp_path):

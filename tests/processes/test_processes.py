@@ -45,6 +45,7 @@ def test_when_the_self_test_fails_in_one_all_use_the_lax_forms():
     assert "the self-test of the staircase products failed in float32" in last
 
 
+@pytest.mark.full
 def test_the_example():
     outcomes = launch(2, ROOT / "examples" / "multi_process.py", "--size", 600)
     assert [code for code, _ in outcomes] == [0, 0], outcomes

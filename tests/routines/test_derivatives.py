@@ -43,6 +43,7 @@ def test_forward_and_reverse(name, backend, dtype, spec):
     assert_same_derivatives(lambda a, b: ours(a, b, **how), theirs, *system(name, dtype))
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("name", TWINS)
 def test_forward_and_reverse_on_the_local_backend(name):
     ours, theirs = TWINS[name]

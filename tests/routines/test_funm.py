@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("implicit_promotion")
 LIBRARY = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}
 
 
+@pytest.mark.full
 @pytest.mark.every_value
 @each_backend
 @pytest.mark.parametrize(("dtype", "spec"), [("float32", P("x")), ("complex128", P(None, "x"))])
@@ -32,7 +33,7 @@ def test_the_identity_function_on_the_families(backend, kernels, dtype, spec, su
             assert np.abs(np.asarray(found) - a).sum(0).max() <= limit
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize(
     ("shape", "spec"), [((), P()), ((70,), P("x")), ((72,), P(None, "x")), ((0,), P())]

@@ -49,7 +49,7 @@ def assert_close_above(problem, options, backend, platform="cpu"):
     assert 1 <= ratio < 1.4
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     "kernels",  # the H100 audit has the lax form of syevd and of the solves
     ["native", "cuda", full("lax")],

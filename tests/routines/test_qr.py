@@ -98,6 +98,7 @@ def test_a_wide_factor_solves_too():
     assert lost.solve(b, return_status=True)[1] == DEFICIENT
 
 
+@pytest.mark.full
 @pytest.mark.every_value
 @pytest.mark.parametrize("rcond", [None, pytest.param(1e-9, marks=slow)])
 @pytest.mark.parametrize(
@@ -214,7 +215,7 @@ def test_the_solution_and_its_gradient_at_any_scale(rcond, shape):
             np.testing.assert_allclose(found[1] * scale, gradient, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_float32_keeps_the_digits_that_the_normal_equations_lose():
     a = with_singular_values((400, 40), np.geomspace(1, 1e-4, 40), "float32")
     x = jaxmg.gels(a, a.sum(1), mesh=line(4), backend="xla")

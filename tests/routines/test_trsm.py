@@ -37,6 +37,7 @@ def test_it_reads_one_triangle(kernels, shape, spec, lower, trans, unit, count, 
     ratios.assert_solution(OPS[trans](t), jaxmg.trsm(np.where(is_read, t, np.nan), b, **how), b)
 
 
+@pytest.mark.full
 @pytest.mark.every_pair
 @pytest.mark.parametrize("backend", ["xla", "local"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
