@@ -144,8 +144,7 @@ def _start(
         lower = geqrf(s).packed
         return _Start(s, *_extreme_singular_values(lower), seed, _needs_pivots(lower))
 
-    shape = distribution.columns.capacity, distribution.packed_shape[1] // distribution.grid.rows
-    empty = DistMatrix(zeros_after(shape, block[0, 0]), distribution)
+    empty = DistMatrix.unpack(zeros_after(distribution.packed_shape, block[0, 0]), distribution)
     none = _Start(empty, norm, norm, jnp.int32(-1), jnp.bool(True))
     with usually_once():
         return while_loop(

@@ -8,9 +8,10 @@ loaded from a cache not at all. Two collectives then meet as one, and the proces
 So where a block has such a loop or branch, each of its steps that communicates moves into a call
 that XLA may not inline. That call reads a token and writes the next, and the runtime waits for a
 call as a whole. An optimisation barrier would not do, since XLA removes it before it schedules.
+The operations that only prepare a step move with it, or XLA would make their results far too early.
 
 XLA cannot partition such a call. So where some axes of the mesh are not Manual, the step moves into
-a branch that the token always selects, which may cost copies.
+a branch that the token always selects, which may cost copies. So does a step that is itself a branch.
 """
 
 import enum
@@ -53,7 +54,7 @@ def order_last_call(module: mlir.ModuleContext, is_manual: bool) -> Values:
     results = list(call.results)
     if _Chain(module, is_manual).order(call) == _Traffic.NESTED_COLLECTIVES:
         if not is_manual:
-            return _in_a_branch(call, _token_before(call), results)[1:]
+            return _in_a_branch([call], _token_before(call), results)[1:]
         _forbid_inlining(call)
     return results
 
@@ -61,7 +62,7 @@ def order_last_call(module: mlir.ModuleContext, is_manual: bool) -> Values:
 class _Chain:
     def __init__(self, module: mlir.ModuleContext, is_manual: bool) -> None:
         self._symbols, self._module_end = module.symbol_table, module.ip
-        self._enclose = self._outline if is_manual else _in_a_branch
+        self._is_manual = is_manual
         self._functions: dict[str, _Traffic] = {}
 
     def order(self, operation: ir.Operation) -> _Traffic:
@@ -86,21 +87,28 @@ class _Chain:
         steps = {x: traffic for x in operations if (traffic := self.order(x))}
         if _Traffic.NESTED_COLLECTIVES in steps.values() and len(steps) > 1:
             unused = _unused(operations)  # a token would keep XLA from dropping them
-            self._link([step for step in steps if step not in unused])
+            self._link(operations, [step for step in steps if step not in unused])
         return max(steps.values(), default=_Traffic.NONE)
 
-    def _link(self, steps: list[ir.Operation]) -> None:
+    def _link(self, operations: list[ir.Operation], steps: list[ir.Operation]) -> None:
         if len(steps) < 2:
             return
-        token = _token_before(steps[0])
+        token, start = _token_before(steps[0]), 0
         for step in steps:
+            end = operations.index(step, start)
+            group, start = _with_preparations(step, operations[start:end]), end + 1
             results = [result for result in step.results if any(True for _ in result.uses)]
+            # XLA lends the memory of the program's results first to values outside any call.
+            takes_call = self._is_manual and step.name != "stablehlo.case"
             with step.location:
-                token = self._enclose(step, token, results)[0]
+                token = (self._outline if takes_call else _in_a_branch)(group, token, results)[0]
 
-    def _outline(self, step: ir.Operation, token: ir.Value, results: Values) -> Values:
-        """Replaces a step by a call that also takes a token. Gives the next, and the results."""
-        uses = list(_uses_of_outer_values(step))
+    def _outline(self, group: list[ir.Operation], token: ir.Value, results: Values) -> Values:
+        """Replaces a step by a call that also takes a token. Gives the next, and the results.
+
+        The step is the last operation of its ``group``.
+        """
+        step, uses = group[-1], list(_uses_of_outer_values(group))
         outer = dict.fromkeys(user.operands[i] for user, i in uses)
         operands = [value for value in outer if not _is_constant(value)]
         signature = [[x.type for x in (token, *values)] for values in (operands, results)]
@@ -118,8 +126,9 @@ class _Chain:
             # XLA needs to see constants, for instance to count the trips of a loop.
             inner = {value: _copy_of(value) for value in outer if _is_constant(value)}
             inner |= zip(operands, body.arguments[1:], strict=True)
-            end = func.ReturnOp([stablehlo.not_(body.arguments[0]), *results])
-        step.move_before(end)
+            end = func.ReturnOp([stablehlo.negate(body.arguments[0]), *results])
+        for operation in group:
+            operation.move_before(end)
         for user, i in uses:
             user.operands[i] = inner[user.operands[i]]
         return list(call.results)
@@ -130,15 +139,35 @@ def _token_before(step: ir.Operation) -> ir.Value:
         return stablehlo.OptimizationBarrierOp([mlir.ir_constant(np.int32(0))]).results[0]
 
 
-def _in_a_branch(step: ir.Operation, token: ir.Value, results: Values) -> Values:
+def _with_preparations(step: ir.Operation, earlier: list[ir.Operation]) -> list[ir.Operation]:
+    """Those of the ``earlier`` operations that nothing but the step needs, and then the step."""
+    group, inside = [step], set(_nested(step))
+    for operation in reversed(earlier):
+        users = [use.owner.operation for result in operation.results for use in result.uses]
+        if users and all(user in inside for user in users):
+            group.append(operation)
+            inside.update(_nested(operation))
+    return group[::-1]
+
+
+def _nested(operation: ir.Operation) -> Iterator[ir.Operation]:
+    """An operation, and all that are inside it."""
+    yield operation
+    for block in _blocks(operation):
+        for view in block.operations:
+            yield from _nested(view.operation)
+
+
+def _in_a_branch(group: list[ir.Operation], token: ir.Value, results: Values) -> Values:
     """As `_Chain._outline`. Each token is 0, but XLA cannot know that."""
     types = [x.type for x in (token, *results)]
-    case = stablehlo.CaseOp(types, token, num_branches=2, ip=ir.InsertionPoint(step))
+    case = stablehlo.CaseOp(types, token, num_branches=2, ip=ir.InsertionPoint(group[-1]))
     _take_over(results, case.operation)
     taken, other = (region.blocks.append() for region in case.regions)
     with ir.InsertionPoint(taken):
         end = stablehlo.ReturnOp([mlir.ir_constant(np.int32(0)), *results])
-    step.move_before(end)
+    for operation in group:
+        operation.move_before(end)
     with ir.InsertionPoint(other):
         stablehlo.ReturnOp([mlir.ir_constant(np.int32(1)), *map(_zeros_like, results)])
     return list(case.results)
@@ -182,18 +211,14 @@ def _unused(operations: list[ir.Operation]) -> set[ir.Operation]:
     return unused
 
 
-def _uses_of_outer_values(step: ir.Operation) -> Iterator[tuple[ir.Operation, int]]:
+def _uses_of_outer_values(group: list[ir.Operation]) -> Iterator[tuple[ir.Operation, int]]:
     """Each as a user and its operand's position. Regions use outer values without passing them."""
     own: set[ir.Value] = set()
-
-    def visit(operation: ir.Operation) -> Iterator[tuple[ir.Operation, int]]:
+    for operation in itertools.chain.from_iterable(map(_nested, group)):
         yield from ((operation, i) for i, x in enumerate(operation.operands) if x not in own)
         own.update(operation.results)
         for block in _blocks(operation):
             own.update(block.arguments)
-            yield from itertools.chain(*(visit(view.operation) for view in block.operations))
-
-    return visit(step)
 
 
 def _is_constant(value: ir.Value) -> bool:

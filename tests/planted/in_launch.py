@@ -143,7 +143,7 @@ FAULTS = {
     # A program from the persistent cache crashes on several CPU devices.
     "token-orders-nothing": Fault(
         "jaxmg/_launch/token_chain.py",
-        "stablehlo.not_(body.arguments[0])",
+        "stablehlo.negate(body.arguments[0])",
         "mlir.ir_constant(np.int32(0))",
         "launch/test_order.py::test_independent_steps_get_an_order",
     ),
