@@ -153,8 +153,8 @@ def test_rank_is_judged_whatever_the_scales(backend, shape, subtests):
         jaxmg.check(DEFICIENT)
 
 
+@pytest.mark.one_case
 @pytest.mark.slow
-@pytest.mark.every_value
 @on_both
 @pytest.mark.parametrize(
     ("rows", "dtype"), [(20000, "float32"), (10**6, "float32"), full(10**5, "float64")]

@@ -242,8 +242,8 @@ def polar_by_iteration(a):
     return u, hermitian_part(u.conj().T @ a)
 
 
+@pytest.mark.one_case
 @slow
-@pytest.mark.every_value
 @pytest.mark.parametrize("backend", ["local", full("xla")])
 @pytest.mark.parametrize("shape", [(11, 5), (5, 11)], ids=str)
 def test_derivatives_at_repeated_singular_values(backend, shape):
@@ -264,6 +264,7 @@ def test_the_derivative_of_a_truncated_solve():
     np.testing.assert_allclose(tangent, (after - before) / (2 * h), atol=1e-7)
 
 
+@pytest.mark.full
 @slow
 @pytest.mark.parametrize("backend", ["xla", full("local")])
 def test_gradients_inside_shard_map(backend):
