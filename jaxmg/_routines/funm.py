@@ -14,6 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.scaling import exponents_of, ldexp, rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
 from jaxmg._core.strips import pad_to
 from jaxmg._matrix.view import View
@@ -37,6 +38,7 @@ from jaxmg._routines.products import (
     whole_diagonal,
     without_padding,
 )
+from jaxmg._routines.qr import powers_for_columns
 from jaxmg._routines.shard import as_rows, no_tangent
 from jaxmg._routines.vectors import on_rows
 
@@ -161,6 +163,11 @@ def _gathered(basis: tuple, rest: tuple, values: jax.Array) -> _Spectral:
     return _Spectral(basis[0], status, w, profile, values)
 
 
+def _lift(to_one: jax.Array, dtype: Any) -> jax.Array:
+    """As much of the power that makes a factor O(1) as keeps a product of two from underflow."""
+    return jnp.maximum(to_one - roomy_exponent(dtype) // 2, 0)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _compose(
     plan: Plan, count: int | None, spectral: _Spectral, b: jax.Array | None
@@ -170,15 +177,17 @@ def _compose(
     square, other = Use((size, size)), Use((size, size if count is None else count))
 
     def multiply(basis: jax.Array, status: jax.Array, values: jax.Array, b: Any) -> tuple:
-        u = stored_rows(plan, basis)
+        u, power = stored_rows(plan, basis), _lift(-exponents_of(values).max(), values.dtype)
+        weights = own_entries(ldexp(values, power), plan.axes)
         if b is None:  # its columns are the rows of conj(V) f(w) V^T
             y = u = u.conj() if plan.matrix.transposed else u
         else:
-            projected, y = multiply_rows(plan, u, b, square, other)
-            status = first_failure(status, projected)
-        composed, x = multiply_rows(plan, u, own_entries(values, plan.axes) * y, square.H, other)
+            of_b = _lift(powers_for_columns(plan, b), b.dtype)
+            projected, y = multiply_rows(plan, u, rescaled(b, of_b), square, other)
+            status, power = first_failure(status, projected), power + of_b
+        composed, x = multiply_rows(plan, u, weights * y, square.H, other)
         status = first_failure(status, composed)
-        return nan_unless_ok(status, x), status
+        return nan_unless_ok(status, rescaled(x, -power)), status
 
     if size == 0:
         return spectral.basis * spectral.values, spectral.status
