@@ -91,14 +91,19 @@ A = Operator(_invert)
 
 
 def inverse(plan: Plan, shard: Shard) -> tuple[jax.Array, jax.Array]:
-    block = rows_of_inverse(plan, shard, A.T if plan.matrix.transposed else A)
+    """Solves A X = I for any sharding, since a solve with A^T would only make X A - I small."""
+    block = rows_of_inverse(plan, shard, A, plan.matrix.transposed)
     found = screen_finite(jax.lax.stop_gradient(block), plan.axes)
     return block, first_failure(shard.status, flag(found != 0, Status.VERIFICATION_FAILED))
 
 
-def rows_of_inverse(plan: Plan, shard: Shard, operator: Operator) -> jax.Array:
+def rows_of_inverse(
+    plan: Plan, shard: Shard, operator: Operator, transposed: bool = False
+) -> jax.Array:
+    """Or, if ``transposed``, its columns."""
     identity = past_diagonal(plan.layout.block, plan.layout.size, plan.axes) == 0
-    return solve_rows(plan, shard, vary(identity.astype(plan.dtype), varying_axes(shard)), operator)
+    identity = vary(identity.astype(plan.dtype), varying_axes(shard))
+    return solve_rows(plan, shard, identity, operator, transposed)
 
 
 def with_pivots(plan: Plan, shard: Shard, chosen: jax.Array, value: jax.Array | float) -> Shard:

@@ -104,9 +104,11 @@ def agreed_status(plan: Plan, status: jax.Array, b: jax.Array, view: View) -> ja
     return first_failure(status, screen_finite(b, axes), flag(differs, Status.VERIFICATION_FAILED))
 
 
-def solve_rows(plan: Plan, shard: Shard, b: jax.Array, operator: Operator) -> jax.Array:
-    """M^-1 B, both as blocks of rows."""
-    view = View((plan.layout.size, b.shape[1]), split=True)
+def solve_rows(
+    plan: Plan, shard: Shard, b: jax.Array, operator: Operator, transposed: bool = False
+) -> jax.Array:
+    """M^-1 B, both as blocks of rows. If B is square, they may be those of the transposes."""
+    view = View((plan.layout.size, b.shape[1]), split=True, transposed=transposed)
     return _solve(plan, shard, b, operator, view) if b.size else b
 
 

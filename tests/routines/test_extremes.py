@@ -11,7 +11,7 @@ from jaxmg._core.scaling import ldexp
 from support import ratios
 from support.adverse import growing, wilkinson_growth
 from support.devices import each_backend, line
-from support.matrices import gaussian, general, positive_definite
+from support.matrices import gaussian, general, hermitian, positive_definite
 
 SIZE, TILE, DEVICES, COUNT = 100, 7, 3, 3
 each_type = pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -125,6 +125,35 @@ def test_eigenvalues_among_the_subnormal_numbers(backend, kernels, dtype):
     w, _, status = jaxmg.syevd(times_two_to(power, a), return_status=True, **how(backend))
     assert status == 0
     assert_scaled(w, power, np.linalg.eigvalsh(a))
+
+
+@pytest.mark.full
+@each_type
+def test_a_function_of_a_matrix_near_underflow(dtype, subtests):
+    info, where = np.finfo(dtype), {"mesh": line(2), "backend": "xla"}
+    a, b = (np.round(x * 64) / 256 for x in (hermitian(12, dtype), gaussian((12, 2), dtype)))
+    top, low = info.maxexp - 4, info.minexp
+    for power_a, power_b in [(low + 24, -24), (low // 2, low // 2), (0, low), (top, low), (low, 0)]:
+        with subtests.test(a=power_a, b=power_b):
+            unequal = np.c_[b[:, 0] / 16, times_two_to(power_b, b[:, 1])]
+            x = jaxmg.funm_multiply(times_two_to(power_a, a), lambda w: w, unequal, **where)
+            assert_scaled(x[:, 0], power_a - 4, a @ b[:, 0])
+            assert_scaled(x[:, 1], power_a + power_b, a @ b[:, 1])
+    assert_scaled(jaxmg.funm(times_two_to(low + 4, a), lambda w: w, **where), low + 4, a)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["xla", "local"])
+def test_the_inverse_solves_a_x_equals_i_for_either_sharding(backend):
+    """Each column is then that of a solve, which one with A^T is not if the rows are graded."""
+    rng, identity = np.random.default_rng(0), np.eye(20, dtype="float32")
+    for _ in range(20):
+        sparse = rng.standard_normal((20, 20)) * (rng.random((20, 20)) < 0.1) + identity
+        a = (sparse * rng.permutation(np.geomspace(1, 1e-6, 20))[:, None]).astype("float32")
+        for spec in (P("x"), P(None, "x")):
+            factor = jaxmg.getrf(a, 4, line(2), spec, backend=backend)
+            x, solved = np.asarray(factor.inverse()), np.asarray(factor.solve(identity))
+            assert np.abs(x - solved).max() <= 2 * np.finfo("float32").eps * np.abs(x).max()
 
 
 @pytest.mark.every_value
