@@ -91,6 +91,19 @@ class PositiveDefiniteSystem(Problem):
             yield "rcond", _of_rcond(found["rcond"], a, self.eps)
 
 
+def _rounding_spoils_solution(a, b):
+    """Whether the true x, rounded to the type, leaves a residual above eps.
+
+    That takes a subnormal entry of x, with its few digits, for a heavy column of A.
+    """
+    dtype, a, b = a.dtype, errors.precise(a), errors.precise(b)
+    (left, of_a), (right, of_b) = in_double(a), in_double(b)
+    x = np.linalg.solve(left, right).astype(a.dtype) * (of_b / of_a)
+    x = errors.some_columns(x)
+    with np.errstate(all="ignore"):
+        return errors.of_solution(a, errors.precise(x.astype(dtype)), a @ x) > np.finfo(dtype).eps
+
+
 class GeneralSystem(Problem):
     def choices(self):
         return {"trans": _TRANS}
@@ -98,7 +111,8 @@ class GeneralSystem(Problem):
     def draw(self, inputs):
         a = inputs.general(self.shape, full_rank=True)
         b = inputs.columns_for(op(a, self.options["trans"]), self.columns)
-        return inputs.scaled(a), inputs.scaled(b)
+        a, b = inputs.scaled(a), inputs.scaled(b)
+        return None if _rounding_spoils_solution(op(a, self.options["trans"]), b) else (a, b)
 
     def lapack(self, a, b):
         lu, pivots = _lapack("getrf", a)
