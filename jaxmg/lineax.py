@@ -14,7 +14,7 @@ from lineax import internal
 
 import jaxmg
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.scaling import exponent, scaled
+from jaxmg._core.scaling import exponents_of, scaled
 from jaxmg._core.status import first_failure
 from jaxmg._launch.resolve import resolve_mesh
 from jaxmg._matrix.grid import GridShape
@@ -153,8 +153,9 @@ class SVD(_Dense):
     def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         u, s, vh, status = state.data
         usual = jnp.finfo(s.dtype).eps * max(len(u), vh.shape[1])
-        power = jnp.maximum(-exponent(s.max(initial=0)), 0)  # or the threshold could underflow
-        s, b = scaled(s, power), scaled(b, power)
+        # Both are made O(1), so that neither the threshold nor b / s leaves the range.
+        of_s, of_b = (exponents_of(v).max(initial=jnp.finfo(v.dtype).minexp) for v in (s, b))
+        s, b = scaled(s, -of_s), scaled(b, -of_b)
         is_kept = s > (usual if self.rcond is None else self.rcond) * s.max(initial=0)
         how: dict[str, Any] = {"mesh": self.mesh, "backend": self.backend, "trans_a": "C"}
         if state.transposed:  # the inverse of A^T is the conjugate of U s^-1 V^H
@@ -162,7 +163,8 @@ class SVD(_Dense):
         y, first = jaxmg.matmul(u, b, return_status=True, **how)
         y = jnp.where(is_kept, y / jnp.where(is_kept, s, 1).astype(y.dtype), 0)
         x, second = jaxmg.matmul(vh, y, return_status=True, **how)
-        return x.conj() if state.transposed else x, first_failure(status, first, second)
+        x = scaled(x.conj() if state.transposed else x, of_b - of_s)
+        return x, first_failure(status, first, second)
 
     def assume_full_rank(self) -> bool:
         return False

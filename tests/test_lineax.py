@@ -110,3 +110,12 @@ def test_least_squares(lx, name, shape):
     assert_same_derivatives(
         *pair, gaussian(shape, "complex128"), gaussian(shape[:1], "complex128", 1)
     )
+
+
+@pytest.mark.full
+def test_the_svd_solver_at_both_ends_of_the_range(lx):
+    a, b = np.diag([1, 0.5, 0]), np.array([2.0**-20, 2.0**-20, 1])
+    for of_a, of_b in [(-10, 1020), (-1020, -1000), (1000, 0), (0, -1000)]:
+        operator = lx.MatrixLinearOperator(jnp.asarray(np.ldexp(a, of_a)))
+        x = lx.linear_solve(operator, jnp.asarray(np.ldexp(b, of_b)), solver("SVD", "local")).value
+        assert_close(np.ldexp(np.asarray(x), of_a - of_b + 20), np.array([1.0, 2, 0]))
