@@ -17,6 +17,10 @@ class _Rectangular(Problem):
 
 
 def _svd(a):
+    """Of A^T if A is wide, as in `jaxmg.gesvd`. LAPACK's two errors can differ 40-fold."""
+    if a.shape[0] < a.shape[1]:
+        u, s, vh = _svd(a.T)
+        return vh.T, s, u.T
     return scipy.linalg.svd(a, full_matrices=False)
 
 
