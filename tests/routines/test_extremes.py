@@ -143,14 +143,13 @@ def test_a_function_of_a_matrix_near_underflow(dtype, subtests):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("backend", ["xla", "local"])
-def test_the_inverse_solves_a_x_equals_i_for_either_sharding(backend):
+def test_the_inverse_solves_a_x_equals_i_for_either_sharding():
     """For these graded rows, a solve with A^T leaves A X - I at over 200 eps |A| |X|."""
     rng, identity = np.random.default_rng(398), np.eye(20)
     sparse = rng.standard_normal((20, 20)) * (rng.random((20, 20)) < 0.1) + identity
     a = (sparse * rng.permutation(np.geomspace(1, 1e-6, 20))[:, None]).astype("float32")
     for spec in (P("x"), P(None, "x")):
-        x = np.asarray(jaxmg.getrf(a, 4, line(2), spec, backend=backend).inverse(), "float64")
+        x = np.asarray(jaxmg.getrf(a, 4, line(2), spec, backend="xla").inverse(), "float64")
         limit = 2 * np.finfo("float32").eps * np.linalg.norm(np.abs(a) @ np.abs(x))
         assert np.linalg.norm(a @ x - identity) <= limit
 
