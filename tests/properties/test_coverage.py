@@ -6,7 +6,6 @@ import re
 import pytest
 
 import jaxmg
-import jaxmg.lineax
 from jaxmg._tools.residuals import RESIDUALS
 from properties import losses, mirrors
 from properties.calls import ROUTINES
@@ -58,6 +57,8 @@ def test_every_method_of_a_factor_is_held_against_lapack(factor, routine):
 
 def test_every_mirror_is_held_against_lapack():
     """Each has an entry of its own, or is called by that of another."""
+    import jaxmg.lineax  # an extra, which not every environment that collects this file has
+
     modules = {"linalg": jaxmg.linalg, "scipy": jaxmg.scipy.linalg, "lineax": jaxmg.lineax}
     public = {f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__}
     assert public - set(re.findall(r"\w+\.\w+", inspect.getsource(mirrors))) == set()
