@@ -9,8 +9,8 @@ to its own rows. Each shuffles the columns, rotates them in pairs, and takes a H
 A random matrix, too, has a block that is t times nearer to singular with a chance of about 1 / t.
 So there is another W for each ``seed``.
 
-Without the shuffle, two transforms make a Toeplitz plus a Hankel matrix, whose large blocks are
-singular to working precision. With signs for rotations, a small W would have exact zeros.
+With only signs between them, two transforms have large blocks that are singular to working
+precision. With a shuffle and signs, a small W would have exact zeros.
 
 QDWH keeps a zero singular value at zero. E is noise of the size of A's rounding, which leaves none.
 """

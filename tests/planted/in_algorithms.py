@@ -233,10 +233,10 @@ FAULTS = {
         "kernels/test_bulge.py::test_chase_with_tiny_columns",
     ),
     # QDWH is unstable for zero and graded columns.
-    "mixing-does-not-shuffle": Fault(
+    "mixing-has-one-round": Fault(
         "jaxmg/_algorithms/mixing.py",
-        "lax.sort_key_val(scrambled(2 * number * size + column), column)[1]",
-        "column",
+        "_ROUNDS = 2",
+        "_ROUNDS = 1",
         "routines/test_svd.py::test_no_block_of_the_mixing_is_nearly_singular",
     ),
     # QDWH is unstable where a block of the first mixing is nearly singular.
