@@ -11,7 +11,8 @@ call as a whole. An optimisation barrier would not do, since XLA removes it befo
 The operations that only prepare a step move with it, or XLA would make their results far too early.
 
 XLA cannot partition such a call. So where some axes of the mesh are not Manual, the step moves into
-a branch that the token always selects, which may cost copies. A step that is a branch does so too.
+a branch that the token always selects, which may cost copies. A step that is itself a branch moves
+into such a branch on any mesh, since that takes less memory than a call.
 """
 
 import enum

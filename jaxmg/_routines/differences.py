@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.collectives import Axes, pmax
-from jaxmg._routines.eigenpairs import cluster_width
+from jaxmg._routines.clusters import cluster_width
 from jaxmg._routines.products import own_entries, own_indices, past_diagonal
 from jaxmg._routines.spectral_function import largest
 

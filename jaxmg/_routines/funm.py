@@ -18,6 +18,7 @@ from jaxmg._core.scaling import exponents_of, ldexp, rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
 from jaxmg._core.strips import pad_to
 from jaxmg._matrix.view import View
+from jaxmg._routines.clusters import cluster_width
 from jaxmg._routines.differences import (
     Profile,
     is_off_diagonal,
@@ -25,7 +26,7 @@ from jaxmg._routines.differences import (
     nan_where,
     times_differences,
 )
-from jaxmg._routines.eigenpairs import Wanted, cluster_width, hermitian_tangent
+from jaxmg._routines.eigenpairs import Wanted, hermitian_tangent
 from jaxmg._routines.eigh import SYEVD, diagonalise
 from jaxmg._routines.matmul import Use, multiply_rows
 from jaxmg._routines.plan import Plan

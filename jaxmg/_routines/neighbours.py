@@ -22,8 +22,8 @@ from jax.extend.core import Jaxpr
 from jaxmg._core.lasting_rules import with_lasting_rules
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.strips import indices
+from jaxmg._routines.clusters import cluster_width
 from jaxmg._routines.differences import Profile
-from jaxmg._routines.eigenpairs import cluster_width
 from jaxmg._routines.shard import no_tangent
 from jaxmg._routines.spectral_function import (
     SpectralFunction,

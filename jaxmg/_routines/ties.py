@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.probes import probes
 from jaxmg._core.strips import indices
-from jaxmg._routines.eigenpairs import cluster_width
+from jaxmg._routines.clusters import cluster_width
 from jaxmg._routines.spectral_function import (
     SpectralFunction,
     finite_or_zero,
