@@ -17,6 +17,7 @@ from jaxmg._launch.turns import is_tracing
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.view import REPLICATED, View, only_if
+from jaxmg._routines.eigh import keeps_vectors_in_a_block
 from jaxmg._routines.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
 from jaxmg._routines.neighbours import profile_of
 from jaxmg._routines.plan import Plan
@@ -78,8 +79,9 @@ def funm(
     """
     a = require_array("a", a)
     plan = make_plan(FUNM, a, None, T_A, mesh, in_specs, backend, grid)
-    inputs = _sampled(plan, a, f, donate)
-    return bare_if_single(run(plan, compose, inputs, (plan.matrix, only_if(return_status))))
+    inputs, outputs = _sampled(plan, a, f, donate), (plan.matrix, only_if(return_status))
+    over_basis = is_tracing() and keeps_vectors_in_a_block(plan)
+    return bare_if_single(run(plan, compose, inputs, outputs, over_basis=over_basis))
 
 
 # fmt: off

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.progress import report, stage
-from jaxmg._core.varying import fori_loop
+from jaxmg._core.varying import fori_loop, uniformly_varying
 
 State = TypeVar("State")
 
@@ -121,6 +121,30 @@ def with_window(array: jax.Array, starts: tuple[Any, ...], update: jax.Array) ->
     """``array`` with `window` replaced; XLA does this in place."""
     offsets = [jnp.int32(start) for start in starts]
     return lax.dynamic_update_slice(array, update, offsets, allow_negative_indices=False)
+
+
+@jax.custom_jvp
+@uniformly_varying
+def written_over(old: jax.Array, new: jax.Array) -> jax.Array:
+    """``new``, in the memory of ``old`` if both have one shape and type.
+
+    XLA lends the memory of a program's result to the work arrays that it happens to place first.
+    This makes sure that ``old`` is among them.
+    """
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        return new
+    height = strip_width(len(new))
+
+    def copy(start: jax.Array, _: jax.Array, array: jax.Array) -> jax.Array:
+        return with_window(array, (start, 0), window(new, (start, 0), (height, new.shape[1])))
+
+    return over_strips(len(new), height, copy, old)
+
+
+@written_over.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """A derivative may still need the old array."""
+    return primals[1], tangents[1]
 
 
 def pad_to(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.numerics import abs_squared, standard_promotion, typical_rounding
 from jaxmg._core.status import first_failure, flag
-from jaxmg._core.strips import indices
+from jaxmg._core.strips import indices, written_over
 from jaxmg._routines import funm
 from jaxmg._routines.clusters import rounding_of, tolerance
 from jaxmg._routines.eigenpairs import (
@@ -23,7 +23,7 @@ from jaxmg._routines.eigenpairs import (
     hermitian_tangent,
     spreads_of_pencil,
 )
-from jaxmg._routines.eigh import diagonalise
+from jaxmg._routines.eigh import diagonalise, keeps_vectors_in_a_block
 from jaxmg._routines.guard import guarded
 from jaxmg._routines.matmul import Use, multiply_rows
 from jaxmg._routines.plan import Plan
@@ -37,6 +37,8 @@ from jaxmg._routines.products import (
 )
 from jaxmg._routines.screen import Survey, survey
 from jaxmg._routines.shard import as_rows
+
+_Solved = tuple[Solution, jax.Array]  # with the rows of y, whose memory the result may take
 
 
 def sygvd(plan: Plan, a: jax.Array, b: jax.Array, _: tuple, wanted: Wanted, cutoff: float) -> tuple:
@@ -56,14 +58,18 @@ def _sygvd(
     basis: jax.Array,
 ) -> Eigenpairs:
     def solve(a: jax.Array, s: jax.Array, of_b: jax.Array, basis: jax.Array) -> Eigenpairs:
-        def compute(a: jax.Array, of_a: Survey, _: jax.Array) -> tuple[Solution, jax.Array]:
-            found = _solve(plan, wanted, a, funm.stored_rows(plan, basis), s, _is_kept(s, cutoff))
+        def compute(a: jax.Array, of_a: Survey, _: jax.Array) -> tuple[_Solved, jax.Array]:
+            u = funm.stored_rows(plan, basis)
+            found, y = _solve(plan, wanted, a, u, s, _is_kept(s, cutoff))
             found = _with_spreads(plan, wanted, found, of_a, s) if wanted.vectors else found
             # If no eigenvalue of B is positive, neither is its first entry.
-            return found, first_failure(of_b, flag(s[-1] <= 0, 1), found.status)
+            return (found, y), first_failure(of_b, flag(s[-1] <= 0, 1), found.status)
 
-        found, status = guarded(plan, a, compute, None, hermitian=True)
-        return for_user(plan, wanted, found._replace(status=status))
+        (found, y), status = guarded(plan, a, compute, None, hermitian=True)
+        pairs = for_user(plan, wanted, found._replace(status=status))
+        if wanted.vectors and keeps_vectors_in_a_block(plan):
+            return pairs._replace(block=written_over(y, pairs.block))
+        return pairs
 
     return plan.opaque(solve)(a, s, of_b, basis)
 
@@ -85,7 +91,7 @@ def _is_kept(s: jax.Array, cutoff: float) -> jax.Array:
 
 def _solve(
     plan: Plan, wanted: Wanted, a: jax.Array, u: jax.Array, s: jax.Array, is_kept: jax.Array
-) -> Solution:
+) -> _Solved:
     """``u`` has this device's rows of U^H."""
     layout, axes, square = plan.layout, plan.axes, Use((plan.layout.size,) * 2)
     x = u * own_entries(jnp.where(is_kept, s, jnp.inf) ** -0.5, axes)
@@ -100,13 +106,13 @@ def _solve(
     is_dropped = own_entries(~is_kept, axes) & (past_diagonal(len(c), layout.size, axes) == 0)
     w, y, solved, _ = diagonalise(plan, wanted, jnp.where(is_dropped, above, c), is_own=True)
 
-    status = first_failure(first, second, solved)
+    v, status = y, first_failure(first, second, solved)
     is_last, subset = indices(layout.size) >= is_kept.sum(), wanted.subset
     if wanted.vectors:
-        y = jnp.where(own_entries(~is_last[subset.start : subset.stop], axes), y, 0)
-        third, y = multiply_rows(plan, y, x, Use((len(subset), layout.size)), square)
+        kept = jnp.where(own_entries(~is_last[subset.start : subset.stop], axes), y, 0)
+        third, v = multiply_rows(plan, kept, x, Use((len(subset), layout.size)), square)
         status = first_failure(status, third)
-    return Solution(jnp.where(is_last, jnp.inf, w), y, status)
+    return Solution(jnp.where(is_last, jnp.inf, w), v, status), y
 
 
 @functools.partial(_sygvd.defjvp, symbolic_zeros=True)

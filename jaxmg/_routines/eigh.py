@@ -131,6 +131,11 @@ def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = Fal
     return scaled_back(Solution(w, v, status), surveyed.largest_exponent, wanted)
 
 
+def keeps_vectors_in_a_block(plan: Plan) -> bool:
+    """Whether `diagonalise` works on the very array that it returns, and not on a padded one."""
+    return plan.module.IS_DISTRIBUTED and plan.layout.capacity == plan.layout.block
+
+
 def scaled_back(solution: Solution, power: jax.Array, wanted: Wanted) -> Solution:
     """With 2^power times the eigenvalues. It fails if a wanted one overflows."""
     w, subset = ldexp(solution.spectrum, power), wanted.subset

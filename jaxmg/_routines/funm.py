@@ -16,7 +16,7 @@ from jaxmg._core.no_derivative import no_derivative
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.scaling import exponents_of, ldexp, rescaled, roomy_exponent
 from jaxmg._core.status import first_failure, nan_unless_ok
-from jaxmg._core.strips import pad_to
+from jaxmg._core.strips import pad_to, written_over
 from jaxmg._matrix.view import View
 from jaxmg._routines.clusters import cluster_width
 from jaxmg._routines.differences import (
@@ -145,9 +145,14 @@ class _Spectral(NamedTuple):
     values: jax.Array  # f(w)
 
 
-def compose(plan: Plan, basis: tuple, rest: tuple, values: jax.Array) -> tuple:
-    """This device's block of f(A), and the status."""
-    return _compose(plan, None, _gathered(basis, rest, values), None)
+def compose(plan: Plan, basis: tuple, rest: tuple, values: jax.Array, over_basis: bool) -> tuple:
+    """This device's block of f(A), and the status.
+
+    ``over_basis`` saves memory if one program runs both steps. Otherwise it would cost a copy.
+    """
+    spectral = _gathered(basis, rest, values)
+    x, status = _compose(plan, None, spectral, None)
+    return written_over(stored_rows(plan, spectral.basis), x) if over_basis else x, status
 
 
 def compose_times(

@@ -102,6 +102,18 @@ def test_the_other_eigenproblems(routine, options, backend, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("routine", "options", "inputs", "shards"),
+    [("funm", {}, 1, 3.7), full("sygvd", {"cutoff": 1e-8}, 2, 4.7)],
+    ids=str,
+)
+def test_the_eigenvectors_use_the_memory_of_the_result(routine, options, inputs, shards):
+    size, devices = 16384, 8
+    seen = allotted(routine, size, devices, "float64", T_A=128, backend="xla", **options)
+    assert seen / (8 * size**2 / devices) < inputs + shards
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("routine", "rows", "columns"),
     [
         ("gels", 10**7, 100),
