@@ -31,7 +31,10 @@ _CHEAP = {
     *("compare", "select", "convert", "is-finite", "floor", "ceil", "round-nearest-even"),
     *("and", "or", "xor", "not", "shift-left", "shift-right-logical", "shift-right-arithmetic"),
 }
-_ITERATED = {"divide", "remainder", "sqrt", "rsqrt", "cbrt", "exponential", "log", "power"}
+_ITERATED = {
+    *("divide", "remainder", "sqrt", "rsqrt", "cbrt"),
+    *("exponential", "log", "power", "sine", "cosine"),
+}
 _FLOPS = dict.fromkeys(_MOVES, 0) | dict.fromkeys(_CHEAP, 1) | dict.fromkeys(_ITERATED, 10)
 _SORTED_IN_A_BLOCK = 1024
 
