@@ -15,6 +15,7 @@ from support.kernels import (
     each_form,
     each_type,
     framings,
+    imaginary_gpu,
     precise,
     types,
 )
@@ -85,6 +86,17 @@ def test_equal_terms_do_not_add_up_their_roundings(terms):
     found = call(add_product, Window(np.zeros((1, 1), dtype)), Window(left), Window(right))
     expected = terms * float(left[0, 0]) * float(right[0, 0])
     assert abs(found[0, 0] - expected) < 50 * np.finfo(dtype).eps * expected
+
+
+def test_a_wide_result_gets_short_sums_too():
+    """A sum of 1024 terms errs by at most 512 eps, even if cuBLAS adds them one by one."""
+    terms, columns, dtype = 10**5, 130, "float32"
+    left, right = np.full((terms, 1), 0.1, dtype), np.full((columns, terms), 0.7, dtype)
+    zeros = Window(np.zeros((columns, 1), dtype))
+    with imaginary_gpu(one_accumulator=1):
+        found = call(add_product, zeros, Window(left), Window(right))
+    expected = terms * float(left[0, 0]) * float(right[0, 0])
+    np.testing.assert_allclose(found, expected, rtol=512 * np.finfo(dtype).eps)
 
 
 def test_vmap_gives_each_member_its_own_window():

@@ -145,7 +145,7 @@ FAULTS = {
         "jaxmg/_algorithms/qr.py",
         "(rest, depth, stop)",
         "(rest, stop)",
-        "routines/test_svd.py::test_more_shapes",
+        "routines/test_svd.py::test_a_mixed_column_that_is_zero_below_the_diagonal",
     ),
     # The SVD is wrong if it takes a step with QR.
     "thin-q-lacks-the-last-rows-of-a-panel": Fault(

@@ -181,7 +181,7 @@ FAULTS = {
         "csrc/cuda/provider.h",
         "product.Terms() > kLongestSum<T>",
         "product.Terms() > 1024 * kLongestSum<T>",
-        "algorithms/test_cuda_forms.py::test_least_squares_if_cublas_adds_term_by_term",
+        "kernels/test_products.py::test_a_wide_result_gets_short_sums_too",
     ),
     "any-zero-pivot-is-reported": Fault(
         "csrc/cuda/provider.h",

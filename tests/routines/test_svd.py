@@ -48,6 +48,11 @@ def assert_values(a, how):
     ratios.assert_singular_values(a, jaxmg.gesvd(a, compute_uv=False, **how))
 
 
+def first_mixing(size):
+    with standard_promotion():
+        return np.asarray(jax.jit(unmixed)(np.eye(size), 0)).T
+
+
 def on_families(check, shape, dtype, how, subtests):
     for name, a in rectangles(shape, dtype).items():
         with subtests.test(name):
@@ -75,8 +80,7 @@ def test_any_condition_number():
 
 @pytest.mark.parametrize("size", [300, full(4), full(24), full(256)])
 def test_no_block_of_the_mixing_is_nearly_singular(size):
-    with standard_promotion():
-        w, half = np.asarray(jax.jit(unmixed)(np.eye(size), 0)).T, size // 2
+    w, half = first_mixing(size), size // 2
     assert_close(w @ w.T, np.eye(size))
     for rows in (w[:half], w[half:], w[::2]):
         assert np.linalg.svdvals(rows[:, :half])[-1] > 1e-3 / size
@@ -102,8 +106,7 @@ def test_zero_and_graded_columns(size, subtests):
 @slow
 def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
     """The mixed matrix has the right singular vectors ``vectors``, and a gap after the 50th."""
-    with standard_promotion():
-        w = np.asarray(jax.jit(unmixed)(np.eye(100), 0)).T
+    w = first_mixing(100)
     for seed in range(3):
         basis = gaussian((100, 100), seed=seed)
         basis[:50, 0] *= 1e-6
@@ -111,6 +114,14 @@ def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
         a = gaussian((100, 100)) * np.repeat([1, 1e-8], 50) @ vectors @ w.T
         u, s, vh = jax.device_get(jaxmg.gesvd(a, **on_grid((8, 1), in_specs=P(None, "x"))))
         assert np.linalg.norm(u * s @ vh - a) < 30 * np.finfo(a.dtype).eps * np.linalg.norm(a)
+
+
+@slow
+def test_a_mixed_column_that_is_zero_below_the_diagonal():
+    """In a leaf with those rows, QDWH's tiny identity would lead and take on their rounding."""
+    mixed = gaussian((100, 50)) @ gaussian((50, 100), seed=1)
+    mixed[0], mixed[:, 0] = gaussian((100,), seed=2), 100 * np.eye(100)[0]
+    assert_svd(mixed @ first_mixing(100).T, on_grid((8, 1), in_specs=P(None, "x")))
 
 
 @pytest.mark.parametrize(
