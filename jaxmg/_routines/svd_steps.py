@@ -89,8 +89,10 @@ def _directly(
     # The values of -H ascend as those of H descend.
     w, vh, solved, _ = diagonalise(square, Wanted(range(size), kind == "svd"), -h, is_own=True)
     status = first_failure(status, solved)
-    # Rounding gives a value below it either sign. That does not make it an exact zero.
-    s = jnp.maximum(0 - w, jnp.finfo(w.dtype).eps ** 2 * jnp.abs(w[0]))
+    # Rounding gives a value below it either sign. That makes it no exact zero, and no two such
+    # values equal, at which a second derivative would be NaN.
+    floors = jnp.finfo(w.dtype).eps ** 2 * jnp.linspace(1, 0, size, endpoint=False, dtype=w.dtype)
+    s = jnp.maximum(0 - w, floors * jnp.abs(w[0]))
     if kind == "values":
         return Factors(status, None, s, None)
     # XLA would finish s last, and what it keeps for that would split the eigensolver's free memory.

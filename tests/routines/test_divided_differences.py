@@ -106,6 +106,15 @@ def test_a_function_of_the_whole_spectrum_at_any_gap(f, dtype, tolerance):
             np.testing.assert_allclose(tangent(f, w, m), expected, 0, limit, err_msg=str(w))
 
 
+def test_gaps_at_which_the_rule_and_the_quotient_agree_within_rounding():
+    """The choice between them then hangs on the last bit, and must be made only once."""
+    gaps = 10 ** np.random.default_rng(0).uniform(-4, -0.3, (500, 6))
+    for w in (1 + gaps.cumsum(1)).astype("float32"):
+        x, y = np.meshgrid(np.float64(w), np.float64(w))
+        expected = np.cos((x + y) / 2) * np.sinc((x - y) / (2 * np.pi))
+        np.testing.assert_allclose(tangent(jnp.sin, w, ONES), expected, 0, 1e-4, err_msg=str(w))
+
+
 def bisection(w, loop=lax.fori_loop):
     def halve(_, ends):
         middle = ends.mean()
