@@ -180,8 +180,8 @@ def _assembled(
     if slopes is None:  # that of the shorter gap beside each eigenvalue
         h, rule = jnp.pad(gaps.h, 1, constant_values=jnp.inf), jnp.pad(gaps.rule, 1)
         slopes = jnp.where(h[:-1] < h[1:], rule[:-1], rule[1:])
-    # XLA may compute ``serves`` anew for each use, with other rounding, and get another answer.
-    # So it has one use, and the rest follows from the labels.
+    # XLA may recompute ``serves`` for each use, round differently, and get another answer.
+    # So only ``runs`` reads it, and everything else reads ``runs``.
     runs = _from_zero((~serves & ~ties.is_broken).astype(jnp.int32))
     in_run = jnp.diff(runs) == 0
     rises = jnp.where(in_run, gaps.h * jnp.where(in_run, gaps.rule, 0), 0)

@@ -89,8 +89,8 @@ def _directly(
     # The values of -H ascend as those of H descend.
     w, vh, solved, _ = diagonalise(square, Wanted(range(size), kind == "svd"), -h, is_own=True)
     status = first_failure(status, solved)
-    # Rounding gives a value below it either sign. That makes it no exact zero, and no two such
-    # values equal, at which a second derivative would be NaN.
+    # A value below the rounding error may come out negative, so it is raised to a tiny floor.
+    # Each has a floor of its own, since a second derivative is NaN at equal values.
     floors = jnp.finfo(w.dtype).eps ** 2 * jnp.linspace(1, 0, size, endpoint=False, dtype=w.dtype)
     s = jnp.maximum(0 - w, floors * jnp.abs(w[0]))
     if kind == "values":

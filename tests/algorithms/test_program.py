@@ -62,7 +62,9 @@ def test_it_lowers_for_cuda_at_full_precision(dtype):
 def test_two_threads_get_their_own_results_and_the_blas_setting_survives():
     matrices = [hermitian(100, seed=seed) for seed in range(4)]
     with threadpoolctl.threadpool_limits(2), ThreadPoolExecutor(2) as pool:
-        before = threadpoolctl.threadpool_info()  # PySCF's own BLAS, if loaded, stays at 1
+        before = threadpoolctl.threadpool_info()
+        # PySCF brings a BLAS that cannot have more than one thread.
+        assert {x["num_threads"] for x in before if "pyscf" not in x["filepath"]} == {2}
         results = pool.map(lambda a: jaxmg.syevd(a, 7, line(3), backend="xla"), matrices)
         results = jax.block_until_ready(list(results))
         assert threadpoolctl.threadpool_info() == before

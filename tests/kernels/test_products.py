@@ -89,7 +89,10 @@ def test_equal_terms_do_not_add_up_their_roundings(terms):
 
 
 def test_a_wide_result_gets_short_sums_too():
-    """A sum of 1024 terms errs by at most 512 eps, even if cuBLAS adds them one by one."""
+    """Past 128 columns, the CUDA form cuts a sum into parts of 1024 terms.
+
+    Such a part errs by at most 512 eps, even if cuBLAS adds its terms one by one.
+    """
     terms, columns, dtype = 10**5, 130, "float32"
     left, right = np.full((terms, 1), 0.1, dtype), np.full((columns, terms), 0.7, dtype)
     zeros = Window(np.zeros((columns, 1), dtype))

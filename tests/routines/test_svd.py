@@ -118,7 +118,10 @@ def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
 
 @slow
 def test_a_mixed_column_that_is_zero_below_the_diagonal():
-    """In a leaf with those rows, QDWH's tiny identity would lead and take on their rounding."""
+    """QDWH takes the QR of X stacked on a tiny identity, and must factor their rows apart.
+
+    Else the identity dominates this column, and the rounding of the other columns swamps it.
+    """
     mixed = gaussian((100, 50)) @ gaussian((50, 100), seed=1)
     mixed[0], mixed[:, 0] = gaussian((100,), seed=2), 100 * np.eye(100)[0]
     assert_svd(mixed @ first_mixing(100).T, on_grid((8, 1), in_specs=P(None, "x")))
