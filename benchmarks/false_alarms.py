@@ -25,9 +25,10 @@ import numpy as np
 from tqdm import tqdm
 
 import jaxmg
+from jaxmg._checks import eigenpairs as verify_eigh
+from jaxmg._checks import residuals as verify
+from jaxmg._checks.screen import Survey, survey
 from jaxmg._core.probes import PROBES
-from jaxmg._routines import verify, verify_eigh
-from jaxmg._routines.screen import Survey, survey
 from problems import by_rows, use_cpu_devices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -16,7 +16,7 @@ from hlo.count import Audit
 from hlo.h100 import h100s
 from hlo.traffic import most_received
 from jaxmg._api.tiles import ROUTINES, foresee
-from jaxmg._routines.cost import seconds
+from jaxmg._planning.time_model import seconds
 from problems import PROBLEMS, by_rows, use_cpu_devices
 
 SIDE, SIZE = 8, 131072

@@ -14,7 +14,7 @@ import jaxmg
 from jaxmg._algorithms.eigh.to_band import delayed_columns, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices
+from jaxmg._core.slicing import indices
 from jaxmg._kernels import bulge, factorize, householder, platforms, products, secular
 from jaxmg._kernels.forms import switch
 from jaxmg._kernels.window import Staircase, Window

@@ -9,12 +9,13 @@ import jax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._checks import eigenpairs as verify_eigh
+from jaxmg._checks import residuals as verify
+from jaxmg._checks.screen import Survey, screen_hermitian, survey
 from jaxmg._core.probes import PROBES
-from jaxmg._core.strips import indices
+from jaxmg._core.slicing import indices
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.survey import longest_head
-from jaxmg._routines import verify, verify_eigh
-from jaxmg._routines.screen import Survey, screen_hermitian, survey
 from problems import PROBLEMS, by_rows, compiled, positive_definite, timed, use_cpu_devices
 
 SOLVE_SIZE, EIGEN_SIZE, AXES = 8192, 6144, ("x",)

@@ -19,7 +19,7 @@ from jaxmg._core.progress import progress
 from jaxmg._core.status import Status, check
 from jaxmg._kernels import targets as _targets
 from jaxmg._kernels.forms import kernel_form
-from jaxmg._launch.tile_size import TileSizeWarning
+from jaxmg._planning.tile_size import TileSizeWarning
 from jaxmg._tools.plot import plot_block_to_cyclic
 from jaxmg._tools.tune import Tuning, tune_tile_size
 

@@ -19,12 +19,13 @@ from jaxmg._api.qr import threshold
 from jaxmg._api.svd import gesvd
 from jaxmg._core.arguments import SUPPORTED_TYPES, working_type
 from jaxmg._core.numerics import abs_squared, largest_part, normalizer, standard_promotion
+from jaxmg._drivers import determinant
+from jaxmg._drivers.lu import GETRF
+from jaxmg._drivers.singular import rank
+from jaxmg._drivers.singular.gesvd import GESVD, pseudo_inverse
 from jaxmg._launch.call import run
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED
-from jaxmg._routines import determinant, rank
-from jaxmg._routines.lu import GETRF
-from jaxmg._routines.svd import GESVD, pseudo_inverse
+from jaxmg._planning.arg_spec import REPLICATED
 
 __all__ = [
     "cholesky",

@@ -16,9 +16,9 @@ import jaxmg
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.scaling import exponents_of, scaled
 from jaxmg._core.status import first_failure
-from jaxmg._launch.resolve import resolve_mesh
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
+from jaxmg._planning.resolve import resolve_mesh
 
 __all__ = ["LU", "QR", "SVD", "Cholesky", "Tridiagonal"]
 

@@ -11,7 +11,7 @@ from hlo.count import Audit
 from hlo.overlap import flights, panels_of
 from hlo.parse import Array, parse
 from hlo.trips import ASSUMED_TRIPS
-from jaxmg._core.strips import rarely, usually_once
+from jaxmg._core.loops import rarely, usually_once
 
 pytestmark = pytest.mark.quick
 

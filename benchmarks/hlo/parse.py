@@ -59,7 +59,7 @@ class Instruction:
 
     @property
     def usual_trips(self) -> int | None:
-        """The trips on ordinary input, of a loop that `jaxmg._core.strips` has named."""
+        """The trips on ordinary input, of a loop that `jaxmg._core.loops` has named."""
         return {"rarely": 0, "usually_once": 1}.get(self.loop_scope)
 
     @property

@@ -13,8 +13,8 @@ from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, se
 from jaxmg._blas.swaps import finish_swaps, swap_beside_tile, swap_in_columns
 from jaxmg._blas.trsm import solve_tile
 from jaxmg._core.integers import round_up
+from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._core.status import first_failure, flag
-from jaxmg._core.strips import indices, window, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import lu_panel
 from jaxmg._kernels.forms import constants

@@ -12,18 +12,19 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._algorithms.cholesky import potrf
-from jaxmg._algorithms.mixing import mixed, unmixed
 from jaxmg._algorithms.qr import geqrf, orgqr
+from jaxmg._algorithms.randomize import mixed, unmixed
 from jaxmg._blas.gemm import Operand
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.loops import usually_once
 from jaxmg._core.numerics import abs_squared, adjoint, typical_rounding
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import indices, pad_to, usually_once
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import zeros_after

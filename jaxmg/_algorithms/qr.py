@@ -13,8 +13,9 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import gather, position, psum
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.loops import count_up, in_steps
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import count_up, in_steps, indices, window, with_window
+from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._kernels.householder import factor_any_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product

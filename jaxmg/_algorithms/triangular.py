@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trsm import solve_tile, trsm, trsv
 from jaxmg._core.integers import round_up
-from jaxmg._core.strips import indices, pad_to, strip_width
+from jaxmg._core.loops import strip_width
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.window import Window

@@ -8,14 +8,15 @@ from jax.typing import DTypeLike
 
 from jaxmg._api.factor import Factor, factor_and_solve
 from jaxmg._core.arguments import Matrix, is_mixed_precision, require_array
+from jaxmg._drivers import cholesky, plain_factors
+from jaxmg._drivers import refinement as mixed
+from jaxmg._drivers.condition import rcond
 from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, only_if
-from jaxmg._routines import cholesky, mixed, plain_factors
-from jaxmg._routines.condition import rcond
+from jaxmg._planning.arg_spec import REPLICATED, only_if
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.resolve import Specs
 
 
 @jax.tree_util.register_dataclass

@@ -7,15 +7,15 @@ import jax
 import numpy as np
 
 from jaxmg._core.arguments import Matrix, require_array, require_integer, require_square
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._launch.call import run
-from jaxmg._launch.resolve import Specs, resolve
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.placement import AnyMesh
 from jaxmg._matrix.redistribute import to_blocks, to_cyclic
-from jaxmg._matrix.view import View
-from jaxmg._routines.plan import Plan
+from jaxmg._planning.arg_spec import ArgSpec
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.resolve import Specs, resolve
 
 
 def block_to_cyclic(
@@ -57,7 +57,7 @@ def cyclic_to_block(
     return run(plan, _collect, [(c, cyclic)], (plan.matrix,))[0]
 
 
-def _plan(array: Matrix, T_A: int, mesh: Any, in_specs: Any) -> tuple[Plan, View]:
+def _plan(array: Matrix, T_A: int, mesh: Any, in_specs: Any) -> tuple[Plan, ArgSpec]:
     """The plan, and the view of the cyclic matrix."""
     placement = resolve(array, mesh, in_specs)
     if placement.mesh.manual_axes:

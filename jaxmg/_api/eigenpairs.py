@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxmg._core.arguments import require_subset
+from jaxmg._drivers.eigen.pairs import Wanted
 from jaxmg._launch.call import bare_if_single, run
 from jaxmg._launch.program import PerDevice
-from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines.eigenpairs import Wanted
-from jaxmg._routines.plan import Plan
+from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
+from jaxmg._planning.plan import Plan
 
 Subset = tuple[int, int]
 
@@ -30,7 +30,7 @@ def require_wanted(plan: Plan, subset: Any, vectors: Any, donate: Any) -> Wanted
 def run_eigenproblem(
     plan: Plan,
     per_device: PerDevice,
-    inputs: Sequence[tuple[Any, View]],
+    inputs: Sequence[tuple[Any, ArgSpec]],
     wanted: Wanted,
     return_status: Any,
     **options: Any,

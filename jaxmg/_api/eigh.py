@@ -6,11 +6,11 @@ import jax
 
 from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
 from jaxmg._core.arguments import Matrix, require_array
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.resolve import Specs
+from jaxmg._drivers.eigen import syevd as eigh
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._routines import eigh
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.resolve import Specs
 
 
 # fmt: off

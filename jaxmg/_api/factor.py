@@ -9,16 +9,16 @@ import jax
 from jax.sharding import AbstractMesh
 
 from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._drivers.factor import LocalFactor
+from jaxmg._drivers.solve import Operator, solve
 from jaxmg._launch.call import bare_if_single, prepare, run
-from jaxmg._launch.memo import by_signature
-from jaxmg._launch.meshes import mesh_of
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.right_hand_side import right_hand_side_view
-from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines.plan import Plan
-from jaxmg._routines.record import Routine
-from jaxmg._routines.shard import Shard
-from jaxmg._routines.solve import Operator, solve
+from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
+from jaxmg._planning.cost_model import Routine
+from jaxmg._planning.memo import by_signature
+from jaxmg._planning.meshes import mesh_of
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.rhs import right_hand_side_view
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +35,7 @@ class Factor:
         cls,
         plan: Plan,
         per_device: Callable[..., Any],
-        inputs: Sequence[tuple[Any, View]],
+        inputs: Sequence[tuple[Any, ArgSpec]],
         donate: bool = False,
         **options: Any,
     ) -> Self:
@@ -69,13 +69,13 @@ class Factor:
 
     @staticmethod
     def _per_device(packed: tuple, rest: tuple) -> Any:
-        return Shard(*packed, *rest)
+        return LocalFactor(*packed, *rest)
 
     def _run(
         self,
         per_device: Callable[..., Any],
-        *outputs: View | None,
-        inputs: tuple[tuple[Matrix, View], ...] = (),
+        *outputs: ArgSpec | None,
+        inputs: tuple[tuple[Matrix, ArgSpec], ...] = (),
         **options: Any,
     ) -> Any:
         """``per_device(plan, shard, *inputs, **options)``."""
@@ -83,7 +83,7 @@ class Factor:
         return run(self._plan, _on_shard(self._per_device, per_device), inputs, outputs, **options)
 
     @property
-    def _inputs(self) -> tuple[tuple[Any, View], ...]:
+    def _inputs(self) -> tuple[tuple[Any, ArgSpec], ...]:
         """In tuples, so that they are not compared between processes as a user's arrays are."""
         packed, rest = (self._packed,), (self.status, *self._extras)
         return (packed, self._static_plan.cyclic), (rest, REPLICATED)

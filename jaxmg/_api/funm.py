@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._drivers.eigen.syevd import keeps_vectors_in_a_block
+from jaxmg._drivers.functions.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
+from jaxmg._drivers.functions.neighbours import profile_of
+from jaxmg._drivers.functions.searches import with_searches_tried
 from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.resolve import Specs
-from jaxmg._launch.right_hand_side import right_hand_side_view
-from jaxmg._launch.turns import is_tracing
+from jaxmg._launch.workarounds.lock import is_tracing
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines.eigh import keeps_vectors_in_a_block
-from jaxmg._routines.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
-from jaxmg._routines.neighbours import profile_of
-from jaxmg._routines.plan import Plan
-from jaxmg._routines.searches import with_searches_tried
+from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.resolve import Specs
+from jaxmg._planning.rhs import right_hand_side_view
 
 Function = Callable[[jax.Array], Any]
 
@@ -133,7 +133,7 @@ def funm_multiply(
     return bare_if_single(run(plan, compose_times, [*inputs, (b, view)], outputs, **options))
 
 
-def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any, View]]:
+def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any, ArgSpec]]:
     """Diagonalises A and evaluates f, for the inputs of the second program."""
     of_vector = _of_vector(f, jax.ShapeDtypeStruct((plan.layout.size,), np.finfo(plan.dtype).dtype))
     outputs, donate_for = (REPLICATED, REPLICATED, plan.cyclic), only_if(donate, plan.cyclic)
@@ -143,7 +143,7 @@ def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any
     if is_tracing():
         values = with_searches_tried(of_vector, w, values)
     rest = status, w, profile_of(of_vector, w, values)
-    return [((basis,), plan.cyclic), (rest, REPLICATED), (values, View((plan.layout.size,)))]
+    return [((basis,), plan.cyclic), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
 
 
 def _of_vector(f: Function, w: jax.ShapeDtypeStruct) -> Function:

@@ -16,18 +16,19 @@ from jaxmg._core.arguments import (
     require_broadcast,
     require_fraction,
 )
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
+from jaxmg._drivers.eigen import sygvd as generalised
+from jaxmg._drivers.eigen import sygvd_cutoff as canonical
+from jaxmg._drivers.eigen.pairs import Wanted
+from jaxmg._drivers.factor import LocalFactor
 from jaxmg._launch.call import bare_if_single
-from jaxmg._launch.meshes import mesh_of
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.resolve import Specs, own_spec, resolve
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED
-from jaxmg._routines import canonical, generalised
-from jaxmg._routines.eigenpairs import Wanted
-from jaxmg._routines.plan import Plan
-from jaxmg._routines.shard import Shard
+from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._planning.meshes import mesh_of
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.resolve import Specs, own_spec, resolve
 
 
 # fmt: off
@@ -156,7 +157,7 @@ def _with_factor(plan: Plan, a: jax.Array, packed: tuple, rest: tuple, wanted: W
     [lower] = packed
     if plan.placement.parts == 1:  # the padding may differ
         lower = pad_to(lower[: plan.layout.size], plan.distribution.packed_shape)
-    return generalised.with_factor(plan, a, Shard(lower, *rest), wanted)
+    return generalised.with_factor(plan, a, LocalFactor(lower, *rest), wanted)
 
 
 def _plan_beside(

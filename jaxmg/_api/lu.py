@@ -15,15 +15,16 @@ from jaxmg._core.arguments import (
     require_broadcast,
     require_trans,
 )
+from jaxmg._drivers import lu, plain_factors
+from jaxmg._drivers import refinement as mixed
+from jaxmg._drivers.condition import rcond
+from jaxmg._drivers.lu import GETRF
 from jaxmg._launch.call import bare_if_single
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines import lu, mixed, plain_factors
-from jaxmg._routines.condition import rcond
-from jaxmg._routines.lu import GETRF
+from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.resolve import Specs
 
 
 @jax.tree_util.register_dataclass
@@ -134,7 +135,7 @@ class LUFactor(Factor):
                     f"got {swaps.dtype} of shape {swaps.shape}."
                 )
             require_broadcast(lu.shape[:-2], swaps.shape[:-1])
-            inputs.append((swaps, View((size,))))
+            inputs.append((swaps, ArgSpec((size,))))
         return cls._made(plan, plain_factors.from_packed, inputs)
 
 

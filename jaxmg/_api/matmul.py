@@ -5,13 +5,13 @@ from typing import Any, Literal, overload
 import jax
 
 from jaxmg._core.arguments import Matrix, require_array, require_trans
+from jaxmg._drivers.matmul import matmul as on_device
 from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.operands import plan_product
-from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import only_if
-from jaxmg._routines.matmul import matmul as on_device
+from jaxmg._planning.arg_spec import only_if
+from jaxmg._planning.operands import plan_product
+from jaxmg._planning.resolve import Specs
 
 
 # fmt: off

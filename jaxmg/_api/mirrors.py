@@ -11,17 +11,19 @@ import numpy as np
 from jaxmg._api.eigenpairs import require_wanted, run_eigenproblem
 from jaxmg._api.qr import geqrf, threshold
 from jaxmg._core.arguments import Matrix, require_array
+from jaxmg._drivers import cholesky, mirrors, qr
+from jaxmg._drivers.eigen import syevd as eigh
+from jaxmg._drivers.rectangular import RectangularPlan
+from jaxmg._drivers.singular import gesvd as svd
 from jaxmg._launch.call import run
 from jaxmg._launch.hidden_mesh import watched
-from jaxmg._launch.meshes import mesh_of
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.rectangles import plan_rectangle, views_of_vectors
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED
-from jaxmg._routines import cholesky, eigh, mirrors, qr, svd
-from jaxmg._routines.plan import Plan
-from jaxmg._routines.record import Routine
-from jaxmg._routines.rectangular import RectangularPlan
+from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._planning.cost_model import Routine
+from jaxmg._planning.meshes import mesh_of
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.rectangles import plan_rectangle, views_of_vectors
 
 
 def placed(mesh: AnyMesh | None, **given: Any) -> tuple[Any, ...]:

@@ -17,15 +17,16 @@ from jaxmg._core.arguments import (
     working_type,
 )
 from jaxmg._core.numerics import typical_rounding
+from jaxmg._drivers import qr
+from jaxmg._drivers.qr_steps import QR
+from jaxmg._drivers.rectangular import RectangularPlan
+from jaxmg._drivers.singular import gesvd as svd
 from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.rectangles import plan_rectangle, views_of_vectors
-from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, View, only_if
-from jaxmg._routines import qr, svd
-from jaxmg._routines.qr_steps import QR
-from jaxmg._routines.rectangular import RectangularPlan
+from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
+from jaxmg._planning.rectangles import plan_rectangle, views_of_vectors
+from jaxmg._planning.resolve import Specs
 
 
 @jax.tree_util.register_dataclass
@@ -124,7 +125,7 @@ class QRFactor(Factor):
     def _on_vectors(
         self, per_device: Callable, b: Any, heights: tuple[int, int], status: bool, **options: Any
     ) -> Any:
-        def call(b: Matrix, views: tuple[View, View]) -> Any:
+        def call(b: Matrix, views: tuple[ArgSpec, ArgSpec]) -> Any:
             outputs, inputs = (views[1], only_if(status)), ((b, views[0]),)
             return self._run(per_device, *outputs, inputs=inputs, views=views, **options)
 
@@ -218,7 +219,7 @@ def gels(
         return bare_if_single(by_svd(a, b, rcond, how)[: 1 + bool(return_status)])
     plan = plan_rectangle(qr.GELS, True, a, b, *how)
 
-    def call(b: Matrix, views: tuple[View, View]) -> Any:
+    def call(b: Matrix, views: tuple[ArgSpec, ArgSpec]) -> Any:
         inputs, outputs = (
             [(a, plan.matrix), (b, views[0])],
             (views[1], only_if(return_status), None),
@@ -233,14 +234,14 @@ def by_svd(a: Matrix, b: Matrix, rcond: Any, how: tuple[Any, ...]) -> tuple[jax.
     """x, the status and the singular values, for an ``rcond`` that may be traced."""
     plan = plan_rectangle(svd.GELS_BY_SVD, True, a, b, *how)
 
-    def call(b: Matrix, views: tuple[View, View]) -> Any:
+    def call(b: Matrix, views: tuple[ArgSpec, ArgSpec]) -> Any:
         inputs = [(a, plan.matrix), (b, views[0]), threshold(plan, rcond)]
         return run(plan, svd.gels, inputs, (views[1], REPLICATED, REPLICATED), views=views)
 
     return _as_columns(call, plan, b, plan.given_shape, a.shape[:-2])
 
 
-def threshold(plan: RectangularPlan, rcond: Any) -> tuple[Any, View]:
+def threshold(plan: RectangularPlan, rcond: Any) -> tuple[Any, ArgSpec]:
     """As an input, so that another value needs no new program."""
     module = jnp if isinstance(rcond, jax.Array) else np
     return (module.asarray(rcond, np.finfo(plan.dtype).dtype),), REPLICATED

@@ -13,11 +13,11 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._core.arguments import Matrix, require_array, working_type
 from jaxmg._core.collectives import position
 from jaxmg._core.integers import round_up
-from jaxmg._core.strips import pad_to
-from jaxmg._launch import split
+from jaxmg._core.slicing import pad_to
+from jaxmg._drivers import recurrence
+from jaxmg._launch import chains as split
 from jaxmg._launch.moving import move_all
 from jaxmg._matrix.placement import AnyMesh, Placement
-from jaxmg._routines import recurrence
 
 
 def linear_recurrence(

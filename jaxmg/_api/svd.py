@@ -6,13 +6,13 @@ import jax
 
 from jaxmg._api.qr import threshold
 from jaxmg._core.arguments import Matrix, require_array, require_fraction
+from jaxmg._drivers.singular import gesvd as svd
 from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.rectangles import plan_rectangle
-from jaxmg._launch.resolve import Specs
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED, only_if
-from jaxmg._routines import svd
+from jaxmg._planning.arg_spec import REPLICATED, only_if
+from jaxmg._planning.rectangles import plan_rectangle
+from jaxmg._planning.resolve import Specs
 
 
 # fmt: off

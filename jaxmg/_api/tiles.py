@@ -5,19 +5,19 @@ from jax.typing import DTypeLike
 
 from jaxmg._backends.choice import require_name
 from jaxmg._core.arguments import floating_type, require_integer
-from jaxmg._launch.grid_shape import best_distribution, require_grid, setting_of
-from jaxmg._launch.rectangles import rectangular_distribution
+from jaxmg._drivers.cholesky import POTRF, POTRI, POTRS
+from jaxmg._drivers.eigen.syevd import SYEVD
+from jaxmg._drivers.eigen.sygvd import SYGVD
+from jaxmg._drivers.functions.funm import FUNM
+from jaxmg._drivers.lu import GESV, GETRF
+from jaxmg._drivers.qr import GELS, GEQRF
+from jaxmg._drivers.singular.gesvd import GESVD, POLAR
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.grid import GridShape
-from jaxmg._routines.cholesky import POTRF, POTRI, POTRS
-from jaxmg._routines.cost import Setting
-from jaxmg._routines.eigh import SYEVD
-from jaxmg._routines.funm import FUNM
-from jaxmg._routines.generalised import SYGVD
-from jaxmg._routines.lu import GESV, GETRF
-from jaxmg._routines.qr import GELS, GEQRF
-from jaxmg._routines.record import Routine
-from jaxmg._routines.svd import GESVD, POLAR
+from jaxmg._planning.cost_model import Routine
+from jaxmg._planning.grid_shape import best_distribution, require_grid, setting_of
+from jaxmg._planning.rectangles import rectangular_distribution
+from jaxmg._planning.time_model import Setting
 
 _OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
 ROUTINES = {record.name: record for record in (*_OF_SQUARE, GEQRF, GELS, POLAR, GESVD)}

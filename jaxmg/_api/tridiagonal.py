@@ -12,12 +12,12 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._core.arguments import Matrix, require_array, working_type
 from jaxmg._core.collectives import pmax
 from jaxmg._core.integers import round_up
-from jaxmg._core.strips import indices
-from jaxmg._launch import split
+from jaxmg._core.slicing import indices
+from jaxmg._drivers import tridiagonal
+from jaxmg._launch import chains as split
 from jaxmg._launch.call import bare_if_single
 from jaxmg._launch.moving import move_all
 from jaxmg._matrix.placement import AnyMesh, Placement
-from jaxmg._routines import tridiagonal
 
 
 # fmt: off

@@ -6,11 +6,11 @@ import jax
 
 from jaxmg._api.factor import factor_and_solve
 from jaxmg._core.arguments import Matrix, require_trans
-from jaxmg._launch.resolve import Specs
+from jaxmg._drivers.trsm import TRSM
+from jaxmg._drivers.trsm import trsm as on_device
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._routines.trsm import TRSM
-from jaxmg._routines.trsm import trsm as on_device
+from jaxmg._planning.resolve import Specs
 
 
 # fmt: off

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.lapack import in_one_thread
+from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import adjoint, matmul
 from jaxmg._core.progress import in_one_step
+from jaxmg._core.slicing import pad_to, window, with_window
 from jaxmg._core.status import Status, flag
-from jaxmg._core.strips import count_up, pad_to, window, with_window
+from jaxmg._core.workarounds.lapack import in_one_thread
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix

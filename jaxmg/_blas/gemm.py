@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import psum, together
+from jaxmg._core.collectives import psum
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.loops import in_steps
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.scaling import rescaled
-from jaxmg._core.strips import in_steps, indices
+from jaxmg._core.slicing import indices
+from jaxmg._core.workarounds.schedule import together
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension

@@ -3,7 +3,7 @@
 import jax
 
 from jaxmg._core.collectives import position
-from jaxmg._core.strips import indices, window
+from jaxmg._core.slicing import indices, window
 from jaxmg._kernels.products import update_staircase
 from jaxmg._kernels.window import Staircase, Window
 from jaxmg._matrix.matrix import DistMatrix

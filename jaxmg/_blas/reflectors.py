@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import pad_to, with_window
+from jaxmg._core.slicing import pad_to, with_window
 from jaxmg._kernels.householder import delay_reflection
 from jaxmg._kernels.products import add_product, multiply_staircase
 from jaxmg._kernels.window import Staircase, Window

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.collectives import position, psum
-from jaxmg._core.strips import indices, over_blocks, pad_to, window, with_window
+from jaxmg._core.loops import over_blocks
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._kernels.factorize import swap_rows
 from jaxmg._kernels.moves import put_rows, swaps_to_permutation
 from jaxmg._matrix.matrix import DistMatrix

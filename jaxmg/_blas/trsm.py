@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import broadcast, position, psum, together
+from jaxmg._core.collectives import broadcast, position, psum
 from jaxmg._core.integers import ceil_div
+from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import count_up, window, with_window
+from jaxmg._core.slicing import window, with_window
+from jaxmg._core.workarounds.schedule import together
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import substitute
 from jaxmg._kernels.products import add_product

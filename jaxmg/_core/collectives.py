@@ -52,14 +52,6 @@ def _run(collective: Callable[[Any], Any], arrays: Any) -> Any:
     return set_xla_metadata(jax.jit(collective)(arrays), inlineable="false")
 
 
-def together(*results: Any) -> Any:
-    """Hands on none of the results before all are there.
-
-    If one comes from a collective, XLA then computes the others while that is under way.
-    """
-    return lax.optimization_barrier(results)
-
-
 def psum(arrays: Any, among: Among) -> Any:
     if not isinstance(among, Team):
         return _run(lambda x: lax.psum(x, among), arrays) if among else arrays

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.integers import divide
 from jaxmg._core.numerics import abs_squared
-from jaxmg._core.strips import indices
+from jaxmg._core.slicing import indices
 
 PROBES = 4
 

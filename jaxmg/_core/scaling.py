@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
+from jaxmg._core.loops import rarely
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.strips import rarely
 from jaxmg._core.varying import while_loop
 
 

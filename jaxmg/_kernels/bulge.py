@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.lapack import in_one_thread
+from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import adjoint, einsum, matmul
-from jaxmg._core.strips import count_up, indices, pad_to, window, with_window
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._core.varying import fori_loop
+from jaxmg._core.workarounds.lapack import in_one_thread
 from jaxmg._kernels.dispatch import kernel
 from jaxmg._kernels.householder import compact_factor, gram, reflector
 

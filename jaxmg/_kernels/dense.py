@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._core.lapack import in_one_thread
-from jaxmg._core.strips import indices
+from jaxmg._core.slicing import indices
 from jaxmg._core.varying import while_loop
+from jaxmg._core.workarounds.lapack import in_one_thread
 
 
 class Triangle(NamedTuple):

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core import numerics
+from jaxmg._core.loops import BLOCKS_PER_SIDE, over_blocks, strip_width
 from jaxmg._core.numerics import matmul
-from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, strip_width
+from jaxmg._core.slicing import indices
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dense import Triangle, cholesky, first_zero
 from jaxmg._kernels.dispatch import Spec, kernel

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.integers import round_up
+from jaxmg._core.loops import BLOCKS_PER_SIDE
 from jaxmg._core.numerics import abs_squared, adjoint, matmul, normalizer
-from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, pad_to
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel

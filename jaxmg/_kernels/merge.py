@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.strips import fields_of, indices, table_of, tabulate
+from jaxmg._core.loops import tabulate
+from jaxmg._core.slicing import fields_of, indices, table_of
 from jaxmg._kernels.dispatch import Spec, kernel
 
 # The pole of an entry whose z is negligible: far from every root, so nothing divides by zero.

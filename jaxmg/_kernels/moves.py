@@ -5,14 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.collectives import Axes, exchange
-from jaxmg._core.strips import (
-    BLOCKS_PER_SIDE,
-    indices,
-    over_blocks,
-    strip_width,
-    window,
-    with_window,
-)
+from jaxmg._core.loops import BLOCKS_PER_SIDE, over_blocks, strip_width
+from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._kernels.dispatch import Spec, kernel, like
 from jaxmg._kernels.forms import chosen, row_major
 from jaxmg._kernels.window import Window

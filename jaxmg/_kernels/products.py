@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.loops import BLOCKS_PER_SIDE, over_blocks, strip_width
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.strips import BLOCKS_PER_SIDE, indices, over_blocks, pad_to, strip_width
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._kernels.dispatch import kernel, like
 from jaxmg._kernels.window import Bound, Staircase, Window, is_occupied
 

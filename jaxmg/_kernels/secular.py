@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.strips import fields_of, table_of, tabulate
+from jaxmg._core.loops import tabulate
+from jaxmg._core.slicing import fields_of, table_of
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dispatch import kernel, like
 

@@ -4,18 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxmg._core.loops import BLOCKS_PER_SIDE, over_strips, rarely, strip_width
 from jaxmg._core.numerics import abs_squared, largest_part, matmul, normalizer, real_type
 from jaxmg._core.probes import PROBES, probed_norm, probes
-from jaxmg._core.strips import (
-    BLOCKS_PER_SIDE,
-    indices,
-    over_strips,
-    pad_to,
-    rarely,
-    strip_width,
-    window,
-    with_window,
-)
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 # ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.numerics import matmul, normalizer
-from jaxmg._core.strips import pad_to, with_window
+from jaxmg._core.slicing import pad_to, with_window
 from jaxmg._kernels.dispatch import Spec, kernel
 
 # T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.strips import indices, window, with_window
+from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._kernels.forms import row_major
 
 Bound = Any  # an int or a traced int32

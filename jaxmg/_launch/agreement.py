@@ -21,13 +21,13 @@ from jaxmg._core.collectives import position
 from jaxmg._core.compiled import kept
 from jaxmg._core.numerics import largest_part, standard_promotion
 from jaxmg._core.status import Status
-from jaxmg._launch.launcher import launcher
-from jaxmg._launch.meshes import (
+from jaxmg._launch.workarounds.launcher import launcher
+from jaxmg._launch.workarounds.lock import is_tracing
+from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._planning.meshes import (
     on_auto_axes,
     typed_here,
 )
-from jaxmg._launch.turns import is_tracing
-from jaxmg._matrix.placement import AnyMesh, Placement
 
 Positions = tuple[int, ...]
 

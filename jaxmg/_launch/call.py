@@ -10,20 +10,20 @@ from jax.sharding import NamedSharding
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.compiled import kept
+from jaxmg._drivers.batching import split_batch
 from jaxmg._launch.agreement import bind
-from jaxmg._launch.meshes import mesh_of, named_sharding
 from jaxmg._launch.moving import move_all
 from jaxmg._launch.program import PerDevice, Program
 from jaxmg._matrix.placement import entry_axes
-from jaxmg._matrix.view import View
-from jaxmg._routines.members import split_batch
-from jaxmg._routines.plan import Plan
+from jaxmg._planning.arg_spec import ArgSpec
+from jaxmg._planning.meshes import mesh_of, named_sharding
+from jaxmg._planning.plan import Plan
 
 
 def run(
     plan: Plan,
     per_device: PerDevice,
-    inputs: Sequence[tuple[Any, View]],
+    inputs: Sequence[tuple[Any, ArgSpec]],
     *more: Any,
     **options: Any,
 ) -> Sequence[Any]:
@@ -34,9 +34,9 @@ def run(
 def prepare(
     plan: Plan,
     per_device: PerDevice,
-    inputs: Sequence[tuple[Any, View]],
-    outputs: Sequence[View | None],
-    donate_for: View | None = None,
+    inputs: Sequence[tuple[Any, ArgSpec]],
+    outputs: Sequence[ArgSpec | None],
+    donate_for: ArgSpec | None = None,
     **options: Any,
 ) -> Callable[..., Sequence[Any]]:
     """``per_device(plan, *arrays, **options)`` on all devices, for arrays like the inputs.
@@ -82,7 +82,7 @@ def _shares_batch(plan: Plan, examples: Sequence[Any], batches: Sequence[tuple[i
     return bool(used) or not batch  # a vmap may bring one
 
 
-def _fits(plan: Plan, array: Matrix, result: View) -> bool:
+def _fits(plan: Plan, array: Matrix, result: ArgSpec) -> bool:
     """XLA reuses a donated buffer only for a result of the same type and size."""
     if isinstance(array, jax.core.Tracer | np.ndarray) or array.dtype != plan.dtype:
         return False
@@ -114,7 +114,7 @@ def _may_hide_a_split(value: Any, batch: tuple[int, ...]) -> bool:
     return sharding is not None and any(sharding.spec[: len(batch)])
 
 
-def _leading_axes(value: Any, view: View) -> tuple[int, ...]:
+def _leading_axes(value: Any, view: ArgSpec) -> tuple[int, ...]:
     """The batch shape of an input. Of a replicated pytree, the first leaf is a scalar."""
     shape = jax.tree.leaves(value)[0].shape
     return shape[: len(shape) - (2 * view.split if view.shape is None else len(view.shape))]

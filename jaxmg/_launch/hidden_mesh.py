@@ -13,7 +13,7 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxmg._backends.choice import largest_local_order
 from jaxmg._core.arguments import Matrix
-from jaxmg._launch.resolve import resolve_mesh
+from jaxmg._planning.resolve import resolve_mesh
 
 
 def watched(a: Matrix) -> Matrix:

@@ -14,9 +14,9 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.compiled import kept
 from jaxmg._launch import agreement
-from jaxmg._launch.meshes import mesh_of, off_other_meshes, outside_context_mesh
-from jaxmg._launch.turns import in_turn
+from jaxmg._launch.workarounds.lock import in_turn
 from jaxmg._matrix.placement import Placement
+from jaxmg._planning.meshes import mesh_of, off_other_meshes, outside_context_mesh
 
 Padding = tuple[tuple[int, int], ...]
 

@@ -15,17 +15,17 @@ from jax.sharding import PartitionSpec as P
 from jaxmg._backends.choice import platform_for
 from jaxmg._core.collectives import broadcast, joined, kept_apart, position, resplit
 from jaxmg._core.integers import round_up
-from jaxmg._core.lasting_rules import with_lasting_rules
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._core.varying import vary, varying_axes
-from jaxmg._launch.meshes import on_auto_axes
-from jaxmg._launch.ordering import ordered
-from jaxmg._launch.resolve import usable_axes
+from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
+from jaxmg._drivers.batching import as_member
+from jaxmg._launch.workarounds.ordering import ordered
 from jaxmg._matrix.placement import AnyMesh, entry_axes
-from jaxmg._matrix.view import View
-from jaxmg._routines.members import as_member
-from jaxmg._routines.plan import Plan
+from jaxmg._planning.arg_spec import ArgSpec
+from jaxmg._planning.meshes import on_auto_axes
+from jaxmg._planning.plan import Plan
+from jaxmg._planning.resolve import usable_axes
 
 PerDevice = Callable[..., Sequence[Any]]
 Shape = tuple[int, ...]
@@ -35,9 +35,9 @@ Shape = tuple[int, ...]
 class Program:
     plan: Plan
     per_device: PerDevice
-    inputs: tuple[View, ...]
+    inputs: tuple[ArgSpec, ...]
     batches: tuple[Shape, ...]  # the leading axes of each input
-    outputs: tuple[View | None, ...]
+    outputs: tuple[ArgSpec | None, ...]
     options: tuple[tuple[str, Any], ...]
     shares_batch: bool  # the mesh splits any batch, and not the matrix
 
@@ -51,7 +51,7 @@ class Program:
         return on_auto_axes(placement.mesh, self._batched, arrays, specs)
 
     @property
-    def _wanted(self) -> list[View]:
+    def _wanted(self) -> list[ArgSpec]:
         return [view for view in self.outputs if view is not None]
 
     def _batched(self, mesh: AnyMesh, *arrays: Any) -> tuple[Any, ...]:
@@ -156,7 +156,7 @@ class Program:
         routine, linear = with_lasting_rules(wanted), [view.linear for view in self.inputs]
         return (as_member(routine, (), False, linear=linear) if any(linear) else routine)(*arrays)
 
-    def _agreed(self, result: Any, view: View) -> Any:
+    def _agreed(self, result: Any, view: ArgSpec) -> Any:
         """Takes a replicated result from one device: for its type, or as hosts may differ."""
         placement = self.plan.placement
         is_empty = self.plan.layout.size == 0 or 0 in (view.shape or ())
@@ -166,12 +166,12 @@ class Program:
             return result
         return broadcast(result, 0, placement.axes)
 
-    def _is_split(self, view: View) -> bool:
+    def _is_split(self, view: ArgSpec) -> bool:
         return view.split and bool(self.plan.axes)
 
     # On a device. What is done here is done for one member of a batch at a time.
 
-    def _device_spec(self, view: View) -> P:
+    def _device_spec(self, view: ArgSpec) -> P:
         """Of an array as the user has it, in our ``shard_map``."""
         if self.plan.placement.manual or not self._is_split(view):
             return P()
@@ -179,12 +179,12 @@ class Program:
             return view.spec
         return P(None, self.plan.axes) if view.transposed else P(self.plan.axes, None)
 
-    def _is_own_grid(self, view: View) -> bool:
+    def _is_own_grid(self, view: ArgSpec) -> bool:
         """One exchange within each row of such a grid leaves each device its block of rows."""
         is_own = sum(map(entry_axes, view.spec), ()) == self.plan.axes
         return self._is_grid(view) and is_own and not view.in_blocks
 
-    def _from_shard(self, array: Any, view: View) -> Any:
+    def _from_shard(self, array: Any, view: ArgSpec) -> Any:
         if view.shape is None:
             return array
         if self.plan.placement.manual and 0 in view.shape and not self._is_split(view):
@@ -197,7 +197,7 @@ class Program:
                     array = joined(array, entry_axes(entry), dimension)
         return _as_stored(array, view)
 
-    def _to_shard(self, array: Any, view: View) -> Any:
+    def _to_shard(self, array: Any, view: ArgSpec) -> Any:
         if view.shape is None:
             return array
         array = _as_given(array, view)
@@ -214,7 +214,7 @@ class Program:
 
     # On global arrays.
 
-    def _for_devices(self, mesh: AnyMesh, array: Any, view: View) -> Any:
+    def _for_devices(self, mesh: AnyMesh, array: Any, view: ArgSpec) -> Any:
         array = _without_padding(array, view)
         if view.shape is None or not self._is_split(view):
             return array
@@ -226,7 +226,7 @@ class Program:
             array = pad_to(array, shape)
         return _constrained(mesh, array, spec)[tuple(map(slice, shape))]
 
-    def _for_user(self, mesh: AnyMesh, array: Any, view: View) -> Any:
+    def _for_user(self, mesh: AnyMesh, array: Any, view: ArgSpec) -> Any:
         if view.shape is None:
             if self.plan.layout.size == 0 and self.plan.placement.free_axes:
                 # The results are constants, so only this tells jit of the devices.
@@ -248,7 +248,7 @@ class Program:
             return _moved(mesh, spec, final, array)
         return _constrained(mesh, array, spec)
 
-    def _is_grid(self, view: View) -> bool:
+    def _is_grid(self, view: ArgSpec) -> bool:
         return self._is_split(view) and len(view.spec) == 2 and all(view.spec)
 
     def _in_equal_shards(self, array: jax.Array) -> jax.Array:
@@ -265,15 +265,15 @@ def _zeros_for(array: jax.Array, shape: Shape) -> jax.Array:
     return vary(jnp.zeros(shape, array.dtype), varying_axes(array))
 
 
-def _without_padding(array: Any, view: View) -> Any:
+def _without_padding(array: Any, view: ArgSpec) -> Any:
     return array if view.shape is None else array[tuple(map(slice, view.shape))]
 
 
-def _as_stored(array: jax.Array, view: View) -> jax.Array:
+def _as_stored(array: jax.Array, view: ArgSpec) -> jax.Array:
     return jnp.atleast_2d(array.T) if view.transposed else array
 
 
-def _as_given(array: jax.Array, view: View) -> jax.Array:
+def _as_given(array: jax.Array, view: ArgSpec) -> jax.Array:
     if not view.transposed:
         return array
     return array.T if len(view.shape or ()) == 2 else array[0]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Among, exchange, gather, position, psum
-from jaxmg._core.strips import indices, pad_to, window
+from jaxmg._core.slicing import indices, pad_to, window
 from jaxmg._matrix.grid import Grid
 from jaxmg._matrix.layout import Layout
 

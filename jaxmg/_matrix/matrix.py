@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension, Distribution
 from jaxmg._matrix.grid import Grid

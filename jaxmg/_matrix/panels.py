@@ -9,9 +9,11 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.collectives import broadcast, gather, position, psum, together
+from jaxmg._core.collectives import broadcast, gather, position, psum
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import in_steps, indices, over_strips, window, with_window
+from jaxmg._core.loops import in_steps, over_strips
+from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.workarounds.schedule import together
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import take_columns, zeros_after
 from jaxmg._kernels.window import Window

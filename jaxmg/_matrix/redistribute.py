@@ -11,17 +11,9 @@ import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.integers import ceil_div, divide
+from jaxmg._core.loops import over_blocks, over_strips, rarely, strip_width
 from jaxmg._core.progress import stage
-from jaxmg._core.strips import (
-    indices,
-    over_blocks,
-    over_strips,
-    pad_to,
-    rarely,
-    strip_width,
-    window,
-    with_window,
-)
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import pack_strip, send_parcels, take_columns, unpack_strip, zeros_after
 from jaxmg._kernels.products import hermitian_entries, mirror_lower

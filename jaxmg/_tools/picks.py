@@ -9,13 +9,13 @@ from jax.sharding import Mesh
 
 from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends.choice import Pick, select
-from jaxmg._launch.grid_shape import setting_of
-from jaxmg._launch.problem import problem_of
+from jaxmg._drivers.matmul import MATMUL
+from jaxmg._drivers.trsm import TRSM
 from jaxmg._matrix.grid import GridShape
 from jaxmg._matrix.placement import Placement
-from jaxmg._routines.matmul import MATMUL
-from jaxmg._routines.record import Routine
-from jaxmg._routines.trsm import TRSM
+from jaxmg._planning.cost_model import Routine
+from jaxmg._planning.grid_shape import setting_of
+from jaxmg._planning.problem import problem_of
 
 RECORDS = {**ROUTINES, "funm_multiply": ROUTINES["funm"], "trsm": TRSM, "matmul": MATMUL}
 _ORDERS = tuple(2**power for power in range(10, 18))

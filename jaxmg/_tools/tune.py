@@ -17,9 +17,9 @@ from jaxmg._api.tiles import ROUTINES, choose_tile_size
 from jaxmg._backends.choice import BACKENDS, require_name
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._core.integers import ceil_div
-from jaxmg._launch.grid_shape import require_grid
-from jaxmg._launch.tile_size import TileSizeWarning
 from jaxmg._matrix.grid import GridShape
+from jaxmg._planning.grid_shape import require_grid
+from jaxmg._planning.tile_size import TileSizeWarning
 from jaxmg._tools.picks import pick_on
 from jaxmg._tools.trial import Trial
 

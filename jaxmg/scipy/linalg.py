@@ -16,16 +16,16 @@ from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor
 from jaxmg._api.mirrors import placed
 from jaxmg._api.trsm import trsm
+from jaxmg._drivers import mirrors as on_device
+from jaxmg._drivers.cholesky import POTRS
+from jaxmg._drivers.lu import GETRF
+from jaxmg._drivers.singular.gesvd import POLAR
+from jaxmg._drivers.singular.gesvd import polar as polar_on_device
 from jaxmg._launch.call import run
-from jaxmg._launch.meshes import mesh_of
-from jaxmg._launch.right_hand_side import right_hand_side_view
 from jaxmg._matrix.placement import AnyMesh
-from jaxmg._matrix.view import REPLICATED
-from jaxmg._routines import mirrors as on_device
-from jaxmg._routines.cholesky import POTRS
-from jaxmg._routines.lu import GETRF
-from jaxmg._routines.svd import POLAR
-from jaxmg._routines.svd import polar as polar_on_device
+from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._planning.meshes import mesh_of
+from jaxmg._planning.rhs import right_hand_side_view
 
 __all__ = [
     "cho_factor",

@@ -9,7 +9,7 @@ import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._algorithms import cholesky, lu
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.forms import chosen, constants
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout

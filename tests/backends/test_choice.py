@@ -14,13 +14,13 @@ from packaging.requirements import Requirement
 import jaxmg
 from jaxmg._api.tiles import ROUTINES
 from jaxmg._backends import choice, cusolvermg, gpu, local
+from jaxmg._drivers.singular import decompose as svd_steps
 from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.cuda import readiness
-from jaxmg._launch.planning import make_plan
-from jaxmg._launch.rectangles import plan_rectangle
-from jaxmg._launch.resolve import resolve
 from jaxmg._matrix.placement import Placement
-from jaxmg._routines import svd_steps
+from jaxmg._planning.planner import make_plan
+from jaxmg._planning.rectangles import plan_rectangle
+from jaxmg._planning.resolve import resolve
 from jaxmg._tools.picks import pick_on
 from support.devices import ROOT, line
 from support.first_use import first_use

@@ -16,7 +16,7 @@ from jaxmg._blas.reflectors import hemm
 from jaxmg._blas.swaps import finish_swaps, swap_beside_tile
 from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.forms import chosen, constants
 from jaxmg._kernels.window import Window

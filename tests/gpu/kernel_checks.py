@@ -14,7 +14,7 @@ from gpu.rig import brief_verdict
 from jaxmg._algorithms.eigh.to_band import padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups, reduce_to_tridiagonal
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import count_up
+from jaxmg._core.loops import count_up
 from jaxmg._kernels import platforms
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.factorize import cholesky_panel, substitute, swap_rows

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._launch import turns
+from jaxmg._launch.workarounds import lock as turns
 from support.devices import AUTO, line, place
 from support.matrices import gaussian, hermitian, positive_definite
 from support.ratios import assert_eigenvalues, assert_solution

@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._launch.ordering import XLA_LOSES_THE_ORDER, ordered
+from jaxmg._launch.workarounds.ordering import XLA_LOSES_THE_ORDER, ordered
 from jaxmg._matrix.placement import Placement
 from support.devices import AUTO, EXPLICIT, grid, line, per_device, run_python
 from support.every_routine import ROUTINES

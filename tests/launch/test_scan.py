@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jaxmg
-from jaxmg._core.lasting_rules import with_lasting_rules
+from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
 from support.devices import AUTO, line
 from support.every_routine import ROUTINES
 from support.matrices import gaussian, hermitian, positive_definite

@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._core.strips import pad_to
+from jaxmg._core.slicing import pad_to
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.redistribute import to_blocks, to_cyclic, transpose
 from support.devices import (

@@ -110,7 +110,7 @@ FAULTS = {
     ),
     # The polar decomposition and the SVD of a matrix of zeros fail.
     "zero-matrix-gets-no-noise": Fault(
-        "jaxmg/_algorithms/mixing.py",
+        "jaxmg/_algorithms/randomize.py",
         "jnp.where(norm > 0, norm * jnp.finfo(norm.dtype).eps / size, 1)",
         "norm * jnp.finfo(norm.dtype).eps / size",
         "routines/test_svd.py::test_families",
@@ -234,7 +234,7 @@ FAULTS = {
     ),
     # QDWH is unstable for zero and graded columns.
     "mixing-has-one-round": Fault(
-        "jaxmg/_algorithms/mixing.py",
+        "jaxmg/_algorithms/randomize.py",
         "_ROUNDS = 2",
         "_ROUNDS = 1",
         "routines/test_svd.py::test_no_block_of_the_mixing_is_nearly_singular",

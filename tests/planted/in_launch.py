@@ -5,7 +5,7 @@ from planted.fault import Fault
 FAULTS = {
     # An eager call keeps the backend that "auto" picked under another form of the kernels.
     "plan-kept-across-kernel-forms": Fault(
-        "jaxmg/_launch/memo.py",
+        "jaxmg/_planning/memo.py",
         "jax.enable_x64.value, switch.value, as_on_gpus.value",
         "jax.enable_x64.value, as_on_gpus.value",
         "backends/test_choice.py::test_a_kept_plan_follows_the_form_of_the_kernels",
@@ -113,7 +113,7 @@ FAULTS = {
     ),
     # A call raises if its spec names an Auto axis of a mesh that also has an Explicit one.
     "auto-axes-in-the-type-of-a-result": Fault(
-        "jaxmg/_launch/meshes.py",
+        "jaxmg/_planning/meshes.py",
         "tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)",
         "tuple(out_specs)",
         "launch/test_placement.py::test_specs",
@@ -121,42 +121,42 @@ FAULTS = {
     # matmul ignores the transpose in trans_b if b is split by columns and a by rows, or the
     # reverse.
     "crosswise-b-transposed-only-once": Fault(
-        "jaxmg/_launch/operands.py",
+        "jaxmg/_planning/operands.py",
         '(trans != "N") != view.transposed',
         'trans != "N" or view.transposed',
         "routines/test_matmul.py::test_derivatives",
     ),
     # An empty chain on Explicit axes cannot be fetched.
     "empty-chain-typed-as-split": Fault(
-        "jaxmg/_launch/split.py",
+        "jaxmg/_launch/chains.py",
         "if 0 in shape:",
         "if False:",
         "routines/test_recurrence.py::test_an_empty_result_on_explicit_axes",
     ),
     # A solve cannot be transposed.
     "right-hand-side-is-not-linear": Fault(
-        "jaxmg/_launch/operands.py",
+        "jaxmg/_planning/operands.py",
         "split=True, in_blocks=True, linear=True)",
         "split=True, in_blocks=True)",
         "launch/test_transposition.py::test_a_failure_spoils_the_transpose_too",
     ),
     # A program from the persistent cache crashes on several CPU devices.
     "token-orders-nothing": Fault(
-        "jaxmg/_launch/token_chain.py",
+        "jaxmg/_launch/workarounds/token_chain.py",
         "stablehlo.negate(body.arguments[0])",
         "mlir.ir_constant(np.int32(0))",
         "launch/test_order.py::test_independent_steps_get_an_order",
     ),
     # A higher derivative through scan loses its rule.
     "rules-within-rules-do-not-last": Fault(
-        "jaxmg/_core/lasting_calls.py",
+        "jaxmg/_core/workarounds/lasting_calls.py",
         "return with_lasting_calls(jaxpr), *others",
         "return jaxpr, *others",
         "launch/test_scan.py::test_a_rule_lasts_to_the_third_order",
     ),
     # Collectives join the wrong devices within use_abstract_mesh.
     "rearranged-mesh-reuses-a-trace": Fault(
-        "jaxmg/_launch/launcher.py",
+        "jaxmg/_launch/workarounds/launcher.py",
         "if (rearranged := on_context_devices(mesh)) is not mesh:",
         "if False:",
         "launch/test_placement.py::test_a_mesh_that_rearranges_the_one_that_is_set",

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxmg._routines.differences import times_differences
-from jaxmg._routines.neighbours import profile_of
-from jaxmg._routines.searches import with_searches_tried
+from jaxmg._drivers.functions.divided_differences import times_differences
+from jaxmg._drivers.functions.neighbours import profile_of
+from jaxmg._drivers.functions.searches import with_searches_tried
 from support.matrices import hermitian
 from support.selection import full
 

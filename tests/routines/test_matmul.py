@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg import Status
-from jaxmg._routines import matmul
+from jaxmg._drivers import matmul
 from support.devices import (
     AUTO,
     EXPLICIT,

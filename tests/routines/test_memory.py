@@ -57,11 +57,11 @@ def assert_close_above(problem, options, backend, platform="cpu"):
 )
 @pytest.mark.parametrize(("problem", "options"), CASES, ids=str)
 def test_xla_less_the_scratch_that_xla_does_not_see(kernels, problem, options, monkeypatch):
-    monkeypatch.setattr("jaxmg._routines.memory._BLAS_WORKSPACE_BYTES", 0)
-    monkeypatch.setattr("jaxmg._routines.eigh._CROSSED_ENTRIES", 0)
-    monkeypatch.setattr("jaxmg._routines.memory._MOST_PARTIAL_SUMS", 0)
+    monkeypatch.setattr("jaxmg._planning.memory_model._BLAS_WORKSPACE_BYTES", 0)
+    monkeypatch.setattr("jaxmg._drivers.eigen.syevd._CROSSED_ENTRIES", 0)
+    monkeypatch.setattr("jaxmg._planning.memory_model._MOST_PARTIAL_SUMS", 0)
     # These programs go through XLA's CPU compiler, which reuses the results' memory.
-    monkeypatch.setattr("jaxmg._routines.memory._REUSES_RESULTS_ON_GPUS", True)
+    monkeypatch.setattr("jaxmg._planning.memory_model._REUSES_RESULTS_ON_GPUS", True)
     # With overlap, the CPU compiler plans more than the GPU one. The audit covers overlap.
     with assumed_overlap(False):
         assert_close_above(problem, options, "xla", "cpu" if kernels == "native" else "gpu")
@@ -136,7 +136,7 @@ def test_any_shape(routine, rows, columns):
 @pytest.mark.parametrize("routine", ["potri", "syevd", full("polar")])
 def test_a_gradient(routine, monkeypatch):
     # The estimate is for any JAX, and a program whose collectives we order needs less.
-    monkeypatch.setattr("jaxmg._launch.ordering.XLA_LOSES_THE_ORDER", False)
+    monkeypatch.setattr("jaxmg._launch.workarounds.ordering.XLA_LOSES_THE_ORDER", False)
 
     def loss(a):
         return sum((x**3).sum() for x in jax.tree.leaves(getattr(jaxmg, routine)(a)))

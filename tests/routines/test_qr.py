@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._algorithms.qr import Reflectors
-from jaxmg._routines import qr_steps
+from jaxmg._drivers import qr_steps
 from support import ratios
 from support.devices import (
     AUTO,

@@ -9,8 +9,8 @@ import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._checks.screen import screen_hermitian, survey
 from jaxmg._core.probes import probes
-from jaxmg._routines.screen import screen_hermitian, survey
 from support.devices import each_backend, each_portable_form, line, per_device, place
 from support.matrices import TYPES, gaussian, hermitian, positive_definite, tridiagonal
 from support.selection import full

@@ -7,10 +7,10 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._algorithms.mixing import unmixed
+from jaxmg._algorithms.randomize import unmixed
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
-from jaxmg._routines import svd_steps
+from jaxmg._drivers.singular import decompose as svd_steps
 from support import ratios
 from support.devices import (
     AUTO,

@@ -9,8 +9,8 @@ from jax.sharding import PartitionSpec as P
 import false_alarms
 import jaxmg
 from cusolvermg import double
-from jaxmg._routines import verify
-from jaxmg._routines.screen import survey
+from jaxmg._checks import residuals as verify
+from jaxmg._checks.screen import survey
 from support import ratios
 from support.adverse import nearly_constant
 from support.devices import AUTO, each_backend, line, per_device

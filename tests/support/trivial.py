@@ -5,10 +5,10 @@ import numpy as np
 
 from jaxmg._core.arguments import require_array
 from jaxmg._core.collectives import position, psum
+from jaxmg._drivers.eigen.syevd import SYEVD
 from jaxmg._launch.call import run
-from jaxmg._launch.planning import make_plan
-from jaxmg._matrix.view import REPLICATED, only_if
-from jaxmg._routines.eigh import SYEVD
+from jaxmg._planning.arg_spec import REPLICATED, only_if
+from jaxmg._planning.planner import make_plan
 
 
 def _on_device(plan, block):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._algorithms.chains.turns import in_turn
+from jaxmg._algorithms.chains.relay import in_turn
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.status import Status, flag
 from jaxmg._kernels.dispatch import Spec, kernel, like

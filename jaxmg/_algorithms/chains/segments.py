@@ -20,7 +20,7 @@ from jax import lax
 from jaxmg._algorithms.chains.pivoted import Rows, sum_of_parts
 from jaxmg._algorithms.chains.residual import residual, shifted
 from jaxmg._core.numerics import real_type
-from jaxmg._core.strips import indices
+from jaxmg._core.slicing import indices
 from jaxmg._kernels.dispatch import Spec, kernel
 
 

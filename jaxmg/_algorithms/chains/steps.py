@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._algorithms.chains.turns import in_turn, unless
+from jaxmg._algorithms.chains.relay import in_turn, unless
 from jaxmg._core.collectives import Axes, gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import abs_squared, normalizer

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxmg._algorithms.chains.pivoted import Rows, solve_by_pivoting
 from jaxmg._algorithms.chains.refined import refine, solve_once
-from jaxmg._algorithms.chains.turns import unless
+from jaxmg._algorithms.chains.relay import unless
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.numerics import largest_part
 from jaxmg._core.scaling import Scaling, exponent, ldexp

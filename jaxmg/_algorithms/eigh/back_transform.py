@@ -11,7 +11,8 @@ from jaxmg._algorithms.eigh.to_band import Panels, padded_length
 from jaxmg._algorithms.eigh.to_tridiagonal import fetch_groups
 from jaxmg._core.collectives import Axes
 from jaxmg._core.integers import ceil_div
-from jaxmg._core.strips import indices, over_strips, pad_to, window, with_window
+from jaxmg._core.loops import over_strips
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._kernels.bulge import apply_groups
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import apply_reflectors, unpack

@@ -14,8 +14,9 @@ from jax import lax
 from jaxmg._algorithms.eigh.merge import merge_pairs
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.integers import ceil_div, round_up
+from jaxmg._core.loops import over_strips, strip_width
 from jaxmg._core.progress import report, stage
-from jaxmg._core.strips import indices, over_strips, strip_width
+from jaxmg._core.slicing import indices
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.merge import Merge, merge_columns
 from jaxmg._kernels.moves import send_parcels, zeros_after

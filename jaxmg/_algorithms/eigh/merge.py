@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, gather, position
-from jaxmg._core.strips import table_of
+from jaxmg._core.slicing import table_of
 from jaxmg._kernels.merge import Merge, deflate, exact_z, merged_spectra
 from jaxmg._kernels.secular import secular_roots
 

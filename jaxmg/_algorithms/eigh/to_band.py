@@ -19,7 +19,8 @@ from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, gemm_with_hermitian, hemm
 from jaxmg._core.collectives import broadcast, position, psum
 from jaxmg._core.integers import ceil_div, divide, round_up
-from jaxmg._core.strips import count_up, in_steps, indices, pad_to, with_window
+from jaxmg._core.loops import count_up, in_steps
+from jaxmg._core.slicing import indices, pad_to, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import zeros_after

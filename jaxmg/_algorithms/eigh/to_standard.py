@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trsm import solve_on_right, solve_tile
 from jaxmg._core.numerics import adjoint
-from jaxmg._core.strips import indices, pad_to, window, with_window
+from jaxmg._core.slicing import indices, pad_to, window, with_window
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window

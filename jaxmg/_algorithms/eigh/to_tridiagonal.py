@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import Axes, position, psum
 from jaxmg._core.integers import ceil_div, divide, round_up
 from jaxmg._core.progress import report, stage
-from jaxmg._core.strips import indices, pad_to
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._matrix.layout import Layout

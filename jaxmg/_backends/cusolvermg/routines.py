@@ -13,9 +13,10 @@ import numpy as np
 from jaxmg._algorithms.eigh import to_standard
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
+from jaxmg._core.loops import usually_once
 from jaxmg._core.progress import in_one_step
+from jaxmg._core.slicing import indices, pad_to
 from jaxmg._core.status import Status, flag, nan_unless_ok
-from jaxmg._core.strips import indices, pad_to, usually_once
 from jaxmg._core.varying import vary, while_loop
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.matrix import DistMatrix

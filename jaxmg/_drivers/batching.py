@@ -1,0 +1,287 @@
+"""Runs the members of a batch where they are, and no more of them at once than is wise.
+
+``vmap`` would have every step finish for all members before the next, and ``shard_map`` gathers a
+batch that its specs do not mention. So a primitive collects the ``vmap``s around a function, and
+decides when it is lowered. Derivatives see through it: unlike a loop, it hides no rule of ours.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import PartitionSpec as P
+
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.progress import shows_progress
+from jaxmg._core.slicing import indices
+from jaxmg._core.varying import varying_axes
+from jaxmg._core.workarounds.context_mesh import on_context_devices
+from jaxmg._kernels.choice import as_on_gpus, assumed_overlap
+from jaxmg._kernels.forms import switch
+
+Function = Callable[..., Any]
+
+
+class _Level(NamedTuple):
+    """One ``vmap``. The operands that have its axis have it first."""
+
+    size: int
+    mapped: tuple[bool, ...]
+
+
+Levels = Sequence[_Level]  # the outermost first
+
+
+def _at_once(function: Function, levels: Levels) -> Function:
+    for level in levels[::-1]:
+        function = jax.vmap(function, tuple(0 if is_mapped else None for is_mapped in level.mapped))
+    return function
+
+
+def _in_turns(function: Function, levels: Levels, arrays: Sequence[Any]) -> list[Any]:
+    """One loop over the matrices, as nested ones would each copy a slice of the stack.
+
+    Members that share their matrix go at once, and so share its factor.
+    """
+    looped = [k for k, level in enumerate(levels) if level.mapped[0]]
+    function = _at_once(function, [level for level in levels if not level.mapped[0]])
+    if not looped:
+        return function(*arrays)
+    stack = arrays[0].shape[: len(looped)]
+
+    def turn(flat_index: jax.Array) -> list[Any]:
+        index = dict(zip(looped, jnp.unravel_index(flat_index, stack), strict=True))
+
+        def own(i: int, array: jax.Array) -> jax.Array:
+            present = (k for k, level in enumerate(levels) if level.mapped[i])
+            return array[tuple(index.get(k, slice(None)) for k in present)]
+
+        return function(*itertools.starmap(own, enumerate(arrays)))
+
+    return [
+        jnp.moveaxis(x.reshape(stack + x.shape[1:]), range(len(looped)), looped)
+        for x in lax.map(turn, indices(math.prod(stack)))
+    ]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Member:
+    function: Function  # traces anew, as another context needs
+    plain: Function  # what derivatives see
+    in_turns: bool
+    mesh: AbstractMesh
+    axes: tuple[str, ...]  # those that may split the batch
+    settings: tuple[tuple[Any, Any], ...]
+    runs_alone: bool  # without a batch, the traced program is the one to run
+    linear: tuple[bool, ...]  # for each operand, whether the function is linear in it alone
+
+    def __repr__(self) -> str:
+        return f"{'in turns' if self.in_turns else 'at once'} over {self.axes}"
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        """That of the call, which may have returned long before a rule runs."""
+        with contextlib.ExitStack() as stack:
+            for setting, value in self.settings:
+                stack.enter_context(setting(value))
+            with standard_promotion(), jax.sharding.use_abstract_mesh(self.mesh):
+                yield
+
+    def run(self, levels: Levels, *arrays: Any) -> list[Any]:
+        def on_device(*arrays: Any) -> list[Any]:
+            function = self.function if self.axes else self.plain
+            if self.in_turns:
+                return _in_turns(function, levels, arrays)
+            return _at_once(function, levels)(*arrays)
+
+        if not self.axes:
+            return on_device(*arrays)
+        entries = split_batch([level.size for level in levels], self.axes, self.mesh)
+        own = ([level.mapped[i] for level in levels] for i in range(len(arrays)))
+        return jax.shard_map(
+            on_device,
+            mesh=on_context_devices(self.mesh),
+            axis_names=set(self.axes),
+            in_specs=tuple(P(*itertools.compress(entries, mapped)) for mapped in own),
+            out_specs=P(*entries),
+            check_vma=bool(varying_axes(arrays)),
+        )(*arrays)
+
+
+def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: Any) -> list[Any]:
+    """An entry of a spec for each leading axis. A mesh axis takes the first that it divides."""
+    left = list(batch)
+    entries: list[tuple[str, ...]] = [()] * len(batch)
+    for axis in axes:
+        for i, size in enumerate(left):
+            if size and size % mesh.shape[axis] == 0:
+                left[i] //= mesh.shape[axis]
+                entries[i] += (axis,)
+                break
+    return [entry or None for entry in entries]
+
+
+def as_member(
+    function: Function,
+    axes: Sequence[str],
+    in_turns: bool,
+    alone: Function | None = None,
+    linear: Sequence[bool] = (),
+) -> Function:
+    """``function``, with our own rule for ``vmap``. It must close over no traced array.
+
+    Args:
+        function: Its first array is a matrix or a factor.
+        axes: Auto axes of the context mesh. They share out the batch, or else repeat the work.
+        in_turns: Whether a device finishes one matrix before it starts the next.
+        alone: Takes the place of ``function`` where there is neither a batch nor a derivative.
+        linear: For each argument, whether the function is linear in it while the others are fixed.
+            JAX can then transpose it, however it is computed.
+    """
+
+    def call(*arguments: Any) -> Any:
+        arrays, tree = jax.tree.flatten(arguments)
+
+        def flat(*arrays: Any) -> list[Any]:
+            return jax.tree.leaves(function(*jax.tree.unflatten(tree, arrays)))
+
+        jaxpr, results = jax.make_jaxpr(alone or function, return_shape=True)(*arguments)
+        member = _Member(
+            function=flat,
+            plain=flat if alone else jaxpr_as_fun(jaxpr),
+            in_turns=in_turns,
+            mesh=jax.sharding.get_abstract_mesh(),
+            axes=tuple(axes),
+            settings=tuple(
+                (x, x.value)
+                for x in (jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress)
+            ),
+            runs_alone=bool(alone) or not axes,
+            linear=tuple(
+                is_linear
+                for is_linear, argument in zip(linear, arguments, strict=False)
+                for _ in jax.tree.leaves(argument)
+            ),
+        )
+        found = _primitive.bind(*arrays, jaxpr=jaxpr, member=member, levels=())
+        return jax.tree.unflatten(jax.tree.structure(results), found)
+
+    return call
+
+
+def _replaced(values: Sequence[Any], wanted: Sequence[bool], others: Sequence[Any]) -> list[Any]:
+    rest = iter(others)
+    return [next(rest) if is_wanted else x for x, is_wanted in zip(values, wanted, strict=True)]
+
+
+# Its `jaxpr` is that of one member.
+_primitive = Primitive("jaxmg_member")
+_primitive.multiple_results = True
+
+
+@_primitive.def_effectful_abstract_eval
+def _(*_: Any, jaxpr: Any, member: _Member, levels: Levels) -> tuple[list[Any], Any]:
+    batch = tuple(level.size for level in levels)
+    return [
+        x.update(shape=batch + x.shape, sharding=x.sharding.update(spec=P()))
+        for x in jaxpr.out_avals
+    ], jaxpr.effects
+
+
+def _run(*arrays: Any, jaxpr: Any, member: _Member, levels: Levels) -> Any:
+    batch = tuple(level.size for level in levels)
+    with member.context():
+        if 0 in batch:
+            return [jnp.zeros(batch + x.shape, x.dtype) for x in jaxpr.out_avals]
+        if member.runs_alone and not levels:
+            return jaxpr_as_fun(jaxpr)(*arrays)
+        return member.run(levels, *arrays)
+
+
+def _lower(context: Any, *operands: Any, jaxpr: Any, member: _Member, levels: Levels) -> Any:
+    """With ``in_shardings``, ``jit`` can have several devices though no tracer shows a mesh."""
+    count = getattr(context.module_context.axis_context, "num_devices", 1)
+    divides = any(level.size % count == 0 for level in levels)
+    if member.mesh.empty and count > 1 and divides and jax.process_count() == 1:
+        mesh = AbstractMesh((count,), ("members",), (AxisType.Auto,))
+        member = dataclasses.replace(member, mesh=mesh, axes=mesh.axis_names)
+    return mlir.lower_fun(_run)(context, *operands, jaxpr=jaxpr, member=member, levels=levels)
+
+
+def _batch(
+    arrays: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, member: _Member, levels: Levels
+) -> tuple[Sequence[Any], list[int]]:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    level = _Level(size, tuple(axis is not None for axis in axes))
+    moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    # A vmap with an spmd_axis_name makes its arrays vary over more axes than were traced.
+    types = list(zip(jaxpr.in_avals, (jax.typeof(x).manual_axis_type for x in moved), strict=True))
+    if any(traced.manual_axis_type != kind for traced, kind in types):
+        with member.context():
+            retyped = (traced.update(manual_axis_type=kind) for traced, kind in types)
+            jaxpr = jax.make_jaxpr(member.function)(*retyped)
+        member = dataclasses.replace(member, plain=jaxpr_as_fun(jaxpr))
+    found = _primitive.bind(*moved, jaxpr=jaxpr, member=member, levels=(level, *levels))
+    return found, [0] * len(found)
+
+
+def _jvp(
+    arrays: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, member: _Member, levels: Levels
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+    function = _at_once(member.plain, levels)
+    with member.context():
+        results, changes = jax.jvp(
+            lambda *own: function(*_replaced(arrays, moving, own)),
+            list(itertools.compress(arrays, moving)),
+            list(itertools.compress(tangents, moving)),
+        )
+    return results, [
+        ad.Zero(jax.typeof(x).to_tangent_aval()) if dx.dtype == jax.dtypes.float0 else dx
+        for x, dx in zip(results, changes, strict=True)
+    ]
+
+
+def _transpose(
+    cotangents: Sequence[Any], *arrays: Any, jaxpr: Any, member: _Member, levels: Levels
+) -> list[Any]:
+    """For ``jax.linear_transpose``. A linear function is its own derivative, at any point."""
+    linear = list(map(ad.is_undefined_primal, arrays))
+    used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
+
+    def function(*own: Any) -> list[Any]:
+        results = _at_once(member.plain, levels)(*_replaced(arrays, linear, own))
+        return list(itertools.compress(results, used))
+
+    types = [x.aval for x in itertools.compress(arrays, linear)]
+    if member.linear and list(itertools.compress(member.linear, linear)) != [True]:
+        raise TypeError(
+            "Only a linear function has a transpose. A solve is linear in b, and a product in one "
+            "operand at a time. For a derivative, use jax.vjp."
+        )
+    with member.context():
+        if member.linear:
+            # XLA aborts on an all_to_all of zeros that it can see.
+            zeros = lax.optimization_barrier(list(map(ad.zeros_like_aval, types)))
+            transposed = jax.vjp(function, *zeros)[1]
+        else:
+            transposed = jax.linear_transpose(function, *types)
+        found = transposed(list(itertools.compress(cotangents, used)))
+    return _replaced([None] * len(arrays), linear, found)
+
+
+_primitive.def_impl(_run)
+mlir.register_lowering(_primitive, _lower)
+batching.primitive_batchers[_primitive] = _batch
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose

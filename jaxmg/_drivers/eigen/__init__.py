@@ -1,0 +1,1 @@
+"""The Hermitian eigenproblems, standard and generalised."""

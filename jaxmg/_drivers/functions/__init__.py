@@ -1,0 +1,1 @@
+"""Functions of a Hermitian matrix, and the divided differences that their derivatives need."""
