@@ -24,8 +24,8 @@ __all__ = ["LU", "QR", "SVD", "Cholesky", "Tridiagonal"]
 
 
 class _State(eqx.Module):
-    data: Any
-    structures: Any
+    data: Any  # a factor, the results of an SVD, or three diagonals
+    structures: object
     mesh: AbstractMesh = eqx.field(static=True)  # lineax drops it from the types of the arrays
     negated: bool = eqx.field(static=True, default=False)
     transposed: bool = eqx.field(static=True, default=False)
@@ -37,7 +37,7 @@ class _Solver(lx.AbstractLinearSolver):
         """x and the status, for the operator or its transpose as ``state`` says."""
         raise NotImplementedError
 
-    def _structures(self, operator: lx.AbstractLinearOperator) -> Any:
+    def _structures(self, operator: lx.AbstractLinearOperator) -> object:
         if operator.in_size() != operator.out_size():
             raise ValueError(
                 f"{type(self).__name__} needs a square operator, got one of shape "
@@ -45,7 +45,9 @@ class _Solver(lx.AbstractLinearSolver):
             )
         return internal.pack_structures(operator)
 
-    def compute(self, state: _State, vector: Any, options: dict) -> tuple[Any, Any, dict]:
+    def compute(
+        self, state: _State, vector: object, options: dict
+    ) -> tuple[object, lx.RESULTS, dict]:
         b = internal.ravel_vector(vector, state.structures)
         with jax.sharding.use_abstract_mesh(state.mesh):
             x, status = self._solve(state, b.conj() if state.conjugated else b)
@@ -76,7 +78,7 @@ class _Dense(_Solver):
     grid: GridShape | None = eqx.field(static=True, default=None)
 
     def _factored(
-        self, factorise: Callable, a: jax.Array, structures: Any, negated: bool
+        self, factorise: Callable, a: jax.Array, structures: object, negated: bool
     ) -> _State:
         mesh = resolve_mesh(a, self.mesh)
         factor = factorise(a, self.T_A, self.mesh, backend=self.backend, grid=self.grid)

@@ -3,8 +3,6 @@
 It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a look-ahead.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -21,16 +19,16 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
     """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
     columns, size, tile = a.columns, a.columns.size, a.columns.tile
 
-    def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
-        """A22 <- A22 - L21 L21^H for the panel at ``start``, in the columns first:stop."""
+    def update(a: DistMatrix, panels: jax.Array, start: jax.Array, part: slice) -> DistMatrix:
+        """A22 <- A22 - L21 L21^H for the panel at ``start``, in a ``part`` of the columns."""
         l21 = sent_tile(panels, start, tile)
-        return herk(a, a[start + tile :, first:stop], l21, l21, width=tile, sign=-1)
+        return herk(a, a[start + tile :, part], l21, l21, width=tile, sign=-1)
 
     def advance(state: Progress, top: int) -> Progress:
         start, end = state.start, state.start + tile
 
         def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
-            return update(a, panels, start - tile, state.put_off, size)
+            return update(a, panels, start - tile, slice(state.put_off, size))
 
         a, info = _factor_panel(state.a, start)
         a, panels, info = send_and_catch_up(state._replace(a=a), info, catch_up, top)
@@ -38,7 +36,7 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
         # A grid column has m^2 / (2 parts) entries in the last m columns of a triangle.
         entries = constants().cholesky_panel_cost * tile * (size - end).astype(jnp.float32)
         put_off = first_put_off(jnp.sqrt(columns.parts * entries).astype(jnp.int32), end, columns)
-        a = update(a, panels, start, end, put_off)
+        a = update(a, panels, start, slice(end, put_off))
         return Progress(end, a, panels, (), put_off, jnp.where(info > 0, start + info, 0))
 
     done = eliminate("Cholesky", advance, a, (), stops=True)

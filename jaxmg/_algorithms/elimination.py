@@ -20,6 +20,8 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.progress import report, stage
+from jaxmg._core.slicing import Offset
+from jaxmg._core.types import Tree
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import zeros_after
@@ -35,12 +37,12 @@ class Progress(NamedTuple):
     start: jax.Array  # the first column of the next tile
     a: DistMatrix
     panels: jax.Array  # the last that were sent, for `sent_tile`
-    pivots: Any
+    pivots: Any  # the swaps of LU; Cholesky has an empty tuple
     put_off: jax.Array  # the column from which this device has yet to apply the last panel
     info: jax.Array  # the same on all devices, so they leave the loop together
 
 
-def first_put_off(count: Any, end: jax.Array, columns: Dimension) -> jax.Array:
+def first_put_off(count: Offset, end: jax.Array, columns: Dimension) -> jax.Array:
     """The column from which this device puts off its update, when the next tile is at ``end``.
 
     The last ``count`` columns take a device half as long as a panel. Then the panel's owner is as
@@ -53,8 +55,8 @@ def first_put_off(count: Any, end: jax.Array, columns: Dimension) -> jax.Array:
 
 
 def send_and_catch_up(
-    state: Progress, notes: Any, catch_up: Callable[[DistMatrix, jax.Array], DistMatrix], top: int
-) -> tuple[DistMatrix, jax.Array, Any]:
+    state: Progress, notes: Tree, catch_up: Callable[[DistMatrix, jax.Array], DistMatrix], top: int
+) -> tuple[DistMatrix, jax.Array, Tree]:
     """Sends the factored tile, and does what was put off by ``catch_up(a, panels)``.
 
     The ``notes`` are integers, or one for each column of the tile, that only one device has. The
@@ -69,12 +71,16 @@ def send_and_catch_up(
     a, panels, table = send_tile_beside(
         lambda a: catch_up(a, state.panels), a, panels, start, table, top
     )
-    notes = (table[:, k] if leaf.ndim else table[0, k] for k, leaf in enumerate(leaves))
-    return a, panels, jax.tree.unflatten(tree, notes)
+    received = (table[:, k] if leaf.ndim else table[0, k] for k, leaf in enumerate(leaves))
+    return a, panels, jax.tree.unflatten(tree, received)
 
 
 def eliminate(
-    name: str, advance: Callable[[Progress, int], Progress], a: DistMatrix, pivots: Any, stops: bool
+    name: str,
+    advance: Callable[[Progress, int], Progress],
+    a: DistMatrix,
+    pivots: object,
+    stops: bool,
 ) -> Progress:
     """Factors tile after tile, until the last or, if it ``stops``, one that fails.
 

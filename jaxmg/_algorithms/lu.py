@@ -4,8 +4,6 @@ It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a lo
 panel is gathered, since a search for each pivot across devices would take N messages in all.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -13,7 +11,7 @@ from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, se
 from jaxmg._blas.swaps import finish_swaps, swap_beside_tile, swap_in_columns
 from jaxmg._blas.trsm import solve_tile
 from jaxmg._core.integers import round_up
-from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.slicing import Offset, indices, window, with_window
 from jaxmg._core.status import first_failure, flag
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import lu_panel
@@ -31,12 +29,12 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     # The next tile need not wait for the swaps in other columns, if those take no messages.
     puts_off_swaps = a.grid.rows == 1 and sends_ahead(a.grid.columns)
 
-    def update(a: DistMatrix, panels: jax.Array, start: Any, first: Any, stop: Any) -> DistMatrix:
-        """U12 = L11^-1 A12 and A22 <- A22 - L21 U12, in the columns first:stop."""
+    def update(a: DistMatrix, panels: jax.Array, start: jax.Array, part: slice) -> DistMatrix:
+        """U12 = L11^-1 A12 and A22 <- A22 - L21 U12, in a ``part`` of the columns."""
         panel = sent_tile(panels, start, tile)
-        return a.of(solve_tile(a[:, first:stop], panel, start, _L, a.rows))
+        return a.of(solve_tile(a[:, part], panel, start, _L, a.rows))
 
-    def make_late_swaps(a: DistMatrix, pivots: jax.Array, start: Any, put_off: Any) -> DistMatrix:
+    def swap_late(a: DistMatrix, pivots: jax.Array, start: Offset, put_off: Offset) -> DistMatrix:
         if not puts_off_swaps:
             return a
         swaps = window(pivots, (start,), (tile,)) - start
@@ -46,11 +44,12 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
         start, end = state.start, state.start + tile
 
         def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
-            a = make_late_swaps(a, state.pivots, jnp.maximum(start - tile, 0), state.put_off)
-            return update(a, panels, start - tile, state.put_off, size)
+            a = swap_late(a, state.pivots, jnp.maximum(start - tile, 0), state.put_off)
+            return update(a, panels, start - tile, slice(state.put_off, size))
 
-        a, *notes = _factor_panel(state.a, start)
-        a, panels, (swaps, info) = send_and_catch_up(state._replace(a=a), notes, catch_up, top)
+        a, swaps, info = _factor_panel(state.a, start)
+        state = state._replace(a=a)
+        a, panels, (swaps, info) = send_and_catch_up(state, (swaps, info), catch_up, top)
 
         # [A10 A12; A20 A22] <- P [A10 A12; A20 A22]
         swaps = jnp.maximum(swaps - 1, indices(tile))
@@ -63,13 +62,13 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
         # A device has m / devices entries for each row in the last m columns.
         count = int(constants().lu_panel_cost * a.grid.size * tile / 2)
         put_off = first_put_off(count, end, a.columns)
-        a = update(a, panels, start, end, put_off)
+        a = update(a, panels, start, slice(end, put_off))
         info = first_failure(state.info, flag(info > 0, start + info))
         return Progress(end, a, panels, pivots, put_off, info)
 
     # As in LAPACK, a singular matrix has whole factors too.
     done = eliminate("LU", advance, a, indices(round_up(size, tile)), stops=False)
-    a = make_late_swaps(done.a, done.pivots, len(done.pivots) - tile, size)
+    a = swap_late(done.a, done.pivots, len(done.pivots) - tile, size)
     return finish_swaps(a, done.pivots[:size]), done.pivots[:size], done.info
 
 

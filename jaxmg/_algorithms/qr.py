@@ -6,7 +6,7 @@ its share of each panel, however narrow A is.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -118,7 +118,7 @@ def _reflect_in_turn(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistMatrix:
 
 
 def _factor_tall_panel(
-    panel: jax.Array, start: jax.Array, bounds: tuple[Any, ...], rows: Dimension
+    panel: jax.Array, start: jax.Array, bounds: tuple[jax.Array | int | None, ...], rows: Dimension
 ) -> tuple[jax.Array, jax.Array]:
     """As the kernel `factor_panel`, for the rows from ``start`` of a panel that devices share.
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Pick(NamedTuple):
     reason: str  # a clause that can follow "since"
 
 
-def require_name(backend: Any) -> None:
+def require_name(backend: object) -> None:
     if not isinstance(backend, str) or backend not in NAMES:
         raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {backend!r}.")
 

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax.sharding import Mesh
@@ -48,7 +48,7 @@ def describe(placement: Placement | None = None) -> Gpu:
     return Gpu(is_fast, min(map(_pool_of, devices)), cusolver_version())
 
 
-def _pool_of(device: Any) -> float:
+def _pool_of(device: jax.Device) -> float:
     """Some allocators report no limit. What is free does not count: a program runs many times."""
     return (device.memory_stats() or {}).get("bytes_limit") or Gpu().pool
 

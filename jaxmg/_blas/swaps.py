@@ -1,14 +1,12 @@
 """The row swaps of partial pivoting."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxmg._core.collectives import position, psum
 from jaxmg._core.loops import over_blocks
-from jaxmg._core.slicing import indices, pad_to, window, with_window
+from jaxmg._core.slicing import Offset, indices, pad_to, window, with_window
 from jaxmg._kernels.factorize import swap_rows
 from jaxmg._kernels.moves import put_rows, swaps_to_permutation
 from jaxmg._matrix.matrix import DistMatrix
@@ -25,7 +23,7 @@ def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistM
     return swap_in_columns(a, start, swaps, slice(start), slice(start + len(swaps), None))
 
 
-def swap_in_columns(a: DistMatrix, start: Any, swaps: jax.Array, *ranges: slice) -> DistMatrix:
+def swap_in_columns(a: DistMatrix, start: Offset, swaps: jax.Array, *ranges: slice) -> DistMatrix:
     """As `swap_beside_tile`, in these ranges of columns, on a grid of one row."""
     for columns in ranges:
         a = a.of(swap_rows(a[start:, columns], swaps))

@@ -1,7 +1,5 @@
 """Solves with a triangle of a distributed matrix, a tile of unknowns at a time."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -10,7 +8,8 @@ from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import adjoint
 from jaxmg._core.progress import stage
-from jaxmg._core.slicing import window, with_window
+from jaxmg._core.slicing import Offset, window, with_window
+from jaxmg._core.types import Pair
 from jaxmg._core.workarounds.schedule import together
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import substitute
@@ -19,6 +18,7 @@ from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 from jaxmg._matrix.panels import (
+    Part,
     across_columns,
     fetch_corner,
     over_fetched_tiles,
@@ -34,14 +34,8 @@ def trsm(t: DistMatrix, x: DistMatrix, triangle: Triangle) -> DistMatrix:
     def step(start: jax.Array, tile: Window, x: DistMatrix) -> DistMatrix:
         return x.of(solve_tile(Window(x.local), tile, start, triangle, t.rows))
 
-    return over_fetched_tiles(
-        "triangular solve",
-        t,
-        step,
-        x,
-        triangle.goes_forward,
-        "lower" if triangle.lower else "upper",
-    )
+    part: Part = "lower" if triangle.lower else "upper"
+    return over_fetched_tiles("triangular solve", t, step, x, triangle.goes_forward, part)
 
 
 @stage("substitution")
@@ -55,7 +49,7 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
     rows, own_row, tiles = t.rows, t.grid.own_row, ceil_div(t.rows.size, t.rows.tile)
     x = rows.part_of(vectors)
 
-    def start_of(k: Any) -> jax.Array:
+    def start_of(k: Offset) -> jax.Array:
         return jnp.int32(k if triangle.goes_forward else tiles - 1 - k) * rows.tile
 
     def place_of(start: jax.Array) -> jax.Array:
@@ -82,14 +76,15 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
         start = start_of(k)
         return solved(start, with_total(start, psum(part_at(start, x), own_row), x))
 
-    def add_up_ahead(k: jax.Array, carried: tuple[jax.Array, jax.Array]) -> tuple:
+    def add_up_ahead(k: jax.Array, carried: Pair) -> Pair:
         """The next tile's sums travel while the owner of this one updates the unknowns beyond."""
         start, following = start_of(k), start_of(jnp.minimum(k + 1, tiles - 1))
         if triangle.lower:
             near, far = slice(following + rows.tile), slice(following + rows.tile, None)
         else:
             near, far = slice(following, None), slice(following)
-        x = solved(start, with_total(start, *carried), near)
+        total, x = carried
+        x = solved(start, with_total(start, total, x), near)
         sums, found, x = together(part_at(following, x), part_at(start, x), x)
         unknowns = Window(found)[start - place_of(start) :, :]
         x = add_product(Window(x)[far, :], t[far, start : start + rows.tile], unknowns, sign=-1)
@@ -152,6 +147,6 @@ def solve_below_diagonal(a: DistMatrix, start: jax.Array) -> DistMatrix:
 
 def solve_on_right(panel: jax.Array, rows: slice, lower: jax.Array) -> jax.Array:
     """X <- X L^-H in some rows of a panel, for an L that this device has whole."""
-    how: dict[str, Any] = Triangle(lower=True)._asdict()
+    how = Triangle(lower=True)._asdict()
     transposed = Window(adjoint(panel))[:, rows]
     return adjoint(substitute(transposed, Window(lower), width=len(lower), **how))

@@ -16,7 +16,7 @@ Matrix = jax.Array | np.ndarray
 SUPPORTED_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
-def require_array(name: str, value: Any) -> Matrix:
+def require_array(name: str, value: object) -> Matrix:
     if isinstance(value, np.ndarray):
         refuse_mask(name, value)
         return _for_jax(np.asarray(value))
@@ -30,7 +30,7 @@ def require_array(name: str, value: Any) -> Matrix:
     return value
 
 
-def refuse_mask(name: str, value: Any) -> None:
+def refuse_mask(name: str, value: object) -> None:
     """Not every masked subclass of ``ndarray`` derives from NumPy's own."""
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError(
@@ -39,12 +39,12 @@ def refuse_mask(name: str, value: Any) -> None:
         )
 
 
-def is_factor(value: Any) -> bool:
+def is_factor(value: object) -> bool:
     """By its attributes, since the factors' classes import this module."""
     return hasattr(value, "solve") and hasattr(value, "status")
 
 
-def _use_of_factor(factor: Any) -> str:
+def _use_of_factor(factor: object) -> str:
     inverse = "factor.inverse()" if hasattr(factor, "inverse") else "factor.solve(identity)"
     return (
         " Unlike LAPACK's, these routines take the matrix itself. With a factor, use "
@@ -63,7 +63,7 @@ def _for_jax(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def require_square(name: str, value: Any) -> Matrix:
+def require_square(name: str, value: object) -> Matrix:
     a = require_array(name, value)
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError(f"{name} must be a square matrix, of shape (N, N), got {a.shape}.")
@@ -101,13 +101,13 @@ def require_broadcast(of_a: tuple[int, ...], of_b: tuple[int, ...]) -> None:
         ) from None
 
 
-def require_trans(name: str, value: Any) -> str:
+def require_trans(name: str, value: object) -> str:
     if not isinstance(value, str) or value not in ("N", "T", "C"):
         raise ValueError(f"{name} must be 'N', 'T' or 'C', got {value!r}.")
     return value
 
 
-def require_subset(value: Any, size: int) -> range:
+def require_subset(value: object, size: int) -> range:
     if value is None:
         return range(size)
     if not isinstance(value, tuple | list) or len(value) != 2:
@@ -121,7 +121,7 @@ def require_subset(value: Any, size: int) -> range:
     return range(first, stop) if stop > first else range(0)
 
 
-def is_mixed_precision(factor_dtype: Any, **arrays: Matrix) -> bool:
+def is_mixed_precision(factor_dtype: DTypeLike | None, **arrays: Matrix) -> bool:
     """Whether the factor is to have fewer bits than the system."""
     if factor_dtype is None:
         return False
@@ -137,7 +137,7 @@ def is_mixed_precision(factor_dtype: Any, **arrays: Matrix) -> bool:
     return np.finfo(name).bits < bits
 
 
-def require_fraction(name: str, value: Any, of: str) -> float | None:
+def require_fraction(name: str, value: object, of: str) -> float | None:
     """A static threshold, relative to the largest ``of`` some values."""
     if value is None:
         return None

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core.primitives import psum_p
 
 from jaxmg._core.integers import divide
+from jaxmg._core.slicing import Offset
+from jaxmg._core.types import Tree
 from jaxmg._core.varying import vary, varying_axes
 
 Axes = tuple[str, ...]
@@ -45,14 +46,14 @@ def position(among: Among) -> jax.Array:
     return lax.axis_index(among) if among else jnp.int32(0)
 
 
-def _run(collective: Callable[[Any], Any], arrays: Any) -> Any:
+def _run(collective: Callable[[Tree], Tree], arrays: Tree) -> Tree:
     """XLA schedules a call that it may not inline as a whole, so nothing gets inside."""
     if not kept_apart.value:
         return collective(arrays)
     return set_xla_metadata(jax.jit(collective)(arrays), inlineable="false")
 
 
-def psum(arrays: Any, among: Among) -> Any:
+def psum(arrays: Tree, among: Among) -> Tree:
     if not isinstance(among, Team):
         return _run(lambda x: lax.psum(x, among), arrays) if among else arrays
 
@@ -84,7 +85,7 @@ def joined(part: jax.Array, axes: Axes, axis: int = 0) -> jax.Array:
     return _run(lambda x: lax.all_gather(x, axes, axis=axis, tiled=True), part) if axes else part
 
 
-def broadcast(arrays: Any, root: Any, among: Among) -> Any:
+def broadcast(arrays: Tree, root: Offset, among: Among) -> Tree:
     """The arrays of part ``root``, with the same bits on every device."""
     is_root = position(among) == root
     return psum(jax.tree.map(lambda array: jnp.where(is_root, array, 0), arrays), among)

@@ -14,11 +14,12 @@ import functools
 import gc
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
 import jax
+from jax.stages import Lowered, Wrapped
 
 _MOST_FUNCTIONS = 1024
 _USUAL_MAPPING_LIMIT = 65530  # a higher one is ignored, so that this bounds memory too
@@ -28,13 +29,13 @@ _COMPILATION = "/jax/core/compile/backend_compile_duration"
 class Kept:
     """Stands for a jitted function, which is made again if it has been dropped."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
+    def __init__(self, make: Callable[[], Wrapped]) -> None:
         self.make = make
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: object) -> Any:
         return _cache.function(self)(*arrays)
 
-    def lower(self, *arrays: Any) -> jax.stages.Lowered:
+    def lower(self, *arrays: object) -> Lowered:
         return _cache.function(self).lower(*arrays)
 
 
@@ -43,7 +44,7 @@ def kept(make: Callable[..., Any]) -> Callable[..., Kept]:
 
     @functools.lru_cache(maxsize=_MOST_FUNCTIONS)
     @functools.wraps(make)
-    def find(*key: Any) -> Kept:
+    def find(*key: Hashable) -> Kept:
         return Kept(functools.partial(make, *key))
 
     return find
@@ -51,17 +52,17 @@ def kept(make: Callable[..., Any]) -> Callable[..., Kept]:
 
 class _Cache:
     def __init__(self) -> None:
-        self._functions: collections.OrderedDict[Kept, Any] = collections.OrderedDict()
+        self._functions: collections.OrderedDict[Kept, Wrapped] = collections.OrderedDict()
         self._lock = threading.RLock()  # a finaliser may call a routine
         self._may_have_grown = False
         self._others_mappings = 0  # those that were left when every function had been dropped
 
-    def note(self, event: str, *_: Any, **__: Any) -> None:
+    def note(self, event: str, *_: object, **__: object) -> None:
         """Counting takes milliseconds, so it waits until JAX has compiled something."""
         if event == _COMPILATION:
             self._may_have_grown = True
 
-    def function(self, key: Kept) -> Any:
+    def function(self, key: Kept) -> Wrapped:
         with self._lock:
             if key in self._functions:
                 self._functions.move_to_end(key)

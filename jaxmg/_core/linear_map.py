@@ -6,32 +6,39 @@ A rule that must look at the cotangent, or whose formula has no derivative, can 
 
 import dataclasses
 import itertools
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
+from jax.tree_util import PyTreeDef
 
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.types import Arrays, BatchAxes, Cotangents, Operand, Tangents, Tree
 from jaxmg._core.varying import vary, varying_axes
 
+Fixed = TypeVar("Fixed", contravariant=True)
+Moving = TypeVar("Moving", contravariant=True)
 
-class LinearRule(Protocol):
+
+class LinearRule(Protocol[Fixed, Moving, Tree]):
     """A map of ``x`` that depends on ``fixed`` and ``moving``. It must close over no array.
 
     All three are pytrees, but only ``moving`` has a tangent. None stands for zero. Unless
     ``moving`` is empty, a method ``tangent(fixed, moving, x, d_moving, dx)`` gives the result's.
     """
 
-    def apply(self, fixed: Any, moving: Any, x: Any) -> Any:
+    def apply(self, fixed: Fixed, moving: Moving, x: Tree) -> Tree:
         """The result. JAX never transposes or differentiates this."""
 
-    def transpose(self, fixed: Any, moving: Any, cotangent: Any) -> Any:
+    def transpose(self, fixed: Fixed, moving: Moving, cotangent: Tree) -> Tree:
         """The cotangent of ``x``."""
 
 
-def linear_map(rule: LinearRule, fixed: Any, moving: Any, x: Any) -> Any:
+def linear_map(
+    rule: LinearRule[Fixed, Moving, Tree], fixed: Fixed, moving: Moving, x: Tree
+) -> Tree:
     arrays, inputs = jax.tree.flatten((fixed, moving, x))
     with standard_promotion():
         jaxpr, result = jax.make_jaxpr(rule.apply, return_shape=True)(fixed, moving, x)
@@ -41,9 +48,9 @@ def linear_map(rule: LinearRule, fixed: Any, moving: Any, x: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Call:
-    rule: Any
-    inputs: Any  # the structure of (fixed, moving, x)
-    output: Any
+    rule: Any  # a `LinearRule`, which may have the method `tangent`
+    inputs: PyTreeDef  # the structure of (fixed, moving, x)
+    output: PyTreeDef
 
     def __repr__(self) -> str:
         return type(self.rule).__name__
@@ -54,16 +61,16 @@ class _Batched:
     """A rule under ``vmap``. ``x`` and the result have the batch first."""
 
     rule: Any
-    of_fixed: Any  # the batch axes
-    of_moving: Any
+    of_fixed: object  # the batch axes
+    of_moving: object
 
-    def apply(self, *arguments: Any) -> Any:
+    def apply(self, *arguments: object) -> object:
         return jax.vmap(self.rule.apply, (self.of_fixed, self.of_moving, 0))(*arguments)
 
-    def transpose(self, *arguments: Any) -> Any:
+    def transpose(self, *arguments: object) -> object:
         return jax.vmap(self.rule.transpose, (self.of_fixed, self.of_moving, 0))(*arguments)
 
-    def tangent(self, *arguments: Any) -> Any:
+    def tangent(self, *arguments: object) -> object:
         axes = self.of_fixed, self.of_moving, 0, self.of_moving, 0
         return jax.vmap(self.rule.tangent, axes)(*arguments)
 
@@ -72,11 +79,13 @@ _primitive = Primitive("jaxmg_linear_map")
 _primitive.multiple_results = True
 
 
-def _run(*arrays: Any, jaxpr: Any, call: _Call) -> Any:
+def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, call: _Call) -> list[jax.Array]:
     return jaxpr_as_fun(jaxpr)(*arrays)
 
 
-def _jvp(arrays: Any, tangents: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any], list[Any]]:
+def _jvp(
+    arrays: Arrays, tangents: Tangents, *, jaxpr: ClosedJaxpr, call: _Call
+) -> tuple[Arrays, Arrays]:
     fixed, moving, x = call.inputs.unflatten(arrays)
     _, d_moving, dx = call.inputs.unflatten(tangents)
     moves = not all(map(_is_zero, jax.tree.leaves(d_moving, is_leaf=_is_zero)))
@@ -90,7 +99,9 @@ def _jvp(arrays: Any, tangents: Any, *, jaxpr: Any, call: _Call) -> tuple[list[A
     return _primitive.bind(*arrays, jaxpr=jaxpr, call=call), _picked(call.output, dy)
 
 
-def _transpose(cotangents: Any, *arrays: Any, jaxpr: Any, call: _Call) -> list[Any]:
+def _transpose(
+    cotangents: Tangents, *arrays: Operand, jaxpr: ClosedJaxpr, call: _Call
+) -> Cotangents:
     if all(map(_is_zero, cotangents)):
         return [None] * len(arrays)
     fixed, moving, _ = call.inputs.unflatten(arrays)
@@ -102,14 +113,14 @@ def _transpose(cotangents: Any, *arrays: Any, jaxpr: Any, call: _Call) -> list[A
     return [_for_operand(*each) for each in zip(arrays, results, strict=True)]
 
 
-def _for_operand(operand: Any, cotangent: jax.Array | None) -> jax.Array | None:
+def _for_operand(operand: Operand, cotangent: jax.Array | None) -> jax.Array | None:
     """JAX 0.10 cannot transpose a scan whose cotangents are symbolic zeros, so none is."""
     if not ad.is_undefined_primal(operand):
         return None
     return ad.instantiate_zeros(ad.Zero(operand.aval)) if cotangent is None else cotangent
 
 
-def _prune(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+def _prune(is_used: list[bool], *rest: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
     """Drops the results that nothing uses, and the parts of ``x`` that only those need."""
     equation = rest[-1]  # what comes before it depends on the version of JAX
     if not any(is_used):
@@ -127,18 +138,20 @@ def _prune(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     )
 
 
-def _pruned(structure: Any, stays: list[bool]) -> Any:
+def _pruned(structure: PyTreeDef, stays: list[bool]) -> PyTreeDef:
     return jax.tree.structure(structure.unflatten([each or None for each in stays]))
 
 
-def _picked(structure: Any, tree: Any) -> list[Any]:
+def _picked(structure: PyTreeDef, tree: object) -> list[jax.Array]:
     """What ``tree`` has for each leaf of ``structure``. It may have more, or None."""
     marks = structure.unflatten([True] * structure.num_leaves)
     outline: Any = jax.tree.structure(marks, is_leaf=lambda x: x is None)
     return list(itertools.compress(outline.flatten_up_to(tree), outline.flatten_up_to(marks)))
 
 
-def _batch(arrays: Any, axes: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any], list[int]]:
+def _batch(
+    arrays: Arrays, axes: BatchAxes, *, jaxpr: ClosedJaxpr, call: _Call
+) -> tuple[list[jax.Array], list[int]]:
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
 
     def batch_first(x: jax.Array, axis: int | None) -> jax.Array:
@@ -151,7 +164,7 @@ def _batch(arrays: Any, axes: Any, *, jaxpr: Any, call: _Call) -> tuple[list[Any
     return _picked(call.output, found), [0] * call.output.num_leaves
 
 
-def _is_zero(x: Any) -> bool:
+def _is_zero(x: object) -> bool:
     return isinstance(x, ad.Zero)
 
 

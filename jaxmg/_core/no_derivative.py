@@ -4,16 +4,16 @@ It guards what only a custom rule may differentiate, such as a packed factor. We
 missing or lost (see `lasting_rules`), JAX would give a wrong number and no sign of it.
 """
 
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-Tree = TypeVar("Tree")
+from jaxmg._core.types import Tree
 
 
-def _refuse(*_: Any) -> NoReturn:
+def _refuse(*_: object) -> NoReturn:
     raise NotImplementedError(
         "A derivative reached a part of jaxmg that has no rule for it, which is a fault of jaxmg. "
         "If the call is in a scan, try vmap or a Python loop, or JAX 0.12 or later."

@@ -5,21 +5,26 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from jaxmg._core.types import Arguments, Result
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 
 # It is part of jit's cache key, so a program that is traced outside `progress` has no callback.
 shows_progress = jax.make_user_context(default_value=False)
 
 # By a stage's name and its count of steps: its open bar, the steps that it has reported, and those
 # that it had yet to report when its bar finished. XLA may run the callbacks in any order.
-_bars: dict[tuple[str, int], Any] = {}
+_bars: dict[tuple[str, int], "tqdm"] = {}
 _reported: dict[tuple[str, int], set[int]] = {}
 _overdue: dict[tuple[str, int], collections.Counter[int]] = {}
 _lock = threading.Lock()
@@ -52,7 +57,7 @@ def stage(name: str) -> Iterator[None]:
         yield
 
 
-def report(name: str, done: Any, total: Any, after: jax.Array | None = None) -> None:
+def report(name: str, done: ArrayLike, total: ArrayLike, after: jax.Array | None = None) -> None:
     """Moves the bar of a stage, if there are bars, once ``after`` has been computed.
 
     A stage reports each of its steps from 1 to ``total`` once, and may announce itself with 0.
@@ -67,7 +72,7 @@ def report(name: str, done: Any, total: Any, after: jax.Array | None = None) -> 
     )
 
 
-def _draw(name: str, *numbers: Any) -> None:
+def _draw(name: str, *numbers: ArrayLike) -> None:
     from tqdm.auto import tqdm
 
     # Any arithmetic on JAX's arrays would wait for the program that waits for this.
@@ -89,18 +94,18 @@ def _draw(name: str, *numbers: Any) -> None:
             overdue.update(set(range(total)) - _reported.pop(key))
 
 
-def in_one_step(name: str) -> Callable[[Function], Function]:
+def in_one_step(name: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Makes a stage of a function that calls a library, and whose first argument is an array."""
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
-        def reported(*arguments: Any) -> Any:
+        def reported(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             report(name, 0, 1, after=jax.tree.leaves(arguments)[0])
             with stage(name):
-                results = function(*arguments)
+                results = function(*arguments, **options)
             report(name, 1, 1, after=jax.tree.leaves(results)[0])
             return results
 
-        return cast(Function, reported)
+        return reported
 
     return decorate

@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 
 from jaxmg._core.loops import rarely
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.types import Arrays
 from jaxmg._core.varying import while_loop
 
 
@@ -57,10 +58,10 @@ def scaled(x: jax.Array, power: jax.Array) -> jax.Array:
 
 @scaled.defjvp
 @standard_promotion()
-def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    x, power = primals
+def _(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    (x, power), (dx, _) = primals, tangents
     one, half = jnp.ones_like(power, jnp.finfo(x.dtype).dtype), power // 2
-    return scaled(x, power), tangents[0] * ldexp(one, half) * ldexp(one, power - half)
+    return scaled(x, power), dx * ldexp(one, half) * ldexp(one, power - half)
 
 
 def exponents_of(x: jax.Array) -> jax.Array:

@@ -3,7 +3,6 @@
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxmg._core.arguments import is_factor, refuse_mask
+from jaxmg._core.types import Arrays, Result
 from jaxmg._core.varying import cond
 
 
@@ -73,7 +73,7 @@ def check(status: ArrayLike) -> None:
         raise np.linalg.LinAlgError(f"Status {code}: {_explain(code)}")
 
 
-def _codes(status: Any) -> np.ndarray:
+def _codes(status: object) -> np.ndarray:
     """The entries of a status, or of a list of them, in one vector."""
     if isinstance(status, tuple | list) and status:
         return np.concatenate([_codes(each) for each in status])
@@ -116,7 +116,9 @@ def first_failure(*statuses: jax.Array) -> jax.Array:
     return functools.reduce(lambda first, later: jnp.where(first != 0, first, later), statuses)
 
 
-def if_ok(status: jax.Array, compute: Callable, otherwise: Callable, *operands: Any) -> Any:
+def if_ok(
+    status: jax.Array, compute: Callable[..., Result], otherwise: Callable, *operands: object
+) -> Result:
     """Keeps bad data from the backend: ``compute(*operands)`` only if ``status`` is 0."""
     return cond(status == 0, compute, otherwise, *operands)
 
@@ -133,6 +135,7 @@ def spoilt_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
 
 
 @spoilt_unless_ok.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    factor = nan_unless_ok(primals[0], jnp.ones((), primals[1].dtype))
-    return spoilt_unless_ok(*primals), tangents[1] * factor
+def _(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    (status, result), (_, d_result) = primals, tangents
+    factor = nan_unless_ok(status, jnp.ones((), result.dtype))
+    return spoilt_unless_ok(status, result), d_result * factor

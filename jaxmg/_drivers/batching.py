@@ -10,25 +10,33 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Effects, Primitive, jaxpr_as_fun
+from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._core.collectives import Axes
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.progress import shows_progress
 from jaxmg._core.slicing import indices
+from jaxmg._core.types import Arrays, BatchAxes, Cotangents, Operand, Result, Tangents, Tree
 from jaxmg._core.varying import varying_axes
 from jaxmg._core.workarounds.context_mesh import on_context_devices
 from jaxmg._kernels.choice import as_on_gpus, assumed_overlap
 from jaxmg._kernels.forms import switch
+from jaxmg._matrix.placement import AnyMesh
 
-Function = Callable[..., Any]
+Function = Callable[..., Arrays]  # of arrays, without a pytree around them
+
+
+_SETTINGS = jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress
 
 
 class _Level(NamedTuple):
@@ -47,7 +55,7 @@ def _at_once(function: Function, levels: Levels) -> Function:
     return function
 
 
-def _in_turns(function: Function, levels: Levels, arrays: Sequence[Any]) -> list[Any]:
+def _in_turns(function: Function, levels: Levels, arrays: Arrays) -> Arrays:
     """One loop over the matrices, as nested ones would each copy a slice of the stack.
 
     Members that share their matrix go at once, and so share its factor.
@@ -58,7 +66,7 @@ def _in_turns(function: Function, levels: Levels, arrays: Sequence[Any]) -> list
         return function(*arrays)
     stack = arrays[0].shape[: len(looped)]
 
-    def turn(flat_index: jax.Array) -> list[Any]:
+    def turn(flat_index: jax.Array) -> Arrays:
         index = dict(zip(looped, jnp.unravel_index(flat_index, stack), strict=True))
 
         def own(i: int, array: jax.Array) -> jax.Array:
@@ -79,8 +87,8 @@ class _Member:
     plain: Function  # what derivatives see
     in_turns: bool
     mesh: AbstractMesh
-    axes: tuple[str, ...]  # those that may split the batch
-    settings: tuple[tuple[Any, Any], ...]
+    axes: Axes  # those that may split the batch
+    settings: tuple[tuple[Callable[..., AbstractContextManager], object], ...]  # with their values
     runs_alone: bool  # without a batch, the traced program is the one to run
     linear: tuple[bool, ...]  # for each operand, whether the function is linear in it alone
 
@@ -96,8 +104,8 @@ class _Member:
             with standard_promotion(), jax.sharding.use_abstract_mesh(self.mesh):
                 yield
 
-    def run(self, levels: Levels, *arrays: Any) -> list[Any]:
-        def on_device(*arrays: Any) -> list[Any]:
+    def run(self, levels: Levels, *arrays: jax.Array) -> Arrays:
+        def on_device(*arrays: jax.Array) -> Arrays:
             function = self.function if self.axes else self.plain
             if self.in_turns:
                 return _in_turns(function, levels, arrays)
@@ -117,10 +125,10 @@ class _Member:
         )(*arrays)
 
 
-def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: Any) -> list[Any]:
+def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: AnyMesh) -> list[Axes | None]:
     """An entry of a spec for each leading axis. A mesh axis takes the first that it divides."""
     left = list(batch)
-    entries: list[tuple[str, ...]] = [()] * len(batch)
+    entries: list[Axes] = [()] * len(batch)
     for axis in axes:
         for i, size in enumerate(left):
             if size and size % mesh.shape[axis] == 0:
@@ -131,12 +139,12 @@ def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: Any) -> list[An
 
 
 def as_member(
-    function: Function,
+    function: Callable[..., Result],
     axes: Sequence[str],
     in_turns: bool,
-    alone: Function | None = None,
+    alone: Callable[..., Result] | None = None,
     linear: Sequence[bool] = (),
-) -> Function:
+) -> Callable[..., Result]:
     """``function``, with our own rule for ``vmap``. It must close over no traced array.
 
     Args:
@@ -148,29 +156,23 @@ def as_member(
             JAX can then transpose it, however it is computed.
     """
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> Result:
         arrays, tree = jax.tree.flatten(arguments)
 
-        def flat(*arrays: Any) -> list[Any]:
+        def flat(*arrays: jax.Array) -> Arrays:
             return jax.tree.leaves(function(*jax.tree.unflatten(tree, arrays)))
 
         jaxpr, results = jax.make_jaxpr(alone or function, return_shape=True)(*arguments)
+        flagged = zip(linear, arguments, strict=False)
         member = _Member(
             function=flat,
             plain=flat if alone else jaxpr_as_fun(jaxpr),
             in_turns=in_turns,
             mesh=jax.sharding.get_abstract_mesh(),
             axes=tuple(axes),
-            settings=tuple(
-                (x, x.value)
-                for x in (jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress)
-            ),
+            settings=tuple((setting, setting.value) for setting in _SETTINGS),
             runs_alone=bool(alone) or not axes,
-            linear=tuple(
-                is_linear
-                for is_linear, argument in zip(linear, arguments, strict=False)
-                for _ in jax.tree.leaves(argument)
-            ),
+            linear=tuple(flag for flag, each in flagged for _ in jax.tree.leaves(each)),
         )
         found = _primitive.bind(*arrays, jaxpr=jaxpr, member=member, levels=())
         return jax.tree.unflatten(jax.tree.structure(results), found)
@@ -178,7 +180,7 @@ def as_member(
     return call
 
 
-def _replaced(values: Sequence[Any], wanted: Sequence[bool], others: Sequence[Any]) -> list[Any]:
+def _replaced(values: Sequence[Tree], wanted: list[bool], others: Sequence[Tree]) -> list[Tree]:
     rest = iter(others)
     return [next(rest) if is_wanted else x for x, is_wanted in zip(values, wanted, strict=True)]
 
@@ -189,15 +191,13 @@ _primitive.multiple_results = True
 
 
 @_primitive.def_effectful_abstract_eval
-def _(*_: Any, jaxpr: Any, member: _Member, levels: Levels) -> tuple[list[Any], Any]:
+def _(*_: object, jaxpr: ClosedJaxpr, levels: Levels, **__: object) -> tuple[list, Effects]:
     batch = tuple(level.size for level in levels)
-    return [
-        x.update(shape=batch + x.shape, sharding=x.sharding.update(spec=P()))
-        for x in jaxpr.out_avals
-    ], jaxpr.effects
+    unsplit = [x.update(sharding=x.sharding.update(spec=P())) for x in jaxpr.out_avals]
+    return [x.update(shape=batch + x.shape) for x in unsplit], jaxpr.effects
 
 
-def _run(*arrays: Any, jaxpr: Any, member: _Member, levels: Levels) -> Any:
+def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, member: _Member, levels: Levels) -> Arrays:
     batch = tuple(level.size for level in levels)
     with member.context():
         if 0 in batch:
@@ -207,7 +207,9 @@ def _run(*arrays: Any, jaxpr: Any, member: _Member, levels: Levels) -> Any:
         return member.run(levels, *arrays)
 
 
-def _lower(context: Any, *operands: Any, jaxpr: Any, member: _Member, levels: Levels) -> Any:
+def _lower(
+    context: Any, *operands: ir.Value, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+) -> Sequence[ir.Value]:
     """With ``in_shardings``, ``jit`` can have several devices though no tracer shows a mesh."""
     count = getattr(context.module_context.axis_context, "num_devices", 1)
     divides = any(level.size % count == 0 for level in levels)
@@ -218,8 +220,8 @@ def _lower(context: Any, *operands: Any, jaxpr: Any, member: _Member, levels: Le
 
 
 def _batch(
-    arrays: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, member: _Member, levels: Levels
-) -> tuple[Sequence[Any], list[int]]:
+    arrays: Arrays, axes: BatchAxes, *, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+) -> tuple[Arrays, list[int]]:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     level = _Level(size, tuple(axis is not None for axis in axes))
@@ -236,8 +238,8 @@ def _batch(
 
 
 def _jvp(
-    arrays: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, member: _Member, levels: Levels
-) -> tuple[Sequence[Any], Sequence[Any]]:
+    arrays: Arrays, tangents: Tangents, *, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+) -> tuple[Arrays, Tangents]:
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
     function = _at_once(member.plain, levels)
     with member.context():
@@ -253,13 +255,13 @@ def _jvp(
 
 
 def _transpose(
-    cotangents: Sequence[Any], *arrays: Any, jaxpr: Any, member: _Member, levels: Levels
-) -> list[Any]:
+    cotangents: Tangents, *arrays: Operand, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+) -> Cotangents:
     """For ``jax.linear_transpose``. A linear function is its own derivative, at any point."""
     linear = list(map(ad.is_undefined_primal, arrays))
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
 
-    def function(*own: Any) -> list[Any]:
+    def function(*own: jax.Array) -> Arrays:
         results = _at_once(member.plain, levels)(*_replaced(arrays, linear, own))
         return list(itertools.compress(results, used))
 

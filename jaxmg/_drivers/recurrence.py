@@ -1,7 +1,6 @@
 """The derivative of a linear recurrence."""
 
 import functools
-from typing import Any
 
 import jax
 from jax import lax
@@ -19,7 +18,7 @@ def linear_recurrence(
     a, b = a.reshape(len(b), -1), b.reshape(len(b), -1)
     constant = lax.stop_gradient(a)
 
-    def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
+    def solve(transposed: bool, _: object, b: jax.Array) -> jax.Array:
         how = {"reverse": reverse != transposed, "transposed": transposed}
         return uniformly_varying(lambda a, b: run_shared(a, b, axes, native, **how))(constant, b)
 

@@ -1,7 +1,5 @@
 """The status and the derivative of a tridiagonal solve."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,11 +11,13 @@ from jaxmg._core.status import Status, nan_unless_ok
 from jaxmg._core.varying import uniformly_varying
 
 
-def tridiagonal_solve(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    """Each derivative is one more solve."""
-    (*batch, length), shape = arrays[1].shape, arrays[3].shape
-    dl, d, du = (x.reshape(-1, length) for x in arrays[:3])
-    b, constants = arrays[3].reshape(*d.shape, -1), lax.stop_gradient((dl, d, du))
+def tridiagonal_solve(
+    dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, *, native: bool, axes: Axes
+) -> tuple[jax.Array, jax.Array]:
+    """x and each system's status. Each derivative is one more solve."""
+    (*batch, length), shape = d.shape, b.shape
+    dl, d, du = (x.reshape(-1, length) for x in (dl, d, du))
+    b, constants = b.reshape(*d.shape, -1), lax.stop_gradient((dl, d, du))
     parts = lax.axis_size(axes)
 
     @uniformly_varying
@@ -26,7 +26,7 @@ def tridiagonal_solve(*arrays: jax.Array, native: bool, axes: Axes) -> tuple[jax
         x, status = solve_whole(b, rows) if parts == 1 else solve_shared(b, rows, native, axes)
         return nan_unless_ok(status[:, None, None], x), status
 
-    def solve_transposed(_: Any, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def solve_transposed(_: object, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         dl, d, du = constants
         return solve(b, neighbours(du, 1, -1, axes), d, neighbours(dl, 1, 1, axes))
 

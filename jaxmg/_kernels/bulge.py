@@ -7,6 +7,7 @@ the leading 1.
 """
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,13 @@ from jaxmg._kernels.dispatch import kernel
 from jaxmg._kernels.householder import compact_factor, gram, reflector
 
 _MOST_PHASES, _SHORTEST_FRONT = 4, 32
+
+
+class _Chase(NamedTuple):
+    band: jax.Array
+    blocks: list[jax.Array]  # in `_parts`
+    v: jax.Array  # the next reflector of each sweep in the wavefront
+    tau: jax.Array
 
 
 @kernel(updates=2, attributes=("size",))
@@ -39,7 +47,7 @@ def chase_bulges(
     b = blocks.shape[-1]
     longest = len(first_block) // 2 + 1
 
-    def advance(s: jax.Array, half: jax.Array, state: tuple) -> tuple:
+    def advance(s: jax.Array, half: jax.Array, state: _Chase) -> _Chase:
         band, blocks, v, tau = state
         front = len(v)
         behind, span = indices(front), (front * (2 * b - 1), 2 * b + 1)
@@ -59,14 +67,14 @@ def chase_bulges(
         dense = columns[:, : 2 * b * b].reshape(front, b, 2 * b).mT
         dense, v, tau = _chase_step(dense, v, tau, sweep >= 0)
         columns = with_window(columns, (0, 0), dense.mT.reshape(front, -1))
-        return with_window(band, corner, columns.reshape(span)), blocks, v, tau
+        return _Chase(with_window(band, corner, columns.reshape(span)), blocks, v, tau)
 
-    def start_sweep(s: jax.Array, state: tuple) -> tuple:
+    def start_sweep(s: jax.Array, state: _Chase) -> _Chase:
         band, blocks, v, tau = state
         new_v, new_tau, beta = reflector(window(band, (s, 1), (1, b)))
         band = with_window(band, (s, 1), pad_to(beta[None].astype(band.dtype), (1, b)))
         v, tau = jnp.concatenate([new_v, v[:-1]]), jnp.concatenate([new_tau, tau[:-1]])
-        return count_up(2, lambda half, state: advance(s, half, state), (band, blocks, v, tau))
+        return count_up(2, functools.partial(advance, s), _Chase(band, blocks, v, tau))
 
     roomy = pad_to(band, (len(band) + longest * (2 * b - 1), 2 * b + 1))
     v, tau = jnp.zeros((longest, b), band.dtype), jnp.zeros(longest, band.dtype)
@@ -77,7 +85,7 @@ def chase_bulges(
     for first in range(0, phases * sweeps, sweeps):
         front = ceil_div(len(first_block) * b - first, 2 * b - 1) + 1
         bounds = jnp.int32(first), jnp.int32(min(first + sweeps, size - 1))
-        state = roomy, parts, v[:front], tau[:front]
+        state = _Chase(roomy, parts, v[:front], tau[:front])
         roomy, parts, v, tau = fori_loop(*bounds, start_sweep, state)
     return roomy[: len(band)], jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
 

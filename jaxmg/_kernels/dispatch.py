@@ -3,25 +3,26 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
+from jax.extend.mlir import ir
 from jax.interpreters import batching, mlir
 
 from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.types import Arguments, Arrays, BatchAxes, Result
 from jaxmg._core.varying import uniformly_varying, vary, varying_axes
 from jaxmg._kernels import targets
 from jaxmg._kernels.descriptor import arrays_of, operands_of
 from jaxmg._kernels.forms import Choice, chosen, hints_layouts, switch
 from jaxmg._kernels.window import Window
 
-Arguments = ParamSpec("Arguments")
-Results = TypeVar("Results")
 Spec = jax.ShapeDtypeStruct
-Form = Callable[..., Sequence[jax.Array]]
+Form = Callable[..., Arrays]
 
 
 def kernel(
@@ -30,7 +31,7 @@ def kernel(
     attributes: tuple[str, ...] = (),
     types: tuple[str, ...] = SUPPORTED_TYPES,
     batches_in_lax: bool = False,
-) -> Callable[[Callable[Arguments, Results]], Callable[Arguments, Results]]:
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Makes a function the ``lax`` form of the native kernels of its name.
 
     Its positional arguments are arrays, windows, staircases and integers. A handler gets them
@@ -44,9 +45,9 @@ def kernel(
         batches_in_lax: Whether ``vmap`` takes the ``lax`` form, and not a loop over the handler.
     """
 
-    def decorate(lax_form: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
+    def decorate(lax_form: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(lax_form)
-        def dispatch(*arguments: Arguments.args, **options: Arguments.kwargs) -> Results:
+        def dispatch(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             leaves, tree = jax.tree.flatten(arguments)
             traced = vary([leaf for leaf in leaves if not isinstance(leaf, int)])
             arrays = arrays_of(arguments)
@@ -68,7 +69,7 @@ def kernel(
                 sharers=max(1, jax.sharding.get_abstract_mesh().size // jax.process_count()),
             )
             found = _primitive.bind(*vary(traced, varying_axes(traced)), call=call, batches=())
-            return cast(Results, tuple(found) if len(found) > 1 else found[0])
+            return cast(Result, tuple(found) if len(found) > 1 else found[0])
 
         return dispatch
 
@@ -83,8 +84,8 @@ def like(array: jax.Array) -> Spec:
 class _Call:
     """All of a kernel's call but the traced arguments."""
 
-    lax_form: Callable[..., Any]
-    tree: Any
+    lax_form: Callable[..., object]
+    tree: jax.tree_util.PyTreeDef
     static: tuple[int | None, ...]  # the leaves of the arguments; None for a traced one
     options: tuple[tuple[str, Any], ...]
     attributes: tuple[str, ...]
@@ -98,7 +99,7 @@ class _Call:
     def __repr__(self) -> str:
         return f"{self.lax_form.__name__}{dict(self.options)}"
 
-    def in_lax(self, *traced: jax.Array) -> Sequence[jax.Array]:
+    def in_lax(self, *traced: jax.Array) -> Arrays:
         arguments = jax.tree.map(
             lambda x: x.clipped() if isinstance(x, Window) else x,
             self._arguments(traced),
@@ -106,7 +107,7 @@ class _Call:
         )
         return jax.tree.leaves(self.lax_form(*arguments, **dict(self.options)))
 
-    def natively(self, target: str, *traced: jax.Array) -> Sequence[jax.Array]:
+    def natively(self, target: str, *traced: jax.Array) -> Arrays:
         arguments = self._arguments(traced)
         attributes = {name: value for name, value in self.options if name in self.attributes}
         if self.choice.form == "cpu":
@@ -122,7 +123,7 @@ class _Call:
         # The GPU compiler of JAX 0.11 fuses a handler with a later update of its result, and fails.
         return jax.lax.optimization_barrier(found) if self.choice.form == "cuda" else found
 
-    def _arguments(self, traced: Sequence[jax.Array]) -> tuple[Any, ...]:
+    def _arguments(self, traced: Arrays) -> tuple[object, ...]:
         rest = iter(traced)
         return self.tree.unflatten(next(rest) if leaf is None else leaf for leaf in self.static)
 
@@ -135,7 +136,7 @@ _primitive.multiple_results = True
 
 
 @_primitive.def_abstract_eval
-def _(*operands: Any, call: _Call, batches: Batches) -> list[Any]:
+def _(*operands: ShapedArray, call: _Call, batches: Batches) -> list[ShapedArray]:
     leading, first = tuple(size for size, _ in reversed(batches)), operands[0]
     unsplit = first.sharding.update(spec=jax.P())
     return [
@@ -145,22 +146,22 @@ def _(*operands: Any, call: _Call, batches: Batches) -> list[Any]:
 
 
 @_primitive.def_impl
-def _(*operands: jax.Array, **parameters: Any) -> Any:
+def _(*operands: jax.Array, **parameters: object) -> Arrays:
     with jax.disable_jit(False):
         return jax.jit(functools.partial(_primitive.bind, **parameters))(*operands)
 
 
 def _batch(
-    operands: Sequence[jax.Array], axes: Sequence[int | None], *, call: _Call, batches: Batches
-) -> tuple[Sequence[jax.Array], list[int]]:
+    operands: Arrays, axes: BatchAxes, *, call: _Call, batches: Batches
+) -> tuple[Arrays, list[int]]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     found = _primitive.bind(*operands, call=call, batches=(*batches, (size, tuple(axes))))
     return found, [0] * len(found)
 
 
 def _lower(
-    platform: str | None, context: Any, *operands: Any, call: _Call, batches: Batches
-) -> Any:
+    platform: str | None, context: Any, *operands: ir.Value, call: _Call, batches: Batches
+) -> Sequence[ir.Value]:
     name, choice = call.lax_form.__name__, call.choice
     exported = context.module_context.lowering_parameters.for_export
     is_native = platform == choice.lowered_for and not (exported and choice.exports_lax)

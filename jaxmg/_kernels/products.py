@@ -1,7 +1,6 @@
 """Products of windows, and of staircases: one device's part of a triangle."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +8,10 @@ import jax.numpy as jnp
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.loops import BLOCKS_PER_SIDE, over_blocks, strip_width
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.slicing import indices, pad_to
+from jaxmg._core.slicing import Offset, indices, pad_to
+from jaxmg._core.types import Pair, State
 from jaxmg._kernels.dispatch import kernel, like
-from jaxmg._kernels.window import Bound, Staircase, Window, is_occupied
-
-State = TypeVar("State")
+from jaxmg._kernels.window import Staircase, Window, is_occupied
 
 _LONGEST_SUM = 1024
 _SHORT_SUM = 128  # for a result with no longer side, whose parts take no more room than a factor
@@ -34,7 +32,7 @@ def add_product(
     Each form cuts a long sum into short ones, and adds those up as a tree if C is small.
     """
 
-    def read(factor: Window, turned: bool, row: Bound, col: Bound, *shape: int) -> jax.Array:
+    def read(factor: Window, turned: bool, row: Offset, col: Offset, *shape: int) -> jax.Array:
         if turned:
             return adjoint(factor.read(col, row, *shape[::-1]))
         return factor.read(row, col, *shape)
@@ -127,20 +125,19 @@ def update_staircase(
 
 
 @kernel(results=lambda a, x, y: [like(y.array), like(x.array)])
-def multiply_staircase(a: Staircase, x: Window, y: Window) -> tuple[jax.Array, jax.Array]:
+def multiply_staircase(a: Staircase, x: Window, y: Window) -> Pair:
     """A X in the place of Y and A^H Y in the place of X, each in an array of zeros."""
     (height, count), vectors = _block_shape(a), len(x.array)
 
-    def multiply(row: jax.Array, col: jax.Array, sums: tuple) -> tuple:
+    def multiply(row: jax.Array, col: jax.Array, sums: Pair) -> Pair:
+        a_x, adjoint_y = sums
         tops = a.tops.take(a.window.left + col + indices(count), mode="clip")
         counts = a.window.top + row + indices(height) >= tops[:, None]
         block = jnp.where(counts, a.window.read(row, col, height, count), 0)
         down = matmul(x.read(col, 0, count, vectors), block)
         across = matmul(y.read(row, 0, height, vectors), adjoint(block))
-        return (
-            y.of(sums[0]).write(row, 0, down, add=True),
-            x.of(sums[1]).write(col, 0, across, add=True),
-        )
+        a_x = y.of(a_x).write(row, 0, down, add=True)
+        return a_x, x.of(adjoint_y).write(col, 0, across, add=True)
 
     return _over_staircase(a, multiply, (jnp.zeros_like(y.array), jnp.zeros_like(x.array)))
 

@@ -8,6 +8,7 @@ from jaxmg._core.loops import BLOCKS_PER_SIDE, over_strips, rarely, strip_width
 from jaxmg._core.numerics import abs_squared, largest_part, matmul, normalizer, real_type
 from jaxmg._core.probes import PROBES, probed_norm, probes
 from jaxmg._core.slicing import indices, pad_to, window, with_window
+from jaxmg._core.types import ArrayTuple
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 # ||A - A^H|| / ||A|| in the Frobenius norm. Products in TF32 or bfloat16 stay below it.
@@ -33,7 +34,7 @@ def probe_rows(kind: jax.Array, first: jax.Array | int, *, shape: tuple[int, int
 
 
 @kernel(results=lambda rows, p, q: [*[Spec((), real_type(rows))] * 3, like(q), like(p)])
-def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array, ...]:
+def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> ArrayTuple:
     """A scale and, of M = scale * rows, two sums over the entries and the rows M p and q^T M.
 
     The sums are of |m|^2 and of |Re m| + |Im m|. The probes, and the products, may be longer
@@ -51,7 +52,7 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
     zero = jnp.zeros((), real_type(rows))
     scale = normalizer(over_strips(count, height, find_largest, zero))
 
-    def add(start: jax.Array, fresh: jax.Array, sums: tuple) -> tuple:
+    def add(start: jax.Array, fresh: jax.Array, sums: ArrayTuple) -> ArrayTuple:
         squares, parts, right, left = sums
         strip, here = jnp.where(fresh[:, None], strip_at(start) * scale, 0), (0, start)
         product = window(right, here, (len(p), height)) + matmul(p[:, :size], strip.T)
@@ -60,7 +61,7 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
         parts += (jnp.abs(strip.real) + jnp.abs(strip.imag)).sum()
         return squares, parts, with_window(right, here, product), left
 
-    zeros = zero, zero, jnp.zeros_like(q), jnp.zeros_like(p)
+    zeros: ArrayTuple = zero, zero, jnp.zeros_like(q), jnp.zeros_like(p)
     return scale, *over_strips(count, height, add, zeros)
 
 
@@ -68,11 +69,11 @@ def survey_rows(rows: jax.Array, p: jax.Array, q: jax.Array) -> tuple[jax.Array,
     results=lambda v, u: [*[Spec((len(v), 1), real_type(v))] * 3, Spec((len(v), len(u)), v.dtype)],
     batches_in_lax=True,
 )
-def survey_vectors(v: jax.Array, u: jax.Array) -> tuple[jax.Array, ...]:
+def survey_vectors(v: jax.Array, u: jax.Array) -> ArrayTuple:
     """A scale for each row of v and, of the scaled row x, ||x||, ||x||_1 and the products u x."""
     (count, size), height = v.shape, strip_height(v)
 
-    def add(start: jax.Array, _: jax.Array, sums: tuple) -> tuple:
+    def add(start: jax.Array, _: jax.Array, sums: ArrayTuple) -> ArrayTuple:
         strip = window(v, (start, 0), (height, size))
         scale = normalizer(largest_part(strip).max(1, keepdims=True))
         strip *= scale
@@ -85,7 +86,7 @@ def survey_vectors(v: jax.Array, u: jax.Array) -> tuple[jax.Array, ...]:
 
 
 @kernel(results=lambda right, _: [Spec((), real_type(right))] * 2 + [Spec((), bool)])
-def compare_sides(right: jax.Array, left: jax.Array) -> tuple[jax.Array, ...]:
+def compare_sides(right: jax.Array, left: jax.Array) -> ArrayTuple:
     """From the rows M p and p^T M, an estimate of ||M - M^H||.
 
     Then the same for those rows of M in which it is large beside M p, and whether there are any.

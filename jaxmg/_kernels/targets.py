@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from typing import Any
 
 import jax
 import jaxlib.lapack
@@ -29,7 +28,7 @@ def prepare_cpus() -> None:
         jaxlib.lapack.prepare_lapack_call("potrf_ffi", np.float32)
 
 
-def handlers(form: str) -> dict[str, Any]:
+def handlers(form: str) -> dict[str, object]:
     """The capsules of the "cpu" or the "cuda" form, by target."""
     cuda = extension().cuda
     capsules = (

@@ -1,15 +1,13 @@
 """The arguments of kernels: parts of one device's arrays, whose bounds may be traced."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.slicing import Offset, indices, window, with_window
 from jaxmg._kernels.forms import row_major
-
-Bound = Any  # an int or a traced int32
 
 _NO_END = 2**31 - 1
 
@@ -25,10 +23,10 @@ class Window:
     """
 
     array: jax.Array
-    top: Bound = 0
-    bottom: Bound = _NO_END
-    left: Bound = 0
-    right: Bound = _NO_END
+    top: Offset = 0
+    bottom: Offset = _NO_END
+    left: Offset = 0
+    right: Offset = _NO_END
 
     def __getitem__(self, key: tuple[slice, slice]) -> "Window":
         """Replaces the bounds that are given."""
@@ -42,18 +40,18 @@ class Window:
         return self[top : _clip(self.bottom, top, rows), left : _clip(self.right, left, cols)]
 
     @property
-    def rows(self) -> Bound:
+    def rows(self) -> Offset:
         return self.bottom - self.top
 
     @property
-    def cols(self) -> Bound:
+    def cols(self) -> Offset:
         return self.right - self.left
 
     def of(self, array: jax.Array) -> "Window":
         """The same part of another array."""
         return dataclasses.replace(self, array=array)
 
-    def read(self, row: Bound, col: Bound, height: int, width: int) -> jax.Array:
+    def read(self, row: Offset, col: Offset, height: int, width: int) -> jax.Array:
         """A block from the window's ``row`` and ``col`` on, with zeros beyond the window."""
         spans = self._spans(row, col, height, width)
         block = self._around(spans)
@@ -65,7 +63,7 @@ class Window:
             block = block.take(found, axis, mode="fill", fill_value=0)
         return block
 
-    def write(self, row: Bound, col: Bound, block: jax.Array, add: bool = False) -> jax.Array:
+    def write(self, row: Offset, col: Offset, block: jax.Array, add: bool = False) -> jax.Array:
         """The array with as much of ``block`` put in, or added, as lies within the window."""
         spans = self._spans(row, col, *block.shape[::-1])
         inside = []
@@ -77,7 +75,7 @@ class Window:
         new = jnp.where(inside[0][:, None] & inside[1], old + block if add else block, old)
         return with_window(self.array, tuple(span.corner for span in spans), row_major(new))
 
-    def _spans(self, row: Bound, col: Bound, height: int, width: int) -> tuple["_Span", "_Span"]:
+    def _spans(self, row: Offset, col: Offset, height: int, width: int) -> tuple["_Span", "_Span"]:
         cols, rows = self.array.shape
         return (
             _Span(self.left + col, width, self.right, cols),
@@ -92,23 +90,23 @@ class Window:
 class _Span(NamedTuple):
     """A block along one axis. A slice must lie within the array, so it may have to begin early."""
 
-    first: Bound
+    first: Offset
     count: int  # type: ignore[assignment]
-    end: Bound  # of the window
+    end: Offset  # of the window
     size: int  # of the array
 
     @property
     def fits(self) -> bool:
         """Whether it is known while tracing that the block lies within the window."""
-        is_static = isinstance(self.first, int) and isinstance(self.end, int)
-        return is_static and self.first + self.count <= self.end
+        first, end = self.first, self.end
+        return isinstance(first, int) and isinstance(end, int) and first + self.count <= end
 
     @property
     def length(self) -> int:
         return min(self.count, self.size)
 
     @property
-    def corner(self) -> Bound:
+    def corner(self) -> Offset:
         return _clip(self.first, 0, self.size - self.length)
 
 
@@ -126,7 +124,7 @@ def is_occupied(a: Window) -> jax.Array:
     return jnp.logical_and(a.rows > 0, a.cols > 0)
 
 
-def _clip(value: Bound, low: Bound, high: int) -> Bound:
+def _clip(value: Offset, low: Offset, high: int) -> Offset:
     if isinstance(value, int) and isinstance(low, int):
         return max(low, min(value, high))
     return jnp.clip(jnp.int32(value), low, high)

@@ -9,7 +9,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +21,15 @@ from jaxmg._core.collectives import position
 from jaxmg._core.compiled import kept
 from jaxmg._core.numerics import largest_part, standard_promotion
 from jaxmg._core.status import Status
+from jaxmg._core.types import Result
 from jaxmg._launch.workarounds.launcher import launcher
 from jaxmg._launch.workarounds.lock import is_tracing
 from jaxmg._matrix.placement import AnyMesh, Placement
-from jaxmg._planning.meshes import (
-    on_auto_axes,
-    typed_here,
-)
+from jaxmg._planning.meshes import on_auto_axes, typed_here
 
 Positions = tuple[int, ...]
+Results = tuple[object, ...]  # arrays and factors
+Summarise = Callable[[jax.Array], tuple[jax.Array, jax.Array]]  # numbers, and their tolerances
 
 # JAX arrays above this size are not compared: that can take a copy, and XLA splits a traced one.
 _MOST_ENTRIES = 2**22
@@ -37,14 +37,14 @@ _MOST_ENTRIES = 2**22
 _ROUNDING = 64
 
 
-def is_own(array: Any) -> bool:
+def is_own(array: object) -> bool:
     """Whether this process holds all of a concrete array."""
     if isinstance(array, jax.core.Tracer):
         return False
     return isinstance(array, np.ndarray) or getattr(array, "is_fully_addressable", False)
 
 
-def require_equal(placement: Placement, arrays: Sequence[Any]) -> bool:
+def require_equal(placement: Placement, arrays: Sequence[object]) -> bool:
     """Raises in every process or in none. Under ``jit`` it cannot tell, and returns False."""
     own = [value for value in map(_value, arrays) if is_own(value)]
     if not own:
@@ -62,7 +62,7 @@ def require_equal(placement: Placement, arrays: Sequence[Any]) -> bool:
     return True
 
 
-def bind(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]:
+def bind(placement: Placement, jitted: Callable[..., Result]) -> Callable[..., Result]:
     """Makes a jitted routine run on this mesh. Its arrays must have been through `move_all`.
 
     All processes must agree on the user's: those outside a tuple, and a scalar alone in one.
@@ -71,7 +71,7 @@ def bind(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]
     if placement.single_process or placement.mesh.manual_axes:
         return launch
 
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: object) -> Result:
         if is_tracing():
             return _call_guarded(placement, jitted, *arrays)
         _require_alike(placement, [x for x in map(_value, arrays) if _has_copies(x)])
@@ -80,7 +80,7 @@ def bind(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]
     return call
 
 
-def _has_copies(array: Any) -> bool:
+def _has_copies(array: object) -> bool:
     """Whether several devices hold, or under ``jit`` may hold, the same part of a small array."""
     if not (isinstance(array, jax.Array) and 0 < array.size <= _MOST_ENTRIES) or is_own(array):
         return False
@@ -99,7 +99,7 @@ def _require_alike(placement: Placement, arrays: Sequence[jax.Array]) -> None:
             )
 
 
-def _call_guarded(placement: Placement, jitted: Callable[..., Any], *arrays: Any) -> Any:
+def _call_guarded(placement: Placement, jitted: Callable[..., Result], *arrays: object) -> Result:
     """``jitted(*arrays)`` under a transformation, where no exception can depend on the data.
 
     If an array differs, the results are NaN, and one of type int32 is a failed status. The array is
@@ -116,12 +116,12 @@ def _call_guarded(placement: Placement, jitted: Callable[..., Any], *arrays: Any
         return launcher(placement, _guarded(placement, jitted, own, copied))(digest, *arrays)
 
 
-def _is_boxed(argument: Any) -> bool:
+def _is_boxed(argument: object) -> TypeGuard[tuple[Matrix]]:
     """Whether it is a scalar alone in a tuple, as ``rcond`` is passed."""
     return isinstance(argument, tuple) and len(argument) == 1 and np.ndim(argument[0]) == 0
 
 
-def _value(array: Any) -> Any:
+def _value(array: object) -> Any:
     """``grad`` without ``jit`` shows the value that it traces."""
     array = array[0] if _is_boxed(array) else array
     value = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else None
@@ -129,16 +129,16 @@ def _value(array: Any) -> Any:
 
 
 @kept
-def _comparison(placement: Placement, summarise: Callable[..., Any]) -> Callable[..., Any]:
+def _comparison(placement: Placement, summarise: Summarise) -> Callable[..., jax.Array]:
     return jax.jit(functools.partial(_differs, placement, summarise))
 
 
 @kept
 def _guarded(
-    placement: Placement, jitted: Callable[..., Any], own: Positions, copied: Positions
-) -> Callable[..., Any]:
+    placement: Placement, jitted: Callable[..., Results], own: Positions, copied: Positions
+) -> Callable[..., Results]:
     @standard_promotion()
-    def jaxmg_guarded(digest: jax.Array, *given: Any) -> tuple[Any, ...]:
+    def jaxmg_guarded(digest: jax.Array, *given: Any) -> Results:
         boxed = [i for i, x in enumerate(given) if _is_boxed(x)]
         bare = [x[0] if i in boxed else x for i, x in enumerate(given)]
         with typed_here(placement.mesh, bare) as arrays:
@@ -172,7 +172,7 @@ def _nan_if_different(placement: Placement, array: jax.Array) -> jax.Array:
     return lax.custom_linear_solve(lambda x: x, array, solve, lambda _, x: x)
 
 
-def _reported(failed: jax.Array, result: Any, is_nan_already: bool) -> Any:
+def _reported(failed: jax.Array, result: object, is_nan_already: bool) -> object:
     if not isinstance(result, jax.Array):
         return result
     if result.dtype == np.int32:
@@ -188,7 +188,7 @@ def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
 
 
 @standard_promotion()
-def _differs(placement: Placement, summarise: Callable[..., Any], array: jax.Array) -> jax.Array:
+def _differs(placement: Placement, summarise: Summarise, array: jax.Array) -> jax.Array:
     def on_mesh(mesh: AnyMesh, array: jax.Array) -> tuple[jax.Array]:
         compare = functools.partial(_any_apart, tuple(mesh.axis_names))
         on_each = jax.shard_map(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.types import Result
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
 from jaxmg._kernels.forms import switch
@@ -21,6 +22,8 @@ from jaxmg._launch.workarounds.ordering import ordered
 from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
 from jaxmg._planning.meshes import mesh_of, on_auto_axes
 from jaxmg._planning.resolve import own_spec, resolve_mesh
+
+Options = tuple[tuple[str, Hashable], ...]
 
 
 def place(
@@ -47,7 +50,7 @@ def place(
     return Placement(mesh, rows, (), batch_axes=batch_axes, manual=bool(manual & set(rows)))
 
 
-def _checked_entries(in_specs: Any, mesh: AnyMesh, rank: int, along: int) -> list[Axes]:
+def _checked_entries(in_specs: object, mesh: AnyMesh, rank: int, along: int) -> list[Axes]:
     if not isinstance(in_specs, P):
         raise TypeError(f"in_specs must be one PartitionSpec, such as P('x'), got {in_specs!r}.")
     entries = [*map(entry_axes, in_specs)]
@@ -95,7 +98,7 @@ def call(
     placement: Placement,
     arrays: Sequence[Matrix],
     out_specs: tuple[P, ...],
-    **options: Any,
+    **options: Hashable,
 ) -> tuple[jax.Array, ...]:
     """``function(placement, mesh, *arrays, **options)`` on Auto axes, compiled once."""
     jitted = _jitted(function, placement, out_specs, tuple(options.items()))
@@ -104,7 +107,7 @@ def call(
 
 @kept
 def _jitted(
-    function: Callable, placement: Placement, out_specs: tuple[P, ...], options: tuple
+    function: Callable, placement: Placement, out_specs: tuple[P, ...], options: Options
 ) -> Callable:
     on_mesh = functools.partial(function, placement, **dict(options))
 
@@ -118,16 +121,16 @@ def _jitted(
 
 
 def per_device(
-    function: Callable, placement: Placement, mesh: AnyMesh, spec: P, out_specs: Any
-) -> Callable:
+    function: Callable[..., Result], placement: Placement, mesh: AnyMesh, spec: P, out_specs: object
+) -> Callable[..., Result]:
     """``function(*parts, axes=axes)``, whose arguments all count as varying over the same axes."""
 
-    def on_device(*parts: jax.Array) -> Any:
+    def on_device(*parts: jax.Array) -> Result:
         varying = varying_axes((parts, position(placement.axes)))
         routine = with_lasting_rules(functools.partial(function, axes=placement.axes))
         return ordered(placement, routine)(*vary(parts, varying))
 
-    def on_mesh(*arrays: jax.Array) -> Any:
+    def on_mesh(*arrays: jax.Array) -> Result:
         return jax.shard_map(
             on_device,
             mesh=mesh,

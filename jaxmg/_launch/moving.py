@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,19 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.compiled import kept
+from jaxmg._core.types import Tree
 from jaxmg._launch import agreement
 from jaxmg._launch.workarounds.lock import in_turn
 from jaxmg._matrix.placement import Placement
 from jaxmg._planning.meshes import mesh_of, off_other_meshes, outside_context_mesh
 
+Shape = Sequence[int]
 Padding = tuple[tuple[int, int], ...]
 
 
 def move_all(
-    placement: Placement, trees: Sequence[Any], specs: Sequence[P], batches: Sequence[Sequence[int]]
-) -> list[Any]:
+    placement: Placement, trees: Sequence[Tree], specs: Sequence[P], batches: Sequence[Shape]
+) -> list[Tree]:
     """Without a mesh, the arrays join the first one on its device."""
     if placement.mesh.empty:
         first, *others = trees
@@ -39,7 +40,7 @@ def move_all(
     ]
 
 
-def _move(placement: Placement, array: Matrix, spec: P, batch: Sequence[int]) -> Matrix:
+def _move(placement: Placement, array: Matrix, spec: P, batch: Shape) -> Matrix:
     """Puts a concrete array on the mesh, padded with zeros if only then it can be split."""
     if isinstance(array, jax.core.Tracer) or not isinstance(placement.mesh, Mesh):
         return array

@@ -1,9 +1,9 @@
 """Index arithmetic of the block and the block-cyclic layout."""
 
 import dataclasses
-from typing import Any
 
 from jaxmg._core.integers import Index, ceil_div, divide, round_up
+from jaxmg._core.slicing import Offset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Layout:
         rounds, rest = divide(index, self.tile * self.parts)
         return rounds * self.tile + divide(rest, self.tile)[1]
 
-    def to_global(self, part: Any, local: Index) -> Index:
+    def to_global(self, part: Offset, local: Index) -> Index:
         """The global index that ``part`` keeps at ``local``."""
         tiles, rest = divide(local, self.tile)
         return (tiles * self.parts + part) * self.tile + rest
 
-    def count_below(self, part: Any, index: Index) -> Index:
+    def count_below(self, part: Offset, index: Index) -> Index:
         """How many of the global indices below ``index`` belong to ``part``."""
         rounds, rest = divide(index, self.tile * self.parts)
         into_last = rest - part * self.tile  # how far it reaches into the part's last tile

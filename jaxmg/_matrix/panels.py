@@ -4,7 +4,7 @@ A device gets only those entries of a panel that lie in its own rows, or in its 
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jaxmg._core.collectives import broadcast, gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import in_steps, over_strips
-from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.slicing import Offset, indices, window, with_window
+from jaxmg._core.types import ArrayTuple, State, Tree
 from jaxmg._core.workarounds.schedule import together
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import take_columns, zeros_after
@@ -20,7 +21,7 @@ from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 
-State = TypeVar("State")
+Part = Literal["all", "lower", "upper"]
 Pieces = Callable[[jax.Array, int], jax.Array]  # fetches a panel's entries, by first and count
 
 
@@ -100,7 +101,7 @@ def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
     return tile_pieces(a, start)(jnp.int32(0), a.local.shape[1])
 
 
-def _refill(room: jax.Array, first: Any, width: int, piece: Pieces, rows: slice) -> jax.Array:
+def _refill(room: jax.Array, first: Offset, width: int, piece: Pieces, rows: slice) -> jax.Array:
     """Fetches at least these local ``rows`` of a tile, into ``room`` from column ``first``."""
     height = room.shape[1]
     length = piece_length(height, width)
@@ -125,8 +126,8 @@ def sends_ahead(parts: int) -> bool:
 def over_fetched(
     name: str,
     count: int,
-    fetch: Callable[[jax.Array], Any],
-    step: Callable[[jax.Array, Any, State], State],
+    fetch: Callable[[jax.Array], Tree],
+    step: Callable[[jax.Array, Tree, State], State],
     state: State,
     parts: int,
 ) -> State:
@@ -137,7 +138,7 @@ def over_fetched(
     if count < 2 or not sends_ahead(parts):
         return in_steps(name, count, lambda k, state: step(k, fetch(k), state), state)
 
-    def fetch_and_step(k: jax.Array, carried: tuple[Any, State]) -> tuple[Any, State]:
+    def fetch_and_step(k: jax.Array, carried: tuple[Tree, State]) -> tuple[Tree, State]:
         return together(fetch(jnp.minimum(k + 1, count - 1)), step(k, *carried))
 
     # Without the barrier the first panel would be fetched, and held, during earlier stages.
@@ -152,7 +153,7 @@ def over_fetched_tiles(
     step: Callable[[jax.Array, Window, State], State],
     state: State,
     forward: bool = True,
-    part: Literal["all", "lower", "upper"] = "all",
+    part: Part = "all",
     pieces_of: Callable[[DistMatrix, jax.Array], Pieces] = tile_pieces,
 ) -> State:
     """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
@@ -239,12 +240,12 @@ def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
 
 
 def on_whole_columns(
-    factor: Callable[[jax.Array], tuple[Any, ...]],
+    factor: Callable[[jax.Array], ArrayTuple],
     panel: jax.Array,
     top: jax.Array,
     wanted: jax.Array,
     rows: Dimension,
-) -> tuple[Any, ...]:
+) -> ArrayTuple:
     """``factor(panel)``, which updates the panel and needs all of its rows from ``top`` down.
 
     The devices of a grid column gather those rows if it is ``wanted`` there. Each then does the

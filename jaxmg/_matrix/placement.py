@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from jax.sharding import AbstractMesh, Mesh
@@ -98,6 +97,6 @@ class Placement:
         return math.prod(self.mesh.shape[axis] for axis in axes)
 
 
-def entry_axes(entry: Any) -> Axes:
+def entry_axes(entry: str | Axes | None) -> Axes:
     """The axes in one entry of a PartitionSpec."""
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +18,7 @@ from jaxmg._planning.time_model import Setting, seconds
 _USUAL_GPUS_PER_HOST = 8
 
 
-def require_grid(grid: Any, devices: int, backend: str = "auto") -> GridShape | None:
+def require_grid(grid: object, devices: int, backend: str = "auto") -> GridShape | None:
     if grid is None:
         return None
     if not isinstance(grid, tuple | list) or len(grid) != 2:
@@ -57,7 +56,7 @@ def setting_of(
     return Setting(routine, dtype, platform, "xla" if backend == "auto" else backend, per_host)
 
 
-def _host(device: Any) -> int:
+def _host(device: jax.Device) -> int:
     """GPUs of several processes can share fast links, and then share a slice. CPUs cannot."""
     if device.platform == "cpu":
         return device.process_index

@@ -3,16 +3,14 @@
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxmg._core.types import Result
 from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.forms import switch
 from jaxmg._planning.meshes import concrete_context_mesh
-
-Result = TypeVar("Result")
 
 _AS_THEY_ARE = frozenset({types.NoneType, types.FunctionType, str, tuple})
 
@@ -22,11 +20,11 @@ def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
 
     # The arguments cannot be the key, which would keep the arrays alive.
     @functools.lru_cache(maxsize=1024)
-    def place_for(*signature: Any) -> list[Result]:
+    def place_for(*signature: object) -> list[Result]:
         return []
 
     @functools.wraps(function)
-    def memoised(*arguments: Any) -> Result:
+    def memoised(*arguments: object) -> Result:
         mesh = jax.sharding.get_abstract_mesh()
         settings = jax.enable_x64.value, switch.value, as_on_gpus.value
         context = mesh.empty or (mesh, concrete_context_mesh()), settings
@@ -41,7 +39,7 @@ def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
     return memoised
 
 
-def _signature(value: Any) -> Any:
+def _signature(value: object) -> object:
     if type(value) in _AS_THEY_ARE:  # the test for a JAX array is slow
         return value
     if isinstance(value, np.ndarray):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
+from jaxmg._core.types import Tree
 from jaxmg._core.workarounds.context_mesh import on_context_devices
 from jaxmg._matrix.placement import AnyMesh, entry_axes
 
@@ -52,7 +52,7 @@ def outside_context_mesh() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def typed_here(mesh: AnyMesh, array: Any) -> Iterator[Any]:
+def typed_here(mesh: AnyMesh, array: Tree) -> Iterator[Tree]:
     """A context for operations on this mesh, and the arrays with a type that fits it."""
     array = jax.tree.map(lambda leaf: off_other_meshes(leaf, mesh), array)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
@@ -60,8 +60,11 @@ def typed_here(mesh: AnyMesh, array: Any) -> Iterator[Any]:
 
 
 def on_auto_axes(
-    mesh: AnyMesh, function: Callable[..., Any], arrays: Sequence[jax.Array], out_specs: Sequence[P]
-) -> Any:
+    mesh: AnyMesh,
+    function: Callable[..., Tree],
+    arrays: Sequence[jax.Array],
+    out_specs: Sequence[P],
+) -> Tree:
     """Calls ``function(mesh, *arrays)`` with the Explicit axes of the mesh made Auto.
 
     Only Auto axes can hold shards of unequal size, and so pad and slice without a gather.
@@ -69,7 +72,7 @@ def on_auto_axes(
     """
     auto = on_context_devices(_with_auto_axes(mesh))
 
-    def on_auto(*arrays: jax.Array) -> Any:
+    def on_auto(*arrays: jax.Array) -> Tree:
         # Unlike an AbstractMesh that the user built, this one knows its kind of device.
         with jax.sharding.use_abstract_mesh(auto.abstract_mesh):
             return function(auto, *arrays)

@@ -1,7 +1,6 @@
 """Checks the ``mesh`` and ``in_specs`` arguments, and fills in their defaults."""
 
 import contextlib
-from typing import Any
 
 import jax
 from jax.sharding import AbstractMesh, Mesh
@@ -17,7 +16,7 @@ Specs = P | tuple[P, ...] | list[P]
 
 
 def resolve(
-    a: Matrix, mesh: Any, in_specs: Any, is_square: bool = True, b: Matrix | None = None
+    a: Matrix, mesh: object, in_specs: object, is_square: bool = True, b: Matrix | None = None
 ) -> Placement:
     mesh = resolve_mesh(a, mesh, b)
     if in_specs is None:
@@ -100,7 +99,7 @@ def usable_axes(mesh: AnyMesh) -> Axes:
     return tuple(x for x in mesh.axis_names if x in taken)
 
 
-def resolve_mesh(a: Matrix, mesh: Any, b: Matrix | None = None) -> AnyMesh:
+def resolve_mesh(a: Matrix, mesh: object, b: Matrix | None = None) -> AnyMesh:
     """An abstract ``mesh`` gets its devices from ``a``, from the context or from ``b``."""
     context = context_mesh()
     known = [m for m in (mesh_of(a), context) if m is not None and not m.empty]
@@ -139,7 +138,7 @@ def _no_mesh(a: Matrix) -> AbstractMesh:
     return AbstractMesh((), (), abstract_device=kind)
 
 
-def _checked_specs(in_specs: Any, mesh: AnyMesh, rank: int) -> list[P]:
+def _checked_specs(in_specs: object, mesh: AnyMesh, rank: int) -> list[P]:
     specs = [in_specs] if isinstance(in_specs, P) else in_specs
     expected = (
         "in_specs must be a PartitionSpec such as P('x', None), or a tuple of one or two, "

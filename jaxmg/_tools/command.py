@@ -111,9 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     check = commands.add_parser(
-        "check",
-        parents=[machine],
-        help="run every routine, and try each available backend",
+        "check", parents=[machine], help="run every routine, and try each available backend"
     )
     check.add_argument("--size", type=_positive, default=1024, help="the order of the matrix")
     check.add_argument(

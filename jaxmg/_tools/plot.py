@@ -14,15 +14,11 @@ from jaxmg._planning.grid_shape import require_grid
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.typing import ColorType
 
 # Okabe and Ito's colours stay distinct to colour-blind eyes. More devices get a ramp of lightness.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#F0E442", "#CC79A7", "#56B4E9", "#D55E00")
-_PADDING: dict[str, Any] = {
-    "facecolor": "white",
-    "edgecolor": "0.35",
-    "hatch": "////",
-    "linewidth": 0,
-}
+_PADDING: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.35", "hatch": "////", "lw": 0}
 _MOST_LABELS = 45  # across a panel
 
 
@@ -114,7 +110,7 @@ def _draw_grid(axes: "Axes", distribution: Distribution, colours: list) -> None:
     axes.locator_params(integer=True)
 
 
-def _label(axes: "Axes", x: float, y: float, device: int, colour: Any) -> None:
+def _label(axes: "Axes", x: float, y: float, device: int, colour: "ColorType") -> None:
     from matplotlib.colors import to_rgb
 
     ink = "black" if np.dot(to_rgb(colour), (0.3, 0.6, 0.1)) > 0.5 else "white"

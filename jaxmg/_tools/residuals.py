@@ -63,7 +63,7 @@ def _potri(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
     return times(a, times(inverse, b)), b, status
 
 
-def _by_solver(solver: Callable[..., Any]) -> Callable[..., Comparison]:
+def _by_solver(solver: Callable[..., tuple[jax.Array, ...]]) -> Callable[..., Comparison]:
     def compare(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
         x, status = solver(a, b, **options)
         return times(a, x), b, status

@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -131,8 +131,9 @@ def tune_tile_size(
     dtype = jax.dtypes.canonicalize_dtype(floating_type("the matrix", dtype))
     platform = mesh.devices.flat[0].platform
     grid = require_grid(grid, mesh.size, backend)
-    how: dict[str, Any] = {"platform": platform, "backend": backend, "grid": grid}
-    chosen = choose_tile_size(size, mesh.size, routine, dtype, **how)
+    chosen = choose_tile_size(
+        size, mesh.size, routine, dtype, platform=platform, backend=backend, grid=grid
+    )
     if candidates is None:
         candidates = [chosen, *(t for t in _USUAL_TILES if t <= ceil_div(size, mesh.size))]
     tiles = sorted({require_integer("each of candidates", tile, 1) for tile in candidates})

@@ -14,6 +14,7 @@ from jax import lax
 from jaxmg._algorithms.chains.relay import in_turn
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.status import Status, flag
+from jaxmg._core.types import ArrayTuple
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 SINGULAR = 1
@@ -102,8 +103,9 @@ def eliminate_rows(waiting: jax.Array, b: jax.Array, rows: Rows) -> tuple[jax.Ar
 def substitute_rows(pair: jax.Array, y: jax.Array, upper: jax.Array) -> tuple[jax.Array, jax.Array]:
     """From the unknowns n - 1 and n, [system, 2, column], the unknowns -1 and 0, and 0 to n - 1."""
 
-    def step(pair: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        y, pivot, terms = row[0], row[1][:, :1], _times(row[1][:, 1:, None], pair)
+    def step(pair: jax.Array, row: ArrayTuple) -> tuple[jax.Array, jax.Array]:
+        y, entries = row
+        pivot, terms = entries[:, :1], _times(entries[:, 1:, None], pair)
         found = _over(y - terms[:, 0] - terms[:, 1], pivot)
         found = jnp.where(jnp.isfinite(pivot), found, jnp.nan)
         return jnp.stack([found, pair[:, 0]], 1), pair[:, 0]

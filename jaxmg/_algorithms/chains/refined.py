@@ -24,6 +24,7 @@ from jaxmg._algorithms.chains.segments import (
 )
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.numerics import real_type
+from jaxmg._core.types import Pair
 from jaxmg._core.varying import while_loop
 
 _LARGEST_CONTRACTION = 7 / 8  # then the condition of A, with its rows scaled, is at most 32
@@ -54,7 +55,7 @@ def solve_once(
 
 def refine(
     x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, length: int, axes: Axes
-) -> tuple[jax.Array, jax.Array]:
+) -> Pair:
     """A better x, and whether all the systems have converged."""
 
     def correct(now: _Iterate) -> _Iterate:
@@ -77,6 +78,7 @@ def refine(
 
 
 def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> tuple[jax.Array, ...]:
+    """x, its ends and the measures of `fill_segments`."""
     nothing = b[:, :0].mT
     r, dl, d, du = outline_segments(nothing, nothing, b, rows, length=length)
     ends = _solve_outlines(r, Rows(dl, d, du, rows.links), axes)

@@ -11,7 +11,7 @@ between those of the two neighbouring devices.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jaxmg._algorithms.chains.pivoted import Rows, sum_of_parts
 from jaxmg._algorithms.chains.residual import residual, shifted
 from jaxmg._core.numerics import real_type
 from jaxmg._core.slicing import indices
+from jaxmg._core.types import Arrays, ArrayTuple, Pair
 from jaxmg._kernels.dispatch import Spec, kernel
 
 
@@ -35,7 +36,7 @@ class Progress(NamedTuple):
     size: jax.Array  # |x + s|
 
 
-def _results_of_outline(x: jax.Array, _: Any, b: jax.Array, __: Any, length: int) -> list[Spec]:
+def _results_of_outline(x: jax.Array, _: object, b: jax.Array, __: Rows, length: int) -> list[Spec]:
     shape = len(b), b.shape[1] // length * 2
     return [Spec((*shape, x.shape[1]), x.dtype), *[Spec(shape, x.dtype)] * 3]
 
@@ -43,22 +44,23 @@ def _results_of_outline(x: jax.Array, _: Any, b: jax.Array, __: Any, length: int
 @kernel(results=_results_of_outline, attributes=("length",))
 def outline_segments(
     x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
-) -> tuple[jax.Array, ...]:
+) -> ArrayTuple:
     """The outlines' right-hand sides and three diagonals, for the residual of x.
 
     If x and ``ends`` have no rows, x counts as zero.
     """
 
-    def outline(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array) -> tuple:
+    def outline(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array) -> ArrayTuple:
         # The first row is corner x[0] + reach x[i]; row i is spike x[0] + pivot x[i] + du x[i + 1].
-        def eliminate(carried: tuple, following: tuple) -> tuple[tuple, None]:
-            (corner, reach, first, spike, pivot, last), (du, dl, d, r) = carried, following
+        def eliminate(carried: ArrayTuple, row: ArrayTuple) -> tuple[ArrayTuple, None]:
+            (corner, reach, first, spike, pivot, last), (du, dl, d, r) = carried, row
             up, down = reach / pivot, dl / pivot
             top = corner - up * spike, -up * du, first - up * last
             return (*top, -down * spike, d - down * du, r - down * last), None
 
-        start, following = (d[0], du[0], r[0], dl[1], d[1], r[1]), (du[1:-1], dl[2:], d[2:], r[2:])
-        corner, reach, first, spike, pivot, last = lax.scan(eliminate, start, following)[0]
+        start: ArrayTuple = d[0], du[0], r[0], dl[1], d[1], r[1]
+        later_rows = du[1:-1], dl[2:], d[2:], r[2:]
+        (corner, reach, first, spike, pivot, last), _ = lax.scan(eliminate, start, later_rows)
         pairs = (first, last), (dl[0], spike), (corner, pivot), (reach, du[-1])
         return tuple(map(jnp.stack, pairs))
 
@@ -68,15 +70,13 @@ def outline_segments(
     return r.mT, *(diagonal[:, 0] for diagonal in diagonals)
 
 
-def _results_of_filling(_: jax.Array, b: jax.Array, __: Any, length: int) -> list[Spec]:
+def _results_of_filling(_: jax.Array, b: jax.Array, __: Rows, length: int) -> list[Spec]:
     systems, size, columns = b.shape
     return [Spec((systems, columns, size), b.dtype), Spec((systems, 1 + columns), real_type(b))]
 
 
 @kernel(results=_results_of_filling, attributes=("length",))
-def fill_segments(
-    ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
-) -> tuple[jax.Array, jax.Array]:
+def fill_segments(ends: jax.Array, b: jax.Array, rows: Rows, *, length: int) -> Pair:
     """x; and for each system, its contraction and then the largest |x| of each column.
 
     The contraction bounds the norm of J^2, where J is |A| without its diagonal, over its diagonal.
@@ -117,18 +117,24 @@ def correct_segments(
     return x, jnp.stack([*map(_largest, fields)], -1)
 
 
-def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, outer: jax.Array) -> tuple:
-    """A segment's unknowns from its two outer ones."""
+def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, ends: jax.Array) -> Arrays:
+    """A segment's unknowns from the two at its ends, by the Thomas algorithm."""
 
-    def forward(above: tuple, row: tuple) -> tuple[tuple, tuple]:
-        dl, d, du, b = row
-        pivot = d - dl * above[0]
-        return ((du / pivot, (b - dl * above[1]) / pivot),) * 2
+    def forward(above: Pair, row: ArrayTuple) -> tuple[Pair, Pair]:
+        (du_above, b_above), (dl, d, du, b) = above, row
+        pivot = d - dl * du_above
+        scaled_row = du / pivot, (b - dl * b_above) / pivot
+        return scaled_row, scaled_row
+
+    def backward(x_below: jax.Array, scaled_row: Pair) -> Pair:
+        du, b = scaled_row
+        x = b - du * x_below
+        return x, x
 
     inner = dl[1:-1], d[1:-1], du[1:-1], b[1:-1]
-    _, upper = lax.scan(forward, (jnp.zeros_like(d[0]), outer[0]), inner)
-    _, x = lax.scan(lambda later, u: (u[1] - u[0] * later,) * 2, outer[1], upper, reverse=True)
-    return (jnp.concatenate([outer[:1], x, outer[1:]]),)
+    _, upper = lax.scan(forward, (jnp.zeros_like(d[0]), ends[0]), inner)
+    _, x = lax.scan(backward, ends[1], upper, reverse=True)
+    return [jnp.concatenate([ends[:1], x, ends[1:]])]
 
 
 def _largest(values: jax.Array) -> jax.Array:
@@ -160,7 +166,7 @@ def _noise(count: int) -> jax.Array:
 
 
 def _by_segment(
-    function: Callable[..., tuple], length: int, arrays: tuple, *outer: jax.Array
+    function: Callable[..., Arrays], length: int, arrays: Arrays, *outer: jax.Array
 ) -> list[jax.Array]:
     """Applies it to arrays [row, ..., segment], and joins the segments of its results.
 
@@ -170,7 +176,7 @@ def _by_segment(
     cut = [jnp.split(x, [count * length], -1) for x in arrays]
     cut += [jnp.split(x, [count * 2], -1) for x in outer]
 
-    def apply(parts: tuple, count: int) -> list[jax.Array]:
+    def apply(parts: ArrayTuple, count: int) -> list[jax.Array]:
         found = function(*(jnp.moveaxis(x.reshape(*x.shape[:-1], count, -1), -1, 0) for x in parts))
         return [lax.collapse(jnp.moveaxis(x, 0, -1), -2) for x in found]
 

@@ -16,6 +16,7 @@ from jaxmg._algorithms.chains.relay import in_turn, unless
 from jaxmg._core.collectives import Axes, gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import abs_squared, normalizer
+from jaxmg._core.types import ArrayTuple
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 _LARGEST_EXPONENT = 2**29
@@ -42,10 +43,10 @@ def run_shared(a: jax.Array, b: jax.Array, axes: Axes, native: bool, **how: bool
         x = run_from(s)
         return _leaving(a, x, **how), x
 
-    def sequential(x: jax.Array) -> tuple:
+    def sequential(x: jax.Array) -> ArrayTuple:
         return in_turn(run, zero, (x,), axes, how["reverse"])[1:]
 
-    def rechecked(x: jax.Array) -> tuple:
+    def rechecked(x: jax.Array) -> ArrayTuple:
         growths, sizes = gather(jnp.stack([_growth(a), jnp.abs(x).max(0)]), axes).swapaxes(0, 1)
         accepted = _is_rounding(gaps, growths.sum(0), sizes, len(b), how["reverse"])
         return unless(accepted, sequential, x)
@@ -147,7 +148,7 @@ def _fields_of_summary(a: jax.Array, b: jax.Array, **_: bool) -> list[Spec]:
 
 
 @kernel(results=_fields_of_summary, attributes=("reverse", "transposed"))
-def summarise_steps(a: jax.Array, b: jax.Array, *, reverse: bool, transposed: bool) -> tuple:
+def summarise_steps(a: jax.Array, b: jax.Array, *, reverse: bool, transposed: bool) -> ArrayTuple:
     """The fields of the `_Affine` map that `run_steps` applies to its state."""
     return tuple(_composed(_chunk_maps(*_in_chunks(a, b), reverse, transposed), reverse))
 
@@ -165,9 +166,10 @@ def _run_chunks(
 ) -> jax.Array:
     """`run_steps` for a piece of a chain that has this `_growth` in all."""
 
-    def step(s: jax.Array, terms: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        x = (s if transposed else terms[0] * s) + terms[1]
-        return terms[0] * x if transposed else x, x
+    def step(s: jax.Array, terms: ArrayTuple) -> tuple[jax.Array, jax.Array]:
+        a, b = terms
+        x = (s if transposed else a * s) + b
+        return (a * x if transposed else x), x
 
     chunks = _in_chunks(a, b)
     entering = _inputs_of(_chunk_maps(*chunks, reverse, transposed), s, reverse)

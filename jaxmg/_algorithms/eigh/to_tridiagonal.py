@@ -3,13 +3,11 @@
 This is only O(N^2 b) work, so every device does all of it. Each keeps its share of Q2.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from jaxmg._core.collectives import Axes, position, psum
-from jaxmg._core.integers import ceil_div, divide, round_up
+from jaxmg._core.integers import Index, ceil_div, divide, round_up
 from jaxmg._core.progress import report, stage
 from jaxmg._core.slicing import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
@@ -51,7 +49,7 @@ def fetch_groups(
     return psum(sweeps.take(slots, axis=0, mode="fill", fill_value=0), axes)
 
 
-def _first_block(group: Any, groups: int, parts: int) -> Any:
+def _first_block(group: Index, groups: int, parts: int) -> Index:
     """Groups are dealt out in turn and packed; group g has ``groups - g`` blocks."""
     earlier, part = divide(group, parts)
     return earlier * (groups - part) - parts * (earlier * (earlier - 1) >> 1)

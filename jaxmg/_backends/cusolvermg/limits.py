@@ -1,7 +1,6 @@
 """Where cuSolverMg can run, and where ``backend="auto"`` trusts it."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
@@ -64,13 +63,13 @@ def _runs_on_peers(placement: Placement) -> bool:
         return False
 
 
-def _devices(placement: Placement) -> list[Any]:
+def _devices(placement: Placement) -> list[jax.Device]:
     """Those of the mesh. An abstract mesh may stand for any of this process's."""
     mesh = placement.mesh
     return list(mesh.devices.flat) if isinstance(mesh, Mesh) else jax.local_devices()
 
 
-def _cuda_ordinal(device: Any) -> int:
+def _cuda_ordinal(device: jax.Device) -> int:
     """CUDA's number for a device, or -1 if it is no GPU of this machine's."""
     ordinal = getattr(device, "local_hardware_id", None)  # a compile-only device has none
     return ordinal if device.platform == "gpu" and ordinal is not None else -1

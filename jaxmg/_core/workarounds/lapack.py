@@ -6,37 +6,40 @@ small, or one matrix, so a batch is given to it in such pieces.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmg._core.types import Result
+
 _BATCHES_CAN_HANG = jax.__version_info__ < (0, 12)
 _MOST_FLOPS_IN_ONE_THREAD = 200_000  # kMinWorkPerTask
 
 
-def in_one_thread(routine: Callable[..., Any], flops: int, a: jax.Array, *others: jax.Array) -> Any:
+def in_one_thread(
+    routine: Callable[..., Result], flops: int, a: jax.Array, *others: jax.Array
+) -> Result:
     """``routine(a, *others)``, for which jaxlib counts at most ``flops`` if ``a`` is real."""
     if not _BATCHES_CAN_HANG:
         return routine(a, *others)
     return _in_pieces(routine, flops * (3 if jnp.iscomplexobj(a) else 1), False)(a, *others)
 
 
-def _in_pieces(routine: Callable[..., Any], flops: int, is_stack: bool) -> Callable[..., Any]:
+def _in_pieces(routine: Callable[..., Result], flops: int, is_stack: bool) -> Callable[..., Result]:
     """``is_stack`` says that an inner ``vmap`` has made a batch of the matrix already."""
     member = jax.custom_batching.custom_vmap(routine)
 
     @member.def_vmap
-    def _(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
+    def _(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Result, object]:
         at_once = jax.vmap(routine, [0 if has_axis else None for has_axis in batched])
         # An export may leave a size open, and it then counts as large.
         is_open = any(map(jax.export.is_symbolic_dim, (size, flops)))
         fitting = 0 if is_open else _MOST_FLOPS_IN_ONE_THREAD // max(flops, 1)
         stacked = is_stack or batched[0]  # else vmap only adds columns to one matrix's solve
 
-        def piece_by_piece(*arrays: jax.Array) -> Any:
-            def one(own: list[jax.Array | None]) -> Any:
+        def piece_by_piece(*arrays: jax.Array) -> Result:
+            def one(own: list[jax.Array | None]) -> Result:
                 return member(*(x if y is None else y for x, y in zip(arrays, own, strict=True)))
 
             stacks = [x if has_axis else None for x, has_axis in zip(arrays, batched, strict=True)]

@@ -4,12 +4,15 @@ It knows how JAX 0.10 and 0.11 represent those calls. `lasting_rules` imports it
 """
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Effects, Jaxpr, JaxprEqn
 from jax.extend.core.primitives import custom_jvp_call_p
+
+from jaxmg._core.types import Arrays
 
 
 class _LastingCall(type(custom_jvp_call_p)):  # type: ignore[misc]
@@ -21,15 +24,15 @@ class _LastingCall(type(custom_jvp_call_p)):  # type: ignore[misc]
     def __hash__(self) -> int:
         return hash(custom_jvp_call_p)
 
-    def abstract_eval(self, *_: Any, call_jaxpr: Any, **__: Any) -> tuple[list[Any], Any]:
+    def abstract_eval(self, *_: object, call_jaxpr: Any, **__: object) -> tuple[list, Effects]:
         return call_jaxpr.out_avals, call_jaxpr.effects
 
-    def bind_with_trace(self, trace: Any, arrays: Any, types: Any, parameters: Any, /) -> Any:
+    def bind_with_trace(self, trace: Any, arrays: Arrays, types: list, params: dict, /) -> Arrays:
         """With an unknown operand, partial evaluation stages the call as for any primitive."""
         evaluates_partially = type(trace).__name__ == "JaxprTrace"
         if not evaluates_partially or all(trace.to_jaxpr_tracer(x).is_known() for x in arrays):
-            return super().bind_with_trace(trace, arrays, types, parameters)
-        closed = jax.make_jaxpr(lambda *x: self.bind(*x, **parameters))(*types)
+            return super().bind_with_trace(trace, arrays, types, params)
+        closed = jax.make_jaxpr(lambda *x: self.bind(*x, **params))(*types)
         (call,) = closed.jaxpr.eqns
         variables = *closed.jaxpr.constvars, *closed.jaxpr.invars
         values = dict(zip(variables, (*closed.consts, *arrays), strict=True))
@@ -39,10 +42,10 @@ class _LastingCall(type(custom_jvp_call_p)):  # type: ignore[misc]
 _lasting_call = _LastingCall(custom_jvp_call_p.name)
 
 # JAX lowers and differentiates a jaxpr once for all its uses, if they stay the same object.
-_rewritten: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_rewritten = weakref.WeakKeyDictionary[Jaxpr | ClosedJaxpr, Jaxpr | ClosedJaxpr | None]()
 
 
-def with_lasting_calls(value: Any) -> Any:
+def with_lasting_calls(value: object) -> Any:
     """A jaxpr, or any parameter of an equation. It is ``value`` itself if nothing has to change."""
     if isinstance(value, tuple):
         parts = [*map(with_lasting_calls, value)]
@@ -54,7 +57,7 @@ def with_lasting_calls(value: Any) -> Any:
     return _rewritten[value] or value
 
 
-def _changed_jaxpr(jaxpr: Any) -> Any:
+def _changed_jaxpr(jaxpr: Jaxpr | ClosedJaxpr) -> Jaxpr | ClosedJaxpr | None:
     """None if it has no rule to keep."""
     if not isinstance(jaxpr, Jaxpr):  # until JAX 0.11, a closed jaxpr has a class of its own
         inner = with_lasting_calls(jaxpr.jaxpr)
@@ -69,7 +72,7 @@ def _lasting_equation(equation: JaxprEqn) -> JaxprEqn:
     if equation.primitive is custom_jvp_call_p:
         rule = equation.params["jvp_jaxpr_fun"]
 
-        def lasting_rule(*zeros: bool) -> tuple:
+        def lasting_rule(*zeros: bool) -> tuple[object, ...]:
             jaxpr, *others = rule.call_wrapped(*zeros)
             return with_lasting_calls(jaxpr), *others
 
@@ -81,5 +84,5 @@ def _lasting_equation(equation: JaxprEqn) -> JaxprEqn:
     return equation if is_same else equation.replace(params=parameters)
 
 
-def _are_same(first: Any, second: Any) -> bool:
+def _are_same(first: Iterable[object], second: Iterable[object]) -> bool:
     return all(x is y for x, y in zip(first, second, strict=True))

@@ -11,7 +11,7 @@ No scale of f is known, so the rule serves wherever rounding explains why it is 
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jax.extend.core import Jaxpr
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.slicing import indices
+from jaxmg._core.types import Arrays
 from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
 from jaxmg._drivers.determined.clusters import cluster_width
 from jaxmg._drivers.factor import no_tangent
@@ -52,11 +53,11 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
     jaxpr, constants = traced(f, w)
 
     @jax.custom_jvp
-    def on_demand(values: jax.Array, w: jax.Array, *_: Any) -> Profile:
+    def on_demand(values: jax.Array, w: jax.Array, *_: object) -> Profile:
         return Profile.blank(values + w)
 
     @standard_promotion()
-    def rule(primals: tuple, tangents: tuple) -> tuple[Profile, Profile]:
+    def rule(primals: Arrays, tangents: Arrays) -> tuple[Profile, Profile]:
         values, w, *constants = primals
         if isinstance(tangents[1], SymbolicZero) or w.shape[-1] < 2:
             found = on_demand(*primals)
@@ -89,7 +90,7 @@ class _Gaps(NamedTuple):
         return abs(self.rise - self.h * self.rule)
 
 
-def _profile(jaxpr: Jaxpr, constants: list, values: jax.Array, w: jax.Array) -> Profile:
+def _profile(jaxpr: Jaxpr, constants: Arrays, values: jax.Array, w: jax.Array) -> Profile:
     f = SpectralFunction.of(jaxpr, constants, w)
     slopes = bends = None
     if is_elementwise(jaxpr):

@@ -7,17 +7,17 @@ that derivative. A search behind ``stop_gradient`` or a custom rule is the user'
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
+from jaxmg._core.types import Arrays
 from jaxmg._drivers.functions.spectral_function import for_whole_batch, largest, traced
 
 _DECISIONS = frozenset({"lt", "le", "gt", "ge", "sign", "argmin", "argmax"})
@@ -37,11 +37,11 @@ def with_searches_tried(f: Callable, w: jax.Array, values: jax.Array) -> jax.Arr
         return values
 
     @jax.custom_jvp
-    def tried(values: jax.Array, *_: Any) -> jax.Array:
+    def tried(values: jax.Array, *_: object) -> jax.Array:
         return values
 
     @standard_promotion()
-    def rule(primals: tuple, tangents: tuple) -> tuple[jax.Array, Any]:
+    def rule(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
         (values, *inputs), (df, *moves) = primals, tangents
         is_moved = [not isinstance(x, SymbolicZero) for x in moves]
         if _searches(jaxpr, is_moved):
@@ -69,7 +69,7 @@ def _decisions(jaxpr: Jaxpr, of_inputs: Sequence[int]) -> list[int]:
     inputs = [*jaxpr.constvars, *jaxpr.invars]
     counts = dict(zip(reversed(inputs), reversed(of_inputs), strict=False))
 
-    def read(variables: Sequence[Any]) -> list[int]:
+    def read(variables: Sequence[Var | Literal]) -> list[int]:
         return [_UNMOVED if isinstance(v, Literal) else counts.get(v, _UNMOVED) for v in variables]
 
     for equation in jaxpr.eqns:
@@ -99,7 +99,7 @@ def _decisions_of_loop(body: Jaxpr, of_inputs: Sequence[int]) -> int:
 
 
 def _nan_if_refuted(
-    jaxpr: Jaxpr, is_moved: Sequence[bool], constants: list, values: jax.Array, w: jax.Array
+    jaxpr: Jaxpr, is_moved: Sequence[bool], constants: Arrays, values: jax.Array, w: jax.Array
 ) -> jax.Array:
     """Zeros, or NaN if finite differences agree with each other and not with JAX."""
     inputs, steps, eps = [*constants, w], jnp.asarray(_STEPS, w.dtype), jnp.finfo(w.dtype).eps

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from jaxmg._core.types import Arrays, Result
 
 # No entry of a result of these depends on another entry. One that is missing here only costs time.
 _ELEMENTWISE = frozenset({
@@ -26,11 +27,11 @@ _CALLS = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
 @dataclasses.dataclass(frozen=True)
 class SpectralFunction:
     jaxpr: Jaxpr
-    constants: Sequence[Any]
+    constants: Arrays
     has_forward_mode: bool  # to second order; a custom rule may give only a gradient
 
     @classmethod
-    def of(cls, jaxpr: Jaxpr, constants: Sequence[Any], w: jax.Array) -> "SpectralFunction":
+    def of(cls, jaxpr: Jaxpr, constants: Arrays, w: jax.Array) -> "SpectralFunction":
         f = cls(jaxpr, constants, has_forward_mode=True)
         try:
             jax.eval_shape(f.slopes_and_bends, w)
@@ -66,7 +67,7 @@ class SpectralFunction:
         return slopes, jnp.zeros_like(slopes)
 
 
-def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, list]:
+def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, Arrays]:
     """f for the eigenvalues of one matrix of the batch ``w``, and what it closes over.
 
     A rule may be traced after `funm` has returned, so it must not close over what f does.
@@ -78,17 +79,17 @@ def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, list]:
 
 
 def for_whole_batch(
-    of_one: Callable,
-    blank: Callable,
+    of_one: Callable[..., Result],
+    blank: Callable[..., Result],
     jaxpr: Jaxpr,
-    constants: list,
+    constants: Arrays,
     values: jax.Array,
     w: jax.Array,
-) -> Any:
+) -> Result:
     """Maps ``of_one(constants, values, w)``. The results have the types of ``blank(values)``."""
     mesh = jax.typeof(w).sharding.mesh
 
-    def find(constants: list, values: jax.Array, w: jax.Array) -> Any:
+    def find(constants: Arrays, values: jax.Array, w: jax.Array) -> Result:
         zeros, bound = blank(values + w), functools.partial(of_one, constants)
         if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr, counts_all=True):
             # JAX fails to map the derivative of a softmax over an Explicit axis.
@@ -123,7 +124,9 @@ def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:
     return True
 
 
-def for_each(function: Callable, *stacks: jax.Array, at_once: int | None = None) -> Any:
+def for_each(
+    function: Callable[..., Result], *stacks: jax.Array, at_once: int | None = None
+) -> Result:
     """Maps a function that calls f over the first axes, for at most so many ``at_once``."""
     try:
         if at_once is None or len(stacks[0]) <= at_once:

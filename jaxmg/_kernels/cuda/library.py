@@ -1,7 +1,7 @@
 """Loads the CUDA driver, and the cuBLAS, cuSOLVER and NVRTC of JAX's plugin, on first use."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxmg._core.extension import extension
 from jaxmg._core.nvidia import LibraryError, library_path
@@ -40,5 +40,5 @@ def find() -> Paths:
     return Paths("libcuda.so.1", *map(library_path, ("cublas", "cusolver", "nvrtc")))
 
 
-def handlers() -> dict[str, Any]:
+def handlers() -> dict[str, object]:
     return targets.handlers("cuda")

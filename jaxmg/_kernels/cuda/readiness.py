@@ -8,7 +8,6 @@ import functools
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.nvidia import LibraryError
 from jaxmg._kernels.cuda import build, library, self_test
 
-Devices = tuple[Any, ...]
+Devices = tuple[jax.Device, ...]
 
 _lock = threading.Lock()
 

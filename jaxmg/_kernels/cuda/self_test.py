@@ -6,11 +6,11 @@ function's results on one device after another, and yields pairs that must agree
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from jaxmg._core.extension import extension
 from jaxmg._kernels import platforms
@@ -28,8 +28,8 @@ from jaxmg._kernels.products import mirror_lower, multiply_staircase, update_sta
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
 
-Pairs = Iterator[tuple[Any, Any]]
-Run = Callable[..., Iterator[Any]]
+Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
+Run = Callable[..., Iterator[tuple[np.ndarray, ...]]]
 
 _B = platforms.CUDA.band_widths[0]
 _MANY_VECTORS = 8192  # in csrc/cuda/provider.h
@@ -38,7 +38,7 @@ _LARGEST_ERROR = 2000
 
 
 def failure(
-    devices: Sequence[Any], platform: str, dtype: np.dtype, remark: Callable[[str], Any]
+    devices: Sequence[jax.Device], platform: str, dtype: np.dtype, remark: Callable[[str], None]
 ) -> str | None:
     """The first check that fails on any of the devices, if one does.
 
@@ -47,8 +47,8 @@ def failure(
     """
     mesh = Mesh(np.array(devices), ("x",))
 
-    def run(function: Callable, *arrays: Any) -> Iterator[Any]:
-        def stacked(*arrays: jax.Array) -> Any:
+    def run(function: Callable, *arrays: ArrayLike) -> Iterator[tuple[np.ndarray, ...]]:
+        def stacked(*arrays: jax.Array) -> Sequence[jax.Array]:
             return jax.tree.map(lambda result: result[None], function(*arrays))
 
         mapped = jax.shard_map(
@@ -73,7 +73,7 @@ def failure(
     return None
 
 
-def _tensor_cores_work(run: Run, dtype: np.dtype, device: Any) -> bool:
+def _tensor_cores_work(run: Run, dtype: np.dtype, device: jax.Device) -> bool:
     multiprocessors = getattr(device, "core_count", 3)  # a CPU behind the test double has none
     try:
         return all(_agree(*pair, dtype) for pair in _way_back(run, dtype, multiprocessors))

@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+from jaxmg._core.arguments import Matrix
+
 # For two buffers that a device's first call makes: one of OpenBLAS, and its thread's heap.
 _FIRST_CALL_BYTES = 96 * 2**20
 
@@ -21,7 +23,7 @@ def is_limited() -> bool:
     return not limits[0][0] == limits[1][0] == resource.RLIM_INFINITY
 
 
-def require_room(jitted: Any, arrays: tuple[Any, ...], devices: int) -> None:
+def require_room(jitted: Any, arrays: tuple[object, ...], devices: int) -> None:
     needed = devices * _bytes_per_device(jitted, jax.tree.map(_like, arrays))
     try:
         mmap.mmap(-1, needed + 1, mmap.MAP_PRIVATE).close()  # no page is touched
@@ -34,7 +36,7 @@ def require_room(jitted: Any, arrays: tuple[Any, ...], devices: int) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _bytes_per_device(jitted: Any, arrays: tuple[Any, ...]) -> int:
+def _bytes_per_device(jitted: Any, arrays: tuple[object, ...]) -> int:
     """The call that follows finds the program compiled."""
     plan = jitted.lower(*arrays).compile().memory_analysis()
     planned = plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
@@ -43,6 +45,6 @@ def _bytes_per_device(jitted: Any, arrays: tuple[Any, ...]) -> int:
     return planned + planned // 16 + min(4 * planned, _FIRST_CALL_BYTES)
 
 
-def _like(array: Any) -> jax.ShapeDtypeStruct:
+def _like(array: Matrix) -> jax.ShapeDtypeStruct:
     sharding, weak = getattr(array, "sharding", None), jax.typeof(array).weak_type
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding, weak_type=weak)

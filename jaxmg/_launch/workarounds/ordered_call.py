@@ -12,26 +12,29 @@ from typing import Any
 
 import jax
 from jax.extend import core, linear_util
+from jax.extend.mlir import ir
 from jax.interpreters import ad, mlir
 from jax.interpreters import partial_eval as pe
 
-from jaxmg._launch.workarounds.token_chain import order_last_call
+from jaxmg._core.types import Arrays, Cotangents, Operand, Result, Tangents
+from jaxmg._launch.workarounds.token_chain import Values, order_last_call
 
 _NAME = "jaxmg_ordered"
 
 
-def call_in_order(function: Callable[..., Any], *arrays: Any) -> Any:
+def call_in_order(function: Callable[..., Result], *arrays: object) -> Result:
     jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*arrays)
     found = _bind(jaxpr, jax.tree.leaves(arrays))
     return jax.tree.unflatten(jax.tree.structure(results), found)
 
 
-def _lower(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
-    return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=call_jaxpr)
+def _lower(context: mlir.LoweringRuleContext, *operands: ir.Value, **parameters: Any) -> Values:
+    jaxpr = parameters["call_jaxpr"]
+    return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=jaxpr)
 
 
-def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> Any:
-    results = _lower(context, *operands, call_jaxpr=call_jaxpr)
+def _lower_for_cpus(context: Any, *operands: ir.Value, **parameters: object) -> Values:
+    results = _lower(context, *operands, **parameters)
     # The sizes that an export leaves open are found later, and not through calls that we add.
     if context.dim_var_values:
         return results
@@ -40,15 +43,17 @@ def _lower_for_cpus(context: Any, *operands: Any, call_jaxpr: Any, **_: Any) -> 
     return order_last_call(context.module_context, is_manual)
 
 
-def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> list[Any]:
+def _transpose(
+    _: object, jaxpr: core.Jaxpr, arrays: Sequence[Operand], cotangents: Tangents, __: object
+) -> Cotangents:
     """The backward pass, under the same mark."""
     linear = [ad.is_undefined_primal(x) for x in arrays]
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
     if not any(used):
         return [None] * len(arrays)
 
-    def transposed(given: Sequence[Any], cotangents: Sequence[Any]) -> Any:
-        def function(*own: Any) -> list[Any]:
+    def transposed(given: Arrays, cotangents: Arrays) -> Arrays:
+        def function(*own: jax.Array) -> Arrays:
             fixed, moving = iter(given), iter(own)
             merged = (next(moving if is_linear else fixed) for is_linear in linear)
             results = jax.core.eval_jaxpr(jaxpr, (), *merged)
@@ -68,7 +73,7 @@ def _transpose(_: Any, jaxpr: Any, arrays: Any, cotangents: Any, __: Any) -> lis
 if hasattr(core, "create_call_primitive"):
     _primitive = core.create_call_primitive(_NAME)
 
-    def _bind(jaxpr: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+    def _bind(jaxpr: core.ClosedJaxpr, arrays: Arrays) -> Arrays:
         return _primitive.bind(*arrays, call_jaxpr=jaxpr)
 
 else:  # JAX 0.10
@@ -78,7 +83,7 @@ else:  # JAX 0.10
     _like, _remat_rules = core.primitives.call_p, pe.partial_eval_jaxpr_custom_rules
     pe.dce_rules[_primitive], _remat_rules[_primitive] = pe.dce_rules[_like], _remat_rules[_like]
 
-    def _bind(jaxpr: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+    def _bind(jaxpr: core.ClosedJaxpr, arrays: Arrays) -> Arrays:
         function = functools.partial(jax.core.eval_jaxpr, jaxpr.jaxpr, jaxpr.consts)
         wrapped = linear_util.wrap_init(function, debug_info=jaxpr.jaxpr.debug_info)
         return _primitive.bind(*arrays, subfuns=(wrapped,))

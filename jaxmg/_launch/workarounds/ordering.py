@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 from jaxmg._backends.choice import platform_for
+from jaxmg._core.types import Result
 from jaxmg._matrix.placement import Placement
 
 XLA_LOSES_THE_ORDER = jax.__version_info__ < (0, 12, 1)
@@ -14,7 +14,7 @@ if XLA_LOSES_THE_ORDER:
     from jaxmg._launch.workarounds.ordered_call import call_in_order
 
 
-def ordered(placement: Placement, function: Callable[..., Any]) -> Callable[..., Any]:
+def ordered(placement: Placement, function: Callable[..., Result]) -> Callable[..., Result]:
     """``function``, which is called inside ``shard_map`` and closes over no traced array."""
     on_several_cpus = platform_for(placement) == "cpu" and placement.mesh.size > 1
     # Without jit, each operation is a program of its own.
