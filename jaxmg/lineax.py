@@ -52,17 +52,15 @@ class _Solver(lx.AbstractLinearSolver):
         with jax.sharding.use_abstract_mesh(state.mesh):
             x, status = self._solve(state, b.conj() if state.conjugated else b)
         x = x.conj() if state.conjugated else x
-        failure = lx.RESULTS.where(
-            status == jaxmg.Status.NON_FINITE, lx.RESULTS.nonfinite_input, lx.RESULTS.singular
-        )
+        is_non_finite = status == jaxmg.Status.NON_FINITE
+        failure = lx.RESULTS.where(is_non_finite, lx.RESULTS.nonfinite_input, lx.RESULTS.singular)
         result = lx.RESULTS.where(status == 0, lx.RESULTS.successful, failure)
         return internal.unravel_solution(-x if state.negated else x, state.structures), result, {}
 
     def transpose(self, state: _State, options: dict) -> tuple[_State, dict]:
         structures = internal.transpose_packed_structures(state.structures)
-        return dataclasses.replace(
-            state, structures=structures, transposed=not state.transposed
-        ), options
+        state = dataclasses.replace(state, structures=structures, transposed=not state.transposed)
+        return state, options
 
     def conj(self, state: _State, options: dict) -> tuple[_State, dict]:
         return dataclasses.replace(state, conjugated=not state.conjugated), options
@@ -186,10 +184,8 @@ class Tridiagonal(_Solver):
         if not lx.is_tridiagonal(operator):
             raise ValueError("Tridiagonal needs an operator that is tagged as tridiagonal. Use LU.")
         d, lower, upper = lx.tridiagonal(operator)
-        mesh, diagonals = (
-            resolve_mesh(d, self.mesh),
-            (jnp.pad(lower, (1, 0)), d, jnp.pad(upper, (0, 1))),
-        )
+        mesh = resolve_mesh(d, self.mesh)
+        diagonals = jnp.pad(lower, (1, 0)), d, jnp.pad(upper, (0, 1))
         if not (mesh.empty or mesh.explicit_axes):  # jit must meet the mesh outside lineax's solve
             rows = jax.NamedSharding(mesh, jax.P(mesh.axis_names))
             diagonals = jax.lax.with_sharding_constraint(diagonals, rows)

@@ -1,12 +1,12 @@
 """The schedule that the Cholesky and the LU factorisation share.
 
-The grid column that owns a tile factors it and sends it along the rows of the grid. Each device
-then updates its own columns, but puts some off until the next tile has been sent:
+The grid column that owns a tile factors it and broadcasts it along the rows of the grid. Each
+device then updates its own columns, but puts some off until the next tile has been broadcast:
 
-- Where sending stops a device, only the owners of that tile do, with their last columns, so that
-  the others need not wait for it.
-- Where tiles are sent ahead, all put off every column but that tile's, and update them while it
-  travels. A device then waits for the tile alone, and may fall a whole update behind the others.
+- Where a broadcast stops a device, only the owners of the next tile put off their last columns, so
+  that the others need not wait for that tile.
+- Where tiles are sent ahead, all devices put off every column outside the next tile, and update
+  them while it travels. A device waits for the tile alone, and may fall a whole update behind.
 """
 
 import functools
@@ -45,8 +45,8 @@ class Progress(NamedTuple):
 def first_put_off(count: Offset, end: jax.Array, columns: Dimension) -> jax.Array:
     """The column from which this device puts off its update, when the next tile is at ``end``.
 
-    The last ``count`` columns take a device half as long as a panel. Then the panel's owner is as
-    far behind afterwards as it was ahead.
+    Updating the last ``count`` columns takes half as long as factoring a panel. So the panel's
+    owner is as far behind the others afterwards as it was ahead of them before.
     """
     if sends_ahead(columns.parts):
         return end + columns.tile
@@ -57,10 +57,10 @@ def first_put_off(count: Offset, end: jax.Array, columns: Dimension) -> jax.Arra
 def send_and_catch_up(
     state: Progress, notes: Tree, catch_up: Callable[[DistMatrix, jax.Array], DistMatrix], top: int
 ) -> tuple[DistMatrix, jax.Array, Tree]:
-    """Sends the factored tile, and does what was put off by ``catch_up(a, panels)``.
+    """Broadcasts the factored tile, and calls ``catch_up(a, panels)`` to do what was put off.
 
-    The ``notes`` are integers, or one for each column of the tile, that only one device has. The
-    others have zeros. All get them.
+    Each leaf of ``notes`` is an integer, or one for each column of the tile. One device has their
+    values and the others have zeros. All devices get the values.
     """
     a, panels, start = state.a, state.panels, state.start
     if not sends_ahead(a.grid.columns):
@@ -68,21 +68,15 @@ def send_and_catch_up(
         return catch_up(a, panels), panels, notes
     leaves, tree = jax.tree.flatten(notes)
     table = jnp.stack([jnp.broadcast_to(leaf, len(panels)) for leaf in leaves], 1)
-    a, panels, table = send_tile_beside(
-        lambda a: catch_up(a, state.panels), a, panels, start, table, top
-    )
+    a, fresh, table = send_tile_beside(lambda a: catch_up(a, panels), a, panels, start, table, top)
     received = (table[:, k] if leaf.ndim else table[0, k] for k, leaf in enumerate(leaves))
-    return a, panels, jax.tree.unflatten(tree, received)
+    return a, fresh, jax.tree.unflatten(tree, received)
 
 
 def eliminate(
-    name: str,
-    advance: Callable[[Progress, int], Progress],
-    a: DistMatrix,
-    pivots: object,
-    stops: bool,
+    name: str, advance: Callable[[Progress, int], Progress], a: DistMatrix, pivots: Any, stops: bool
 ) -> Progress:
-    """Factors tile after tile, until the last or, if it ``stops``, one that fails.
+    """Factors tile after tile, up to the last. If ``stops`` is true, it ends at the first failure.
 
     ``advance(state, top)`` takes one tile, whose local rows above ``top`` are finished.
     """
@@ -101,12 +95,11 @@ def eliminate(
         panels = zeros_after((room, a.local.shape[1]), a.local)
         state = Progress(zero, a, panels, pivots, jnp.int32(size), zero)
         for first, stop in _runs_of_one_height(a):
-            if first:  # these are the values that they have, but XLA does not know it
+            if first:  # the fields have these values already, but XLA needs to see constants
                 state = state._replace(start=jnp.int32(first), put_off=jnp.int32(first + tile))
             top = first // (tile * a.grid.rows) * tile
-            state = while_loop(
-                functools.partial(goes_on, stop), functools.partial(reported, top), state
-            )
+            step = functools.partial(reported, top)
+            state = while_loop(functools.partial(goes_on, stop), step, state)
         return state
 
 

@@ -26,7 +26,7 @@ _L = Triangle(lower=True, unit_diagonal=True)
 def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
     size, tile = a.columns.size, a.columns.tile
-    # The next tile need not wait for the swaps in other columns, if those take no messages.
+    # If swaps take no messages, the next tile need not wait for those in other columns.
     puts_off_swaps = a.grid.rows == 1 and sends_ahead(a.grid.columns)
 
     def update(a: DistMatrix, panels: jax.Array, start: jax.Array, part: slice) -> DistMatrix:
@@ -73,7 +73,7 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
 
 
 def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array, jax.Array]:
-    """P [A11; A21] = [L11; L21] U11. The swaps and the status are 0 but on the owner of A11."""
+    """P [A11; A21] = [L11; L21] U11. Only the owner of A11 gives non-zero swaps or status."""
     size, tile = a.columns.size, a.columns.tile
     if a.grid.rows == 1:
         local, swaps, info = lu_panel(a[start:, start : start + tile], width=tile)

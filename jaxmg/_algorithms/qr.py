@@ -35,8 +35,8 @@ class Reflectors(NamedTuple):
 def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
     """Factors A = S^H in place.
 
-    From the row ``depth`` on, A is a triangle that may be tiny. Its zeros are spared, and it has
-    leaves of its own in the tree, which keep the rounding of the large rows out of it.
+    From the row ``depth`` on, A is a triangle whose entries may be tiny. Its zeros are skipped. It
+    has its own leaves in the tree, so that the rounding of the large rows does not reach it.
     """
     tile, rows_of_a = s.rows.tile, s.columns
 
@@ -52,9 +52,8 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
         return Reflectors(s, with_window(state.t, (k, 0, 0), t[None]))
 
     panels = ceil_div(min(s.rows.size, s.columns.size), tile)
-    return in_steps(
-        "QR", panels, step, Reflectors(s, jnp.zeros((panels, tile, tile), s.local.dtype))
-    )
+    t = jnp.zeros((panels, tile, tile), s.local.dtype)
+    return in_steps("QR", panels, step, Reflectors(s, t))
 
 
 def apply_q(
@@ -63,8 +62,8 @@ def apply_q(
     """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared.
 
     ``in_turn`` undoes one reflector at a time, as LAPACK does if they are few. Each then rounds in
-    proportion to what those before it have left. So a large mean of B, which a column of ones takes
-    out, costs the other coefficients no digits.
+    proportion to what the earlier ones have left of B. So a large mean of B, which a column of ones
+    removes, costs the other coefficients no digits.
     """
     panels, tile, _ = q.t.shape
 
@@ -73,7 +72,7 @@ def apply_q(
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
         v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
         if undo and in_turn and tile > 1:
-            return _reflect_in_turn(x, v, jnp.diag(t))
+            return _reflect_one_at_a_time(x, v, jnp.diag(t))
         return _reflect(x, x[start if is_upper else 0 :, start:], v, t if undo else adjoint(t))
 
     return in_steps("apply Q", panels, step, x)
@@ -87,7 +86,7 @@ def orgqr(q: Reflectors, depth: int) -> DistMatrix:
         k = panels - 1 - k
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
         v, column = unpack(_fetch_panel(x, start), start, x.own_columns), start + indices(tile)
-        # The panel becomes columns of the identity. Taking the ones from V makes XLA read it first.
+        # The panel becomes columns of the identity. The ones come from V, so XLA reads V first.
         is_diagonal = (x.own_columns[:, None] == column) & (column < x.rows.size)
         x = store_rows(x, start, jnp.where(is_diagonal, v.T, 0))
         return _reflect(x, x[start:, start : start + tile + depth], v, adjoint(t))
@@ -109,7 +108,7 @@ def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMat
     return x.of(add_product(part, zeros.of(weights), reflectors, sign=-1, adjoint_right=True))
 
 
-def _reflect_in_turn(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistMatrix:
+def _reflect_one_at_a_time(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistMatrix:
     def reflect(j: jax.Array, rows: jax.Array) -> jax.Array:
         one = window(v, (j, 0), (1, v.shape[1])).T
         return rows - one.conj() * (tau[j] * psum((one * rows).sum(0), x.grid.own_row))

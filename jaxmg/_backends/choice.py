@@ -57,12 +57,12 @@ def require_name(backend: object) -> None:
 
 
 def platform_for(placement: Placement) -> str:
-    """That whose rules apply."""
+    """The platform whose rules apply to the choice."""
     return "gpu" if as_on_gpus.value else placement.platform
 
 
 def largest_local_order(factorisation: str | None, platform: str) -> int:
-    """On several devices."""
+    """The largest order for which ``"auto"`` picks ``local`` on several devices."""
     on_cpus = _LARGEST_LOCAL_ORDER_ON_CPUS[factorisation]
     return on_cpus if platform == "cpu" else _LARGEST_LOCAL_ORDER
 
@@ -70,7 +70,7 @@ def largest_local_order(factorisation: str | None, platform: str) -> int:
 def select(backend: str, problem: Problem, placement: Placement) -> Pick:
     """The backend that runs a call. On GPUs, ``"auto"`` may run the self-test of the CUDA forms.
 
-    One that the user named never falls back to another, and a ``grid`` is never ignored.
+    A backend that the user named never falls back to another, and a ``grid`` is never ignored.
     """
     require_name(backend)
     routine, layout, platform = problem.factorisation, problem.layout, platform_for(placement)
@@ -103,7 +103,7 @@ def first_choice(
 ) -> Pick:
     """``local`` or ``xla``. Without a placement, it is for the devices of this machine.
 
-    ``has_kernels`` is called only if the choice hangs on it, since it may build and test them.
+    ``has_kernels`` is called only if the choice depends on it, since it may build and test kernels.
     """
     if problem.layout.parts > 1:
         largest = largest_local_order(problem.factorisation, platform)

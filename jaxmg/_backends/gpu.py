@@ -30,7 +30,7 @@ class Gpu(NamedTuple):
 def describe(placement: Placement | None = None) -> Gpu:
     """A GPU of this placement, or without one, of this machine.
 
-    All the processes of a mesh must choose alike, so of their GPUs only the kind counts.
+    All processes of a mesh must choose alike, so with several of them only the GPU's kind counts.
     """
     devices = [device for device in jax.local_devices() if device.platform == "gpu"]
     kind = devices[0].device_kind if devices else None
@@ -49,7 +49,7 @@ def describe(placement: Placement | None = None) -> Gpu:
 
 
 def _pool_of(device: jax.Device) -> float:
-    """Some allocators report no limit. What is free does not count: a program runs many times."""
+    """The pool's limit, if one is reported. Free memory is no guide: a program runs many times."""
     return (device.memory_stats() or {}).get("bytes_limit") or Gpu().pool
 
 

@@ -22,8 +22,8 @@ def herk(
 ) -> DistMatrix:
     """A <- A + sign left right^H, in a ``part`` of A.
 
-    What lies above the diagonal is scratch, unless it is to update ``both_triangles``.
-    The factors have ``width`` columns at most, of which each device has the rows that it has of A.
+    What lies above the diagonal is scratch, unless ``both_triangles`` is true.
+    The factors have ``width`` columns at most. Each device has the same rows of them as of A.
     """
     picks = a.own_columns
     lower = Staircase(part, 0 * picks if both_triangles else a.rows.before(picks))

@@ -1,6 +1,6 @@
 """Applies a panel of reflectors, Q = I - V T V^H, to both sides of a Hermitian matrix.
 
-Of V and of the other panels here, each device has the rows that it has of the matrix.
+Each device has the same rows of V, and of the other panels here, as it has of the matrix.
 """
 
 import jax
@@ -19,13 +19,11 @@ from jaxmg._matrix.matrix import DistMatrix
 def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
     """A V = L V + (D + L^H) V for A[start:, start:], whose strict lower triangle is L."""
     rest, own = a[start:, start:], a.own_columns
-    has_whole_columns = a.grid.rows == 1 < a.grid.columns  # which spares two gathers
+    has_whole_columns = a.grid.rows == 1 and a.grid.columns > 1  # which spares two gathers
     own_v = a.columns.part_of(v) if has_whole_columns else a.rows.fetch(v, own)
-    down, across = multiply_staircase(
-        Staircase(rest, a.rows.before(own + 1)),
-        Window(own_v)[rest.left : rest.right, :],
-        Window(v)[rest.top : rest.bottom, :],
-    )
+    strictly_lower = Staircase(rest, a.rows.before(own + 1))
+    x, y = Window(own_v)[rest.left : rest.right, :], Window(v)[rest.top : rest.bottom, :]
+    down, across = multiply_staircase(strictly_lower, x, y)
     across = psum(across + a.own_diagonal().real * own_v, a.grid.own_column)
     if has_whole_columns:
         return psum(a.columns.add_part(down, across), a.grid.own_row)
@@ -65,7 +63,5 @@ def extend_update(
     z = matmul(t, add_product(Window(y)[rest, :], Window(left)[rest, :pending], overlap, sign=-1))
     # W = Z - V (T^H V^H Z) / 2
     w = z - matmul(matmul(project(Window(v), z), adjoint(t)), v) / 2
-    return (
-        with_window(left, (pending, 0), jnp.concatenate([v, w])),
-        with_window(right, (pending, 0), jnp.concatenate([w, v])),
-    )
+    left = with_window(left, (pending, 0), jnp.concatenate([v, w]))
+    return left, with_window(right, (pending, 0), jnp.concatenate([w, v]))

@@ -14,7 +14,7 @@ from jaxmg._matrix.panels import across_columns
 
 
 def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
-    """Swaps row ``start + i`` with row ``start + swaps[i]``, in turn, outside the tile's columns.
+    """Swaps row ``start + i`` with row ``start + swaps[i]``, in order, outside the tile's columns.
 
     If that takes messages, the columns on the left wait for `finish_swaps`.
     """
@@ -33,7 +33,7 @@ def swap_in_columns(a: DistMatrix, start: Offset, swaps: jax.Array, *ranges: sli
 def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
     """Each row that rises into the tile leaves its place to one of the tile's.
 
-    One sum carries both. It is of their bits, as integers, so each side gets the other's row
+    One sum carries both rows. It adds their bits as integers, so each side recovers the other's row
     exactly by subtracting its own.
     """
     rows, tile, later = a.rows, len(swaps), a[:, start + len(swaps) :]
@@ -57,7 +57,7 @@ def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix
 
 
 def finish_swaps(a: DistMatrix, pivots: jax.Array) -> DistMatrix:
-    """Makes in each tile of columns the later swaps that were left out. An entry moves twice."""
+    """Applies to each tile of columns the later swaps, which were put off. An entry moves twice."""
     if a.grid.rows == 1:
         return a
     rows, flat = a.rows, a.distribution.flat

@@ -12,11 +12,9 @@ def lower_times(a: DistMatrix, vectors: jax.Array, adjoint: bool = False) -> jax
     """L x, or L^H x, for the lower triangle or trapezoid L of A."""
     part, columns = a[:, :], a.columns.own(a.columns.capacity)
     x, y = (vectors.take(own, 1, mode="fill", fill_value=0) for own in (columns, a.own_rows))
-    down, across = multiply_staircase(
-        Staircase(part, a.rows.before(a.own_columns)),
-        Window(x)[part.left : part.right, :],
-        Window(y)[part.top : part.bottom, :],
-    )
+    lower = Staircase(part, a.rows.before(a.own_columns))
+    windows = Window(x)[part.left : part.right, :], Window(y)[part.top : part.bottom, :]
+    down, across = multiply_staircase(lower, *windows)
     if adjoint:
         return a.columns.whole(psum(across, a.grid.own_column))
     return a.rows.whole(psum(down, a.grid.own_row))

@@ -44,7 +44,7 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
 
     A column of T contributes to many unknowns, so the devices of a grid row keep partial sums of
     x, and add up those that the owner is about to need. In the adjoint a column gives one unknown,
-    so they keep equal copies, and the owner announces what it found.
+    so they keep equal copies, and the owner broadcasts what it found.
     """
     rows, own_row, tiles = t.rows, t.grid.own_row, ceil_div(t.rows.size, t.rows.tile)
     x = rows.part_of(vectors)
@@ -53,7 +53,7 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
         return jnp.int32(k if triangle.goes_forward else tiles - 1 - k) * rows.tile
 
     def place_of(start: jax.Array) -> jax.Array:
-        """A ragged tile's worth begins early."""
+        """The local offset of a tile's unknowns. That of a ragged tile is lowered to fit."""
         return jnp.minimum(rows.before(start), x.shape[1] - rows.tile)
 
     def part_at(start: jax.Array, x: jax.Array) -> jax.Array:
@@ -66,7 +66,7 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
         panel = t[reach, start : start + rows.tile]
         return solve_tile(Window(x)[reach, :], panel, start, triangle, rows)
 
-    def announce(k: jax.Array, x: jax.Array) -> jax.Array:
+    def solve_and_broadcast(k: jax.Array, x: jax.Array) -> jax.Array:
         start = start_of(k)
         x = solved(start, x)
         found = broadcast(part_at(start, x), t.columns.owner(start), own_row)
@@ -91,7 +91,7 @@ def trsv(t: DistMatrix, vectors: jax.Array, triangle: Triangle) -> jax.Array:
         return together(psum(sums, own_row), x)
 
     if triangle.adjoint:
-        return rows.whole(count_up(tiles, announce, x))
+        return rows.whole(count_up(tiles, solve_and_broadcast, x))
     own = jnp.where(position(own_row) == 0, x, 0)
     if rows.parts == 1 and sends_ahead(t.grid.columns):
         _, own = count_up(tiles, add_up_ahead, (part_at(start_of(0), x), own))
@@ -117,7 +117,7 @@ def solve_tile(
         return substitute(x.of(array)[d, :], panel[d, :], width=rows.tile, **how)
 
     def in_d(array: jax.Array) -> Window:
-        """Of an array that has a row for each unknown of the tile."""
+        """The window of D, in an array that has a row for each unknown of the tile."""
         return x.of(array)[0 : panel.clipped().cols, :]
 
     if triangle.adjoint:

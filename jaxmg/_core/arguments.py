@@ -40,7 +40,7 @@ def refuse_mask(name: str, value: object) -> None:
 
 
 def is_factor(value: object) -> bool:
-    """By its attributes, since the factors' classes import this module."""
+    """It goes by the attributes, since the factors' classes import this module."""
     return hasattr(value, "solve") and hasattr(value, "status")
 
 

@@ -31,7 +31,7 @@ class Team:
 
     @property
     def groups(self) -> tuple[tuple[int, ...], ...]:
-        """The positions of the members of this team, and of every other one like it."""
+        """The positions of the devices in this team, and of every other one like it."""
         positions = np.arange(lax.axis_size(self.axes)).reshape(-1, self.size, self.stride)
         return tuple(map(tuple, positions.mT.reshape(-1, self.size).tolist()))
 
@@ -47,7 +47,7 @@ def position(among: Among) -> jax.Array:
 
 
 def _run(collective: Callable[[Tree], Tree], arrays: Tree) -> Tree:
-    """XLA schedules a call that it may not inline as a whole, so nothing gets inside."""
+    """If `kept_apart`, the collective is a call that XLA may not inline, and so cannot overlap."""
     if not kept_apart.value:
         return collective(arrays)
     return set_xla_metadata(jax.jit(collective)(arrays), inlineable="false")

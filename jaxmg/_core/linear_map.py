@@ -1,7 +1,7 @@
 """A linear map that brings its own transpose and its own derivative.
 
 JAX gets reverse mode by transposing a forward rule, and second derivatives by differentiating it.
-A rule that must look at the cotangent, or whose formula has no derivative, can allow neither.
+Neither works for a rule that must look at the cotangent, or whose formula has no derivative.
 """
 
 import dataclasses
@@ -25,8 +25,8 @@ Moving = TypeVar("Moving", contravariant=True)
 class LinearRule(Protocol[Fixed, Moving, Tree]):
     """A map of ``x`` that depends on ``fixed`` and ``moving``. It must close over no array.
 
-    All three are pytrees, but only ``moving`` has a tangent. None stands for zero. Unless
-    ``moving`` is empty, a method ``tangent(fixed, moving, x, d_moving, dx)`` gives the result's.
+    All three are pytrees, and None stands for zero. ``fixed`` has no tangent. Unless ``moving`` is
+    empty, a method ``tangent(fixed, moving, x, d_moving, dx)`` must give the result's tangent.
     """
 
     def apply(self, fixed: Fixed, moving: Moving, x: Tree) -> Tree:
@@ -114,7 +114,7 @@ def _transpose(
 
 
 def _for_operand(operand: Operand, cotangent: jax.Array | None) -> jax.Array | None:
-    """JAX 0.10 cannot transpose a scan whose cotangents are symbolic zeros, so none is."""
+    """JAX 0.10 cannot transpose a scan whose cotangents are symbolic zeros, so zeros are arrays."""
     if not ad.is_undefined_primal(operand):
         return None
     return ad.instantiate_zeros(ad.Zero(operand.aval)) if cotangent is None else cotangent
@@ -143,7 +143,7 @@ def _pruned(structure: PyTreeDef, stays: list[bool]) -> PyTreeDef:
 
 
 def _picked(structure: PyTreeDef, tree: object) -> list[jax.Array]:
-    """What ``tree`` has for each leaf of ``structure``. It may have more, or None."""
+    """What ``tree`` has for each leaf of ``structure``, which may be None. The rest is ignored."""
     marks = structure.unflatten([True] * structure.num_leaves)
     outline: Any = jax.tree.structure(marks, is_leaf=lambda x: x is None)
     return list(itertools.compress(outline.flatten_up_to(tree), outline.flatten_up_to(marks)))
@@ -151,7 +151,7 @@ def _picked(structure: PyTreeDef, tree: object) -> list[jax.Array]:
 
 def _batch(
     arrays: Arrays, axes: BatchAxes, *, jaxpr: ClosedJaxpr, call: _Call
-) -> tuple[list[jax.Array], list[int]]:
+) -> tuple[Arrays, list[int]]:
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
 
     def batch_first(x: jax.Array, axis: int | None) -> jax.Array:

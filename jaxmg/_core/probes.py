@@ -23,10 +23,10 @@ def probes(size: int, count: int = PROBES, first: jax.Array | int = 0) -> jax.Ar
     """Real vectors, one to a row, whose entries are scattered with a variance of 1.
 
     No entry is near zero, so each entry of a matrix shows in every product. Asking for more or
-    longer ones leaves the others as they are, and these are their entries from ``first`` on.
+    longer ones leaves the others as they are, and the entries start at index ``first``.
     """
-    group, member = divide(indices(count).astype(jnp.uint32)[:, None], PROBES)
-    bits = scrambled((group << 28) + (first + indices(size)).astype(jnp.uint32) * PROBES + member)
+    group, in_group = divide(indices(count).astype(jnp.uint32)[:, None], PROBES)
+    bits = scrambled((group << 28) + (first + indices(size)).astype(jnp.uint32) * PROBES + in_group)
     uniform = bits.astype(jnp.float32) / 2.0**31 - 1
     return (uniform + jnp.where(uniform < 0, -0.5, 0.5)) * (12 / 13) ** 0.5
 

@@ -67,15 +67,14 @@ def report(name: str, done: ArrayLike, total: ArrayLike, after: jax.Array | None
     axes = jax.sharding.get_abstract_mesh().manual_axes
     device = lax.axis_index(axes) if axes else 0
     witness = 0 if after is None or after.size == 0 else after[(0,) * after.ndim]
-    jax.debug.callback(
-        functools.partial(_draw, name), device, jnp.minimum(done, total), total, witness
-    )
+    draw = functools.partial(_draw, name)
+    jax.debug.callback(draw, device, jnp.minimum(done, total), total, witness)
 
 
 def _draw(name: str, *numbers: ArrayLike) -> None:
     from tqdm.auto import tqdm
 
-    # Any arithmetic on JAX's arrays would wait for the program that waits for this.
+    # Arithmetic on JAX's arrays would wait for the program, which is waiting for this callback.
     device, done, total = (int(np.asarray(x)) for x in numbers[:3])
     if device != 0:
         return

@@ -20,7 +20,7 @@ from jaxmg._core.varying import while_loop
 
 
 def exponent(x: jax.Array) -> jax.Array:
-    """floor(log2 |x|) for a real x. It is one less than that of ``tiny`` for all below that."""
+    """floor(log2 |x|) for a real x. Zero and subnormal numbers give one less than ``tiny``."""
     info = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(jnp.abs(x), jnp.dtype(f"uint{info.bits}"))
     return (bits >> info.nmant).astype(jnp.int32) + (info.minexp - 1)
@@ -43,7 +43,8 @@ def ldexp(x: jax.Array, power: jax.Array) -> jax.Array:
 
     # The significand's leading bit, unless it is shifted down, adds 1 to the exponent's field.
     shift = jnp.clip(1 - biased, 0, info.nmant + 2)
-    significand = (normal & (unit - 1) | unit) + (1 << shift >> 1) >> shift
+    with_leading_bit, half_of_last_place = (normal & (unit - 1)) | unit, (1 << shift) >> 1
+    significand = (with_leading_bit + half_of_last_place) >> shift
     found = (jnp.maximum(biased - 1, 0) << info.nmant) + significand
     found = jnp.where(biased < infinite, found, infinite * unit)
     is_fixed = (given == 0) | (given >= infinite * unit)
@@ -65,7 +66,7 @@ def _(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
 
 
 def exponents_of(x: jax.Array) -> jax.Array:
-    """Of the larger part of each entry. No derivative passes."""
+    """The `exponent` of the larger part of each entry. No derivative passes."""
     x = lax.stop_gradient(x)
     return jnp.maximum(exponent(x.real), exponent(x.imag))
 
@@ -95,7 +96,7 @@ def power_for(largest: jax.Array, excess: jax.Array, dtype: DTypeLike) -> jax.Ar
 
 
 class Scaling(NamedTuple):
-    """A factor is that of 2^power A. The others are exponents, of that matrix."""
+    """The matrix that was factored is 2^power A. The other fields are exponents in that matrix."""
 
     power: jax.Array
     largest_entry: jax.Array
@@ -103,7 +104,7 @@ class Scaling(NamedTuple):
 
     @property
     def of_root(self) -> "Scaling":
-        """That of L, for A = L L^H."""
+        """The scaling of L, for A = L L^H."""
         return Scaling(*(each // 2 for each in self))
 
     def logarithm(self, dtype: DTypeLike) -> jax.Array:
@@ -111,7 +112,7 @@ class Scaling(NamedTuple):
         return self.power.astype(jnp.finfo(dtype).dtype) * math.log(2)
 
     def power_for_inverse(self, dtype: DTypeLike) -> jax.Array:
-        """An even power that lowers A, so that neither end of its inverse is near the range's.
+        """An even power that lowers A, so that its inverse is clear of both ends of the range.
 
         The inverse's diagonal runs from about 1 / ``largest_entry`` to 1 / ``smallest_pivot``.
         """

@@ -1,8 +1,8 @@
-"""Runs the members of a batch where they are, and no more of them at once than is wise.
+"""Runs the elements of a batch where they are, and no more of them at once than is wise.
 
-``vmap`` would have every step finish for all members before the next, and ``shard_map`` gathers a
-batch that its specs do not mention. So a primitive collects the ``vmap``s around a function, and
-decides when it is lowered. Derivatives see through it: unlike a loop, it hides no rule of ours.
+``vmap`` would finish each step for all elements before the next, and ``shard_map`` gathers a batch
+that its specs do not mention. So a primitive collects the ``vmap``s around a function, and decides
+how to run them when it is lowered. Unlike a loop, the primitive hides none of our derivative rules.
 """
 
 import contextlib
@@ -55,10 +55,10 @@ def _at_once(function: Function, levels: Levels) -> Function:
     return function
 
 
-def _in_turns(function: Function, levels: Levels, arrays: Arrays) -> Arrays:
+def _one_at_a_time(function: Function, levels: Levels, arrays: Arrays) -> Arrays:
     """One loop over the matrices, as nested ones would each copy a slice of the stack.
 
-    Members that share their matrix go at once, and so share its factor.
+    Batch elements that share a matrix run at once, and so share its factor.
     """
     looped = [k for k, level in enumerate(levels) if level.mapped[0]]
     function = _at_once(function, [level for level in levels if not level.mapped[0]])
@@ -66,7 +66,7 @@ def _in_turns(function: Function, levels: Levels, arrays: Arrays) -> Arrays:
         return function(*arrays)
     stack = arrays[0].shape[: len(looped)]
 
-    def turn(flat_index: jax.Array) -> Arrays:
+    def for_one_matrix(flat_index: jax.Array) -> Arrays:
         index = dict(zip(looped, jnp.unravel_index(flat_index, stack), strict=True))
 
         def own(i: int, array: jax.Array) -> jax.Array:
@@ -75,17 +75,15 @@ def _in_turns(function: Function, levels: Levels, arrays: Arrays) -> Arrays:
 
         return function(*itertools.starmap(own, enumerate(arrays)))
 
-    return [
-        jnp.moveaxis(x.reshape(stack + x.shape[1:]), range(len(looped)), looped)
-        for x in lax.map(turn, indices(math.prod(stack)))
-    ]
+    found = lax.map(for_one_matrix, indices(math.prod(stack)))
+    return [jnp.moveaxis(x.reshape(stack + x.shape[1:]), range(len(looped)), looped) for x in found]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Member:
-    function: Function  # traces anew, as another context needs
+class _Element:
+    function: Function  # traces anew, which another context requires
     plain: Function  # what derivatives see
-    in_turns: bool
+    one_at_a_time: bool
     mesh: AbstractMesh
     axes: Axes  # those that may split the batch
     settings: tuple[tuple[Callable[..., AbstractContextManager], object], ...]  # with their values
@@ -93,11 +91,11 @@ class _Member:
     linear: tuple[bool, ...]  # for each operand, whether the function is linear in it alone
 
     def __repr__(self) -> str:
-        return f"{'in turns' if self.in_turns else 'at once'} over {self.axes}"
+        return f"{'one at a time' if self.one_at_a_time else 'at once'} over {self.axes}"
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
-        """That of the call, which may have returned long before a rule runs."""
+        """The context of the call, which may have returned long before a rule runs."""
         with contextlib.ExitStack() as stack:
             for setting, value in self.settings:
                 stack.enter_context(setting(value))
@@ -107,8 +105,8 @@ class _Member:
     def run(self, levels: Levels, *arrays: jax.Array) -> Arrays:
         def on_device(*arrays: jax.Array) -> Arrays:
             function = self.function if self.axes else self.plain
-            if self.in_turns:
-                return _in_turns(function, levels, arrays)
+            if self.one_at_a_time:
+                return _one_at_a_time(function, levels, arrays)
             return _at_once(function, levels)(*arrays)
 
         if not self.axes:
@@ -126,7 +124,7 @@ class _Member:
 
 
 def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: AnyMesh) -> list[Axes | None]:
-    """An entry of a spec for each leading axis. A mesh axis takes the first that it divides."""
+    """An entry of a spec for each leading axis. A mesh axis splits the first that it divides."""
     left = list(batch)
     entries: list[Axes] = [()] * len(batch)
     for axis in axes:
@@ -164,17 +162,17 @@ def as_member(
 
         jaxpr, results = jax.make_jaxpr(alone or function, return_shape=True)(*arguments)
         flagged = zip(linear, arguments, strict=False)
-        member = _Member(
+        element = _Element(
             function=flat,
             plain=flat if alone else jaxpr_as_fun(jaxpr),
-            in_turns=in_turns,
+            one_at_a_time=in_turns,
             mesh=jax.sharding.get_abstract_mesh(),
             axes=tuple(axes),
             settings=tuple((setting, setting.value) for setting in _SETTINGS),
             runs_alone=bool(alone) or not axes,
             linear=tuple(flag for flag, each in flagged for _ in jax.tree.leaves(each)),
         )
-        found = _primitive.bind(*arrays, jaxpr=jaxpr, member=member, levels=())
+        found = _primitive.bind(*arrays, jaxpr=jaxpr, element=element, levels=())
         return jax.tree.unflatten(jax.tree.structure(results), found)
 
     return call
@@ -185,7 +183,7 @@ def _replaced(values: Sequence[Tree], wanted: list[bool], others: Sequence[Tree]
     return [next(rest) if is_wanted else x for x, is_wanted in zip(values, wanted, strict=True)]
 
 
-# Its `jaxpr` is that of one member.
+# Its `jaxpr` is that of one batch element.
 _primitive = Primitive("jaxmg_member")
 _primitive.multiple_results = True
 
@@ -197,30 +195,30 @@ def _(*_: object, jaxpr: ClosedJaxpr, levels: Levels, **__: object) -> tuple[lis
     return [x.update(shape=batch + x.shape) for x in unsplit], jaxpr.effects
 
 
-def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, member: _Member, levels: Levels) -> Arrays:
+def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, element: _Element, levels: Levels) -> Arrays:
     batch = tuple(level.size for level in levels)
-    with member.context():
+    with element.context():
         if 0 in batch:
             return [jnp.zeros(batch + x.shape, x.dtype) for x in jaxpr.out_avals]
-        if member.runs_alone and not levels:
+        if element.runs_alone and not levels:
             return jaxpr_as_fun(jaxpr)(*arrays)
-        return member.run(levels, *arrays)
+        return element.run(levels, *arrays)
 
 
 def _lower(
-    context: Any, *operands: ir.Value, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+    context: Any, *operands: ir.Value, jaxpr: ClosedJaxpr, element: _Element, levels: Levels
 ) -> Sequence[ir.Value]:
     """With ``in_shardings``, ``jit`` can have several devices though no tracer shows a mesh."""
     count = getattr(context.module_context.axis_context, "num_devices", 1)
     divides = any(level.size % count == 0 for level in levels)
-    if member.mesh.empty and count > 1 and divides and jax.process_count() == 1:
+    if element.mesh.empty and count > 1 and divides and jax.process_count() == 1:
         mesh = AbstractMesh((count,), ("members",), (AxisType.Auto,))
-        member = dataclasses.replace(member, mesh=mesh, axes=mesh.axis_names)
-    return mlir.lower_fun(_run)(context, *operands, jaxpr=jaxpr, member=member, levels=levels)
+        element = dataclasses.replace(element, mesh=mesh, axes=mesh.axis_names)
+    return mlir.lower_fun(_run)(context, *operands, jaxpr=jaxpr, element=element, levels=levels)
 
 
 def _batch(
-    arrays: Arrays, axes: BatchAxes, *, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+    arrays: Arrays, axes: BatchAxes, *, jaxpr: ClosedJaxpr, element: _Element, levels: Levels
 ) -> tuple[Arrays, list[int]]:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
@@ -229,25 +227,22 @@ def _batch(
     # A vmap with an spmd_axis_name makes its arrays vary over more axes than were traced.
     types = list(zip(jaxpr.in_avals, (jax.typeof(x).manual_axis_type for x in moved), strict=True))
     if any(traced.manual_axis_type != kind for traced, kind in types):
-        with member.context():
+        with element.context():
             retyped = (traced.update(manual_axis_type=kind) for traced, kind in types)
-            jaxpr = jax.make_jaxpr(member.function)(*retyped)
-        member = dataclasses.replace(member, plain=jaxpr_as_fun(jaxpr))
-    found = _primitive.bind(*moved, jaxpr=jaxpr, member=member, levels=(level, *levels))
+            jaxpr = jax.make_jaxpr(element.function)(*retyped)
+        element = dataclasses.replace(element, plain=jaxpr_as_fun(jaxpr))
+    found = _primitive.bind(*moved, jaxpr=jaxpr, element=element, levels=(level, *levels))
     return found, [0] * len(found)
 
 
 def _jvp(
-    arrays: Arrays, tangents: Tangents, *, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+    arrays: Arrays, tangents: Tangents, *, jaxpr: ClosedJaxpr, element: _Element, levels: Levels
 ) -> tuple[Arrays, Tangents]:
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
-    function = _at_once(member.plain, levels)
-    with member.context():
-        results, changes = jax.jvp(
-            lambda *own: function(*_replaced(arrays, moving, own)),
-            list(itertools.compress(arrays, moving)),
-            list(itertools.compress(tangents, moving)),
-        )
+    function = _at_once(element.plain, levels)
+    own, d_own = (list(itertools.compress(x, moving)) for x in (arrays, tangents))
+    with element.context():
+        results, changes = jax.jvp(lambda *x: function(*_replaced(arrays, moving, x)), own, d_own)
     return results, [
         ad.Zero(jax.typeof(x).to_tangent_aval()) if dx.dtype == jax.dtypes.float0 else dx
         for x, dx in zip(results, changes, strict=True)
@@ -255,24 +250,24 @@ def _jvp(
 
 
 def _transpose(
-    cotangents: Tangents, *arrays: Operand, jaxpr: ClosedJaxpr, member: _Member, levels: Levels
+    cotangents: Tangents, *arrays: Operand, jaxpr: ClosedJaxpr, element: _Element, levels: Levels
 ) -> Cotangents:
     """For ``jax.linear_transpose``. A linear function is its own derivative, at any point."""
     linear = list(map(ad.is_undefined_primal, arrays))
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
 
     def function(*own: jax.Array) -> Arrays:
-        results = _at_once(member.plain, levels)(*_replaced(arrays, linear, own))
+        results = _at_once(element.plain, levels)(*_replaced(arrays, linear, own))
         return list(itertools.compress(results, used))
 
     types = [x.aval for x in itertools.compress(arrays, linear)]
-    if member.linear and list(itertools.compress(member.linear, linear)) != [True]:
+    if element.linear and list(itertools.compress(element.linear, linear)) != [True]:
         raise TypeError(
             "Only a linear function has a transpose. A solve is linear in b, and a product in one "
             "operand at a time. For a derivative, use jax.vjp."
         )
-    with member.context():
-        if member.linear:
+    with element.context():
+        if element.linear:
             # XLA aborts on an all_to_all of zeros that it can see.
             zeros = lax.optimization_barrier(list(map(ad.zeros_like_aval, types)))
             transposed = jax.vjp(function, *zeros)[1]

@@ -13,7 +13,7 @@ from jaxmg._core.varying import uniformly_varying
 def linear_recurrence(
     a: jax.Array, b: jax.Array, axes: Axes, native: bool, reverse: bool
 ) -> jax.Array:
-    """It is a bidiagonal solve, so each derivative is one more."""
+    """A recurrence is a bidiagonal solve, so each derivative is one more solve."""
     shape = b.shape
     a, b = a.reshape(len(b), -1), b.reshape(len(b), -1)
     constant = lax.stop_gradient(a)

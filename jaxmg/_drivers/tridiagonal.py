@@ -34,9 +34,8 @@ def tridiagonal_solve(
         before, after = (neighbours(x, 1, step, axes) for step in (-1, 1))
         return dl[..., None] * before + d[..., None] * x + du[..., None] * after
 
-    x, status = lax.custom_linear_solve(
-        multiply, b, lambda _, b: solve(b, *constants), solve_transposed, has_aux=True
-    )
+    solvers = (lambda _, b: solve(b, *constants)), solve_transposed
+    x, status = lax.custom_linear_solve(multiply, b, *solvers, has_aux=True)
     read = *_linked(*constants, axes=axes).diagonals(), lax.stop_gradient(b)
     finite = jnp.stack([jnp.isfinite(v).all(range(1, v.ndim)) for v in read]).all(0)
     everywhere = pmin(jnp.stack([finite.astype(jnp.int32), status]), axes)

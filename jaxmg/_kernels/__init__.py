@@ -1,4 +1,4 @@
-"""Kernels: work on windows of one device's arrays, which knows no layout and no communication.
+"""Kernels: work on windows of one device's arrays. They know no layout and no communication.
 
 Each is written in ``lax``, which any platform runs. The handlers of its name in ``csrc`` are its
 CPU form and, if it is hot, its CUDA form. ``lax`` has no window of traced size, so its forms loop

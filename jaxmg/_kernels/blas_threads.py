@@ -22,13 +22,14 @@ _MKL = Controls("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")
 
 
 def addresses() -> tuple[int, int, bool]:
-    """As `Controls`; zeros for a BLAS that threadpoolctl does not know."""
+    """The addresses of the `Controls`, or zeros for a BLAS that threadpoolctl does not know."""
     # Its symbols include those of its own BLAS, but not those of another, such as NumPy's.
     scipy = ctypes.CDLL(cython_blas.__file__)
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-        if hasattr(scipy, (found := _controls(library)).getter):
-            getter, setter = (ctypes.cast(scipy[name], ctypes.c_void_p).value for name in found[:2])
-            return getter or 0, setter or 0, found.is_per_thread
+        get, set_, is_per_thread = _controls(library)
+        if hasattr(scipy, get):
+            getter, setter = (ctypes.cast(scipy[x], ctypes.c_void_p).value for x in (get, set_))
+            return getter or 0, setter or 0, is_per_thread
     return 0, 0, False
 
 

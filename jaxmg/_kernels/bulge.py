@@ -55,11 +55,8 @@ def chase_bulges(
         first = first_block.take(sweep // b, mode="clip")
         kept = (sweep >= 0) & (first >= 0) & (sweep + 1 + step * b < size)
         slot = jnp.where(kept, first + step, len(blocks[0]))
-        packed = _with_first(v, tau)
-        blocks = [
-            part.at[slot, sweep % b].set(new, mode="drop")
-            for part, new in zip(blocks, _parts(packed), strict=True)
-        ]
+        pairs = zip(blocks, _parts(_with_first(v, tau)), strict=True)
+        blocks = [part.at[slot, sweep % b].set(new, mode="drop") for part, new in pairs]
 
         corner = (s + 1 + half * b, 0)
         columns = window(band, corner, span).reshape(front, -1)

@@ -46,8 +46,8 @@ def _on_accelerators(choice: Choice, mesh: Mesh | AbstractMesh) -> Iterator[None
 def _may_overlap(mesh: Mesh | AbstractMesh, form: str) -> bool:
     """Whether a device may call cuBLAS and cuSOLVER while it is in a collective.
 
-    They load a kernel when they first need it. That waits for the GPU, and so for the collective,
-    and holds a lock of the driver that another GPU's thread needs in order to join the collective.
+    Those libraries load a kernel on first use. Loading waits for the GPU, and so for the
+    collective. It also holds a lock of the driver, which another GPU's thread needs to join in.
     """
     platform = platform_of(mesh)
     if platform not in ("cuda", "cpu") or mesh.size <= 1:
@@ -61,7 +61,7 @@ def _may_overlap(mesh: Mesh | AbstractMesh, form: str) -> bool:
 
 
 def uses_cuda_forms(mesh: Mesh | AbstractMesh, dtype: np.dtype) -> bool:
-    """Whether they are wanted on these GPUs, and work. All the mesh's processes must ask."""
+    """Whether the CUDA forms are wanted and work on these GPUs. All their processes must ask."""
     if switch.value == "lax":
         return False
     platform = platform_of(mesh)
@@ -78,7 +78,7 @@ def uses_cuda_forms(mesh: Mesh | AbstractMesh, dtype: np.dtype) -> bool:
 
 
 def _warn_once(obstacle: str) -> None:
-    """Once in all, since the text of one cause differs between types."""
+    """Warns once in a process, since the same cause has a different text for each type."""
     if not _first_warning.acquire(blocking=False):
         return
     warnings.warn(

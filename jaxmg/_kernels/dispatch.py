@@ -38,10 +38,10 @@ def kernel(
     as `operands_of` packs them.
 
     Args:
-        updates: The first so many results replace the arrays of the first arguments, in place.
+        updates: This many of the first results replace the arrays of the first arguments, in place.
         results: Gives the shapes of the other results, from the arguments.
-        attributes: Those of the static keyword arguments that the handlers take too.
-        types: Those of the first array that the handlers support.
+        attributes: The names of the static keyword arguments that the handlers take too.
+        types: The types of the first array that the handlers support.
         batches_in_lax: Whether ``vmap`` takes the ``lax`` form, and not a loop over the handler.
     """
 
@@ -112,11 +112,9 @@ class _Call:
         attributes = {name: value for name, value in self.options if name in self.attributes}
         if self.choice.form == "cpu":
             attributes["sharers"] = self.sharers
+        in_place = {i: i for i in range(self.updates)}
         call = jax.ffi.ffi_call(
-            target,
-            self.results,
-            input_output_aliases={i: i for i in range(self.updates)},
-            vmap_method="sequential",
+            target, self.results, input_output_aliases=in_place, vmap_method="sequential"
         )
         operands = vary(operands_of(arguments))
         found = call(*operands, **{name: np.int32(value) for name, value in attributes.items()})

@@ -61,15 +61,14 @@ def lu_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array, jax.Array]
 
 @kernel(updates=1)
 def swap_rows(a: Window, swaps: jax.Array) -> jax.Array:
-    """Swaps the window's row i with its row ``swaps[i]``, in turn, if it has both."""
+    """Swaps the window's row i with its row ``swaps[i]``, in order, if it has both."""
     (cols, rows), own = a.array.shape, indices(len(swaps))
     swaps = jnp.where((own < a.rows) & (swaps >= 0) & (swaps < a.rows), swaps, own)
     sources = lax.linalg.lu_pivots_to_permutation(swaps, max(rows, len(swaps)))
     if a.array.dtype != jnp.complex128:
         touched = jnp.concatenate([own, swaps])
-        before, after = (
-            a.array.take(a.top + x, 1, mode="clip") for x in (touched, sources[touched])
-        )
+        old_and_new = touched, sources[touched]
+        before, after = (a.array.take(a.top + x, 1, mode="clip") for x in old_and_new)
         wanted = (a.left <= indices(cols)) & (indices(cols) < a.right)
         swapped = jnp.where(wanted[:, None], after, before)
         return a.array.at[:, a.top + touched].set(swapped, mode="drop")

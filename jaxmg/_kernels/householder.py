@@ -12,6 +12,7 @@ from jaxmg._core.integers import round_up
 from jaxmg._core.loops import BLOCKS_PER_SIDE
 from jaxmg._core.numerics import abs_squared, adjoint, matmul, normalizer
 from jaxmg._core.slicing import indices, pad_to
+from jaxmg._core.types import Pair
 from jaxmg._core.varying import cond
 from jaxmg._kernels.dispatch import Spec, kernel
 from jaxmg._kernels.factorize import whole_panel
@@ -19,8 +20,8 @@ from jaxmg._kernels.forms import chosen
 from jaxmg._kernels.products import matmul_in_short_sums, project_by_strips, subtract_by_strips
 from jaxmg._kernels.window import Window, is_occupied
 
-# Rows. The CUDA kernel goes through what its registers cannot hold once for each column, which is
-# only fast while that fits the GPU's cache.
+# In rows. For each column, the CUDA kernel reads again what its registers cannot hold. That is only
+# fast while those rows fit the GPU's cache.
 _TOO_TALL_FOR_OUR_KERNEL = 2**17
 _ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF = 512, 8
 
@@ -59,14 +60,14 @@ def _shape_of_t(a: Window, width: int) -> list[Spec]:
 
 
 @kernel(updates=1, results=_shape_of_t)
-def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
+def factor_panel(a: Window, *, width: int) -> Pair:
     """A = (I - V T V^H) R: R and V packed in place, and T, padded with zeros.
 
     The window is part of a matrix whose largest entries are O(1). The CUDA form takes a ``width``
     up to 32. To it, a column whose norm has fallen below 2^-86 in 32-bit types, or 2^-850, is zero.
     """
 
-    def skip(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def skip(columns: jax.Array) -> Pair:
         return columns, jnp.zeros((width, width), columns.dtype)
 
     packed, t = cond(is_occupied(a), _factor_columns, skip, whole_panel(a, width))
@@ -74,34 +75,34 @@ def factor_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
 
 
 @kernel(updates=1, results=_shape_of_t)
-def factor_wide_panel(a: Window, *, width: int) -> tuple[jax.Array, jax.Array]:
+def factor_wide_panel(a: Window, *, width: int) -> Pair:
     """`factor_panel` of any width, for a window that is seldom empty."""
     packed, t = _factor_columns(whole_panel(a, width))
     return a.write(0, 0, packed), t
 
 
-def factor_any_panel(a: Window, width: int) -> tuple[jax.Array, jax.Array]:
+def factor_any_panel(a: Window, width: int) -> Pair:
     """`factor_wide_panel`. On GPUs a very tall one takes the lax form, which calls cuSOLVER."""
     is_for_cusolver = chosen.value.form == "cuda" and a.array.shape[1] >= _TOO_TALL_FOR_OUR_KERNEL
     with chosen(chosen.value._replace(form="lax") if is_for_cusolver else chosen.value):
         return factor_wide_panel(a, width=width)
 
 
-def _factor_columns(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _factor_columns(columns: jax.Array) -> Pair:
     packed, tau = lax.platform_dependent(columns, cpu=_factor_by_leaves, default=_factor_whole)
     v = unpack(packed, 0)
     return packed, compact_factor(matmul_in_short_sums(v, adjoint(v), BLOCKS_PER_SIDE), tau)
 
 
-def _factor_whole(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _factor_whole(columns: jax.Array) -> Pair:
     packed, tau = jnp.linalg.qr(columns.T, mode="raw")
     return packed, tau
 
 
-def _factor_by_leaves(columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _factor_by_leaves(columns: jax.Array) -> Pair:
     """The same reflectors by the tree of `_algorithms/qr`, since LAPACK's error grows with length.
 
-    Each leaf below the top block is Q_p R_p, and [top; R_1; R_2; ...] is factored in its turn.
+    Each leaf below the top block is Q_p R_p, and [top; R_1; R_2; ...] is factored in the same way.
     """
     width, length = columns.shape
     height = max(_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF * width)
@@ -123,9 +124,7 @@ def apply_reflectors(x: Window, v: Window, tau: jax.Array) -> jax.Array:
 
 
 @kernel(updates=2)
-def delay_reflection(
-    left: Window, right: Window, v: Window, y: Window, t: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def delay_reflection(left: Window, right: Window, v: Window, y: Window, t: jax.Array) -> Pair:
     """Extends A = S - left right^H, for a stored Hermitian S, to Q^H A Q for Q = I - V T V^H.
 
     That is A - V W^H - W V^H, where W = Z - V (T^H V^H Z) / 2 and Z = A V T. So [V W] and [W V]
@@ -140,7 +139,5 @@ def delay_reflection(
     reflectors, z = v.read(0, 0, rows, b), matmul(t, y.of(a_v).read(0, 0, rows, b))
     inner = project_by_strips(Window(z).clipped(), Window(reflectors).clipped())
     w = z - matmul(matmul(inner, adjoint(t)), reflectors) / 2
-    return (
-        left.write(0, jnp.maximum(pending, 0), jnp.concatenate([reflectors, w])),
-        right.write(0, jnp.maximum(pending, 0), jnp.concatenate([w, reflectors])),
-    )
+    new_left = left.write(0, jnp.maximum(pending, 0), jnp.concatenate([reflectors, w]))
+    return new_left, right.write(0, jnp.maximum(pending, 0), jnp.concatenate([w, reflectors]))

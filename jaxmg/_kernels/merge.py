@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxmg._core.loops import tabulate
 from jaxmg._core.slicing import fields_of, indices, table_of
+from jaxmg._core.types import ArrayTuple
 from jaxmg._kernels.dispatch import Spec, kernel
 
 # The pole of an entry whose z is negligible: far from every root, so nothing divides by zero.
@@ -19,7 +21,7 @@ _FAR_POLE = 32.0
 
 
 class Merge(NamedTuple):
-    """U but for the lengths of its columns, in O(N) numbers."""
+    """The matrix U of a merge, up to the lengths of its columns, in O(N) numbers."""
 
     poles: jax.Array
     # A table of four fields: 1 for a root and 0 for a deflated slot; an origin and an offset,
@@ -35,9 +37,7 @@ def _deflated(halves: jax.Array, couplings: jax.Array, _: jax.Array, *, count: i
 
 
 @kernel(results=_deflated)
-def deflate(
-    halves: jax.Array, couplings: jax.Array, part: jax.Array, *, count: int
-) -> tuple[jax.Array, ...]:
+def deflate(halves: jax.Array, couplings: jax.Array, part: jax.Array, *, count: int) -> ArrayTuple:
     """From a table of values and first and last rows, the secular equations of the pairs.
 
     Returns all poles and weights. For its own slots, it returns the value without a root, whether
@@ -91,13 +91,9 @@ def _product(factors: jax.Array) -> jax.Array:
 
     For a reduction of one array, XLA's GPU autotuner tries kernels that take minutes to compile.
     """
-    one = factors.dtype.type(1)
-    first, second = jax.lax.reduce(
-        tuple(jnp.split(factors, 2, -1)),
-        (one, one),
-        lambda a, b: (a[0] * b[0], a[1] * b[1]),
-        (factors.ndim - 1,),
-    )
+    one, last = factors.dtype.type(1), (factors.ndim - 1,)
+    halves = tuple(jnp.split(factors, 2, -1))
+    first, second = lax.reduce(halves, (one, one), lambda a, b: (a[0] * b[0], a[1] * b[1]), last)
     return first * second
 
 

@@ -15,8 +15,8 @@ from jaxmg._kernels.window import Window
 def zeros_after(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
     """Zeros of the type of ``after``, which take no memory until that has been computed.
 
-    XLA would make a plain array of zeros at the start of the program, and hold it all along. Of an
-    array that it need not otherwise store, pass one entry.
+    XLA would make a plain array of zeros at the start of the program, and hold it all along. If XLA
+    need not otherwise store ``after``, pass only one entry of it.
     """
     return blank(after, shape=tuple(shape))
 

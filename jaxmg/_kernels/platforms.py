@@ -7,22 +7,22 @@ class Platform(NamedTuple):
     # The eigensolver.
     band_widths: tuple[int, ...]  # those that the native kernels take, widest first
     delayed_columns: int  # that are reduced to a band before the rest of the matrix is updated
-    keeps_both_triangles: bool  # on the way to a band, if each device has whole columns
+    keeps_both_triangles: bool  # in the reduction to a band, if each device has whole columns
     largest_leaf: int  # of divide and conquer
     skips_deflated: bool  # whether a merge leaves out the blocks that deflation has emptied
     lanes: tuple[int, int, int]  # vectors that `apply_groups` interleaves, of 4, 8 and 16 bytes
-    groups_at_once: int  # of sweeps, on the way back
-    reflectors_at_once: int  # on the way back through the panels
+    groups_at_once: int  # of sweeps, in the back-transformation
+    reflectors_at_once: int  # of the panels, in the back-transformation
     # Factoring a panel takes as long as updating this many times its own entries.
     cholesky_panel_cost: float
     lu_panel_cost: float
     # Communication.
     panel_pieces: int  # the messages of a full panel; more leave out more of what is finished
-    splits_finished_tiles: bool  # as well, when a solve needs only their part of a triangle
+    splits_finished_tiles: bool  # into pieces too, if a solve needs only one triangle of them
     smallest_message: int  # entries; below it, latency outweighs the bytes saved
     exchange_strips: int  # in which a shard is redistributed
     sends_ahead: bool  # whether a panel travels while the one before it is in use
-    panel_heights: int  # the most that a factorisation's messages then have; each takes a loop
+    panel_heights: int  # how many heights a factorisation's messages may have; a loop for each
 
 
 CPU = Platform(

@@ -32,8 +32,8 @@ def add_product(
     Each form cuts a long sum into short ones, and adds those up as a tree if C is small.
     """
 
-    def read(factor: Window, turned: bool, row: Offset, col: Offset, *shape: int) -> jax.Array:
-        if turned:
+    def read(factor: Window, is_adjoint: bool, row: Offset, col: Offset, *shape: int) -> jax.Array:
+        if is_adjoint:
             return adjoint(factor.read(col, row, *shape[::-1]))
         return factor.read(row, col, *shape)
 
@@ -49,11 +49,8 @@ def add_product(
             )
 
         zeros = jnp.zeros((width, height), array.dtype)
-        total = (
-            add(jnp.int32(0), zeros)
-            if depth == most_terms
-            else over_blocks(terms, depth, add, zeros)
-        )
+        is_one_block = depth == most_terms
+        total = add(jnp.int32(0), zeros) if is_one_block else over_blocks(terms, depth, add, zeros)
         return c.of(array).write(row, col, total if sign > 0 else -total, add=True)
 
     def down(col: jax.Array, array: jax.Array) -> jax.Array:
@@ -63,16 +60,15 @@ def add_product(
 
 
 def matmul_in_short_sums(a: jax.Array, b: jax.Array, fewest_parts: int = 1) -> jax.Array:
-    """A library may add one term at a time, and then rounding errors of one sign add up."""
+    """a @ b. A library may add one term at a time, and then rounding errors of one sign add up."""
     is_narrow = max(len(a), b.shape[1]) <= _SHORT_SUM
     parts = max(fewest_parts, ceil_div(len(b), _SHORT_SUM if is_narrow else _LONGEST_SUM))
     if parts <= 1:
         return matmul(a, b)
     terms = round_up(len(b), parts)
     a, b = pad_to(a, (len(a), terms)), pad_to(b, (terms, b.shape[1]))
-    return matmul(
-        a.reshape(len(a), parts, -1).swapaxes(0, 1), b.reshape(parts, -1, b.shape[1])
-    ).sum(0)
+    a_parts = a.reshape(len(a), parts, -1).swapaxes(0, 1)
+    return matmul(a_parts, b.reshape(parts, -1, b.shape[1])).sum(0)
 
 
 def _block_sides(*sides: int) -> list[int]:
@@ -159,7 +155,7 @@ def mirror_lower(a: Window) -> jax.Array:
 
 
 def hermitian_entries(below: jax.Array, stored: jax.Array, mirrored: jax.Array) -> jax.Array:
-    """Of a matrix whose lower triangle is ``stored``, so many rows ``below`` the diagonal."""
+    """Entries of a Hermitian matrix, from its ``stored`` lower triangle. ``below`` is i - j."""
     return jnp.where(below > 0, stored, jnp.where(below < 0, mirrored, stored.real))
 
 
@@ -177,8 +173,7 @@ def _over_staircase(
 
     def down(col: jax.Array, state: State) -> State:
         top = jnp.maximum(a.tops[a.window.left + col] - a.window.top, 0)
-        return over_blocks(
-            a.window.rows - top, height, lambda row, state: step(top + row, col, state), state
-        )
+        rows = a.window.rows - top
+        return over_blocks(rows, height, lambda row, state: step(top + row, col, state), state)
 
     return over_blocks(a.window.cols, count, down, state)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxmg._core.loops import tabulate
 from jaxmg._core.slicing import fields_of, table_of
+from jaxmg._core.types import Pair
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dispatch import kernel, like
 
@@ -28,7 +29,7 @@ class _Search(NamedTuple):
 @kernel(results=lambda poles, weights, below, wanted: [like(below)] * 2)
 def secular_roots(
     poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+) -> Pair:
     """The root next above each pole in ``below``, as its nearest pole plus an offset.
 
     All arguments have a row for each equation. Poles may repeat and be in any order; those of
@@ -42,9 +43,7 @@ def secular_roots(
     return origin, offset
 
 
-def _roots(
-    poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _roots(poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array) -> Pair:
     poles, weights = poles[:, None], weights[:, None]
     total = weights.sum(-1)
     above = jnp.where((poles > below[..., None]) & (weights > 0), poles, jnp.inf).min(-1)
@@ -102,6 +101,5 @@ def _root_of_model(
     rest = gap * (g + near / x) - far * (x / (gap - x))  # c * gap + far
     linear = rest + near
     root = jnp.hypot(rest - near, 2 * jnp.sqrt(near) * jnp.sqrt(far))
-    return gap * jnp.where(
-        linear > 0, 2 * near / (linear + root), (linear - root) / (2 * (rest - far))
-    )
+    part = jnp.where(linear > 0, 2 * near / (linear + root), (linear - root) / (2 * (rest - far)))
+    return gap * part

@@ -23,7 +23,7 @@ def strip_height(vectors: jax.Array) -> int:
 def probes_of_type(
     dtype: DTypeLike, size: int, count: int = PROBES, first: jax.Array | int = 0
 ) -> jax.Array:
-    """`probes`, of which XLA would compile a copy into each of their uses."""
+    """`probes` as a kernel. XLA would otherwise compile a copy of them into each use."""
     return probe_rows(jnp.zeros((), dtype), first, shape=(count, size))
 
 
@@ -87,9 +87,9 @@ def survey_vectors(v: jax.Array, u: jax.Array) -> ArrayTuple:
 
 @kernel(results=lambda right, _: [Spec((), real_type(right))] * 2 + [Spec((), bool)])
 def compare_sides(right: jax.Array, left: jax.Array) -> ArrayTuple:
-    """From the rows M p and p^T M, an estimate of ||M - M^H||.
+    """Estimates ||M - M^H|| from the rows M p and p^T M.
 
-    Then the same for those rows of M in which it is large beside M p, and whether there are any.
+    It also estimates the norm of the rows whose asymmetry is large beside M p, and says if any is.
     """
     right, left = right[:PROBES], left[:PROBES].conj()
     gaps = largest_part(right - left)
@@ -103,7 +103,7 @@ def survey_triangles(
 ) -> jax.Array:
     """The non-zero entries below and above the diagonal, and the sum of their scaled squares.
 
-    It reads ``count`` rows, which is seldom any. They are those of the matrix from ``first`` on.
+    It reads ``count`` rows, and ``count`` is usually 0. The first is row ``first`` of the matrix.
     """
     height, size = strip_width(len(rows)), rows.shape[1]
 

@@ -30,12 +30,10 @@ def prepare_cpus() -> None:
 
 def handlers(form: str) -> dict[str, object]:
     """The capsules of the "cpu" or the "cuda" form, by target."""
-    cuda = extension().cuda
-    capsules = (
-        extension().cpu.handlers()
-        if form == "cpu"
-        else cuda.waiting_handlers() | cuda.launching_handlers()
-    )
+    if form == "cpu":
+        capsules = extension().cpu.handlers()
+    else:
+        capsules = extension().cuda.waiting_handlers() | extension().cuda.launching_handlers()
     return {_target(form, kernel): capsule for kernel, capsule in capsules.items()}
 
 

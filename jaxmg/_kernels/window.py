@@ -18,8 +18,8 @@ class Window:
     """Some rows and columns of a matrix, whose ``array`` holds a column to a row.
 
     Write ``Window(array)[top:bottom, left:right]``. The bounds are clipped to the matrix, so a
-    window may be empty; none counts from the end. The other members are for the lax forms, which
-    get their windows `clipped`.
+    window may be empty; no bound counts from the end. The other methods are for the lax forms,
+    which get their windows `clipped`.
     """
 
     array: jax.Array
@@ -77,10 +77,8 @@ class Window:
 
     def _spans(self, row: Offset, col: Offset, height: int, width: int) -> tuple["_Span", "_Span"]:
         cols, rows = self.array.shape
-        return (
-            _Span(self.left + col, width, self.right, cols),
-            _Span(self.top + row, height, self.bottom, rows),
-        )
+        across = _Span(self.left + col, width, self.right, cols)
+        return across, _Span(self.top + row, height, self.bottom, rows)
 
     def _around(self, spans: tuple["_Span", "_Span"]) -> jax.Array:
         corner, shape = zip(*((span.corner, span.length) for span in spans), strict=True)

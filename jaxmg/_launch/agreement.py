@@ -1,7 +1,7 @@
 """Finds out whether the processes of a mesh were given the same arrays.
 
-Each takes its devices' shards from its own copy of a NumPy array, so different copies would make
-one problem of pieces of them all. A few numbers for each array are exchanged, never the array.
+Each process takes its devices' shards from its own copy of a NumPy array, so different copies would
+be mixed into one problem. A few numbers for each array are exchanged, never the array itself.
 The copies of a replicated JAX array can differ too, since each process computes its own.
 """
 
@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import position
@@ -45,7 +46,7 @@ def is_own(array: object) -> bool:
 
 
 def require_equal(placement: Placement, arrays: Sequence[object]) -> bool:
-    """Raises in every process or in none. Under ``jit`` it cannot tell, and returns False."""
+    """Raises in all processes if their arrays differ. Returns False if ``jit`` hides the answer."""
     own = [value for value in map(_value, arrays) if is_own(value)]
     if not own:
         return True
@@ -65,7 +66,7 @@ def require_equal(placement: Placement, arrays: Sequence[object]) -> bool:
 def bind(placement: Placement, jitted: Callable[..., Result]) -> Callable[..., Result]:
     """Makes a jitted routine run on this mesh. Its arrays must have been through `move_all`.
 
-    All processes must agree on the user's: those outside a tuple, and a scalar alone in one.
+    All processes must agree on the user's arrays: those outside a tuple, and boxed scalars.
     """
     launch = launcher(placement, jitted)
     if placement.single_process or placement.mesh.manual_axes:
@@ -90,7 +91,7 @@ def _has_copies(array: object) -> bool:
 
 
 def _require_alike(placement: Placement, arrays: Sequence[jax.Array]) -> None:
-    """Raises in every process or in none."""
+    """Raises in all processes if the copies of a replicated array differ."""
     with jax.transfer_guard("allow"):
         if any(launcher(placement, _comparison(placement, _summary))(x) for x in arrays):
             raise ValueError(
@@ -117,12 +118,12 @@ def _call_guarded(placement: Placement, jitted: Callable[..., Result], *arrays: 
 
 
 def _is_boxed(argument: object) -> TypeGuard[tuple[Matrix]]:
-    """Whether it is a scalar alone in a tuple, as ``rcond`` is passed."""
+    """Whether an argument is a scalar alone in a tuple, as ``rcond`` is passed."""
     return isinstance(argument, tuple) and len(argument) == 1 and np.ndim(argument[0]) == 0
 
 
 def _value(array: object) -> Any:
-    """``grad`` without ``jit`` shows the value that it traces."""
+    """The concrete value of an argument if there is one, as under ``grad`` without ``jit``."""
     array = array[0] if _is_boxed(array) else array
     value = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else None
     return array if value is None else value
@@ -164,7 +165,7 @@ def _guarded(
 
 
 def _nan_if_different(placement: Placement, array: jax.Array) -> jax.Array:
-    """As a solve with the identity, so that a routine that is linear in the array stays so."""
+    """It poses as a solve with the identity, so that a routine stays linear in the array."""
 
     def solve(_: Callable, x: jax.Array) -> jax.Array:
         return _nan_if(_differs(placement, _summary, x), x)
@@ -191,12 +192,10 @@ def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
 def _differs(placement: Placement, summarise: Summarise, array: jax.Array) -> jax.Array:
     def on_mesh(mesh: AnyMesh, array: jax.Array) -> tuple[jax.Array]:
         compare = functools.partial(_any_apart, tuple(mesh.axis_names))
-        on_each = jax.shard_map(
-            compare, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False
-        )
+        on_each = jax.shard_map(compare, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
         return (on_each(*summarise(array)),)
 
-    return on_auto_axes(placement.mesh, on_mesh, [lax.stop_gradient(array)], [jax.P()])[0]
+    return on_auto_axes(placement.mesh, on_mesh, [lax.stop_gradient(array)], [P()])[0]
 
 
 def _any_apart(axes: tuple[str, ...], summary: jax.Array, allowed: jax.Array) -> jax.Array:
@@ -239,7 +238,7 @@ def _exactly(digest: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _digest(arrays: Sequence[Matrix]) -> np.ndarray:
-    """Of the values: every NaN counts as one, as do both zeros and any order in memory."""
+    """A checksum of the values. It ignores the kind of NaN, the sign of zero and the strides."""
     digest = 0
     for array in map(np.asarray, arrays):
         digest = zlib.crc32(f"{array.shape}{array.dtype}".encode(), digest)

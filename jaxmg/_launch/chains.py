@@ -29,10 +29,10 @@ Options = tuple[tuple[str, Hashable], ...]
 def place(
     arrays: Sequence[Matrix], mesh: Any, in_specs: Any, rank: int, along: int, default: Callable
 ) -> Placement:
-    """Its row axes split axis ``along``, and its batch axes each of the ``rank`` axes but that.
+    """A placement whose row axes split array axis ``along``, and whose batch axes split the others.
 
-    They are those of ``in_specs``, or of the first array that visibly names any. Or else
-    ``default(parts)`` is the array axis that all the axes split which are not Manual.
+    The mesh axes come from ``in_specs``, or from the first array whose sharding names any. Failing
+    both, all mesh axes that are not Manual split the array axis ``default(parts)``.
     """
     mesh = resolve_mesh(next((x for x in arrays if mesh_of(x)), arrays[0]), mesh)
     manual = set(mesh.manual_axes)

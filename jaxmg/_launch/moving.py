@@ -48,7 +48,7 @@ def _move(placement: Placement, array: Matrix, spec: P, batch: Shape) -> Matrix:
         return array
     sharding = NamedSharding(placement.mesh, P(*placement.batch_spec(batch), *spec))
     shape = array.shape[len(batch) :]
-    # The mesh that it comes from must divide the new shape too, or would replicate it.
+    # The array's old mesh must divide the padded shape too, or it would replicate the array.
     step = 1
     if placement.even(spec, shape) != spec:
         step = math.lcm(placement.mesh.size, (mesh_of(array) or placement.mesh).size)

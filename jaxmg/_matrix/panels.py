@@ -22,6 +22,7 @@ from jaxmg._matrix.distribution import Dimension
 from jaxmg._matrix.matrix import DistMatrix
 
 Part = Literal["all", "lower", "upper"]
+Factorise = Callable[[jax.Array], ArrayTuple]  # gives the factored panel, and any other results
 Pieces = Callable[[jax.Array, int], jax.Array]  # fetches a panel's entries, by first and count
 
 
@@ -49,7 +50,7 @@ def store_rows(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
 def _store(
     local: jax.Array, first: jax.Array, panel: jax.Array, dimension: Dimension, axis: int
 ) -> jax.Array:
-    """What a device owns of consecutive indices lies side by side."""
+    """Of consecutive global indices, those that a device owns are consecutive locally too."""
     count = min(panel.shape[axis], local.shape[axis])
     start = jnp.minimum(dimension.before(first), local.shape[axis] - count)
     source = dimension.to_global(position(dimension.among), start + indices(count)) - first
@@ -75,7 +76,7 @@ def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatri
 
 
 def tile_pieces(a: DistMatrix, start: jax.Array) -> Pieces:
-    """Of the tile of columns at ``start``."""
+    """Broadcasts pieces of the tile of columns at ``start`` along the rows of the grid."""
 
     def piece(at: jax.Array, length: int) -> jax.Array:
         own = window(a.local, (a.columns.to_local(start), at), (a.columns.tile, length))
@@ -186,9 +187,9 @@ def over_fetched_tiles(
 
 
 def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
-    """Sends the tile of columns at ``start``, from its diagonal down; the rows above stay stale.
+    """Broadcasts the tile of columns at ``start``, from its diagonal down. Rows above stay stale.
 
-    ``panels`` has room for two tiles, which take turns: column j goes to row j mod len(panels).
+    ``panels`` has room for two tiles, which alternate: column j goes to row j mod len(panels).
     """
     below = slice(a.rows.before(start), None)
     return _refill(panels, start % len(panels), a.columns.tile, tile_pieces(a, start), below)
@@ -205,8 +206,8 @@ def send_tile_beside(
     """As `send_tile`, from local row ``top`` down, while ``work(a)`` runs.
 
     ``panels`` has room for one tile, and ``work`` may read the old one. The ``notes`` are a few
-    indices for each column, which are zero but on one device. They go in the tile's message, as
-    floats: XLA runs one collective at a time, and in a second one all would wait for the slowest.
+    indices for each column, and are zero on all devices but one. They travel as floats in the
+    tile's message: XLA runs one collective at a time, and a second would wait for the slowest.
     """
     width, height = panels.shape
     own = window(a.local, (a.columns.to_local(start), top), (width, height - top))
@@ -240,15 +241,11 @@ def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
 
 
 def on_whole_columns(
-    factor: Callable[[jax.Array], ArrayTuple],
-    panel: jax.Array,
-    top: jax.Array,
-    wanted: jax.Array,
-    rows: Dimension,
+    factor: Factorise, panel: jax.Array, top: jax.Array, wanted: jax.Array, rows: Dimension
 ) -> ArrayTuple:
     """``factor(panel)``, which updates the panel and needs all of its rows from ``top`` down.
 
-    The devices of a grid column gather those rows if it is ``wanted`` there. Each then does the
+    The devices of a grid column gather those rows if ``wanted`` is true. Each then does the
     same arithmetic on the same numbers, which spares them a second exchange.
     """
     if rows.parts == 1:

@@ -45,7 +45,7 @@ class Placement:
 
     @property
     def own_grid(self) -> GridShape | None:
-        """That of the user's blocks, if they are split both ways."""
+        """The grid of the user's blocks, if they are split both ways."""
         rows, columns = self.count(self.row_axes), self.count(self.column_axes)
         return (rows, columns) if min(rows, columns) > 1 else None
 
@@ -99,4 +99,6 @@ class Placement:
 
 def entry_axes(entry: str | Axes | None) -> Axes:
     """The axes in one entry of a PartitionSpec."""
-    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
+    if entry is None:
+        return ()
+    return entry if isinstance(entry, tuple) else (entry,)

@@ -46,7 +46,7 @@ def setting_of(
 ) -> Setting:
     """The hosts are those of the running job. Without one, GPUs are taken to come in eights.
 
-    ``"auto"`` gets the tile and the grid of ``xla``, its first choice among those that have any.
+    ``"auto"`` gets the tile and the grid of ``xla``, its first choice of a backend with tiles.
     """
     if jax.distributed.is_initialized():
         hosts = collections.Counter(map(_host, jax.devices()))

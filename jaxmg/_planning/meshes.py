@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
-from jaxmg._core.types import Tree
+from jaxmg._core.types import Arrays, Tree
 from jaxmg._core.workarounds.context_mesh import on_context_devices
 from jaxmg._matrix.placement import AnyMesh, entry_axes
 
@@ -36,7 +36,7 @@ def concrete_context_mesh() -> Mesh | None:
 
 
 def context_mesh() -> AnyMesh:
-    """That of ``use_abstract_mesh`` or else of ``set_mesh``, with devices if JAX shows them."""
+    """The mesh of ``use_abstract_mesh`` or else of ``set_mesh``, with devices if JAX shows them."""
     abstract, concrete = jax.sharding.get_abstract_mesh(), concrete_context_mesh()
     if concrete is None:
         return abstract
@@ -60,10 +60,7 @@ def typed_here(mesh: AnyMesh, array: Tree) -> Iterator[Tree]:
 
 
 def on_auto_axes(
-    mesh: AnyMesh,
-    function: Callable[..., Tree],
-    arrays: Sequence[jax.Array],
-    out_specs: Sequence[P],
+    mesh: AnyMesh, function: Callable[..., Tree], arrays: Arrays, out_specs: Sequence[P]
 ) -> Tree:
     """Calls ``function(mesh, *arrays)`` with the Explicit axes of the mesh made Auto.
 

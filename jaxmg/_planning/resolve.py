@@ -33,9 +33,8 @@ def resolve(
         )
     batch_axes = tuple(tuple(x for x in axes if x not in mesh.manual_axes) for axes in batch)
     b_spec = specs[1] if len(specs) == 2 else None
-    return Placement(
-        mesh, rows, columns, b_spec, batch_axes if any(batch_axes) else (), bool(manual)
-    )
+    batch_axes = batch_axes if any(batch_axes) else ()
+    return Placement(mesh, rows, columns, b_spec, batch_axes, bool(manual))
 
 
 def matrix_entries(spec: P) -> list[Axes]:
@@ -86,16 +85,14 @@ def usable_axes(mesh: AnyMesh) -> Axes:
     """All but the Manual ones, and the Explicit ones that split the batch of a ``vmap``."""
     if mesh.manual_axes or not mesh.explicit_axes:
         return _not_manual(mesh)
-    # JAX tells of those only by leaving them out of a shard_map, or refusing one of no axes.
+    # JAX reveals a vmap's axes only by omitting them from a shard_map, or refusing an empty one.
     taken: list[str] = []
+
+    def note_axes() -> None:
+        taken.extend(jax.sharding.get_abstract_mesh().manual_axes)
+
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), contextlib.suppress(ValueError):
-        jax.make_jaxpr(
-            jax.shard_map(
-                lambda: taken.extend(jax.sharding.get_abstract_mesh().manual_axes),
-                in_specs=(),
-                out_specs=None,
-            )
-        )()
+        jax.make_jaxpr(jax.shard_map(note_axes, in_specs=(), out_specs=None))()
     return tuple(x for x in mesh.axis_names if x in taken)
 
 
@@ -152,11 +149,8 @@ def _checked_specs(in_specs: object, mesh: AnyMesh, rank: int) -> list[P]:
         named = _named(spec)
         if named and mesh.empty:
             raise ValueError(f"in_specs is {spec}, but there is no mesh. Pass mesh too.")
-        if (
-            len(spec) > most
-            or len(set(named)) < len(named)
-            or not set(named) <= set(mesh.axis_names)
-        ):
+        has_repeats = len(set(named)) < len(named)
+        if len(spec) > most or has_repeats or not set(named) <= set(mesh.axis_names):
             raise ValueError(
                 "in_specs must have at most two entries, or one for each axis of a batch, and "
                 f"name each of the mesh axes {mesh.axis_names} at most once, got {spec}."

@@ -24,7 +24,7 @@ _ON_EVERY_BACKEND = ("syevd", "potrs", "gesv")  # one for each factorisation in 
 _LARGE_ORDER = 16384
 _LARGEST_ERROR = 10  # in units of sqrt(N) eps, on a well-conditioned matrix
 _LARGEST_LOCAL_ORDER = 8192
-# Its XsyevBatched, which JAX's eigh calls, needs a zeroed workspace (pytorch issue 192483).
+# cuSOLVER's XsyevBatched, which JAX's eigh calls, needs a zeroed workspace (pytorch issue 192483).
 _FAULTY_CUSOLVER, _MENDED_CUSOLVER = (11, 7, 1), (11, 7, 3)
 _MOST_COMPILERS = 8  # each takes some hundred megabytes
 _FAILURES = jax.errors.JaxRuntimeError, np.linalg.LinAlgError, ImportError
@@ -113,7 +113,7 @@ def _has(backend: str, routine: str) -> bool:
 def _usual_backend(
     mesh: Mesh, dtype: np.dtype, grid: GridShape | None, available: list[str], routine: str
 ) -> str:
-    """That which a large matrix gets, since small ones all get ``local``."""
+    """The backend that a large matrix gets, since small ones all get ``local``."""
     picked = pick_on(mesh, RECORDS[routine], _LARGE_ORDER, dtype, "auto", grid).backend
     return picked if picked in available else "xla"
 
@@ -133,7 +133,7 @@ def _try_all(trial: Trial, backend: str | None, routines: list[str], unit: float
 def _compile_all(
     trial: Trial, backend: str, routines: list[str]
 ) -> dict[str, Future[jax.stages.Compiled]]:
-    """Side by side, since that is most of the wait. Several processes must keep one order."""
+    """Compiles in parallel, as that is most of the wait. Several processes must keep one order."""
     programs = {}
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)) as pool:
         for routine in routines:

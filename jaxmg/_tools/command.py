@@ -34,10 +34,8 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _tune(options: argparse.Namespace) -> int:
-    problem = options.N, _mesh(options), options.routine, options.dtype
-    tuning = tune_tile_size(
-        *problem, options.candidates, backend=options.backend, grid=options.grid
-    )
+    problem = options.N, _mesh(options), options.routine, options.dtype, options.candidates
+    tuning = tune_tile_size(*problem, backend=options.backend, grid=options.grid)
     if jax.process_index() == 0:
         _print_times(tuning)
         tuning.plot()[0].savefig(options.output)

@@ -69,8 +69,9 @@ class Tuning:
         if ax is None:
             ax = plt.subplots(figsize=(6, 4), layout="constrained")[1]
         tiles, best = sorted(self.times), self.best
-        [curve] = ax.plot(tiles, [self.times[tile] for tile in tiles], "o-", color="#0072B2")
-        fastest, slowest = ([(self.times | more)[t] for t in tiles] for more in ({}, self.slowest))
+        fastest = [self.times[tile] for tile in tiles]
+        [curve] = ax.plot(tiles, fastest, "o-", color="#0072B2")
+        slowest = [self.slowest.get(tile, self.times[tile]) for tile in tiles]
         if self.tile_matters and slowest != fastest:
             ax.fill_between(tiles, fastest, slowest, color="#0072B2", alpha=0.2, label="all calls")
         if self.tile_matters and self.default:
@@ -80,9 +81,8 @@ class Tuning:
             ax.plot(best, self.times[best], "*", color="#D55E00", ms=16, label=label)
         else:
             curve.set_label("the tile has no effect on the local backend")
-        ax.set(
-            xscale="log", xlabel="Tile size T_A", ylabel="Seconds per warm call", title=self.title
-        )
+        ax.set(xscale="log", xlabel="Tile size T_A", ylabel="Seconds per warm call")
+        ax.set_title(self.title)
         ax.set_ylim(0, 1.15 * max(slowest))
         ax.set_xticks(tiles, map(str, tiles))
         ax.minorticks_off()
@@ -163,14 +163,13 @@ def tune_tile_size(
 
 
 def _measure(trial: Trial, routine: str, tile: int, backend: str, repeats: int) -> list[float]:
-    """The least warm, the compile and the most warm seconds; infinite if memory ran out."""
+    """Seconds of the fastest call, of compiling and of the slowest call; Inf if memory ran out."""
     try:
         with warnings.catch_warnings(action="ignore", category=TileSizeWarning):
             compile_seconds, outcome = trial.run(routine, tile, backend, repeats)
     except jax.errors.JaxRuntimeError as error:
-        if not any(
-            sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "ut of memory", "no room")
-        ):
+        signs_of_no_memory = "RESOURCE_EXHAUSTED", "ut of memory", "no room"
+        if not any(sign in str(error) for sign in signs_of_no_memory):
             raise
         return [math.inf] * 3
     return [outcome.seconds, compile_seconds, outcome.slowest]

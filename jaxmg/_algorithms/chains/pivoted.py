@@ -1,8 +1,8 @@
 """Gaussian elimination with partial pivoting, operation for operation that of LAPACK's gtsv.
 
-It is sequential: each device eliminates its rows in turn, and hands on the one row that still
-waits for its pivot. Row i of the upper factor is thus finished, and stored, with row i + 1 of A. A
-row of the identity comes before the first.
+It is sequential: one device after another eliminates its rows, and hands on the one row that still
+waits for its pivot. So row i of the upper factor is finished, and stored, with row i + 1 of A. A
+row of the identity stands before the first row.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._algorithms.chains.relay import in_turn
+from jaxmg._algorithms.chains.relay import relay
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.status import Status, flag
-from jaxmg._core.types import ArrayTuple
+from jaxmg._core.types import ArrayTuple, Pair
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 SINGULAR = 1
@@ -33,16 +33,16 @@ class Rows(NamedTuple):
         return self.dl.at[:, 0].set(first), self.d, self.du.at[:, -1].set(last)
 
 
-def solve_by_pivoting(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def solve_by_pivoting(b: jax.Array, rows: Rows, axes: Axes) -> Pair:
     """x like b, [system, row, column], and each system's status."""
     start = jnp.zeros((len(b), 2 + b.shape[2]), b.dtype).at[:, 0].set(1)
     unset = jnp.zeros((*rows.d.shape, 3), b.dtype), jnp.zeros_like(b)
-    last, upper, y = in_turn(lambda row, *_: eliminate_rows(row, b, rows), start, unset, axes)
+    last, upper, y = relay(lambda row, *_: eliminate_rows(row, b, rows), start, unset, axes)
 
     last_upper = jnp.pad(last[:, None, :1], ((0, 0), (0, 0), (0, 2)))
     beyond = jnp.zeros((len(b), 2, b.shape[2]), b.dtype)
     pair, _ = substitute_rows(beyond, last[:, None, 2:], last_upper)
-    pair, x = in_turn(lambda s, y: substitute_rows(s, y, upper), pair, (y,), axes, reverse=True)
+    pair, x = relay(lambda s, y: substitute_rows(s, y, upper), pair, (y,), axes, reverse=True)
 
     # What is not finite spreads to the first unknowns.
     failed = ~jnp.isfinite(pair).all((1, 2))
@@ -56,7 +56,7 @@ def sum_of_parts(x: jax.Array) -> jax.Array:
 
 
 def _times(a: jax.Array, b: jax.Array) -> jax.Array:
-    """A product that is rounded: the choice keeps XLA from fusing it with a sum."""
+    """A rounded product. The ``where`` keeps XLA from fusing the product with a later sum."""
     if jnp.iscomplexobj(a):
         real = _times(a.real, b.real) - _times(a.imag, b.imag)
         return lax.complex(real, _times(a.real, b.imag) + _times(a.imag, b.real))
@@ -67,8 +67,8 @@ def _over(a: jax.Array, b: jax.Array) -> jax.Array:
     """a / b, by Smith's rule as in Fortran, but NaN and not zero if that overflows."""
     if not jnp.iscomplexobj(a):
         return a / b
-    turned = jnp.abs(b.real) < jnp.abs(b.imag)
-    a, b = (jnp.where(turned, lax.complex(x.imag, -x.real), x) for x in (a, b))
+    rotates = jnp.abs(b.real) < jnp.abs(b.imag)
+    a, b = (jnp.where(rotates, lax.complex(x.imag, -x.real), x) for x in (a, b))  # by -i
     ratio = b.imag / b.real
     divisor = _times(b.imag, ratio) + b.real
     divisor = jnp.where(jnp.isfinite(divisor), divisor, jnp.nan)
@@ -84,10 +84,10 @@ def _results_of_elimination(_: jax.Array, b: jax.Array, rows: Rows) -> list[Spec
 def eliminate_rows(waiting: jax.Array, b: jax.Array, rows: Rows) -> tuple[jax.Array, ...]:
     """The next row that waits, and the upper factor's three diagonals with its right-hand sides.
 
-    A row that waits is two entries and then its right-hand sides.
+    A waiting row is stored as its two entries of the matrix, followed by its right-hand sides.
     """
 
-    def step(waiting: jax.Array, fresh: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def step(waiting: jax.Array, fresh: jax.Array) -> Pair:
         waiting = jnp.concatenate([waiting[:, :2], zero, waiting[:, 2:]], 1)
         swap = sum_of_parts(fresh[:, :1]) > sum_of_parts(waiting[:, :1])
         top, other = jnp.where(swap, fresh, waiting), jnp.where(swap, waiting, fresh)
@@ -100,10 +100,10 @@ def eliminate_rows(waiting: jax.Array, b: jax.Array, rows: Rows) -> tuple[jax.Ar
 
 
 @kernel(updates=2)
-def substitute_rows(pair: jax.Array, y: jax.Array, upper: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """From the unknowns n - 1 and n, [system, 2, column], the unknowns -1 and 0, and 0 to n - 1."""
+def substitute_rows(pair: jax.Array, y: jax.Array, upper: jax.Array) -> Pair:
+    """Takes the pair x[n - 1], x[n] as [system, 2, column]. Gives the pair x[-1], x[0], and x."""
 
-    def step(pair: jax.Array, row: ArrayTuple) -> tuple[jax.Array, jax.Array]:
+    def step(pair: jax.Array, row: ArrayTuple) -> Pair:
         y, entries = row
         pivot, terms = entries[:, :1], _times(entries[:, 1:, None], pair)
         found = _over(y - terms[:, 0] - terms[:, 1], pivot)

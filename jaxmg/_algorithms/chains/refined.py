@@ -5,7 +5,7 @@ solves for the residual, which is found in twice the precision. If the rounds co
 right to about its last digit, which no elimination in this precision can beat.
 
 A singular system may converge too, if b is in its range. So a probe with a random right-hand side
-is solved beside b. If that is huge or converges slowly, pivoted elimination may meet a zero.
+is solved beside b. If the probe is huge or converges slowly, elimination may meet a zero pivot.
 """
 
 from typing import NamedTuple
@@ -24,13 +24,13 @@ from jaxmg._algorithms.chains.segments import (
 )
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.numerics import real_type
-from jaxmg._core.types import Pair
+from jaxmg._core.types import ArrayTuple, Pair
 from jaxmg._core.varying import while_loop
 
 _LARGEST_CONTRACTION = 7 / 8  # then the condition of A, with its rows scaled, is at most 32
 _MOST_ROUNDS = 7
-_SLOWEST_RATE = 1 / 16  # of the probe's steps; for a singular system the second is half its size
-_LARGEST_PROBE = 1 / 64  # over eps. Rounding alone makes that of a singular system about 1 / eps.
+_SLOWEST_RATE = 1 / 16  # of the probe; in a singular system, its second step is half its size
+_LARGEST_PROBE = 1 / 64  # over eps. By rounding alone, a singular system's probe is about 1 / eps.
 _SAFETY = 64  # an error is smoother than the probe's right-hand side, and may shrink more slowly
 
 
@@ -43,10 +43,8 @@ class _Iterate(NamedTuple):
     hopeless: jax.Array
 
 
-def solve_once(
-    b: jax.Array, rows: Rows, length: int, axes: Axes
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """x and its ends as the kernels hold them, and whether all the systems are done with that."""
+def solve_once(b: jax.Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
+    """x and its ends as the kernels hold them, and whether one pass is enough for all systems."""
     x, ends, measures = _one_pass(b, rows, length, axes)
     contraction, size = jnp.split(gather(measures, axes).max(0), [1], 1)
     in_range = ((size > least_safe(size)) | (size == 0)) & (size < jnp.inf)
@@ -77,7 +75,7 @@ def refine(
     return last.x[:, :-1], last.converged
 
 
-def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> tuple[jax.Array, ...]:
+def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
     """x, its ends and the measures of `fill_segments`."""
     nothing = b[:, :0].mT
     r, dl, d, du = outline_segments(nothing, nothing, b, rows, length=length)
@@ -87,15 +85,16 @@ def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> tuple[jax.Ar
 
 
 def _solve_outlines(r: jax.Array, rows: Rows, axes: Axes) -> jax.Array:
-    """A device's outlines are one segment, whose own outline goes to all the devices."""
+    """A device's outlines form one segment. The outline of that segment is sent to all devices."""
     systems, length, columns = r.shape
     if length > 2:
         x, ends, _ = _one_pass(r, rows, length, axes)
         return jnp.concatenate([ends[..., :1], x, ends[..., -1:]], -1)
-    message = jnp.concatenate([jnp.stack(rows[:3], -1), r], -1)
+    message = jnp.concatenate([jnp.stack([rows.dl, rows.d, rows.du], -1), r], -1)
     joined = gather(message, axes).swapaxes(0, 1).reshape(systems, -1, 3 + columns)
     whole = Rows(joined[..., 0], joined[..., 1], joined[..., 2], jnp.zeros_like(rows.links))
-    found = jnp.pad(solve_by_pivoting(joined[..., 3:], whole, ())[0].mT, ((0, 0), (0, 0), (1, 1)))
+    x, _ = solve_by_pivoting(joined[..., 3:], whole, ())
+    found = jnp.pad(x.mT, ((0, 0), (0, 0), (1, 1)))
     return lax.dynamic_slice_in_dim(found, 2 * position(axes), 4, axis=2)
 
 
@@ -110,7 +109,7 @@ def _judged(fields: jax.Array, before: _Iterate) -> tuple[jax.Array, jax.Array, 
     in_range &= (own.size > least_safe(fields)) | (own.change == 0)
     regular = (probe_rate <= _SLOWEST_RATE) | (before.rounds == 0)
     sound = (in_range & regular & (probe.size <= _LARGEST_PROBE / eps)).all()
-    # The first round has no rate of the probe's. Its size bounds that of a well-conditioned system.
+    # In the first round the probe has no rate yet. Its size bounds a well-conditioned system's.
     likely_rate = _SAFETY * jnp.maximum(own.change, eps * probe.size)
     is_easy = (own.change * likely_rate <= eps) & (probe.size <= eps**-0.5)
     converged = sound & jnp.where(before.rounds > 0, settled, is_easy).all()

@@ -1,7 +1,7 @@
 """Sequential work along a chain that devices share.
 
-It may run on some groups of a mesh's devices and not on others. So it sends by ``all_gather``,
-which involves one group, and not by ``ppermute``, for which XLA's CPU devices all meet.
+The work may run on some groups of a mesh's devices and not on others. So the state is sent by
+``all_gather``, which involves one group. For ``ppermute``, all of XLA's CPU devices would meet.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jaxmg._core.types import ArrayTuple
 from jaxmg._core.varying import cond, fori_loop, while_loop
 
 
-def in_turn(
+def relay(
     step: Callable, state: jax.Array, own: ArrayTuple, axes: Axes, reverse: bool = False
 ) -> ArrayTuple:
     """``state, *own = step(state, *own)`` on one device after another. All get the last state."""
@@ -23,21 +23,22 @@ def in_turn(
     if parts == 1:
         return step(state, *own)
 
-    def take(turn: jax.Array, arrays: ArrayTuple) -> ArrayTuple:
-        owner = parts - 1 - turn if reverse else turn
+    def pass_on(k: jax.Array, arrays: ArrayTuple) -> ArrayTuple:
+        owner = parts - 1 - k if reverse else k
         state, *own = cond(position(axes) == owner, step, lambda *same: same, *arrays)
         return gather(state, axes)[owner], *own
 
-    return fori_loop(jnp.int32(0), jnp.int32(parts), take, (state, *own))
+    return fori_loop(jnp.int32(0), jnp.int32(parts), pass_on, (state, *own))
 
 
 def unless(accepted: jax.Array, redo: Callable[..., ArrayTuple], *results: jax.Array) -> ArrayTuple:
     """The results if they are accepted, else ``redo(*results)``.
 
-    Under ``vmap`` a ``cond`` would always redo them, but this loop only if some member must.
+    Under ``vmap`` a ``cond`` always redoes them. This loop does only if some batch element must.
     """
 
     def step(state: ArrayTuple) -> ArrayTuple:
-        return jnp.bool(True), *redo(*state[1:])
+        _, *rejected = state
+        return jnp.bool(True), *redo(*rejected)
 
     return while_loop(lambda state: ~state[0], step, (accepted, *results))[1:]

@@ -26,7 +26,7 @@ from jaxmg._kernels.dispatch import Spec, kernel
 
 
 class Progress(NamedTuple):
-    """The largest of each, over the rows, for a step s that corrects x with the residual r.
+    """Maxima over the rows, for a step s that corrects an x whose residual is r.
 
     NaN counts as Inf, and so does the change of a row that is out of the safe range.
     """
@@ -77,7 +77,7 @@ def _results_of_filling(_: jax.Array, b: jax.Array, __: Rows, length: int) -> li
 
 @kernel(results=_results_of_filling, attributes=("length",))
 def fill_segments(ends: jax.Array, b: jax.Array, rows: Rows, *, length: int) -> Pair:
-    """x; and for each system, its contraction and then the largest |x| of each column.
+    """x, and each system's measures: its contraction, then the largest |x| of each column.
 
     The contraction bounds the norm of J^2, where J is |A| without its diagonal, over its diagonal.
     It is Inf unless every row is diagonally dominant and in the safe range.
@@ -91,14 +91,14 @@ def fill_segments(ends: jax.Array, b: jax.Array, rows: Rows, *, length: int) -> 
     return x, jnp.concatenate([contraction, _largest(sum_of_parts(x))], 1)
 
 
-@kernel(
-    updates=1,
-    results=lambda x, *_, length: [Spec((*x.shape[:2], 3), real_type(x))],
-    attributes=("length",),
-)
+def _shape_of_progress(x: jax.Array, *_: object, length: int) -> list[Spec]:
+    return [Spec((*x.shape[:2], len(Progress._fields)), real_type(x))]
+
+
+@kernel(updates=1, results=_shape_of_progress, attributes=("length",))
 def correct_segments(
     x: jax.Array, ends: jax.Array, steps: jax.Array, b: jax.Array, rows: Rows, *, length: int
-) -> tuple[jax.Array, jax.Array]:
+) -> Pair:
     """The corrected x, and the fields of each column's `Progress`."""
     is_probe = (indices(x.shape[1]) == b.shape[2])[:, None]
     diagonals, b = _along_rows(x, b, rows)
@@ -146,7 +146,7 @@ def _is_safe(size: jax.Array) -> jax.Array:
 
 
 def least_safe(x: jax.Array) -> float:
-    """If rows and solution are above this, what underflows is below the solution's last digit."""
+    """If the rows and the solution exceed this, underflow stays below the solution's last digit."""
     return float(jnp.finfo(x.dtype).tiny) ** (1 / 3)
 
 
@@ -168,11 +168,11 @@ def _noise(count: int) -> jax.Array:
 def _by_segment(
     function: Callable[..., Arrays], length: int, arrays: Arrays, *outer: jax.Array
 ) -> list[jax.Array]:
-    """Applies it to arrays [row, ..., segment], and joins the segments of its results.
+    """Applies ``function`` to arrays [row, ..., segment], and joins the segments of its results.
 
     The ``outer`` arrays have two entries to a segment.
     """
-    count = arrays[0].shape[-1] // length - 1  # of those before the last
+    count = arrays[0].shape[-1] // length - 1  # of the segments before the last, which is longer
     cut = [jnp.split(x, [count * length], -1) for x in arrays]
     cut += [jnp.split(x, [count * 2], -1) for x in outer]
 

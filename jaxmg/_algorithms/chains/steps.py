@@ -1,8 +1,8 @@
 """Runs the steps of a recurrence, [step, column], in pieces side by side.
 
-The composed map of the steps before a piece predicts the state that enters it. That may be far off
-where large terms cancel, and the steps may magnify even its last digit. So it is held against the
-state that really leaves the piece before, and in doubt the pieces run one after another.
+The composed map of the steps before a piece predicts the state that enters the piece. A prediction
+may be far off where large terms cancel, and the steps may magnify even its last digit. So it is
+compared with the state that leaves the piece before. In doubt, the pieces run one after another.
 """
 
 import math
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmg._algorithms.chains.relay import in_turn, unless
+from jaxmg._algorithms.chains.relay import relay, unless
 from jaxmg._core.collectives import Axes, gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.numerics import abs_squared, normalizer
@@ -44,7 +44,7 @@ def run_shared(a: jax.Array, b: jax.Array, axes: Axes, native: bool, **how: bool
         return _leaving(a, x, **how), x
 
     def sequential(x: jax.Array) -> ArrayTuple:
-        return in_turn(run, zero, (x,), axes, how["reverse"])[1:]
+        return relay(run, zero, (x,), axes, how["reverse"])[1:]
 
     def rechecked(x: jax.Array) -> ArrayTuple:
         growths, sizes = gather(jnp.stack([_growth(a), jnp.abs(x).max(0)]), axes).swapaxes(0, 1)
@@ -101,9 +101,8 @@ class _Affine(NamedTuple):
 
     def then(self, later: "_Affine") -> "_Affine":
         product, exponent = _split_exponent(self.product * later.product)
-        exponent = (exponent + self.exponent + later.exponent).clip(
-            -_LARGEST_EXPONENT, _LARGEST_EXPONENT
-        )
+        exponent = exponent + self.exponent + later.exponent
+        exponent = exponent.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
         return _Affine(product, exponent, later(self.total))
 
 
@@ -113,14 +112,14 @@ def _split_exponent(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _gathered(own: _Affine, axes: Axes) -> _Affine:
-    """Every device's map, in one message. An exponent that this rounds is far out of range."""
+    """Every device's map, in one message of floats. Only an exponent far out of range rounds."""
     message = jnp.stack([field.astype(own.total.dtype) for field in own])
     product, exponent, total = gather(message, axes).swapaxes(0, 1)
     return _Affine(product, exponent.real.astype(jnp.int32), total)
 
 
 def _inputs_of(maps: _Affine, s: jax.Array, reverse: bool) -> jax.Array:
-    """What enters each of the maps, if they are applied in turn to ``s``."""
+    """The state that enters each of the maps, if they are applied to ``s`` in order."""
     return lax.scan(lambda s, step: (step(s), s), s, maps, reverse=reverse)[1]
 
 
@@ -164,7 +163,7 @@ def run_steps(
 def _run_chunks(
     a: jax.Array, b: jax.Array, growth: jax.Array, s: jax.Array, *, reverse: bool, transposed: bool
 ) -> jax.Array:
-    """`run_steps` for a piece of a chain that has this `_growth` in all."""
+    """`run_steps` for a piece of a chain. ``growth`` is the `_growth` of the whole chain."""
 
     def step(s: jax.Array, terms: ArrayTuple) -> tuple[jax.Array, jax.Array]:
         a, b = terms

@@ -12,18 +12,19 @@ from jaxmg._algorithms.chains.relay import unless
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.numerics import largest_part
 from jaxmg._core.scaling import Scaling, exponent, ldexp
+from jaxmg._core.types import ArrayTuple
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
-# With fewer rows on a device, they are one segment, and taking turns is as fast as refinement.
+# With fewer rows on a device, they form one segment, and the relay is as fast as refinement.
 _FEWEST_ROWS, _FEWEST_ROWS_ON_CPUS = 256, 1024
 _TINY_SYSTEM = 64  # rows in all; not worth compiling a parallel pass for
 _LONGEST_SEGMENT_ON_CPUS = 500  # eight of them stay in the cache
 
 
-def solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[jax.Array, ...]:
-    """In parallel where that is beyond doubt, and else as gtsv does."""
+def solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> ArrayTuple:
+    """x and the status. Solves in parallel if that is beyond doubt, and otherwise as gtsv does."""
 
-    def pivoted(*_: jax.Array) -> tuple[jax.Array, ...]:
+    def pivoted(*_: jax.Array) -> ArrayTuple:
         return (solve_by_pivoting if native else _solve_scaled_up)(b, rows, axes)
 
     systems, size = rows.d.shape
@@ -36,7 +37,7 @@ def solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> tuple[ja
     success = jnp.zeros(systems, jnp.int32)
     x, ends, done = solve_once(b, rows, length, axes)
 
-    def refined(x: jax.Array, _: jax.Array) -> tuple[jax.Array, ...]:
+    def refined(x: jax.Array, _: jax.Array) -> ArrayTuple:
         x, converged = refine(x.mT, ends, b, rows, length, axes)
         return unless(converged, pivoted, x.mT, success)
 
@@ -59,6 +60,6 @@ def _solve_scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, j
 
 
 @kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])
-def solve_whole(b: jax.Array, rows: Rows) -> tuple[jax.Array, ...]:
+def solve_whole(b: jax.Array, rows: Rows) -> ArrayTuple:
     """x and the status, of systems that one device holds whole. The native form is gtsv."""
     return solve_shared(b, rows, False, ())

@@ -1,4 +1,4 @@
-"""Stages 4 and 5: V = Q1 Q2 Z.
+"""Stages 4 and 5: the back-transformation V = Q1 Q2 Z.
 
 Each device transforms its own whole vectors, as the reflectors are passed round.
 """
@@ -89,8 +89,7 @@ def apply_band_reflectors(x: jax.Array, panels: Panels) -> jax.Array:
         first = (count - 1 - k) * width
         v = unpack(columns, first + b)
         tau = jnp.take(panels.tau, first + indices(width), mode="fill", fill_value=0)
-        return apply_reflectors(
-            Window(x)[first + b :, :], Window(v)[first + b : layout.size, :], tau
-        )
+        below = Window(x)[first + b :, :]
+        return apply_reflectors(below, Window(v)[first + b : layout.size, :], tau)
 
     return over_fetched("back through the panels", count, fetch, step, x, layout.parts)

@@ -40,7 +40,7 @@ class SplitVectors(NamedTuple):
     last_merge: tuple[Merge, jax.Array] | None = None  # with the spectra that it gives
 
     def block(self, layout: Layout) -> int:
-        """How many of them each device gets whole."""
+        """How many whole vectors each device gets."""
         return ceil_div(len(self.ascending), layout.parts)
 
     def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
@@ -100,8 +100,8 @@ def leaves_and_order(layout: Layout, platform: Platform, vectors: bool = True) -
     leaves = 2
     while leaves < 2 * layout.parts and leaves * layout.parts < layout.size:
         leaves *= 2
-    # Without vectors a level of merges is O(N^2) and spares 3/4 of the leaves' flops. A second
-    # gains little, and has to be compiled too.
+    # Without vectors, a level of merges costs O(N^2) and saves 3/4 of the leaves' flops. A second
+    # extra level would gain little, and would have to be compiled too.
     if not vectors and layout.size > leaves * _LARGE_LEAF:
         leaves *= 2
     while layout.size > leaves * platform.largest_leaf:
@@ -135,8 +135,7 @@ def _merge_vectors(
     width = ceil_div(len(slots), strips)  # the last strip repeats little of the one before
 
     def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
-        return merge_strip(
-            merged, z, merge_columns(merge, spectra, slots, start, count=width), start
-        )
+        u = merge_columns(merge, spectra, slots, start, count=width)
+        return merge_strip(merged, z, u, start)
 
     return over_strips(len(slots), width, step, zeros_after((blocks // 2, len(slots), 2 * rows), z))

@@ -3,7 +3,7 @@
 Deflation here needs no sorting and no chain of rotations. An entry with a negligible z keeps
 its value and vector. The others are rounded to a grid of about eps, so that any two are equal
 or safely apart. Equal ones form a cluster: a reflector moves the cluster's z to its first
-member, the *leader*, and leaves the rest as eigenvectors. Each leader's slot then takes the
+entry, the *leader*, and leaves the rest as eigenvectors. Each leader's slot then takes the
 root of the secular equation that lies next above it.
 """
 
@@ -21,17 +21,16 @@ def merge_pairs(
 ) -> tuple[jax.Array, Merge]:
     """Joins blocks 2 k and 2 k + 1, which were torn apart at the entry ``couplings[k]``.
 
-    A merge needs only a block's eigenvalues and the first and last row of its eigenvectors. It
-    takes those as a table, and gives the same. The devices share the slots, and get the same bits.
+    A merge needs only a block's eigenvalues and the first and last row of its eigenvectors. This
+    takes and gives those as a table. The devices share the slots, and all get the same bits.
     """
     part, count = position(axes), 2 * len(halves) // parts
 
     def joined(table: jax.Array) -> jax.Array:
         return gather(table, axes).reshape(-1, *table.shape[1:])
 
-    poles, weights, below, is_root, mirror, direction = deflate(
-        halves, couplings, part, count=count
-    )
+    deflated = deflate(halves, couplings, part, count=count)
+    poles, weights, below, is_root, mirror, direction = deflated
     origin, offset = secular_roots(poles, weights, below, is_root)
     origin, offset = jnp.where(is_root, origin, below), jnp.where(is_root, offset, 0)
     roots = joined(table_of(is_root, origin, offset, mirror))

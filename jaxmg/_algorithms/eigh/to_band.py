@@ -59,7 +59,7 @@ def choose_band_width(layout: Layout) -> int:
 
 
 def delayed_columns(layout: Layout, platform: Platform) -> int:
-    """How many share an update. What they leave to it is replicated: a quarter of a large shard."""
+    """How many columns share an update. Its replicated factors take a quarter of a large shard."""
     return min(platform.delayed_columns, max(layout.block // 16, _FEWEST_DELAYED_COLUMNS))
 
 
@@ -128,7 +128,7 @@ def _factor_on_owner(
 ) -> tuple[DistMatrix, jax.Array, jax.Array]:
     """A with the panel at ``first`` factored in place; that panel; and its T.
 
-    One device has the whole panel. It sends T with it, in the last b rows, which are padding.
+    One device has the whole panel. T is broadcast in the panel's last b rows, which are padding.
     """
     start, padding = first + b, a.rows.size - b
     a = a.of(updated(a[first:, first:start]))
@@ -143,7 +143,10 @@ def _factor_on_owner(
 def _factor_shared_panel(
     a: DistMatrix, first: jax.Array, b: int, updated: Callable[[Window], jax.Array]
 ) -> tuple[DistMatrix, jax.Array, jax.Array]:
-    """The same for any distribution. Grid columns take turns, since they might round unalike."""
+    """As `_factor_on_owner`, for any distribution.
+
+    Grid columns might round differently, so only one factors a panel. That role rotates.
+    """
     rows, own_row = a.rows, a.grid.own_row
     start, root = first + b, divide(divide(first, b)[0], a.grid.columns)[1]
     is_root = position(own_row) == root
@@ -160,7 +163,7 @@ def _factor_shared_panel(
 def _updated(state: _Reduction, start: jax.Array, is_full: bool) -> DistMatrix:
     """A[start:, start:] <- A[start:, start:] - left right^H
 
-    One device mirrors the lower triangle. Several compute both, which is faster than to send one.
+    One device mirrors the lower triangle. Several compute both, which is faster than sending one.
     """
     a, factors = state.a, (Window(state.left), Window(state.right))
     mirrors = is_full and a.grid.size == 1

@@ -2,7 +2,7 @@
 
 It works on one triangle, and so takes the N^3 flops of one triangular solve. It is the blocked
 algorithm of LAPACK's sygst, but each panel's solve with the rest of L is spread over the later
-steps, so that it needs only the tile of L that has been sent.
+steps, so that a step needs only the tile of L that has been broadcast.
 """
 
 import jax
@@ -46,9 +46,8 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
 
         # [A11; A21] <- [C11; W - L21 C11 / 2]
         corner, a1 = (0, rows.to_local(start)), w - half
-        a1 = with_window(
-            a1, corner, jnp.where(rows.owns(start), c11, window(a1, corner, c11.shape))
-        )
+        diagonal_block = jnp.where(rows.owns(start), c11, window(a1, corner, c11.shape))
+        a1 = with_window(a1, corner, diagonal_block)
         kept = jnp.where(a.columns.owns(start), a1[:, :height], own_tile(a, start))
         a = with_own_tile(a, start, kept)
 
@@ -66,9 +65,8 @@ def _both_sides(a11: jax.Array, l11: jax.Array, count: jax.Array) -> tuple[jax.A
     l11 = jnp.where(is_real & (below >= 0), l11, below == 0)
 
     def mirrored(x: jax.Array) -> jax.Array:
-        return jnp.where(
-            is_real, jnp.where(below > 0, x, jnp.where(below < 0, adjoint(x), x.real)), 0
-        )
+        hermitian = jnp.where(below > 0, x, jnp.where(below < 0, adjoint(x), x.real))
+        return jnp.where(is_real, hermitian, 0)
 
     everything = slice(None)
     half = solve_on_right(mirrored(a11), everything, l11)

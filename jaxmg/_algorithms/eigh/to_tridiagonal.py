@@ -29,12 +29,9 @@ def reduce_to_tridiagonal(
     # Part 0 has the longest groups, and so the most blocks.
     capacity = _first_block(round_up(groups, parts), groups, parts) if keep_sweeps else 1
     report(_STAGE, 0, 1, after=band)
-    band, sweeps = chase_bulges(
-        pad_to(band, (len(band), 2 * b + 1)),
-        zeros_after((capacity, b, b), band),
-        jnp.where(kept, _first_block(group, groups, parts), -1),
-        size=size,
-    )
+    with_room, sweeps = pad_to(band, (len(band), 2 * b + 1)), zeros_after((capacity, b, b), band)
+    first_blocks = jnp.where(kept, _first_block(group, groups, parts), -1)
+    band, sweeps = chase_bulges(with_room, sweeps, first_blocks, size=size)
     report(_STAGE, 1, 1, after=band)
     return band[:size, 0].real, band[: size - 1, 1].real, sweeps
 
@@ -42,7 +39,7 @@ def reduce_to_tridiagonal(
 def fetch_groups(
     sweeps: jax.Array, first: jax.Array, count: int, layout: Layout, axes: Axes
 ) -> jax.Array:
-    """Some groups' blocks on every device, each followed by arbitrary ones up to a fixed count."""
+    """Gives every device the blocks of ``count`` groups. Arbitrary blocks pad each group."""
     groups, wanted = ceil_div(layout.size, sweeps.shape[-1]), first + indices(count)[:, None]
     slots = _first_block(wanted, groups, layout.parts) + indices(groups)
     slots = jnp.where(divide(wanted, layout.parts)[1] == position(axes), slots, len(sweeps))
@@ -50,6 +47,6 @@ def fetch_groups(
 
 
 def _first_block(group: Index, groups: int, parts: int) -> Index:
-    """Groups are dealt out in turn and packed; group g has ``groups - g`` blocks."""
+    """Groups are dealt out cyclically and packed; group g has ``groups - g`` blocks."""
     earlier, part = divide(group, parts)
     return earlier * (groups - part) - parts * (earlier * (earlier - 1) >> 1)

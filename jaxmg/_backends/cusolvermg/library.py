@@ -52,9 +52,7 @@ def are_peers(gpus: Iterable[int]) -> bool:
     """Whether each of these CUDA devices can access the memory of all the others."""
     load()
     try:
-        return all(
-            itertools.starmap(extension().mg.can_access_peer, itertools.permutations(gpus, 2))
-        )
+        return all(extension().mg.can_access_peer(*two) for two in itertools.permutations(gpus, 2))
     except RuntimeError as error:
         raise LibraryError(f"CUDA cannot tell which GPUs are peers: {error}.") from error
 

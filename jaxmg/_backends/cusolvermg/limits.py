@@ -64,7 +64,7 @@ def _runs_on_peers(placement: Placement) -> bool:
 
 
 def _devices(placement: Placement) -> list[jax.Device]:
-    """Those of the mesh. An abstract mesh may stand for any of this process's."""
+    """The mesh's devices. An abstract mesh may stand for any device of this process."""
     mesh = placement.mesh
     return list(mesh.devices.flat) if isinstance(mesh, Mesh) else jax.local_devices()
 
@@ -101,7 +101,7 @@ def workspace_entries(routine: str, layout: Layout, count: int) -> float:
     """An estimate of the scratch memory on each device, with ``count`` right-hand sides.
 
     Syevd's is reported as 3.5, 2.3 and 2.0 N² on 1, 2 and 4 GPUs; 2 + 1.5 / parts covers these.
-    The rest are guesses: N² for Potri, which is said to need much, and else a few tiles. Ours are
+    The rest are guesses: N² for Potri, which is said to need much, and else a few tiles. We add
     a spare tile and a batch of right-hand sides. NVIDIA's samples show a floor of about 2²¹.
     """
     squares = 2 + 1.5 / layout.parts if routine == "syevd" else routine == "potri"

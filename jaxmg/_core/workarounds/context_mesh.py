@@ -6,7 +6,7 @@ from jax.sharding import AbstractMesh, Mesh
 
 
 def mesh_that_is_set() -> Mesh | None:
-    """That of ``jax.set_mesh``, which ``get_mesh`` refuses to tell under a transformation."""
+    """The mesh of ``jax.set_mesh``, which ``get_mesh`` refuses to give under a transformation."""
     try:
         mesh = jax.ShapeDtypeStruct((), np.int32, sharding=jax.P()).sharding.mesh
     except (TypeError, ValueError):  # there is none

@@ -1,8 +1,8 @@
 """Keeps jaxlib's batched LAPACK calls from waiting for the thread pool that they run in.
 
 ``ParallelBatchMap``, in jaxlib/cpu/lapack_kernels.cc, hands a batch to XLA's pool and blocks. Once
-as many calls do so as there are threads, none is left to work. It does the work itself if that is
-small, or one matrix, so a batch is given to it in such pieces.
+as many calls do so as there are threads, none is left to work. It skips the pool for one matrix or
+for little work, so we hand it a batch in pieces that are this small.
 """
 
 from collections.abc import Callable
@@ -28,9 +28,9 @@ def in_one_thread(
 
 def _in_pieces(routine: Callable[..., Result], flops: int, is_stack: bool) -> Callable[..., Result]:
     """``is_stack`` says that an inner ``vmap`` has made a batch of the matrix already."""
-    member = jax.custom_batching.custom_vmap(routine)
+    unbatched = jax.custom_batching.custom_vmap(routine)
 
-    @member.def_vmap
+    @unbatched.def_vmap
     def _(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Result, object]:
         at_once = jax.vmap(routine, [0 if has_axis else None for has_axis in batched])
         # An export may leave a size open, and it then counts as large.
@@ -40,7 +40,7 @@ def _in_pieces(routine: Callable[..., Result], flops: int, is_stack: bool) -> Ca
 
         def piece_by_piece(*arrays: jax.Array) -> Result:
             def one(own: list[jax.Array | None]) -> Result:
-                return member(*(x if y is None else y for x, y in zip(arrays, own, strict=True)))
+                return unbatched(*(x if y is None else y for x, y in zip(arrays, own, strict=True)))
 
             stacks = [x if has_axis else None for x, has_axis in zip(arrays, batched, strict=True)]
             return lax.map(one, stacks, batch_size=fitting if fitting > 1 else None)
@@ -51,4 +51,4 @@ def _in_pieces(routine: Callable[..., Result], flops: int, is_stack: bool) -> Ca
             results = _in_pieces(at_once, flops * size, stacked)(*arrays)
         return results, jax.tree.map(lambda _: True, results)
 
-    return member
+    return unbatched

@@ -16,7 +16,7 @@ from jaxmg._core.types import Arrays
 
 
 class _LastingCall(type(custom_jvp_call_p)):  # type: ignore[misc]
-    """It equals JAX's primitive, and so finds that one's entries in the tables of rules."""
+    """It compares equal to JAX's primitive, and so shares its entries in the tables of rules."""
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is custom_jvp_call_p
@@ -58,7 +58,7 @@ def with_lasting_calls(value: object) -> Any:
 
 
 def _changed_jaxpr(jaxpr: Jaxpr | ClosedJaxpr) -> Jaxpr | ClosedJaxpr | None:
-    """None if it has no rule to keep."""
+    """The rewritten jaxpr, or None if it holds no rule to keep."""
     if not isinstance(jaxpr, Jaxpr):  # until JAX 0.11, a closed jaxpr has a class of its own
         inner = with_lasting_calls(jaxpr.jaxpr)
         return None if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)

@@ -44,7 +44,7 @@ _ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**18, 64  # of the Jacobian, and of its col
 
 
 def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
-    """It is found only under differentiation in A, so that else f need have no derivative.
+    """The profile is found only when A is differentiated. Otherwise f need have no derivative.
 
     ``w`` and ``values`` are those of a whole batch, and f takes the eigenvalues of one matrix.
     """
@@ -73,7 +73,7 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
 
 
 class _Gaps(NamedTuple):
-    """Of f between each two neighbours."""
+    """How f behaves between each two neighbouring eigenvalues."""
 
     h: jax.Array
     rise: jax.Array
@@ -128,7 +128,7 @@ def _of_coupled(f: SpectralFunction, w: jax.Array, values: jax.Array) -> _Gaps:
 
 
 def _judged(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, jax.Array]:
-    """Where the rule serves, and where it does unless f proves to be accurate."""
+    """The gaps where the rule serves, and those where it serves unless f proves to be accurate."""
     (h, rise, left, right, _), rule, discrepancy = gaps, gaps.rule, gaps.discrepancy
     eps, slope, bend = jnp.finfo(w.dtype).eps, jnp.minimum(abs(left), abs(right)), abs(right - left)
     magnitudes = abs(values[:-1]) + abs(values[1:]) + (abs(w[:-1]) + abs(w[1:])) * slope
@@ -136,11 +136,8 @@ def _judged(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, ja
     is_close = h <= eps**0.25 * largest(w)
     # Across a wide gap the rule may be right by chance, and its derivatives are then wrong.
     is_needed = is_close | ((discrepancy > 0) & (rounding > eps ** (2 / 3) * abs(rise)))
-    serves = (
-        (h == 0)
-        | (jnp.isfinite(rule) & (discrepancy <= rounding) & is_needed)
-        | (jnp.isnan(rule) & (h <= cluster_width(w)))
-    )
+    serves = (h == 0) | (jnp.isfinite(rule) & (discrepancy <= rounding) & is_needed)
+    serves |= jnp.isnan(rule) & (h <= cluster_width(w))
     # An f such as exp(w) - 1 rounds by more. So the quotient of a close pair is in doubt, unless f
     # jumps there, or f bends and the quotient lies between the two slopes.
     jumps = discrepancy > eps**0.5 * largest(values) + eps * largest(w) * slope
@@ -152,8 +149,8 @@ def _judged(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, ja
 def _trial_points(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, jax.Array]:
     """The points and the steps to them, outwards from either end of each doubtful gap.
 
-    Over a step, f should change by a part of the discrepancy. If that is the rounding of f, such a
-    change is lost in it. If f has kinks within the gap, the change is as its slope says.
+    Over a step, f should change by a part of the discrepancy. If the discrepancy is the rounding of
+    f, that change is lost in it. If f has kinks within the gap, the change is as its slope says.
     """
     _, is_doubtful = _judged(w, values, gaps)
     lengths = jnp.fmin(gaps.h, gaps.discrepancy / abs(jnp.stack([gaps.left, gaps.right])))
@@ -178,7 +175,7 @@ def _assembled(
     is_accurate = (is_telling & (abs(errors) <= _TRIAL_ERROR * expected)).all(0)
     serves |= is_doubtful & ~is_accurate
 
-    if slopes is None:  # that of the shorter gap beside each eigenvalue
+    if slopes is None:  # each eigenvalue takes the slope of the shorter gap beside it
         h, rule = jnp.pad(gaps.h, 1, constant_values=jnp.inf), jnp.pad(gaps.rule, 1)
         slopes = jnp.where(h[:-1] < h[1:], rule[:-1], rule[1:])
     # XLA may recompute ``serves`` for each use, round differently, and get another answer.

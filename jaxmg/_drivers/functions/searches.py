@@ -1,7 +1,7 @@
 """Gives NaN for the derivative of an f that finds a number by bisection, unless JAX's is right.
 
 To JAX the result of a search is piecewise constant, so its derivative of f leaves out how that
-result moves. The operations of f show whether it searches, and only then do finite differences try
+result moves. The operations of f show whether it searches, and only then do finite differences test
 that derivative. A search behind ``stop_gradient`` or a custom rule is the user's own choice.
 """
 
@@ -21,8 +21,8 @@ from jaxmg._core.types import Arrays
 from jaxmg._drivers.functions.spectral_function import for_whole_batch, largest, traced
 
 _DECISIONS = frozenset({"lt", "le", "gt", "ge", "sign", "argmin", "argmax"})
-_SEARCH = 8  # so many decisions, each of which depends on the last
-_UNMOVED = -1  # in place of their count, for a value that depends on nothing that moves
+_SEARCH = 8  # a search has this many decisions or more, each of which depends on the last
+_UNMOVED = -1  # stands for the count of decisions of a value that depends on nothing that moves
 _STEPS = 2.0**-7 / 3.0 ** np.arange(14)  # relative, since no scale of f is known
 _DIRECTIONS = 4
 _ROUNDING = 16  # of f, in eps

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxmg._core.types import Arrays, Result
+from jaxmg._core.types import Arrays, Tree
 
 # No entry of a result of these depends on another entry. One that is missing here only costs time.
 _ELEMENTWISE = frozenset({
@@ -43,7 +43,7 @@ class SpectralFunction:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, w)[0]
 
     def frozen(self) -> "SpectralFunction":
-        """Without a derivative in what it closes over."""
+        """The same function, with no derivative in the values that it closes over."""
         return dataclasses.replace(self, constants=lax.stop_gradient(self.constants))
 
     def along(self, w: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -79,17 +79,17 @@ def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, Arrays]:
 
 
 def for_whole_batch(
-    of_one: Callable[..., Result],
-    blank: Callable[..., Result],
+    of_one: Callable[..., Tree],
+    blank: Callable[..., Tree],
     jaxpr: Jaxpr,
     constants: Arrays,
     values: jax.Array,
     w: jax.Array,
-) -> Result:
+) -> Tree:
     """Maps ``of_one(constants, values, w)``. The results have the types of ``blank(values)``."""
     mesh = jax.typeof(w).sharding.mesh
 
-    def find(constants: Arrays, values: jax.Array, w: jax.Array) -> Result:
+    def find(constants: Arrays, values: jax.Array, w: jax.Array) -> Tree:
         zeros, bound = blank(values + w), functools.partial(of_one, constants)
         if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr, counts_all=True):
             # JAX fails to map the derivative of a softmax over an Explicit axis.
@@ -105,8 +105,8 @@ def for_whole_batch(
 def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:
     """Whether its operations show that the Jacobian is diagonal.
 
-    What only leads to a ``stop_gradient`` does not count, unless it ``counts_all``, as it does
-    within a custom rule, whose derivative may pass there.
+    Operations that only lead to a ``stop_gradient`` are ignored, unless ``counts_all`` is true. It
+    is true within a custom rule, whose derivative may pass through them.
     """
     needed = set(map(id, jaxpr.outvars))
     for equation in reversed(jaxpr.eqns):
@@ -124,10 +124,8 @@ def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:
     return True
 
 
-def for_each(
-    function: Callable[..., Result], *stacks: jax.Array, at_once: int | None = None
-) -> Result:
-    """Maps a function that calls f over the first axes, for at most so many ``at_once``."""
+def for_each(function: Callable[..., Tree], *stacks: jax.Array, at_once: int | None = None) -> Tree:
+    """Maps a function that calls f over the first axes, at most ``at_once`` entries at a time."""
     try:
         if at_once is None or len(stacks[0]) <= at_once:
             return jax.vmap(function)(*stacks)

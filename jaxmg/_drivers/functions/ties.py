@@ -83,7 +83,7 @@ def _verdict(
 
 
 def _persists(asymmetry: jax.Array, least: jax.Array) -> jax.Array:
-    """From that at each distance. A NaN, from beyond the domain of f, shows nothing."""
+    """Whether the asymmetry stays at all distances. A NaN, from outside f's domain, is ignored."""
     at_centre, near, farther = asymmetry[0], asymmetry[1], asymmetry[2:]
     # One farther point would not do: the asymmetry can be the same on both sides of a pole.
     return (at_centre > least) | ((near > least) & (abs(farther - near) < near / 3).all(0))

@@ -1,7 +1,7 @@
 """Makes GPUs ready for the CUDA forms, and finds out, with all processes, whether they work.
 
 This happens while the first call is traced. So every device has its handles and modules before
-any of them enters a collective, beside which making them can deadlock the driver.
+any device enters a collective. Making them during a collective can deadlock the driver.
 """
 
 import functools
@@ -77,7 +77,7 @@ def _present(platform: str) -> Devices:
 
 
 def _devices_behind(mesh: Mesh | AbstractMesh, present: Devices) -> Devices:
-    """Those that a mesh may stand for. One device alone meets no collective, so any will do."""
+    """The devices that a mesh may stand for. A single one meets no collective, so any will do."""
     if isinstance(mesh, Mesh):
         return tuple(filter(set(mesh.devices.flat).__contains__, present))
     if mesh.size >= len(present):
@@ -86,7 +86,7 @@ def _devices_behind(mesh: Mesh | AbstractMesh, present: Devices) -> Devices:
 
 
 def _may_hide_processes(mesh: Mesh | AbstractMesh, present: Devices) -> bool:
-    """Even a mesh that this process could fill alone may have a device of each."""
+    """Even a mesh that this process could fill alone may have a device of each process."""
     is_part = isinstance(mesh, AbstractMesh) and 1 < mesh.size < len(present)
     return is_part and _own(present) != present
 
@@ -148,7 +148,6 @@ def _install(dtype: np.dtype) -> None:
 def _any_failed(devices: Devices, failed: bool) -> bool:
     mesh = Mesh(np.array(devices), ("x",))
     split, whole = NamedSharding(mesh, jax.P("x")), NamedSharding(mesh, jax.P())
-    flags = jax.make_array_from_callback(
-        (len(devices),), split, lambda _: np.full(1, failed, np.int32)
-    )
+    own_flag = np.full(1, failed, np.int32)
+    flags = jax.make_array_from_callback((len(devices),), split, lambda _: own_flag)
     return bool(jax.jit(jnp.max, out_shardings=whole)(flags))

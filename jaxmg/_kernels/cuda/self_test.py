@@ -42,8 +42,8 @@ def failure(
 ) -> str | None:
     """The first check that fails on any of the devices, if one does.
 
-    The kernels for tensor cores have others that do their job. So if they fail, they are only
-    turned off, with a ``remark``.
+    The kernels for tensor cores have slower substitutes. So if they fail, they are only turned off,
+    with a ``remark``.
     """
     mesh = Mesh(np.array(devices), ("x",))
 
@@ -51,9 +51,8 @@ def failure(
         def stacked(*arrays: jax.Array) -> Sequence[jax.Array]:
             return jax.tree.map(lambda result: result[None], function(*arrays))
 
-        mapped = jax.shard_map(
-            stacked, mesh=mesh, in_specs=jax.P(), out_specs=jax.P("x"), check_vma=False
-        )
+        whole, split = jax.P(), jax.P("x")
+        mapped = jax.shard_map(stacked, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)
         with chosen(Choice(platforms.CUDA, "cuda", platform)):
             results = jax.device_get(jax.jit(mapped)(*arrays))
         return zip(*results, strict=True)
@@ -76,7 +75,8 @@ def failure(
 def _tensor_cores_work(run: Run, dtype: np.dtype, device: jax.Device) -> bool:
     multiprocessors = getattr(device, "core_count", 3)  # a CPU behind the test double has none
     try:
-        return all(_agree(*pair, dtype) for pair in _way_back(run, dtype, multiprocessors))
+        pairs = _back_transformation(run, dtype, multiprocessors)
+        return all(_agree(*pair, dtype) for pair in pairs)
     except (RuntimeError, ValueError):  # if other kernels fail too, their checks give the cause
         return False
 
@@ -130,7 +130,7 @@ def _sweeps(run: Run, dtype: np.dtype) -> Pairs:
         yield q @ t @ q.conj().T, a
 
 
-def _way_back(run: Run, dtype: np.dtype, multiprocessors: int) -> Pairs:
+def _back_transformation(run: Run, dtype: np.dtype, multiprocessors: int) -> Pairs:
     """With few vectors and with enough to fill the GPU, which shares them out in another way."""
     groups, steps = 2, 3
     blocks = _random(groups * steps * _B, _B, dtype).reshape(groups, steps, _B, _B) / 4

@@ -19,8 +19,8 @@ _FIRST_CALL_BYTES = 96 * 2**20
 
 def is_limited() -> bool:
     """Whether ``ulimit -v`` or ``ulimit -d`` is in force."""
-    limits = resource.getrlimit(resource.RLIMIT_AS), resource.getrlimit(resource.RLIMIT_DATA)
-    return not limits[0][0] == limits[1][0] == resource.RLIM_INFINITY
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(soft != resource.RLIM_INFINITY for soft, _ in map(resource.getrlimit, kinds))
 
 
 def require_room(jitted: Any, arrays: tuple[object, ...], devices: int) -> None:
@@ -37,7 +37,7 @@ def require_room(jitted: Any, arrays: tuple[object, ...], devices: int) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _bytes_per_device(jitted: Any, arrays: tuple[object, ...]) -> int:
-    """The call that follows finds the program compiled."""
+    """This compiles the program, and the call that follows reuses it."""
     plan = jitted.lower(*arrays).compile().memory_analysis()
     planned = plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
     # The handlers' largest scratch is that of the eigensolver's leaves. A small call gets a small

@@ -28,13 +28,12 @@ def call_in_order(function: Callable[..., Result], *arrays: object) -> Result:
     return jax.tree.unflatten(jax.tree.structure(results), found)
 
 
-def _lower(context: mlir.LoweringRuleContext, *operands: ir.Value, **parameters: Any) -> Values:
-    jaxpr = parameters["call_jaxpr"]
-    return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=jaxpr)
+def _lower(context: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any) -> Values:
+    return mlir.core_call_lowering(context, *operands, name=_NAME, call_jaxpr=params["call_jaxpr"])
 
 
-def _lower_for_cpus(context: Any, *operands: ir.Value, **parameters: object) -> Values:
-    results = _lower(context, *operands, **parameters)
+def _lower_for_cpus(context: Any, *operands: ir.Value, **params: object) -> Values:
+    results = _lower(context, *operands, **params)
     # The sizes that an export leaves open are found later, and not through calls that we add.
     if context.dim_var_values:
         return results
@@ -62,10 +61,8 @@ def _transpose(
         types = (x.aval for x in itertools.compress(arrays, linear))
         return jax.linear_transpose(function, *types)(cotangents)
 
-    operands = (
-        [x for x in arrays if not ad.is_undefined_primal(x)],
-        list(itertools.compress(cotangents, used)),
-    )
+    known = [x for x in arrays if not ad.is_undefined_primal(x)]
+    operands = known, list(itertools.compress(cotangents, used))
     found = iter(_bind(jax.make_jaxpr(transposed)(*operands), jax.tree.leaves(operands)))
     return [next(found) if is_linear else None for is_linear in linear]
 

@@ -105,18 +105,16 @@ class _Chain:
                 token = (self._outline if takes_call else _in_a_branch)(group, token, results)[0]
 
     def _outline(self, group: list[ir.Operation], token: ir.Value, results: Values) -> Values:
-        """Replaces a step by a call that also takes a token. Gives the next, and the results.
+        """Replaces a step by a call that takes a token. Gives the next token and the results.
 
         The step is the last operation of its ``group``.
         """
         step, uses = group[-1], list(_uses_of_outer_values(group))
         outer = dict.fromkeys(user.operands[i] for user, i in uses)
         operands = [value for value in outer if not _is_constant(value)]
-        signature = [[x.type for x in (token, *values)] for values in (operands, results)]
+        signature = tuple([x.type for x in (token, *values)] for values in (operands, results))
         builders: Any = func  # its stubs lack the constructors that MLIR writes by hand
-        function = builders.FuncOp(
-            _STEP, tuple(signature), visibility="private", ip=self._module_end
-        )
+        function = builders.FuncOp(_STEP, signature, visibility="private", ip=self._module_end)
         self._symbols.insert(function)  # which makes its name unique
         call = builders.CallOp(function, [token, *operands], ip=ir.InsertionPoint(step))
         _forbid_inlining(call.operation)
@@ -141,7 +139,7 @@ def _token_before(step: ir.Operation) -> ir.Value:
 
 
 def _with_preparations(step: ir.Operation, earlier: list[ir.Operation]) -> list[ir.Operation]:
-    """Those of the ``earlier`` operations that nothing but the step needs, and then the step."""
+    """The ``earlier`` operations that only the step needs, followed by the step."""
     group, inside = [step], set(_nested(step))
     for operation in reversed(earlier):
         users = [use.owner.operation for result in operation.results for use in result.uses]
@@ -203,7 +201,7 @@ def _forbid_inlining(call: ir.Operation) -> None:
 
 
 def _unused(operations: list[ir.Operation]) -> set[ir.Operation]:
-    """Those of a block that its results do not need."""
+    """The operations of a block that its results do not need."""
     unused: set[ir.Operation] = set()
     for operation in reversed(operations):
         users = (use.owner.operation for result in operation.results for use in result.uses)
@@ -213,7 +211,7 @@ def _unused(operations: list[ir.Operation]) -> set[ir.Operation]:
 
 
 def _uses_of_outer_values(group: list[ir.Operation]) -> Iterator[tuple[ir.Operation, int]]:
-    """Each as a user and its operand's position. Regions use outer values without passing them."""
+    """Yields each user and its operand's position. It looks into regions, which capture values."""
     own: set[ir.Value] = set()
     for operation in itertools.chain.from_iterable(map(_nested, group)):
         yield from ((operation, i) for i, x in enumerate(operation.operands) if x not in own)
@@ -230,7 +228,7 @@ def _is_constant(value: ir.Value) -> bool:
 
 
 def _copy_of(constant: Any) -> ir.Value:
-    """At the insertion point."""
+    """Builds the same constant again, at the insertion point."""
     maker = constant.owner.operation
     operands = [_copy_of(x) for x in maker.operands]
     copy = maker.clone()
