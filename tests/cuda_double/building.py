@@ -15,6 +15,7 @@ import jaxlib.version
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "double"
+XLA_CLIENT = ROOT / "tests" / "xla_client" / "gpu_client.h"
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 STRICT = ("-std=c++20", "-pthread", "-Wall", "-Wextra", "-Werror")
 
@@ -46,7 +47,7 @@ def shared_library(name, units, inputs):
     # Other environments and copies of the checkout may share a build, so no such path counts.
     recipe = repr((COMPILER, STRICT, units, jaxlib.version.__version__)).replace(str(ROOT), "")
     digest = hashlib.sha256(recipe.encode())
-    common = ("-fPIC", "-isystem", jax.ffi.include_dir())
+    common = ("-fPIC", f"-I{ROOT}/tests", "-isystem", jax.ffi.include_dir())
     units = [(sources, (*common, *flags)) for sources, flags in units]
     for file in sorted(inputs):
         digest.update(file.read_bytes())

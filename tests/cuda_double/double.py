@@ -15,7 +15,7 @@ from pathlib import Path
 import jax
 from scipy.linalg import cython_blas, cython_lapack
 
-from cuda_double.building import capsule_address, shared_library
+from cuda_double.building import XLA_CLIENT, capsule_address, shared_library
 
 NATIVE = Path(__file__).with_name("native")
 CSRC = Path(__file__).parents[2] / "csrc"
@@ -66,7 +66,8 @@ def build():
         (libraries, ("-Og", hidden)),
         (emulation, ("-O2", hidden, *DEVICE_CODE_FLAGS, f"-I{CSRC}")),
     ]
-    return shared_library("cuda", units, [*NATIVE.iterdir(), *device_sources().values()])
+    inputs = [*NATIVE.iterdir(), XLA_CLIENT, *device_sources().values()]
+    return shared_library("cuda", units, inputs)
 
 
 @functools.cache

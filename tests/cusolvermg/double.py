@@ -14,7 +14,7 @@ from pathlib import Path
 import jax
 from scipy.linalg import cython_lapack
 
-from cuda_double.building import capsule_address, shared_library
+from cuda_double.building import XLA_CLIENT, capsule_address, shared_library
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.extension import extension
 
@@ -35,7 +35,7 @@ _reported_leaks = dict.fromkeys(LIVE_OBJECTS, 0)
 def build():
     """The path of the double's shared library, compiled unless these sources already are."""
     units = [([source], ("-O1",)) for source in sorted(SOURCES.glob("*.cc"))]
-    return shared_library("cusolvermg", units, SOURCES.iterdir())
+    return shared_library("cusolvermg", units, [*SOURCES.iterdir(), XLA_CLIENT])
 
 
 @functools.cache
