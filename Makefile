@@ -43,6 +43,7 @@ lint: $(VENV)/tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/mypy jaxmg/_api/*.py # which their stubs hide from the run above
 	$(VENV)/bin/lint-imports --no-cache --no-logo
 	find csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | xargs $(VENV)/bin/clang-format --dry-run --Werror
 

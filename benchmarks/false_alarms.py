@@ -25,10 +25,11 @@ import numpy as np
 from tqdm import tqdm
 
 import jaxmg
-from jaxmg._checks import eigenpairs as verify_eigh
-from jaxmg._checks import residuals as verify
-from jaxmg._checks.screen import Survey, survey
+from jaxmg._checks import eigenpairs, residuals
+from jaxmg._checks.fingerprint import ColumnFingerprints, Fingerprint, fingerprint
 from jaxmg._core.probes import PROBES
+from jaxmg._matrix.grid import Grid
+from jaxmg._matrix.matrix import DistMatrix
 from problems import by_rows, use_cpu_devices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -38,22 +39,29 @@ MARGIN = 4
 LARGE = 1024  # above this order, only c + d I goes to more than the first backend
 
 
-def of_eigenpairs(surveyed: Survey, a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
-    return verify_eigh.eigenpairs(surveyed, w * surveyed.scale, v.T.conj(), ())
+ALONE = Grid((), 1, 1)
 
 
-def of_eigenvalues(surveyed: Survey, a: jax.Array, w: jax.Array) -> jax.Array:
-    return verify_eigh.eigenvalues(surveyed, jnp.trace(a.real * surveyed.scale), w * surveyed.scale)
+def as_columns(a: jax.Array) -> DistMatrix:
+    return DistMatrix.replicated(a.T, ALONE).T
+
+
+def of_eigenpairs(of_a: Fingerprint, a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
+    return eigenpairs.eigenpairs(of_a, w * of_a.scale, as_columns(v))
+
+
+def of_eigenvalues(of_a: Fingerprint, a: jax.Array, w: jax.Array) -> jax.Array:
+    return eigenpairs.eigenvalues(of_a, jnp.trace(a.real * of_a.scale), w * of_a.scale)
 
 
 def of_solutions(hermitian: bool) -> Callable[..., jax.Array]:
-    return lambda surveyed, a, x, b: verify.solutions(
-        surveyed, x.T, verify.Checksums.of(b.T), hermitian, False, ()
+    return lambda of_a, a, x, b: residuals.solutions(
+        of_a, as_columns(x), ColumnFingerprints.of(as_columns(b)), hermitian, False
     )
 
 
-def of_inverse(surveyed: Survey, a: jax.Array, x: jax.Array) -> jax.Array:
-    return verify.inverse(surveyed, x.T.conj(), ())
+def of_inverse(of_a: Fingerprint, a: jax.Array, x: jax.Array) -> jax.Array:
+    return residuals.inverse(of_a, as_columns(x))
 
 
 def solved_by(routine: Callable) -> Callable[..., tuple]:
@@ -92,7 +100,7 @@ CHECKS = {
         ratios.decomposition,
         EIGEN,
         planted_in=(0, 1),
-        probes=verify_eigh.eigenpair_probes,
+        probes=eigenpairs.eigenpair_probes,
     ),
     "values": Check(
         matrices.eigenproblems,
@@ -119,13 +127,15 @@ CHECKS = {
         SOLVE,
     ),
 }
-surveyed_with = jax.jit(lambda a, count: survey(a, (), count=count), static_argnums=1)
+fingerprint_of = jax.jit(
+    lambda a, count: fingerprint(DistMatrix.replicated(a, ALONE), count), static_argnums=1
+)
 
 
-def without_second_limits(surveyed: Survey) -> Survey:
+def without_second_limits(of_a: Fingerprint) -> Fingerprint:
     """They rest on the mean sum or, for eigenpairs, on the further probes."""
-    spoiled = surveyed.probes_times.at[PROBES:].set(np.nan)
-    return surveyed._replace(mean_sum=0 * surveyed.mean_sum, probes_times=spoiled)
+    spoiled = of_a.times_probes.at[PROBES:].set(np.nan)
+    return of_a._replace(mean_sum=0 * of_a.mean_sum, times_probes=spoiled)
 
 
 def plantings(result: np.ndarray) -> Iterator[Callable[[float], np.ndarray]]:
@@ -157,15 +167,15 @@ class Findings:
             self.false_alarms += 1
             tqdm.write(f"status {status} for {case}")
             return
-        surveyed = surveyed_with(a, check.probes(a.dtype))
-        self.worst = max(self.worst, (float(check.excess(surveyed, a, *results)), case))
+        of_a = fingerprint_of(a, check.probes(a.dtype))
+        self.worst = max(self.worst, (float(check.excess(of_a, a, *results)), case))
         for place in check.planted_in if plant and a.any() else ():
             for spoil in plantings(results[place]):
-                admitted = self._plant(check, surveyed, a, results, place, spoil)
+                admitted = self._plant(check, of_a, a, results, place, spoil)
                 self.worst_admitted = max(self.worst_admitted, (admitted, case))
 
     def _plant(
-        self, check: Check, surveyed: Survey, a: np.ndarray, right: list, place: int, spoil: Any
+        self, check: Check, of_a: Fingerprint, a: np.ndarray, right: list, place: int, spoil: Any
     ) -> float:
         """LAPACK's ratio for the largest error that passes, if only by a second limit; else 0."""
 
@@ -174,15 +184,12 @@ class Findings:
 
         on_device, size = jnp.asarray(a), 0.01
         for _ in range(3):  # the excess is nearly in proportion to the error
-            size = min(
-                1, size / max(float(check.excess(surveyed, on_device, *spoiled(size))), 1e-9)
-            )
-        if check.excess(surveyed, on_device, *spoiled(1.2 * size)) > 1:
+            size = min(1, size / max(float(check.excess(of_a, on_device, *spoiled(size))), 1e-9))
+        if check.excess(of_a, on_device, *spoiled(1.2 * size)) > 1:
             self.smallest_caught.append(1.2 * size / np.finfo(a.dtype).eps)
         largest = spoiled(0.98 * size)
         both, first = (
-            check.excess(each, on_device, *largest)
-            for each in (surveyed, without_second_limits(surveyed))
+            check.excess(each, on_device, *largest) for each in (of_a, without_second_limits(of_a))
         )
         return check.ratio(a, *largest) if both <= 1 < first else 0
 

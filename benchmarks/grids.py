@@ -15,7 +15,8 @@ import jaxmg
 from hlo.count import Audit
 from hlo.h100 import h100s
 from hlo.traffic import most_received
-from jaxmg._api.tiles import ROUTINES, foresee
+from jaxmg._api.records import ROUTINES
+from jaxmg._api.tiles import foresee
 from jaxmg._planning.time_model import seconds
 from problems import PROBLEMS, by_rows, use_cpu_devices
 

@@ -20,6 +20,20 @@ from problems import (
 
 DEVICES = 8
 MEMBERS, MEMBER_SIZE = 16, 8192
+
+
+def gradient_of(routine: Callable) -> Callable:
+    """That of a loss of all its results."""
+
+    def gradient(a: jax.Array, **options: object) -> jax.Array:
+        def loss(a: jax.Array) -> jax.Array:
+            return sum((x**3).sum() for x in jax.tree.leaves(routine(a, **options)))
+
+        return jax.grad(loss)(a)
+
+    return gradient
+
+
 CASES = [  # title, N, T_A, routine
     ("syevd", 4096, None, jaxmg.syevd),
     ("syevd", 16384, 128, jaxmg.syevd),
@@ -44,6 +58,10 @@ CASES = [  # title, N, T_A, routine
     ("gesv, 2 x 4", 16384, 128, functools.partial(PROBLEMS["gesv"].ours, grid=(2, 4))),
     ("matmul", 16384, None, on_itself(jaxmg.matmul)),
     ("matmul, A^T B^T", 16384, None, on_itself(jaxmg.matmul, trans_a="T", trans_b="T")),
+    ("gradient of syevd", 16384, 128, gradient_of(jaxmg.syevd)),
+    ("gradient of potrs", 16384, 128, gradient_of(PROBLEMS["potrs"].ours)),
+    ("gradient of potri", 16384, 128, gradient_of(jaxmg.potri)),
+    ("gradient of gesvd", 16384, None, gradient_of(jaxmg.gesvd)),
 ]
 
 

@@ -59,7 +59,10 @@ def run_stages(
         return timer(program, *jax.block_until_ready(arguments))
 
     def to_band(rows: jax.Array) -> tuple:
-        band, panels = reduce_to_band(distribute_padded(rows, b, Distribution.square(*where)), b)
+        square = Distribution.square(*where)
+        band, panels = reduce_to_band(
+            distribute_padded(DistMatrix(rows, square.in_columns), b, square), b
+        )
         return band, panels.reflectors, panels.tau
 
     def back_to_dense(x: jax.Array, reflectors: DistMatrix, tau: jax.Array) -> jax.Array:

@@ -20,7 +20,8 @@ import numpy as np
 import jaxmg
 from hlo.h100 import h100s
 from hlo.parse import text_with_constants
-from jaxmg._api.tiles import ROUTINES, foresee
+from jaxmg._api.records import ROUTINES
+from jaxmg._api.tiles import foresee
 from jaxmg._kernels.choice import assumed_overlap
 from model.prices import FAST, MID, SLOW
 from model.schedule import REST, Schedule

@@ -9,27 +9,35 @@ import jax
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._checks import eigenpairs as verify_eigh
-from jaxmg._checks import residuals as verify
-from jaxmg._checks.screen import Survey, screen_hermitian, survey
+from jaxmg._checks import eigenpairs, residuals
+from jaxmg._checks.fingerprint import ColumnFingerprints, Fingerprint, fingerprint
+from jaxmg._checks.screen import screen_hermitian
 from jaxmg._core.probes import PROBES
 from jaxmg._core.slicing import indices
 from jaxmg._kernels.choice import kernels_for
 from jaxmg._kernels.survey import longest_head
+from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix.grid import Grid
+from jaxmg._matrix.matrix import DistMatrix
 from problems import PROBLEMS, by_rows, compiled, positive_definite, timed, use_cpu_devices
 
-SOLVE_SIZE, EIGEN_SIZE, AXES = 8192, 6144, ("x",)
+SOLVE_SIZE, EIGEN_SIZE, GRID = 8192, 6144, Grid(("x",), 2, 1)
 
 
-def _screened(rows: jax.Array, count: int = PROBES) -> Survey:
-    """The survey, made to depend on the screen so that XLA keeps both."""
-    surveyed = survey(rows, AXES, count=count)
-    return surveyed._replace(norm=surveyed.norm + screen_hermitian(rows, surveyed, AXES))
+def _matrix(rows: jax.Array) -> DistMatrix:
+    return DistMatrix(rows, Distribution.blocks((rows.shape[1],) * 2, GRID))
+
+
+def _screened(rows: jax.Array, count: int = PROBES) -> Fingerprint:
+    """The fingerprint, made to depend on the screen so that XLA keeps both."""
+    a = _matrix(rows)
+    of_a = fingerprint(a, count)
+    return of_a._replace(norm=of_a.norm + screen_hermitian(a, of_a))
 
 
 def of_a_solve(rows: jax.Array) -> jax.Array:
-    b = verify.Checksums.of(rows[1:2])
-    return verify.solutions(_screened(rows), rows[:1], b, True, False, ())
+    x, b = (DistMatrix.replicated(rows[k : k + 1], GRID).T for k in (0, 1))
+    return residuals.solutions(_screened(rows), x, ColumnFingerprints.of(b), True, False)
 
 
 def of_growth(rows: jax.Array) -> jax.Array:
@@ -38,12 +46,12 @@ def of_growth(rows: jax.Array) -> jax.Array:
 
 
 def of_eigenvalues(rows: jax.Array) -> jax.Array:
-    return verify_eigh.eigenvalues(_screened(rows), rows[0, 0], rows[0])
+    return eigenpairs.eigenvalues(_screened(rows), rows[0, 0], rows[0])
 
 
 def of_eigenpairs(rows: jax.Array) -> jax.Array:
-    return verify_eigh.eigenpairs(
-        _screened(rows, verify_eigh.eigenpair_probes(rows.dtype)), rows[0], rows, AXES
+    return eigenpairs.eigenpairs(
+        _screened(rows, eigenpairs.eigenpair_probes(rows.dtype)), rows[0], _matrix(rows).T
     )
 
 

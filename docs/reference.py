@@ -9,6 +9,7 @@ from typing import Any
 
 import jaxmg
 import jaxmg.lineax
+from jaxmg._api.records import SOLVERS
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
@@ -20,6 +21,8 @@ SECTIONS = {
     "Tile size and memory": "choose_tile_size tune_tile_size Tuning TileSizeWarning "
     "estimate_memory calculate_padding plot_block_to_cyclic block_to_cyclic cyclic_to_block",
 }
+_LISTED = " ".join(SECTIONS.values()).split()
+SECTIONS["Square systems"] += "".join(f" {name}" for name in SOLVERS if name not in _LISTED)
 MODULES = jaxmg.linalg, jaxmg.scipy.linalg, jaxmg.lineax
 
 

@@ -9,23 +9,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmg._api import mirrors
+from jaxmg._api.inputs import threshold
 from jaxmg._api.lu import gesv, getrf
 from jaxmg._api.matmul import matmul as _matmul
 from jaxmg._api.mirrors import placed, result_type
-from jaxmg._api.qr import threshold
 from jaxmg._api.svd import gesvd
 from jaxmg._core.arguments import SUPPORTED_TYPES, working_type
 from jaxmg._core.numerics import abs_squared, largest_part, normalizer, standard_promotion
+from jaxmg._core.types import Matrix
 from jaxmg._drivers import determinant
 from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular import rank
 from jaxmg._drivers.singular.gesvd import GESVD, pseudo_inverse
 from jaxmg._launch.call import run
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._matrix import AnyMesh
+from jaxmg._planning import REPLICATED
 
 __all__ = [
     "cholesky",
@@ -48,31 +50,31 @@ __all__ = [
 
 def cholesky(
     a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, mesh: AnyMesh | None = None
-) -> jax.Array:
+) -> Array:
     """L with A = L L^H, or L^H if ``upper``."""
     mesh, matrix = placed(mesh, a=a)
     return mirrors.cholesky_factor(matrix, mesh, None if symmetrize_input else "L", upper)
 
 
-def cond(x: ArrayLike, p: Any = None, *, mesh: AnyMesh | None = None) -> jax.Array:
+def cond(x: ArrayLike, p: rank.Norm = None, *, mesh: AnyMesh | None = None) -> Array:
     """The condition number in the norm ``p``. A factor's ``rcond`` is far cheaper."""
     mesh, matrix = placed(mesh, x=x)
     if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
         raise ValueError(f"x must be a matrix that is not empty, got shape {matrix.shape}.")
     if p in (None, 2, -2, "nuc"):
-        plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
-        return run(plan, rank.cond_by_svd, [(matrix, plan.matrix)], (REPLICATED,), p=p)[0]
+        plan = mirrors.default_plan(GESVD, matrix, mesh)
+        return run(plan, rank.cond_by_svd, [(matrix, plan.input_spec)], REPLICATED, p=p)
     if p not in (1, -1, np.inf, -np.inf, "f", "fro"):
         raise ValueError(f"p must be None, 'fro', 'nuc', or 1, 2 or inf of either sign, got {p!r}.")
-    square, p = mirrors.square_plan(GETRF, matrix, None, mesh), "fro" if p == "f" else p
-    return run(square, rank.cond_by_inverse, [(matrix, square.matrix)], (REPLICATED,), p=p)[0]
+    square, p = mirrors.default_plan(GETRF, matrix, mesh), "fro" if p == "f" else p
+    return run(square, rank.cond_by_inverse, [(matrix, square.input_spec)], REPLICATED, p=p)
 
 
-def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
     """The determinant. Unlike `slogdet`, it has derivatives at a singular matrix too."""
     mesh, matrix = placed(mesh, a=a)
-    plan = mirrors.square_plan(GETRF, matrix, None, mesh)
-    return run(plan, determinant.det, [(matrix, plan.matrix)], (REPLICATED,))[0]
+    plan = mirrors.default_plan(GETRF, matrix, mesh)
+    return run(plan, determinant.det, [(matrix, plan.input_spec)], REPLICATED)
 
 
 def eigh(
@@ -94,13 +96,13 @@ def eigvalsh(
     *,
     symmetrize_input: bool = True,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """The ascending eigenvalues of a Hermitian matrix."""
     mesh, matrix = placed(mesh, a=a)
     return mirrors.eigenpairs(matrix, mesh, _triangle(UPLO, symmetrize_input), vectors=False)
 
 
-def inv(a: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+def inv(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
     """The inverse."""
     mesh, matrix = placed(mesh, a=a)
     return getrf(matrix, mesh=mesh).inverse()
@@ -113,7 +115,7 @@ def lstsq(
     *,
     numpy_resid: bool = False,
     mesh: AnyMesh | None = None,
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+) -> tuple[Array, Array, Array, Array]:
     """x, the squared residuals, the rank and the singular values. `jaxmg.gels` is faster.
 
     After a failure the rank is -1, as in `matrix_rank`.
@@ -124,7 +126,7 @@ def lstsq(
             f"a must be a matrix and b a vector or a matrix, got {matrix.shape} and {given.shape}."
         )
     (rows, columns), eps = matrix.shape, jnp.finfo(working_type(a=matrix, b=given)).eps
-    least: Any = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    least = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps, rcond)
     x, s, kept = mirrors.least_squares(matrix, given, least, mesh)
     with standard_promotion():
         kept = jnp.where(jnp.isnan(s).any(), rank.NO_RANK, kept)
@@ -139,10 +141,10 @@ def matmul(
     x2: ArrayLike,
     /,
     *,
-    precision: Any = None,
+    precision: object = None,
     preferred_element_type: DTypeLike | None = None,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """The product, summed in at least float32. An entry that is not finite makes all of it NaN."""
     mesh, a, b = placed(mesh, x1=x1, x2=x2)
     with standard_promotion():
@@ -168,7 +170,7 @@ def matrix_rank(
     hermitian: bool = False,
     tol: ArrayLike | None = None,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """How many singular values exceed ``rtol``, which is absolute, as in JAX.
 
     After a failure, as for an entry that is not finite, it is -1.
@@ -178,9 +180,9 @@ def matrix_rank(
     if matrix.ndim < 2:
         return jnp.any(matrix != 0).astype(np.int32)
     matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
-    plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
+    plan = mirrors.default_plan(GESVD, matrix, mesh)
     limits = [] if limit is None else [threshold(plan, limit)]
-    return run(plan, rank.matrix_rank, [(matrix, plan.matrix), *limits], (REPLICATED,))[0]
+    return run(plan, rank.matrix_rank, [(matrix, plan.input_spec), *limits], REPLICATED)
 
 
 def pinv(
@@ -190,16 +192,15 @@ def pinv(
     *,
     rcond: ArrayLike | None = None,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """The pseudo-inverse, without the singular values below ``rtol`` times the largest."""
     least = _only_one(rtol=rtol, rcond=rcond)
     mesh, matrix = placed(mesh, a=a)
     matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
-    plan = mirrors.rectangular_plan(GESVD, matrix, mesh)
+    plan = mirrors.default_plan(GESVD, matrix, mesh)
     least = 10 * max(plan.shape) * np.finfo(plan.dtype).eps if least is None else least
-    view = plan.view_of_result(plan.given_shape[::-1])
-    inputs = [(matrix, plan.matrix), threshold(plan, least)]
-    return run(plan, pseudo_inverse, inputs, (view,), view=view)[0]
+    inputs = [(matrix, plan.input_spec), threshold(plan, least)]
+    return run(plan, pseudo_inverse, inputs, plan.result_spec((plan.shape[1], plan.shape[0])))
 
 
 def qr(a: ArrayLike, mode: str = "reduced", *, mesh: AnyMesh | None = None) -> Any:
@@ -211,8 +212,8 @@ def qr(a: ArrayLike, mode: str = "reduced", *, mesh: AnyMesh | None = None) -> A
     if mode not in ("reduced", "r", "full", "complete"):
         raise ValueError(f"mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
     mesh, matrix = placed(mesh, a=a)
-    q, r = mirrors.qr_factors(matrix, mesh, mode == "complete", with_q=mode != "r")
-    return r if mode == "r" else result_type(jnp.linalg.qr)(q, r)
+    factors = mirrors.qr_factors(matrix, mesh, mode == "complete", with_q=mode != "r")
+    return factors[0] if mode == "r" else result_type(jnp.linalg.qr)(*factors)
 
 
 def slogdet(a: ArrayLike, *, method: str | None = None, mesh: AnyMesh | None = None) -> Any:
@@ -223,7 +224,7 @@ def slogdet(a: ArrayLike, *, method: str | None = None, mesh: AnyMesh | None = N
     return result_type(jnp.linalg.slogdet)(*getrf(matrix, mesh=mesh).slogdet())
 
 
-def solve(a: ArrayLike, b: ArrayLike, *, mesh: AnyMesh | None = None) -> jax.Array:
+def solve(a: ArrayLike, b: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
     """x with A x = b."""
     mesh, matrix, given = placed(mesh, a=a, b=b)
     return gesv(matrix, given, mesh=mesh)
@@ -250,7 +251,7 @@ def svd(
     return result_type(jnp.linalg.svd)(*mirrors.svd_factors(matrix, mesh, full_matrices))
 
 
-def svdvals(x: ArrayLike, /, *, mesh: AnyMesh | None = None) -> jax.Array:
+def svdvals(x: ArrayLike, /, *, mesh: AnyMesh | None = None) -> Array:
     """The descending singular values."""
     return svd(x, compute_uv=False, mesh=mesh)
 
@@ -261,7 +262,7 @@ def _triangle(uplo: str | None, symmetrize: bool) -> str | None:
     return None if symmetrize else uplo or "L"
 
 
-def _only_one(**aliases: Any) -> Any:
+def _only_one(**aliases: ArrayLike | None) -> ArrayLike | None:
     given = [value for value in aliases.values() if value is not None]
     if len(given) > 1:
         raise ValueError(f"Give only one of {' and '.join(aliases)}.")
@@ -269,13 +270,13 @@ def _only_one(**aliases: Any) -> Any:
 
 
 @jax.jit
-def _squared_lengths(columns: jax.Array) -> jax.Array:
+def _squared_lengths(columns: Array) -> Array:
     """They are scaled first, since each square may underflow though the sum does not."""
     unit = normalizer(largest_part(jax.lax.stop_gradient(columns)).max(0, initial=0))
     return jnp.atleast_1d(abs_squared(columns * unit).sum(0) / unit / unit)
 
 
-def _sharded_like(model: jax.Array, array: Any) -> Any:
+def _sharded_like(model: Array, array: Matrix) -> Matrix:
     """On Explicit axes, arrays that are split differently cannot be subtracted."""
     sharding = jax.typeof(model).sharding
     if not (sharding.mesh.explicit_axes and any(jax.typeof(array).sharding.spec)):

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import lineax as lx
+from jax import Array
 from jax.sharding import AbstractMesh
 from lineax import internal
 
@@ -16,8 +17,7 @@ import jaxmg
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.scaling import exponents_of, scaled
 from jaxmg._core.status import first_failure
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix import AnyMesh, GridShape
 from jaxmg._planning.resolve import resolve_mesh
 
 __all__ = ["LU", "QR", "SVD", "Cholesky", "Tridiagonal"]
@@ -33,7 +33,7 @@ class _State(eqx.Module):
 
 
 class _Solver(lx.AbstractLinearSolver):
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         """x and the status, for the operator or its transpose as ``state`` says."""
         raise NotImplementedError
 
@@ -75,9 +75,7 @@ class _Dense(_Solver):
     backend: str = eqx.field(static=True, default="auto")
     grid: GridShape | None = eqx.field(static=True, default=None)
 
-    def _factored(
-        self, factorise: Callable, a: jax.Array, structures: object, negated: bool
-    ) -> _State:
+    def _factored(self, factorise: Callable, a: Array, structures: object, negated: bool) -> _State:
         mesh = resolve_mesh(a, self.mesh)
         factor = factorise(a, self.T_A, self.mesh, backend=self.backend, grid=self.grid)
         return _State(factor, structures, mesh.abstract_mesh, negated)
@@ -97,7 +95,7 @@ class Cholesky(_Dense):
         a = -operator.as_matrix() if negated else operator.as_matrix()
         return self._factored(jaxmg.potrf, a, structures, negated)
 
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         x, status = state.data.solve(b.conj() if state.transposed else b, return_status=True)
         return x.conj() if state.transposed else x, status
 
@@ -113,7 +111,7 @@ class LU(_Dense):
         structures = self._structures(operator)
         return self._factored(jaxmg.getrf, operator.as_matrix(), structures, False)
 
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         return state.data.solve(b, "T" if state.transposed else "N", return_status=True)
 
 
@@ -130,7 +128,7 @@ class QR(_Dense):
         state = self._factored(jaxmg.geqrf, a.T if is_wide else a, structures, False)
         return dataclasses.replace(state, transposed=is_wide)
 
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         return state.data.solve(b, "T" if state.transposed else "N", return_status=True)
 
 
@@ -150,7 +148,7 @@ class SVD(_Dense):
         return self._factored(factorise, operator.as_matrix(), structures, False)
 
     @standard_promotion()
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         u, s, vh, status = state.data
         usual = jnp.finfo(s.dtype).eps * max(len(u), vh.shape[1])
         # Both are made O(1), so that neither the threshold nor b / s leaves the range.
@@ -191,7 +189,7 @@ class Tridiagonal(_Solver):
             diagonals = jax.lax.with_sharding_constraint(diagonals, rows)
         return _State(diagonals, structures, mesh.abstract_mesh)
 
-    def _solve(self, state: _State, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve(self, state: _State, b: Array) -> tuple[Array, Array]:
         dl, d, du = state.data
         if state.transposed:
             dl, du = jnp.pad(du[:-1], (1, 0)), jnp.pad(dl[1:], (0, 1))

@@ -3,23 +3,23 @@
 It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a look-ahead.
 """
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, send_and_catch_up
 from jaxmg._blas.herk import herk
 from jaxmg._blas.trsm import solve_below_diagonal
 from jaxmg._kernels.factorize import cholesky_panel
 from jaxmg._kernels.forms import constants
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.panels import sent_tile
 
 
-def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
+def potrf(a: DistMatrix) -> tuple[DistMatrix, Array]:
     """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
     columns, size, tile = a.columns, a.columns.size, a.columns.tile
 
-    def update(a: DistMatrix, panels: jax.Array, start: jax.Array, part: slice) -> DistMatrix:
+    def update(a: DistMatrix, panels: Array, start: Array, part: slice) -> DistMatrix:
         """A22 <- A22 - L21 L21^H for the panel at ``start``, in a ``part`` of the columns."""
         l21 = sent_tile(panels, start, tile)
         return herk(a, a[start + tile :, part], l21, l21, width=tile, sign=-1)
@@ -27,7 +27,7 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
     def advance(state: Progress, top: int) -> Progress:
         start, end = state.start, state.start + tile
 
-        def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
+        def catch_up(a: DistMatrix, panels: Array) -> DistMatrix:
             return update(a, panels, start - tile, slice(state.put_off, size))
 
         a, info = _factor_panel(state.a, start)
@@ -43,7 +43,7 @@ def potrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array]:
     return done.a, done.info
 
 
-def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array]:
+def _factor_panel(a: DistMatrix, start: Array) -> tuple[DistMatrix, Array]:
     """[A11; A21] = [L11; L21] L11^H. Only the owner of A11 gives a status other than 0."""
     tile, end = a.columns.tile, start + a.columns.tile
     if a.grid.rows == 1:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import psum
 from jaxmg._core.integers import ceil_div
@@ -25,8 +26,7 @@ from jaxmg._core.types import Tree
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import zeros_after
-from jaxmg._matrix.distribution import Dimension
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import Dimension, DistMatrix
 from jaxmg._matrix.panels import send_tile, send_tile_beside, sends_ahead
 
 # One more loop is worth compiling if it shortens a message by this many of the smallest.
@@ -34,15 +34,15 @@ _MESSAGES_SAVED = 4
 
 
 class Progress(NamedTuple):
-    start: jax.Array  # the first column of the next tile
+    start: Array  # the first column of the next tile
     a: DistMatrix
-    panels: jax.Array  # the last that were sent, for `sent_tile`
+    panels: Array  # the last that were sent, for `sent_tile`
     pivots: Any  # the swaps of LU; Cholesky has an empty tuple
-    put_off: jax.Array  # the column from which this device has yet to apply the last panel
-    info: jax.Array  # the same on all devices, so they leave the loop together
+    put_off: Array  # the column from which this device has yet to apply the last panel
+    info: Array  # the same on all devices, so they leave the loop together
 
 
-def first_put_off(count: Offset, end: jax.Array, columns: Dimension) -> jax.Array:
+def first_put_off(count: Offset, end: Array, columns: Dimension) -> Array:
     """The column from which this device puts off its update, when the next tile is at ``end``.
 
     Updating the last ``count`` columns takes half as long as factoring a panel. So the panel's
@@ -55,8 +55,8 @@ def first_put_off(count: Offset, end: jax.Array, columns: Dimension) -> jax.Arra
 
 
 def send_and_catch_up(
-    state: Progress, notes: Tree, catch_up: Callable[[DistMatrix, jax.Array], DistMatrix], top: int
-) -> tuple[DistMatrix, jax.Array, Tree]:
+    state: Progress, notes: Tree, catch_up: Callable[[DistMatrix, Array], DistMatrix], top: int
+) -> tuple[DistMatrix, Array, Tree]:
     """Broadcasts the factored tile, and calls ``catch_up(a, panels)`` to do what was put off.
 
     Each leaf of ``notes`` is an integer, or one for each column of the tile. One device has their
@@ -82,7 +82,7 @@ def eliminate(
     """
     zero, size, tile = jnp.int32(0), a.columns.size, a.columns.tile
 
-    def goes_on(stop: int, state: Progress) -> jax.Array:
+    def goes_on(stop: int, state: Progress) -> Array:
         return (state.start < stop) & (state.info == 0) if stops else state.start < stop
 
     def reported(top: int, state: Progress) -> Progress:

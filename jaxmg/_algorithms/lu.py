@@ -4,8 +4,8 @@ It is that of ScaLAPACK (Choi et al., Scientific Programming 5, 1996), with a lo
 panel is gathered, since a search for each pivot across devices would take N messages in all.
 """
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._algorithms.elimination import Progress, eliminate, first_put_off, send_and_catch_up
 from jaxmg._blas.swaps import finish_swaps, swap_beside_tile, swap_in_columns
@@ -17,24 +17,24 @@ from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.factorize import lu_panel
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.window import Window
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.panels import on_whole_columns, own_tile, sends_ahead, sent_tile, with_own_tile
 
 _L = Triangle(lower=True, unit_diagonal=True)
 
 
-def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
+def getrf(a: DistMatrix) -> tuple[DistMatrix, Array, Array]:
     """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
     size, tile = a.columns.size, a.columns.tile
     # If swaps take no messages, the next tile need not wait for those in other columns.
     puts_off_swaps = a.grid.rows == 1 and sends_ahead(a.grid.columns)
 
-    def update(a: DistMatrix, panels: jax.Array, start: jax.Array, part: slice) -> DistMatrix:
+    def update(a: DistMatrix, panels: Array, start: Array, part: slice) -> DistMatrix:
         """U12 = L11^-1 A12 and A22 <- A22 - L21 U12, in a ``part`` of the columns."""
         panel = sent_tile(panels, start, tile)
         return a.of(solve_tile(a[:, part], panel, start, _L, a.rows))
 
-    def swap_late(a: DistMatrix, pivots: jax.Array, start: Offset, put_off: Offset) -> DistMatrix:
+    def swap_late(a: DistMatrix, pivots: Array, start: Offset, put_off: Offset) -> DistMatrix:
         if not puts_off_swaps:
             return a
         swaps = window(pivots, (start,), (tile,)) - start
@@ -43,7 +43,7 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     def advance(state: Progress, top: int) -> Progress:
         start, end = state.start, state.start + tile
 
-        def catch_up(a: DistMatrix, panels: jax.Array) -> DistMatrix:
+        def catch_up(a: DistMatrix, panels: Array) -> DistMatrix:
             a = swap_late(a, state.pivots, jnp.maximum(start - tile, 0), state.put_off)
             return update(a, panels, start - tile, slice(state.put_off, size))
 
@@ -72,7 +72,7 @@ def getrf(a: DistMatrix) -> tuple[DistMatrix, jax.Array, jax.Array]:
     return finish_swaps(a, done.pivots[:size]), done.pivots[:size], done.info
 
 
-def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Array, jax.Array]:
+def _factor_panel(a: DistMatrix, start: Array) -> tuple[DistMatrix, Array, Array]:
     """P [A11; A21] = [L11; L21] U11. Only the owner of A11 gives non-zero swaps or status."""
     size, tile = a.columns.size, a.columns.tile
     if a.grid.rows == 1:
@@ -80,7 +80,7 @@ def _factor_panel(a: DistMatrix, start: jax.Array) -> tuple[DistMatrix, jax.Arra
         return a.of(local), swaps, info
     is_mine = a.columns.owns(start)
 
-    def factor(whole: jax.Array) -> tuple[jax.Array, ...]:
+    def factor(whole: Array) -> tuple[Array, ...]:
         return lu_panel(Window(whole)[start:size, : is_mine * (size - start)], width=tile)
 
     panel, swaps, info = on_whole_columns(factor, own_tile(a, start), start, is_mine, a.rows)

@@ -8,32 +8,32 @@ in at most six steps. As in `qr`, the stored matrix is S = X^H.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._algorithms.cholesky import potrf
 from jaxmg._algorithms.qr import geqrf, orgqr
-from jaxmg._algorithms.randomize import mixed, unmixed
-from jaxmg._blas.gemm import Operand
+from jaxmg._algorithms.randomize import derandomized, randomized
+from jaxmg._blas.gemm import own_terms
+from jaxmg._blas.gemv import lower_times
 from jaxmg._blas.herk import herk
-from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
+from jaxmg._checks.screen import Scaled
 from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.loops import usually_once
 from jaxmg._core.numerics import abs_squared, adjoint, typical_rounding
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.progress import stage
-from jaxmg._core.slicing import indices, pad_to
+from jaxmg._core.slicing import indices
 from jaxmg._core.varying import while_loop
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, Distribution
 from jaxmg._matrix.panels import over_fetched, over_fetched_tiles
-from jaxmg._matrix.redistribute import distribute, undistribute
+from jaxmg._matrix.redistribute import redistribute
 
 # A step with Cholesky takes the weights of no smaller l. That keeps c below 100, and 1 + c bounds
 # the condition number of what it factors.
@@ -54,12 +54,12 @@ _MOST_GROWTH, _MOST_SEEDS = 4, 4
 
 
 class _Weights(NamedTuple):
-    a: jax.Array
-    b: jax.Array
-    c: jax.Array
+    a: Array
+    b: Array
+    c: Array
 
     @classmethod
-    def for_least(cls, low: jax.Array) -> "_Weights":
+    def for_least(cls, low: Array) -> "_Weights":
         """Those that raise most the least of the singular values in [low, 1]."""
         d = jnp.cbrt(4 * (1 - low**2)) / jnp.cbrt(low) ** 4
         root = jnp.sqrt(1 + d)
@@ -67,32 +67,30 @@ class _Weights(NamedTuple):
         b = (a - 1) ** 2 / 4
         return cls(a, b, a + b - 1)
 
-    def of(self, value: jax.Array) -> jax.Array:
+    def of(self, value: Array) -> Array:
         return jnp.minimum(value * (self.a + self.b * value**2) / (1 + self.c * value**2), 1)
 
 
 class _Start(NamedTuple):
-    """The mixed matrix, with estimates of its extreme singular values."""
+    """The randomized matrix, with estimates of its extreme singular values."""
 
     s: DistMatrix
-    greatest: jax.Array
-    least: jax.Array
-    seed: jax.Array
-    needs_pivots: jax.Array
+    greatest: Array
+    least: Array
+    seed: Array
+    needs_pivots: Array
 
 
 class _Iterate(NamedTuple):
     s: DistMatrix
-    low: jax.Array
-    steps: jax.Array
-    goes_on: jax.Array
+    low: Array
+    steps: Array
+    goes_on: Array
 
 
 @stage("QDWH")
-def unitary_factor(
-    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array, nearly: bool
-) -> jax.Array:
-    """From this device's block of rows, that of U. 2^power A has that Frobenius ``norm``, of O(1).
+def unitary_factor(a: Scaled, storage: Distribution, nearly: bool) -> DistMatrix:
+    """U, distributed as A is, which must have whole, contiguous rows.
 
     The rows are stored as columns. The factor of the transpose is the transpose of the factor.
 
@@ -101,11 +99,11 @@ def unitary_factor(
     of its columns. Rounding mixes the eigenvectors i and j by eps / |s_i - s_j|, so those columns
     overlap by that times |d_i - d_j|. This stays below eps if D is well below the least s.
     """
-    s, greatest, least, seed, _ = _start(block, distribution, power, norm)
-    eps = jnp.finfo(norm.dtype).eps
+    s, greatest, least, seed, _ = _start(a, storage)
+    eps = jnp.finfo(a.norm.dtype).eps
     low = jnp.clip(jnp.nan_to_num(least / greatest), eps**2, 1)
     # A zero A was replaced by noise, whose D is no function of A's H.
-    slack = jnp.where((norm > 0) & nearly, jnp.minimum(low * _SLACK_OVER_LEAST, _MOST_SLACK), 0)
+    slack = jnp.where((a.norm > 0) & nearly, jnp.minimum(low * _SLACK_OVER_LEAST, _MOST_SLACK), 0)
 
     def by_qr(state: _Iterate) -> _Iterate:
         weights = _Weights.for_least(state.low)
@@ -130,30 +128,28 @@ def unitary_factor(
     state = state._replace(steps=jnp.int32(0), goes_on=jnp.bool(True))
     with usually_once():
         state = while_loop(lambda x: (x.steps < _MOST_ROUNDS) & x.goes_on, in_round, state)
-    return unmixed(undistribute(state.s), seed)
+    rows = redistribute(state.s.T, a.matrix.distribution)
+    return rows.of(derandomized(rows.local, seed))
 
 
-def _start(
-    block: jax.Array, distribution: Distribution, power: jax.Array, norm: jax.Array
-) -> _Start:
-    """Mixes with one seed after another, until a QR does well without pivots."""
+def _start(a: Scaled, storage: Distribution) -> _Start:
+    """Randomizes with one seed after another, until a QR does well without pivots."""
 
     def with_next_seed(last: _Start) -> _Start:
         seed = last.seed + 1
-        rows = mixed(block, power, norm, seed, distribution.grid.axes)
-        s = distribute(pad_to(rows, distribution.packed_shape), distribution)
+        s = redistribute(randomized(a, seed).T, storage)
         lower = geqrf(s).packed
         return _Start(s, *_extreme_singular_values(lower), seed, _needs_pivots(lower))
 
-    empty = DistMatrix.unpack(zeros_after(distribution.packed_shape, block[0, 0]), distribution)
-    none = _Start(empty, norm, norm, jnp.int32(-1), jnp.bool(True))
+    empty = DistMatrix(zeros_after(storage.local_shape, a.matrix.local[0, 0]), storage)
+    none = _Start(empty, a.norm, a.norm, jnp.int32(-1), jnp.bool(True))
     with usually_once():
         return while_loop(
             lambda x: (x.seed < _MOST_SEEDS - 1) & x.needs_pivots, with_next_seed, none
         )
 
 
-def _needs_pivots(lower: DistMatrix) -> jax.Array:
+def _needs_pivots(lower: DistMatrix) -> Array:
     """Whether a column of L, in S = L Q^H, is far longer than its diagonal entry.
 
     Pivots would prevent that. The backward error of QDWH grows in proportion to the ratio.
@@ -165,11 +161,11 @@ def _needs_pivots(lower: DistMatrix) -> jax.Array:
     return pmax(jnp.int32((excess > 0).any()), lower.grid.axes) > 0
 
 
-def _extreme_singular_values(lower: DistMatrix) -> tuple[jax.Array, jax.Array]:
+def _extreme_singular_values(lower: DistMatrix) -> tuple[Array, Array]:
     """Estimates that are likely to enclose them all, from the triangle L of S = L Q^H."""
     p, axes = probes(lower.rows.size).astype(lower.local.dtype), lower.grid.axes
 
-    def times_gram(x: jax.Array) -> jax.Array:
+    def times_gram(x: Array) -> Array:
         return lower_times(lower, lower_times(lower, x, adjoint=True))
 
     greatest = jnp.sqrt(_by_power_steps(times_gram, p))
@@ -179,11 +175,11 @@ def _extreme_singular_values(lower: DistMatrix) -> tuple[jax.Array, jax.Array]:
 
 
 def _by_power_steps(
-    times: Callable[[jax.Array], jax.Array], vectors: jax.Array, wanted: jax.Array | bool = True
-) -> jax.Array:
+    times: Callable[[Array], Array], vectors: Array, wanted: Array | bool = True
+) -> Array:
     """The 2-norm of a Hermitian matrix, from below, if it is ``wanted``."""
 
-    def step(state: tuple) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def step(state: tuple[Array, ...]) -> tuple[Array, Array, Array]:
         done, x, norm = state
         x = times(x / jnp.where(norm > 0, norm, 1))
         return done + 1, x, probed_norm(x)
@@ -198,12 +194,12 @@ def _qr_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     # The identity starts after the padding, so that each device stacks its own parts.
     depth, tiles = len(s.local) * s.grid.columns, (s.rows.tile, s.columns.tile)
     tall = Distribution.of((size, depth + size), tiles, s.grid)
-    stacked = DistMatrix(jnp.concatenate([s.local, _identity(s, c**-0.5)]), tall)
+    stacked = DistMatrix(jnp.concatenate([s.local, _identity(s, c**-0.5).local]), tall)
     thin = orgqr(geqrf(stacked, depth), depth)
     return s.of(b / c * _add_product_of_halves(s, thin, (a / (b / c) - 1) * c**-0.5).local)
 
 
-def _add_product_of_halves(s: DistMatrix, thin: DistMatrix, weight: jax.Array) -> DistMatrix:
+def _add_product_of_halves(s: DistMatrix, thin: DistMatrix, weight: Array) -> DistMatrix:
     """S + weight Q2 Q1^H in place, from [Q1; Q2]^H, where Q2 is an upper triangle.
 
     `gemm` would need three more matrices: a copy of each half, and the product.
@@ -211,11 +207,11 @@ def _add_product_of_halves(s: DistMatrix, thin: DistMatrix, weight: jax.Array) -
     rows, count = s.rows, len(s.local)
     width = min(max(_NARROWEST_PANEL, 2 * rows.tile), ceil_div(min(s.local.shape), 2))
 
-    def fetch(k: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def fetch(k: Array) -> tuple[Array, Array]:
         both = rows.fetch(thin.local, k * width + indices(width))
         return weight * both[:count], s.columns.fetch(adjoint(both[count:]), s.own_rows)
 
-    def step(k: jax.Array, panels: tuple[jax.Array, jax.Array], s: DistMatrix) -> DistMatrix:
+    def step(k: Array, panels: tuple[Array, Array], s: DistMatrix) -> DistMatrix:
         terms, bottom = jnp.minimum(width, rows.size - k * width), (k + 1) * width
         part = s[: round_up(bottom, rows.tile), :]
         of_q1 = Window(panels[0])[:terms, part.left : part.right]
@@ -229,32 +225,30 @@ def _cholesky_step(s: DistMatrix, weights: _Weights) -> DistMatrix:
     """X^H X + I / c = L L^H, and X <- (b / c) X + (a - b / c) X (L L^H)^-1 / c"""
     a, b, c = weights
 
-    def add_tile(_: jax.Array, tile: Window, gram: DistMatrix) -> DistMatrix:
+    def add_tile(_: Array, tile: Window, gram: DistMatrix) -> DistMatrix:
         return herk(gram, gram[:, :], tile, tile, width=s.columns.tile, sign=1)
 
-    lower, _ = potrf(over_fetched_tiles("Gram matrix", s, add_tile, s.of(_identity(s, 1 / c))))
+    lower, _ = potrf(over_fetched_tiles("Gram matrix", s, add_tile, _identity(s, 1 / c)))
     solved = trsm(lower, trsm(lower, s, Triangle(lower=True)), Triangle(lower=True, adjoint=True))
     return s.of(b / c * s.local + (a - b / c) / c * solved.local)
 
 
-def _identity(like: DistMatrix, value: jax.Array) -> jax.Array:
-    rows = like.own_rows
-    is_diagonal = (like.own_columns[:, None] == rows) & (rows < like.rows.size)
-    return jnp.where(is_diagonal, value, 0).astype(like.local.dtype)
+def _identity(like: DistMatrix, value: Array) -> DistMatrix:
+    return DistMatrix.identity(like.distribution, like.dtype) * value
 
 
-def _is_far_from_unitary(s: DistMatrix, slack: jax.Array) -> jax.Array:
+def _is_far_from_unitary(s: DistMatrix, slack: Array) -> Array:
     """Whether E = X^H X - I exceeds rounding and 2 ``slack``, in the Frobenius or the 2-norm.
 
     One singular value that lags gives E a rank of one, which probes may nearly miss. Power
     steps find it, even beside the errors that ``slack`` allows.
     """
 
-    def times_e(x: jax.Array) -> jax.Array:
-        images = psum(Operand(s).H.own_terms(s.rows.part_of(x), len(x)), s.grid.own_column)
-        return s.rows.whole(psum(Operand(s).own_terms(images, len(x)), s.grid.own_row)) - x
+    def times_e(x: Array) -> Array:
+        images = psum(own_terms(s.H, s.rows.part_of(x), len(x)), s.grid.own_column)
+        return s.rows.whole(psum(own_terms(s, images, len(x)), s.grid.own_row)) - x
 
-    def on_any_device(holds: jax.Array) -> jax.Array:
+    def on_any_device(holds: Array) -> Array:
         return pmax(jnp.int32(holds), s.grid.axes) > 0
 
     size, dtype = s.rows.size, s.local.dtype

@@ -8,8 +8,8 @@ its share of each panel, however narrow A is.
 import itertools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import gather, position, psum
 from jaxmg._core.integers import ceil_div
@@ -20,8 +20,7 @@ from jaxmg._kernels.householder import factor_any_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.window import Window
-from jaxmg._matrix.distribution import Dimension
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import Dimension, DistMatrix
 from jaxmg._matrix.panels import fetch_corner, store_rows
 
 
@@ -29,7 +28,7 @@ class Reflectors(NamedTuple):
     """Q, as a product of I - V T V^H, with one for each panel."""
 
     packed: DistMatrix  # L, and V^H above its diagonal
-    t: jax.Array  # [panel, column, row], replicated
+    t: Array  # [panel, column, row], replicated
 
 
 def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
@@ -40,7 +39,7 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
     """
     tile, rows_of_a = s.rows.tile, s.columns
 
-    def step(k: jax.Array, state: Reflectors) -> Reflectors:
+    def step(k: Array, state: Reflectors) -> Reflectors:
         start, rest = k * tile, (k + 1) * tile
         stop = None if depth is None else rest + depth
         bounds = (rest, None) if depth is None else (rest, depth, stop)
@@ -57,21 +56,21 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
 
 
 def apply_q(
-    q: Reflectors, x: DistMatrix, undo: bool, is_upper: bool = False, in_turn: bool = False
+    q: Reflectors, x: DistMatrix, undo: bool, is_upper: bool = False, in_order: bool = False
 ) -> DistMatrix:
     """From B^H to (Q B)^H, or (Q^H B)^H if ``undo``. If B ``is_upper``, its zeros are spared.
 
-    ``in_turn`` undoes one reflector at a time, as LAPACK does if they are few. Each then rounds in
+    ``in_order`` undoes one reflector at a time, as LAPACK does if they are few. Each then rounds in
     proportion to what the earlier ones have left of B. So a large mean of B, which a column of ones
     removes, costs the other coefficients no digits.
     """
     panels, tile, _ = q.t.shape
 
-    def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
+    def step(k: Array, x: DistMatrix) -> DistMatrix:
         k = k if undo else panels - 1 - k
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
         v = unpack(_fetch_panel(q.packed, start), start, x.own_columns)
-        if undo and in_turn and tile > 1:
+        if undo and in_order and tile > 1:
             return _reflect_one_at_a_time(x, v, jnp.diag(t))
         return _reflect(x, x[start if is_upper else 0 :, start:], v, t if undo else adjoint(t))
 
@@ -82,7 +81,7 @@ def orgqr(q: Reflectors, depth: int) -> DistMatrix:
     """The adjoint of the thin Q, in the place of the reflectors that `geqrf` found at ``depth``."""
     panels, tile, _ = q.t.shape
 
-    def step(k: jax.Array, x: DistMatrix) -> DistMatrix:
+    def step(k: Array, x: DistMatrix) -> DistMatrix:
         k = panels - 1 - k
         start, t = k * tile, window(q.t, (k, 0, 0), (1, tile, tile))[0]
         v, column = unpack(_fetch_panel(x, start), start, x.own_columns), start + indices(tile)
@@ -94,13 +93,13 @@ def orgqr(q: Reflectors, depth: int) -> DistMatrix:
     return in_steps("form Q", panels, step, q.packed)
 
 
-def _fetch_panel(s: DistMatrix, start: jax.Array) -> jax.Array:
+def _fetch_panel(s: DistMatrix, start: Array) -> Array:
     """This device's rows of a tile of the columns of A."""
     first = jnp.where(s.rows.owns(start), s.rows.to_local(start), s.local.shape[1])
     return psum(take_columns(s.local, first + indices(s.rows.tile)), s.rows.among).conj()
 
 
-def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMatrix:
+def _reflect(x: DistMatrix, part: Window, v: Array, t: Array) -> DistMatrix:
     """X <- X - (X V) T V^H, in a part of X."""
     rows, reflectors = slice(part.top, part.bottom), Window(v)[part.left : part.right, :]
     zeros = Window(jnp.zeros((len(t), x.local.shape[1]), t.dtype))[rows, :]
@@ -108,8 +107,8 @@ def _reflect(x: DistMatrix, part: Window, v: jax.Array, t: jax.Array) -> DistMat
     return x.of(add_product(part, zeros.of(weights), reflectors, sign=-1, adjoint_right=True))
 
 
-def _reflect_one_at_a_time(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistMatrix:
-    def reflect(j: jax.Array, rows: jax.Array) -> jax.Array:
+def _reflect_one_at_a_time(x: DistMatrix, v: Array, tau: Array) -> DistMatrix:
+    def reflect(j: Array, rows: Array) -> Array:
         one = window(v, (j, 0), (1, v.shape[1])).T
         return rows - one.conj() * (tau[j] * psum((one * rows).sum(0), x.grid.own_row))
 
@@ -117,8 +116,8 @@ def _reflect_one_at_a_time(x: DistMatrix, v: jax.Array, tau: jax.Array) -> DistM
 
 
 def _factor_tall_panel(
-    panel: jax.Array, start: jax.Array, bounds: tuple[jax.Array | int | None, ...], rows: Dimension
-) -> tuple[jax.Array, jax.Array]:
+    panel: Array, start: Array, bounds: tuple[Array | int | None, ...], rows: Dimension
+) -> tuple[Array, Array]:
     """As the kernel `factor_panel`, for the rows from ``start`` of a panel that devices share.
 
     A *leaf* is what a device has between two ``bounds``, below the top block. Each is factored as
@@ -147,7 +146,7 @@ def _factor_tall_panel(
     return top.write(0, 0, stack[:, :tile]), t
 
 
-def _expand(leaf: Window, weights: jax.Array, v: jax.Array) -> jax.Array:
+def _expand(leaf: Window, weights: Array, v: Array) -> Array:
     """Q_p V_p = [V_p; 0] - Y T_p Y^H [V_p; 0], in the place of the reflectors Y of Q_p."""
     index, y = indices(leaf.array.shape[1]), leaf.of(unpack(leaf.array, leaf.top))
     cleared = jnp.where((leaf.top <= index) & (index < leaf.bottom), 0, leaf.array)

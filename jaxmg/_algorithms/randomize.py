@@ -18,17 +18,18 @@ QDWH keeps a zero singular value at zero. E is noise of the size of A's rounding
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxmg._core.collectives import Axes, position
+from jaxmg._checks.screen import Scaled
+from jaxmg._core.collectives import position
 from jaxmg._core.loops import over_strips, strip_width
 from jaxmg._core.numerics import real_type
 from jaxmg._core.probes import scrambled
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._kernels.moves import zeros_after
+from jaxmg._matrix import DistMatrix
 
 _ROUNDS = 2
 
@@ -36,13 +37,13 @@ _ROUNDS = 2
 class _Rotations(NamedTuple):
     """An orthogonal map, whose column j is cos[j] x[:, first[j]] + sin[j] x[:, second[j]]."""
 
-    first: jax.Array
-    second: jax.Array
-    cos: jax.Array
-    sin: jax.Array
+    first: Array
+    second: Array
+    cos: Array
+    sin: Array
 
     @classmethod
-    def of_round(cls, number: jax.Array, size: int, dtype: jnp.dtype) -> "_Rotations":
+    def of_round(cls, number: Array, size: int, dtype: jnp.dtype) -> "_Rotations":
         """After the shuffle, column j is paired with column size - 1 - j."""
         column = indices(size)
         partner = size - 1 - column
@@ -56,35 +57,33 @@ class _Rotations(NamedTuple):
         place = lax.sort_key_val(self.first, indices(size))[1]
         return _Rotations(place, size - 1 - place, self.cos[place], -self.sin[place])
 
-    def of(self, rows: jax.Array) -> jax.Array:
+    def of(self, rows: Array) -> Array:
         first, second = (rows.take(x, axis=1, mode="clip") for x in (self.first, self.second))
         return self.cos * first + self.sin * second
 
 
-def mixed(
-    rows: jax.Array, power: jax.Array, norm: jax.Array, seed: jax.Array, axes: Axes
-) -> jax.Array:
-    """2^power A W + E, where 2^power A has that Frobenius ``norm``. Padding rows stay zero."""
-    count, size = rows.shape
+def randomized(a: Scaled, seed: Array) -> DistMatrix:
+    """2^power A W + E, for a matrix of whole, contiguous rows."""
+    rows, norm, size = a.matrix, a.norm, a.matrix.columns.size
     level = jnp.where(norm > 0, norm * jnp.finfo(norm.dtype).eps / size, 1)
-    rounds = _rounds(rows, seed)
+    rounds = _rounds(rows.local, seed)
 
-    def mix(strip: jax.Array, start: jax.Array) -> jax.Array:
-        strip = ldexp(strip, power)
+    def mix(strip: Array, start: Array) -> Array:
+        strip = ldexp(strip, a.power)
         for rotations in rounds:
             strip = _hartley(rotations.of(strip))
-        row = (position(axes) * count + start + indices(len(strip)))[:, None]
+        row = rows.rows.to_global(position(rows.rows.among), start + indices(len(strip)))[:, None]
         bits = scrambled(scrambled(row) + indices(size).astype(jnp.uint32))
         return jnp.where(row < size, strip + level * (bits.astype(norm.dtype) / 2.0**31 - 1), 0)
 
-    return _by_strips(mix, rows)
+    return rows.of(_by_strips(mix, rows.local))
 
 
-def unmixed(rows: jax.Array, seed: jax.Array) -> jax.Array:
+def derandomized(rows: Array, seed: Array) -> Array:
     """U W^H"""
     inverses = [rotations.inverse() for rotations in reversed(_rounds(rows, seed))]
 
-    def unmix(strip: jax.Array, _: jax.Array) -> jax.Array:
+    def unmix(strip: Array, _: Array) -> Array:
         for rotations in inverses:
             strip = rotations.of(_hartley(strip))
         return strip
@@ -92,21 +91,21 @@ def unmixed(rows: jax.Array, seed: jax.Array) -> jax.Array:
     return _by_strips(unmix, rows)
 
 
-def _by_strips(function: Callable[[jax.Array, jax.Array], jax.Array], rows: jax.Array) -> jax.Array:
+def _by_strips(function: Callable[[Array, Array], Array], rows: Array) -> Array:
     shape = strip_width(len(rows)), rows.shape[1]
 
-    def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
+    def step(start: Array, _: Array, out: Array) -> Array:
         return with_window(out, (start, 0), function(window(rows, (start, 0), shape), start))
 
     return over_strips(len(rows), shape[0], step, zeros_after(rows.shape, rows[0, 0]))
 
 
-def _rounds(rows: jax.Array, seed: jax.Array) -> list[_Rotations]:
+def _rounds(rows: Array, seed: Array) -> list[_Rotations]:
     size, dtype = rows.shape[1], real_type(rows)
     return [_Rotations.of_round(seed * _ROUNDS + k, size, dtype) for k in range(_ROUNDS)]
 
 
-def _hartley(rows: jax.Array) -> jax.Array:
+def _hartley(rows: Array) -> Array:
     """The transform is real and orthogonal, and its own inverse."""
     if jnp.iscomplexobj(rows):
         return lax.complex(_hartley(rows.real), _hartley(rows.imag))

@@ -1,22 +1,21 @@
 """Hermitian positive definite systems."""
 
 import dataclasses
-from typing import Any, Literal, overload
+from collections.abc import Hashable
 
 import jax
+from jax import Array
 from jax.typing import DTypeLike
 
-from jaxmg._api.factor import Factor, factor_and_solve
-from jaxmg._core.arguments import Matrix, is_mixed_precision, require_array
-from jaxmg._drivers import cholesky, plain_factors
-from jaxmg._drivers import refinement as mixed
-from jaxmg._drivers.condition import rcond
-from jaxmg._launch.call import bare_if_single, run
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED, only_if
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.resolve import Specs
+from jaxmg._api.factor import Factor, prepare_solve, x_and_status
+from jaxmg._api.records import solver
+from jaxmg._core.arguments import is_mixed_precision, require_array
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers import cholesky, plain_factors, refinement
+from jaxmg._drivers.solve import rcond, solve
+from jaxmg._launch.call import run
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import REPLICATED, Specs, make_plan
 
 
 @jax.tree_util.register_dataclass
@@ -30,71 +29,28 @@ class CholeskyFactor(Factor):
             returns NaN.
     """
 
-    # fmt: off
-    @overload
-    def solve(
-        self, b: Matrix, *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def solve(
-        self, b: Matrix, *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def solve(
-        self, b: Matrix, *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
-    def solve(self, b: Matrix, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
+    def solve(self, b: Matrix, *, return_status: bool = False) -> Results:
         """x with A x = b, for ``b`` of shape (N,) or (N, K), in O(N^2) work per column."""
-        return self._solve(cholesky.A, b, return_status)
+        return self._on_b(solve, b, return_status, solver=cholesky.A)
 
-    # fmt: off
-    @overload
-    def solve_triangular(
-        self, b: Matrix, adjoint: bool = ..., *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def solve_triangular(
-        self, b: Matrix, adjoint: bool = ..., *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def solve_triangular(
-        self, b: Matrix, adjoint: bool = ..., *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
     def solve_triangular(
         self, b: Matrix, adjoint: bool = False, *, return_status: bool = False
-    ) -> jax.Array | tuple[jax.Array, ...]:
+    ) -> Results:
         """x with L x = b, or with L^H x = b if ``adjoint``."""
-        return self._solve(cholesky.L._replace(adjoint=bool(adjoint)), b, return_status)
+        triangle = cholesky.L._replace(adjoint=bool(adjoint))
+        return self._on_b(solve, b, return_status, solver=triangle)
 
-    # fmt: off
-    @overload
-    def multiply(
-        self, z: Matrix, adjoint: bool = ..., *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def multiply(
-        self, z: Matrix, adjoint: bool = ..., *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def multiply(
-        self, z: Matrix, adjoint: bool = ..., *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
-    def multiply(
-        self, z: Matrix, adjoint: bool = False, *, return_status: bool = False
-    ) -> jax.Array | tuple[jax.Array, ...]:
+    def multiply(self, z: Matrix, adjoint: bool = False, *, return_status: bool = False) -> Results:
         """L z, or L^H z if ``adjoint``. For standard normal z, L z has the covariance A."""
         return self._on_b(cholesky.multiply, z, return_status, adjoint=bool(adjoint))
 
-    def rcond(self) -> jax.Array:
+    def rcond(self) -> Array:
         """An estimate of 1 / (||A||_1 ||A^-1||_1), in O(N^2) work, behind ``stop_gradient``.
 
         It is never too small, and seldom more than three times too large. A solution loses about
         -log10(rcond) digits.
         """
-        return self._run(rcond, REPLICATED, operator=cholesky.A)[0]
+        return self._run(rcond, REPLICATED, solver=cholesky.A)
 
     @classmethod
     def from_lower(
@@ -114,35 +70,19 @@ class CholeskyFactor(Factor):
         """
         lower = require_array("l", l)
         plan = make_plan(cholesky.POTRF, lower, None, T_A, mesh, in_specs, backend, grid)
-        return cls._made(plan, plain_factors.from_lower, [(lower, plan.matrix)])
+        return cls._made(plan, plain_factors.from_lower, [(lower, plan.input_spec)])
 
-    def logdet(self) -> jax.Array:
+    def logdet(self) -> Array:
         """log det A, a replicated real scalar."""
-        return self._run(cholesky.logdet, REPLICATED)[0]
+        return self._run(cholesky.logdet, REPLICATED)
 
-    def lower(self) -> jax.Array:
+    def lower(self) -> Array:
         """L as an ordinary matrix, zero above the diagonal and sharded as ``in_specs`` says."""
-        return self._run(cholesky.lower, self._plan.matrix)[0]
+        return self._run(cholesky.lower, {"x": self._plan.input_spec})
 
-    # fmt: off
-    @overload
-    def inverse(
-        self, *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def inverse(
-        self, *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def inverse(
-        self, *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
-    def inverse(self, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
+    def inverse(self, *, return_status: bool = False) -> Results:
         """The inverse of A, with both triangles, sharded as ``in_specs`` says."""
-        return bare_if_single(
-            self._run(cholesky.inverse, self._plan.matrix, only_if(return_status))
-        )
+        return self._run(cholesky.inverse, x_and_status(self._plan.input_spec, return_status))
 
 
 def potrf(
@@ -164,56 +104,11 @@ def potrf(
     plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend, grid)
     # Under jit, only XLA knows whether the factor may take the place of a.
     copy = not donate and not isinstance(a, jax.core.Tracer)
-    return CholeskyFactor._made(plan, cholesky.potrf, [(a, plan.matrix)], donate, copy=copy)
+    inputs = [(a, plan.input_spec)]
+    return CholeskyFactor._made(plan, cholesky.potrf, inputs, donate, copy=copy, with_norm=True)
 
 
-# fmt: off
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
-    return_status: Literal[False] = ..., return_rcond: Literal[False] = ...,
-    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[False] = ...,
-    return_status: Literal[True], return_rcond: Literal[False] = ...,
-    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[True],
-    return_status: Literal[False] = ..., return_rcond: Literal[False] = ...,
-    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: Literal[True], return_status: Literal[True],
-    return_rcond: Literal[False] = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
-    return_rcond: Literal[True], factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, ...]: ...
-@overload
-def potrs(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_logdet: bool = ..., return_status: bool = ...,
-    return_rcond: bool = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
+@solver(cholesky.POTRS)
 def potrs(
     a: Matrix,
     b: Matrix,
@@ -228,7 +123,7 @@ def potrs(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Solves A x = b for a Hermitian positive definite A. To solve again, use `potrf`.
 
     Args:
@@ -250,33 +145,16 @@ def potrs(
         `CholeskyFactor`, and the others are NaN.
     """
     how = T_A, mesh, in_specs, backend, grid
-    system = a, b, how, (return_logdet, return_rcond, return_status)
-    options: dict[str, Any] = {"with_rcond": bool(return_rcond)}
+    wanted = {"logdet": return_logdet, "rcond": return_rcond, "status": return_status}
+    options: dict[str, Hashable] = {"with_rcond": bool(return_rcond)}
     if is_mixed_precision(factor_dtype, a=a, b=b) and not return_logdet:
-        return factor_and_solve(cholesky.POTRS, mixed.potrs, *system, False, **options)
-    options |= {"with_logdet": bool(return_logdet), "copy": not donate}
-    return factor_and_solve(cholesky.POTRS, cholesky.potrs, *system, donate, **options)
+        driver, options["method"] = refinement.refined_solve, refinement.CHOLESKY
+    else:
+        driver = cholesky.potrs
+        options |= {"with_logdet": bool(return_logdet), "copy": not donate}
+    return prepare_solve(cholesky.POTRS, driver, a, b, how, wanted, donate, **options)()
 
 
-# fmt: off
-@overload
-def potri(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def potri(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: Literal[True], donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def potri(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_status: bool = ..., donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def potri(
     a: Matrix,
     T_A: int | None = None,
@@ -287,7 +165,7 @@ def potri(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Inverts a Hermitian positive definite matrix.
 
     The arguments are those of `potrf`, and ``return_status``.
@@ -299,7 +177,6 @@ def potri(
     """
     a = require_array("a", a)
     plan = make_plan(cholesky.POTRI, a, None, T_A, mesh, in_specs, backend, grid)
-    inputs, outputs = [(a, plan.matrix)], (only_if(return_status), plan.matrix)
+    inputs, outputs = [(a, plan.input_spec)], x_and_status(plan.input_spec, return_status)
     copy = not donate and not isinstance(a, jax.core.Tracer)
-    results = run(plan, cholesky.potri, inputs, outputs, only_if(donate, plan.matrix), copy=copy)
-    return bare_if_single(results[::-1])
+    return run(plan, cholesky.potri, inputs, outputs, donate, copy=copy)

@@ -1,21 +1,22 @@
 """What `syevd` and `sygvd` have in common: the wanted pairs, and the order of the results."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jaxmg._core.arguments import require_subset
+from jaxmg._core.types import ArrayTuple
 from jaxmg._drivers.eigen.pairs import Wanted
-from jaxmg._launch.call import bare_if_single, run
-from jaxmg._launch.program import PerDevice
-from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
-from jaxmg._planning.plan import Plan
+from jaxmg._launch.call import Input, prepare
+from jaxmg._planning import REPLICATED, Plan, only_if
 
 Subset = tuple[int, int]
 
 
-def require_wanted(plan: Plan, subset: Any, vectors: Any, donate: Any) -> Wanted:
+def require_wanted(plan: Plan, subset: object, vectors: object, donate: object) -> Wanted:
     placement, size = plan.placement, plan.layout.size
     wanted = Wanted(require_subset(subset, size), bool(vectors), bool(donate))
     parts = placement.count(placement.column_axes)
@@ -27,23 +28,26 @@ def require_wanted(plan: Plan, subset: Any, vectors: Any, donate: Any) -> Wanted
     return wanted
 
 
-def run_eigenproblem(
+def prepare_eigenproblem(
     plan: Plan,
-    per_device: PerDevice,
-    inputs: Sequence[tuple[Any, ArgSpec]],
+    driver: Callable,
+    inputs: Sequence[Input],
     wanted: Wanted,
-    return_status: Any,
-    **options: Any,
-) -> Any:
-    """``w``, ``V`` and ``status``, as far as they were asked for."""
-    size, count = plan.layout.size, len(wanted.subset)
-    is_empty = wanted.vectors and count == 0 < size  # the input is still screened
-    wanted = wanted._replace(vectors=wanted.vectors and not is_empty)
-    of_v = plan.matrix._replace(shape=(size, count if wanted.vectors else size))
-    outputs = REPLICATED, only_if(return_status), only_if(wanted.vectors, of_v)
-    donate_for = only_if(wanted.spare, of_v)
-    w, *others = run(plan, per_device, inputs, outputs, donate_for, wanted=wanted, **options)
-    if is_empty:
-        rows = inputs[0][0].shape[-2]
-        others.append(jnp.zeros_like(w, plan.dtype, shape=(*w.shape[:-1], rows, 0)))
-    return bare_if_single((w, *reversed(others)))
+    return_status: bool,
+    **options: Hashable,
+) -> Callable[[], Any]:
+    """The call that gives ``w``, ``V`` and ``status``, as far as they were asked for."""
+    size, count, arrays = plan.layout.size, len(wanted.subset), [x for x, _ in inputs]
+    has_no_vector = wanted.vectors and count == 0 < size  # the input is still screened
+    wanted = wanted._replace(vectors=wanted.vectors and not has_no_vector)
+    of_v = only_if(wanted.vectors, plan.matrix_spec((size, count)))
+    outputs = {"w": REPLICATED, "v": of_v, "status": only_if(return_status or has_no_vector)}
+    call = prepare(plan, driver, inputs, outputs, wanted.spare, wanted=wanted, **options)
+
+    def with_empty_v() -> ArrayTuple:
+        w, status = call(*arrays)
+        rows = jax.tree.leaves(arrays)[0].shape[-2]
+        v = jnp.zeros_like(w, plan.dtype, shape=(*w.shape[:-1], rows, 0))
+        return (w, v, status) if return_status else (w, v)
+
+    return with_empty_v if has_no_vector else functools.partial(call, *arrays)

@@ -1,51 +1,13 @@
 """The Hermitian eigenproblem."""
 
-from typing import Any, Literal, overload
-
-import jax
-
-from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
-from jaxmg._core.arguments import Matrix, require_array
-from jaxmg._drivers.eigen import syevd as eigh
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.resolve import Specs
+from jaxmg._api.eigenpairs import Subset, prepare_eigenproblem, require_wanted
+from jaxmg._core.arguments import require_array
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers.eigen import syevd as standard
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import Specs, make_plan
 
 
-# fmt: off
-@overload
-def syevd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_eigenvectors: Literal[False], return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
-) -> jax.Array: ...
-@overload
-def syevd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_eigenvectors: Literal[True] = ..., return_status: Literal[False] = ...,
-    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
-    subset_by_index: Subset | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def syevd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_eigenvectors: Literal[False], return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def syevd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_eigenvectors: Literal[True] = ..., return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def syevd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    return_eigenvectors: bool = ..., return_status: bool = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ..., subset_by_index: Subset | None = ...,
-) -> Any: ...
-# fmt: on
 def syevd(
     a: Matrix,
     T_A: int | None = None,
@@ -58,7 +20,7 @@ def syevd(
     backend: str = "auto",
     grid: GridShape | None = None,
     subset_by_index: Subset | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
     The eigenvectors of a repeated eigenvalue have no derivative. A gradient is NaN if the loss
@@ -99,6 +61,7 @@ def syevd(
             that cannot be formed.
     """
     a = require_array("a", a)
-    plan = make_plan(eigh.SYEVD, a, None, T_A, mesh, in_specs, backend, grid)
+    plan = make_plan(standard.SYEVD, a, None, T_A, mesh, in_specs, backend, grid)
     wanted = require_wanted(plan, subset_by_index, return_eigenvectors, donate)
-    return run_eigenproblem(plan, eigh.syevd, [(a, plan.matrix)], wanted, return_status)
+    inputs = [(a, plan.input_spec)]
+    return prepare_eigenproblem(plan, standard.syevd, inputs, wanted, return_status)()

@@ -1,51 +1,56 @@
-"""What the Cholesky and the LU factor have in common."""
+"""What the factors have in common, and a call that factors and solves at once."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import jax
+from jax import Array
 from jax.sharding import AbstractMesh
 
-from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._core.arguments import require_array, working_type
+from jaxmg._core.types import Arrays, Matrix, Result
 from jaxmg._drivers.factor import LocalFactor
-from jaxmg._drivers.solve import Operator, solve
-from jaxmg._launch.call import bare_if_single, prepare, run
-from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
-from jaxmg._planning.cost_model import Routine
+from jaxmg._launch.call import Input, Outputs, prepare, run
+from jaxmg._matrix import AnyMesh, DistMatrix
+from jaxmg._planning import REPLICATED, ArgSpec, Plan, Routine, make_plan, only_if
 from jaxmg._planning.memo import by_signature
 from jaxmg._planning.meshes import mesh_of
-from jaxmg._planning.plan import Plan
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.rhs import right_hand_side_view
+from jaxmg._planning.rhs import rhs_spec
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Factor:
     """A factorisation that stays distributed, in the cyclic layout."""
 
-    status: jax.Array
-    _extras: tuple  # replicated: the survey of A, and any pivots
-    _packed: jax.Array
+    status: Array
+    _extras: tuple[object, ...]  # replicated: the fingerprint of A, and any pivots
+    _packed: Array
     _static_plan: Plan = dataclasses.field(metadata={"static": True})
+
+    _LOCAL: ClassVar[Callable] = LocalFactor  # what a driver sees of it
 
     @classmethod
     def _made(
         cls,
         plan: Plan,
-        per_device: Callable[..., Any],
-        inputs: Sequence[tuple[Any, ArgSpec]],
+        driver: Callable,
+        inputs: Sequence[Input],
         donate: bool = False,
-        **options: Any,
+        **options: Hashable,
     ) -> Self:
-        outputs, donate_for = (REPLICATED, REPLICATED, plan.cyclic), only_if(donate, plan.cyclic)
-        status, extras, packed = run(plan, per_device, inputs, outputs, donate_for, **options)
+        outputs = {"status": REPLICATED, "extras": REPLICATED, "packed": plan.factor_spec}
+        status, extras, packed = run(plan, driver, inputs, outputs, donate, **options)
         return cls(status, extras, packed, _without_devices(plan))
 
     def __repr__(self) -> str:
         plan = self._static_plan
-        return f"{type(self).__name__}({plan.summary})"
+        size = f"N={plan.shape[0]}" if self._LOCAL is LocalFactor else f"shape={plan.shape}"
+        has_grid = plan.grid_rows > 1 and self._LOCAL is LocalFactor
+        grid = f", grid={plan.grid.rows, plan.grid.columns}" if has_grid else ""
+        how = f"dtype={plan.dtype}, backend={plan.backend_name!r}{grid}"
+        return f"{type(self).__name__}({size}, {how})"
 
     @property
     def _plan(self) -> Plan:
@@ -67,85 +72,73 @@ class Factor:
             )
         return plan if mesh is None else _on_mesh(plan, mesh)
 
-    @staticmethod
-    def _per_device(packed: tuple, rest: tuple) -> Any:
-        return LocalFactor(*packed, *rest)
+    def _run(self, driver: Callable, outputs: Outputs, *inputs: Input, **options: Hashable) -> Any:
+        """``driver(plan, factor, *inputs, **options)``"""
+        plan, on_factor = self._plan, _on_factor(self._LOCAL, driver)
+        return run(plan, on_factor, [*self._inputs(plan), *inputs], outputs, False, **options)
 
-    def _run(
-        self,
-        per_device: Callable[..., Any],
-        *outputs: ArgSpec | None,
-        inputs: tuple[tuple[Matrix, ArgSpec], ...] = (),
-        **options: Any,
-    ) -> Any:
-        """``per_device(plan, shard, *inputs, **options)``."""
-        inputs = *self._inputs, *inputs
-        return run(self._plan, _on_shard(self._per_device, per_device), inputs, outputs, **options)
-
-    @property
-    def _inputs(self) -> tuple[tuple[Any, ArgSpec], ...]:
+    def _inputs(self, plan: Plan) -> list[Input]:
         """In tuples, so that they are not compared between processes as a user's arrays are."""
-        packed, rest = (self._packed,), (self.status, *self._extras)
-        return (packed, self._static_plan.cyclic), (rest, REPLICATED)
+        return [((self._packed,), plan.factor_spec), ((self.status, *self._extras), REPLICATED)]
 
-    def _solve(self, operator: Operator, b: Any, return_status: bool) -> Any:
-        return self._on_b(solve, b, return_status, operator=operator)
-
-    def _on_b(
-        self, per_device: Callable[..., Any], b: Any, return_status: bool, **options: Any
-    ) -> Any:
+    def _on_b(self, driver: Callable, b: object, return_status: bool, **options: Hashable) -> Any:
         """For a result like ``b``."""
         b = require_array("b", b)
-        view = right_hand_side_view(self._plan, b, self.status.shape)
-        options |= {"view": view, "dtype": working_type(factor=self._packed, b=b)}
-        outputs = view, only_if(return_status)
-        return bare_if_single(self._run(per_device, *outputs, inputs=((b, view),), **options))
+        of_b = rhs_spec(self._plan, b, self.status.shape, working_type(factor=self._packed, b=b))
+        return self._run(driver, x_and_status(of_b, return_status), (b, of_b), **options)
 
 
 @functools.cache
-def _on_shard(assemble: Callable[..., Any], per_device: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(per_device)
-    def call(plan: Plan, packed: tuple, rest: tuple, *inputs: Any, **options: Any) -> Any:
-        return per_device(plan, assemble(packed, rest), *inputs, **options)
+def _on_factor(local: Callable, driver: Callable[..., Result]) -> Callable[..., Result]:
+    @functools.wraps(driver)
+    def call(
+        plan: Plan, packed: tuple[DistMatrix], rest: Arrays, *inputs: object, **options: object
+    ) -> Result:
+        return driver(plan, local(*packed, plan.input_spec.distribution, *rest), *inputs, **options)
 
     return call
 
 
-def factor_and_solve(
+def x_and_status(of_x: ArgSpec, return_status: bool) -> Outputs:
+    return {"x": of_x, "status": only_if(return_status)}
+
+
+def prepare_solve(
     routine: Routine,
-    per_device: Callable[..., Any],
-    a: Any,
-    b: Any,
-    how: tuple[Any, ...],
-    wanted: tuple[Any, ...],
+    driver: Callable,
+    a: object,
+    b: object,
+    how: Sequence[object],
+    wanted: Mapping[str, object],
     donate: bool,
     **options: Hashable,
-) -> Any:
-    """Runs ``per_device(plan, a, b, view) -> x, *extras, factor``, for x and the wanted extras.
+) -> Callable[[], Any]:
+    """The call of ``driver(plan, a, b)``, which gives x and then the other results, if ``wanted``.
 
     ``how`` is the user's ``T_A``, ``mesh``, ``in_specs``, ``backend`` and ``grid``.
     """
     a, b = require_array(routine.matrix_name, a), require_array("b", b)
-    static = tuple(map(bool, wanted)), bool(donate) and b is not a, tuple(options.items())
-    return bare_if_single(_prepare(routine, per_device, *static, a, b, *how)(a, b))
+    names = tuple(name for name, is_wanted in wanted.items() if is_wanted)
+    static = names, bool(donate) and b is not a, tuple(options.items())
+    return functools.partial(_prepared(routine, driver, *static, a, b, *how), a, b)
 
 
 @by_signature
-def _prepare(
+def _prepared(
     routine: Routine,
-    per_device: Callable[..., Any],
-    wanted: tuple[bool, ...],
+    driver: Callable,
+    names: tuple[str, ...],
     donate: bool,
     options: tuple[tuple[str, Hashable], ...],
     a: Matrix,
     b: Matrix,
     *how: Any,
-) -> Callable[..., Any]:
+) -> Callable:
     plan = make_plan(routine, a, b, *how)
-    view = right_hand_side_view(plan, b, a.shape[:-2])
-    inputs, outputs = [(a, plan.matrix), (b, view)], (view, *map(only_if, wanted), None)
-    donate_for = only_if(donate, plan.cyclic)
-    return prepare(plan, per_device, inputs, outputs, donate_for, view=view, **dict(options))
+    of_b = rhs_spec(plan, b, a.shape[:-2], plan.dtype)
+    outputs = {"x": of_b} | dict.fromkeys(names, REPLICATED)
+    inputs = [(a, plan.input_spec), (b, of_b)]
+    return prepare(plan, driver, inputs, outputs, donate, **dict(options))
 
 
 def _without_devices(plan: Plan) -> Plan:
@@ -154,5 +147,5 @@ def _without_devices(plan: Plan) -> Plan:
     return _on_mesh(plan, AbstractMesh(mesh.axis_sizes, mesh.axis_names))
 
 
-def _on_mesh(plan: Plan, mesh: Any) -> Plan:
+def _on_mesh(plan: Plan, mesh: AnyMesh) -> Plan:
     return dataclasses.replace(plan, placement=dataclasses.replace(plan.placement, mesh=mesh))

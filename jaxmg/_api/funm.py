@@ -2,50 +2,30 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
-from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._api.factor import x_and_status
+from jaxmg._core.arguments import require_array, working_type
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers.eigen.basis import decompose, distribution_of_basis
 from jaxmg._drivers.eigen.syevd import keeps_vectors_in_a_block
-from jaxmg._drivers.functions.funm import FUNM, FUNM_MULTIPLY, compose, compose_times, decompose
+from jaxmg._drivers.functions import funm as functions
 from jaxmg._drivers.functions.neighbours import profile_of
 from jaxmg._drivers.functions.searches import with_searches_tried
-from jaxmg._launch.call import bare_if_single, run
+from jaxmg._launch.call import Input, run
 from jaxmg._launch.workarounds.lock import is_tracing
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
-from jaxmg._planning.plan import Plan
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.resolve import Specs
-from jaxmg._planning.rhs import right_hand_side_view
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import REPLICATED, ArgSpec, Plan, Specs, make_plan
+from jaxmg._planning.rhs import rhs_spec
 
-Function = Callable[[jax.Array], Any]
+Function = Callable[[Array], ArrayLike]
 
 
-# fmt: off
-@overload
-def funm(
-    a: Matrix, f: Function, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def funm(
-    a: Matrix, f: Function, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def funm(
-    a: Matrix, f: Function, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: bool = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def funm(
     a: Matrix,
     f: Function,
@@ -57,7 +37,7 @@ def funm(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """f(A) = V diag(f(w)) V^H, for a Hermitian A = V diag(w) V^H.
 
     Its first derivatives are right at repeated and nearly repeated eigenvalues, in ``a`` and in
@@ -78,32 +58,12 @@ def funm(
         `syevd`, and `Status.NON_FINITE` if ``f`` gives NaN or Inf. On a failure, f(A) is NaN.
     """
     a = require_array("a", a)
-    plan = make_plan(FUNM, a, None, T_A, mesh, in_specs, backend, grid)
-    inputs, outputs = _sampled(plan, a, f, donate), (plan.matrix, only_if(return_status))
+    plan = make_plan(functions.FUNM, a, None, T_A, mesh, in_specs, backend, grid)
+    inputs, outputs = _sampled(plan, a, f, donate), x_and_status(plan.input_spec, return_status)
     over_basis = is_tracing() and keeps_vectors_in_a_block(plan)
-    return bare_if_single(run(plan, compose, inputs, outputs, over_basis=over_basis))
+    return run(plan, functions.funm, inputs, outputs, over_basis=over_basis)
 
 
-# fmt: off
-@overload
-def funm_multiply(
-    a: Matrix, f: Function, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def funm_multiply(
-    a: Matrix, f: Function, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def funm_multiply(
-    a: Matrix, f: Function, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_status: bool = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def funm_multiply(
     a: Matrix,
     f: Function,
@@ -116,7 +76,7 @@ def funm_multiply(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """f(A) b, without forming f(A). Beyond `syevd`, that takes O(N^2) work for each column.
 
     ``b``, ``in_specs`` and the result's shape and sharding are as in `potrs`. The rest is as in
@@ -125,28 +85,29 @@ def funm_multiply(
     a, b = require_array("a", a), require_array("b", b)
     joint = working_type(a=a, b=b)
     precision = np.empty(0, np.finfo(joint).dtype)  # a real matrix stays real beside a complex b
-    plan = make_plan(FUNM_MULTIPLY, a, precision, T_A, mesh, in_specs, backend, grid)
-    view = right_hand_side_view(plan, b, a.shape[:-2])
+    plan = make_plan(functions.FUNM_MULTIPLY, a, precision, T_A, mesh, in_specs, backend, grid)
+    of_b = rhs_spec(plan, b, a.shape[:-2], joint)
     inputs = _sampled(plan, a, f, donate and b is not a)
-    options = {"view": view, "dtype": np.result_type(joint, inputs[-1][0].dtype)}
-    outputs = view, only_if(return_status)
-    return bare_if_single(run(plan, compose_times, [*inputs, (b, view)], outputs, **options))
+    of_b = of_b._replace(dtype=np.result_type(joint, jax.tree.leaves(inputs[-1][0])[0].dtype))
+    outputs = x_and_status(of_b, return_status)
+    return run(plan, functions.funm_multiply, [*inputs, (b, of_b)], outputs)
 
 
-def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[tuple[Any, ArgSpec]]:
+def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[Input]:
     """Diagonalises A and evaluates f, for the inputs of the second program."""
     of_vector = _of_vector(f, jax.ShapeDtypeStruct((plan.layout.size,), np.finfo(plan.dtype).dtype))
-    outputs, donate_for = (REPLICATED, REPLICATED, plan.cyclic), only_if(donate, plan.cyclic)
-    w, status, basis = run(plan, decompose, [(a, plan.matrix)], outputs, donate_for)
+    of_basis = plan.packed_spec(distribution_of_basis(plan))
+    outputs = {"w": REPLICATED, "status": REPLICATED, "basis": of_basis}
+    w, status, basis = run(plan, decompose, [(a, plan.input_spec)], outputs, donate)
     of_batch = functools.reduce(lambda inner, _: jax.vmap(inner), status.shape, of_vector)
     values = of_batch(w)
     if is_tracing():
         values = with_searches_tried(of_vector, w, values)
-    rest = status, w, profile_of(of_vector, w, values)
-    return [((basis,), plan.cyclic), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
+    rest = functions.Sampled(status, w, profile_of(of_vector, w, values))
+    return [((basis,), of_basis), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
 
 
-def _of_vector(f: Function, w: jax.ShapeDtypeStruct) -> Function:
+def _of_vector(f: Function, w: jax.ShapeDtypeStruct) -> Callable[[Array], Array]:
     """``f`` for a vector like ``w``, with results of its precision. This runs nothing."""
     if not callable(f):
         raise TypeError(f"f must be a function, such as jnp.exp, got {type(f).__name__}.")

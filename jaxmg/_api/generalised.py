@@ -1,75 +1,30 @@
 """The generalised Hermitian eigenproblem."""
 
-from typing import Any, Literal, overload
+from collections.abc import Sequence
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec as P
 
 from jaxmg._api.cholesky import CholeskyFactor
-from jaxmg._api.eigenpairs import Subset, require_wanted, run_eigenproblem
+from jaxmg._api.eigenpairs import Subset, prepare_eigenproblem, require_wanted
 from jaxmg._api.matmul import matmul
-from jaxmg._core.arguments import (
-    Matrix,
-    is_factor,
-    require_array,
-    require_broadcast,
-    require_fraction,
-)
-from jaxmg._core.slicing import pad_to
+from jaxmg._core.arguments import is_factor, require_array, require_broadcast, require_fraction
+from jaxmg._core.slicing import resized
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers.driver import driver
 from jaxmg._drivers.eigen import sygvd as generalised
-from jaxmg._drivers.eigen import sygvd_cutoff as canonical
-from jaxmg._drivers.eigen.pairs import Wanted
+from jaxmg._drivers.eigen import sygvd_cutoff
+from jaxmg._drivers.eigen.pairs import Eigenpairs, Wanted
 from jaxmg._drivers.factor import LocalFactor
 from jaxmg._launch.call import bare_if_single
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._matrix import AnyMesh, DistMatrix, Distribution, GridShape
+from jaxmg._planning import REPLICATED, Plan, Specs, make_plan
 from jaxmg._planning.meshes import mesh_of
-from jaxmg._planning.plan import Plan
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.resolve import Specs, own_spec, resolve
+from jaxmg._planning.resolve import own_spec, resolve
 
 
-# fmt: off
-@overload
-def sygvd(
-    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[False],
-    return_status: Literal[False] = ..., subset_by_index: Subset | None = ...,
-    cutoff: float | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def sygvd(
-    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[True] = ...,
-    return_status: Literal[False] = ..., subset_by_index: Subset | None = ...,
-    cutoff: float | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def sygvd(
-    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[False],
-    return_status: Literal[True], subset_by_index: Subset | None = ..., cutoff: float | None = ...,
-    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def sygvd(
-    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_eigenvectors: Literal[True] = ...,
-    return_status: Literal[True], subset_by_index: Subset | None = ..., cutoff: float | None = ...,
-    donate: bool = ..., backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def sygvd(
-    a: Matrix, b: Matrix | CholeskyFactor, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_eigenvectors: bool = ..., return_status: bool = ...,
-    subset_by_index: Subset | None = ..., cutoff: float | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def sygvd(
     a: Matrix,
     b: Matrix | CholeskyFactor,
@@ -84,7 +39,7 @@ def sygvd(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Solves A V = B V diag(w) with V^H B V = I, for a Hermitian A and a positive definite B.
 
     Args:
@@ -114,50 +69,57 @@ def sygvd(
         plan = _plan_beside(factor, a, T_A, mesh, in_specs, backend, grid)
     wanted = require_wanted(plan, subset_by_index, return_eigenvectors, donate and b is not a)
     if factor is None:
-        return _with_matrix(plan, a, b, wanted, return_status, cutoff)
+        return _with_matrix(plan, a, _require_matrix(b), wanted, return_status, cutoff)
 
     made = factor._plan
     if made.layout.size != plan.layout.size:
         raise ValueError(f"a has order {plan.layout.size}, so b cannot be {factor}.")
     require_broadcast(a.shape[:-2], factor.status.shape)
     is_as_precise = np.finfo(made.dtype).bits == np.finfo(plan.dtype).bits
-    # One device holds the same columns whatever the tile and the backend.
-    is_alike = (
-        made.distribution == plan.distribution or made.placement.parts == plan.placement.parts == 1
-    )
+    is_alone = made.placement.parts == plan.placement.parts == 1  # so the tile does not matter
+    is_alike = is_alone or _tiles_of(made) == _tiles_of(plan)
     if cutoff is None and is_as_precise and is_alike:
-        inputs = [(a, plan.matrix), *factor._inputs]
-        return run_eigenproblem(plan, _with_factor, inputs, wanted, return_status)
+        inputs, given = [(a, plan.input_spec), *factor._inputs(plan)], made.placement.spec
+        return prepare_eigenproblem(plan, _with_factor, inputs, wanted, return_status, spec=given)()
 
     lower = factor.lower().astype(np.result_type(made.dtype, np.finfo(plan.dtype).dtype))
     spec = made.placement.spec if made.placement.axes else None
-    b = matmul(lower, lower, in_specs=spec, trans_b="C")
-    *results, status = _with_matrix(plan, a, b, wanted, True, cutoff)
+    multiplied_out = _require_matrix(matmul(lower, lower, in_specs=spec, trans_b="C"))
+    *results, status = _with_matrix(plan, a, multiplied_out, wanted, True, cutoff)
     of_factor = jnp.broadcast_to(factor.status, status.shape)
     results += [jnp.where(of_factor != 0, of_factor, status)] if return_status else []
     return bare_if_single(results)
 
 
 def _with_matrix(
-    plan: Plan, a: Matrix, b: Any, wanted: Wanted, return_status: bool, cutoff: float | None
+    plan: Plan, a: Matrix, b: Matrix, wanted: Wanted, return_status: bool, cutoff: float | None
 ) -> Any:
     if b.shape[-2:] != a.shape[-2:]:
         raise ValueError(
             f"b must have the shape of a, (..., {a.shape[-2]}, {a.shape[-1]}), got {b.shape}."
         )
     require_broadcast(a.shape[:-2], b.shape[:-2])
-    inputs: list = [(a, plan.matrix), (b, plan.matrix)]
+    inputs: list = [(a, plan.input_spec), (b, plan.input_spec)]
     if cutoff is None or plan.layout.size == 0:
-        return run_eigenproblem(plan, generalised.sygvd, inputs, wanted, return_status)
+        return prepare_eigenproblem(plan, generalised.sygvd, inputs, wanted, return_status)()
     inputs.append(((np.array(cutoff),), REPLICATED))
-    return run_eigenproblem(plan, canonical.sygvd, inputs, wanted, return_status, cutoff=cutoff)
+    solve = sygvd_cutoff.sygvd
+    return prepare_eigenproblem(plan, solve, inputs, wanted, return_status, cutoff=cutoff)()
 
 
-def _with_factor(plan: Plan, a: jax.Array, packed: tuple, rest: tuple, wanted: Wanted) -> tuple:
-    [lower] = packed
-    if plan.placement.parts == 1:  # the padding may differ
-        lower = pad_to(lower[: plan.layout.size], plan.distribution.packed_shape)
-    return generalised.with_factor(plan, a, LocalFactor(lower, *rest), wanted)
+def _tiles_of(plan: Plan) -> Distribution:
+    return Distribution.square(plan.layout, plan.axes, plan.grid_rows)
+
+
+@driver(donates_to="v")
+def _with_factor(
+    plan: Plan, a: DistMatrix, packed: tuple[DistMatrix], rest: Sequence, wanted: Wanted, spec: P
+) -> Eigenpairs:
+    """``spec`` is that of the matrix which was factored."""
+    lower, storage = packed[0].astype(plan.dtype), plan.storage(plan.shape)
+    lower = lower.of(resized(lower.local, storage.local_shape))  # one device may pad differently
+    factor = LocalFactor(lower, plan.blocks(plan.shape, spec), *rest)
+    return generalised.with_factor(plan, a, factor, wanted=wanted)
 
 
 def _plan_beside(
@@ -176,14 +138,14 @@ def _plan_beside(
     if made.axes and mesh is not None and getattr(mesh, "shape", None) == placement.mesh.shape:
         if in_specs is None and not own_spec(a, mesh):
             in_specs = placement.spec
-        T_A, own = made.layout.tile if T_A is None else T_A, made.distribution.grid
+        T_A, own = made.layout.tile if T_A is None else T_A, made.grid
         has_same_devices = resolve(a, mesh, in_specs, b=factor._packed).axes == made.axes
         if grid is None and has_same_devices and backend in ("auto", "xla"):
             grid = own.rows, own.columns
     return make_plan(generalised.SYGVD, a, factor._packed, T_A, mesh, in_specs, backend, grid)
 
 
-def _require_matrix(b: Any) -> Matrix:
+def _require_matrix(b: object) -> Matrix:
     if is_factor(b):
         raise TypeError(f"b must be a matrix or a CholeskyFactor, got {b}. Use potrf(b).")
     return require_array("b", b)

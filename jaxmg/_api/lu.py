@@ -1,30 +1,23 @@
 """General square systems."""
 
 import dataclasses
-from typing import Any, Literal, overload
+from collections.abc import Hashable
 
 import jax
 import numpy as np
+from jax import Array
 from jax.typing import DTypeLike
 
-from jaxmg._api.factor import Factor, factor_and_solve
-from jaxmg._core.arguments import (
-    Matrix,
-    is_mixed_precision,
-    require_array,
-    require_broadcast,
-    require_trans,
-)
-from jaxmg._drivers import lu, plain_factors
-from jaxmg._drivers import refinement as mixed
-from jaxmg._drivers.condition import rcond
+from jaxmg._api.factor import Factor, prepare_solve, x_and_status
+from jaxmg._api.records import solver
+from jaxmg._core import arguments
+from jaxmg._core.arguments import require_array, require_trans
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers import lu, plain_factors, refinement
 from jaxmg._drivers.lu import GETRF
-from jaxmg._launch.call import bare_if_single
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED, ArgSpec, only_if
-from jaxmg._planning.planner import make_plan
-from jaxmg._planning.resolve import Specs
+from jaxmg._drivers.solve import rcond, solve
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import REPLICATED, ArgSpec, Specs, make_plan, only_if
 
 
 @jax.tree_util.register_dataclass
@@ -38,69 +31,40 @@ class LUFactor(Factor):
             `rcond` and `packed`.
     """
 
-    # fmt: off
-    @overload
-    def solve(
-        self, b: Matrix, trans: str = ..., *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def solve(
-        self, b: Matrix, trans: str = ..., *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def solve(
-        self, b: Matrix, trans: str = ..., *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
-    def solve(
-        self, b: Matrix, trans: str = "N", *, return_status: bool = False
-    ) -> jax.Array | tuple[jax.Array, ...]:
+    def solve(self, b: Matrix, trans: str = "N", *, return_status: bool = False) -> Results:
         """x with A x = b, A^T x = b or A^H x = b, for ``trans`` "N", "T" or "C".
 
         ``b`` has shape (N,) or (N, K). The work is O(N^2) per column.
         """
-        return self._solve(lu.A.with_trans(require_trans("trans", trans)), b, return_status)
+        with_trans = lu.A.with_trans(require_trans("trans", trans))
+        return self._on_b(solve, b, return_status, solver=with_trans)
 
-    def slogdet(self) -> tuple[jax.Array, jax.Array]:
+    def slogdet(self) -> tuple[Array, Array]:
         """The sign, or phase, of det A and the logarithm of its magnitude, both replicated.
 
         They are 0 and -inf for a singular matrix, whose status is positive.
         """
-        sign, logarithm = self._run(lu.slogdet, REPLICATED, REPLICATED)
-        return sign, logarithm
+        return self._run(lu.slogdet, {"sign": REPLICATED, "logarithm": REPLICATED})
 
-    def rcond(self) -> jax.Array:
+    def rcond(self) -> Array:
         """As `CholeskyFactor.rcond`. It is 0 for a singular matrix."""
-        return self._run(rcond, REPLICATED, operator=lu.A)[0]
+        return self._run(rcond, REPLICATED, solver=lu.A)
 
-    # fmt: off
-    @overload
-    def inverse(
-        self, *, return_status: Literal[False] = ...,
-    ) -> jax.Array: ...
-    @overload
-    def inverse(
-        self, *, return_status: Literal[True],
-    ) -> tuple[jax.Array, jax.Array]: ...
-    @overload
-    def inverse(
-        self, *, return_status: bool = ...,
-    ) -> Any: ...
-    # fmt: on
-    def inverse(self, *, return_status: bool = False) -> jax.Array | tuple[jax.Array, ...]:
+    def inverse(self, *, return_status: bool = False) -> Results:
         """The inverse of A, sharded as ``in_specs`` says."""
-        return bare_if_single(self._run(lu.inverse, self._plan.matrix, only_if(return_status)))
+        return self._run(lu.inverse, x_and_status(self._plan.input_spec, return_status))
 
     def packed(
         self, *, with_columns: bool = False, return_status: bool = False
-    ) -> tuple[jax.Array, ...]:
+    ) -> tuple[Array, ...]:
         """``lu`` and ``pivots``, as ``scipy.linalg.lu_factor`` gives them, for a singular A too.
 
         In the rare case that entries grew, the factor has shuffled columns. ``lu`` is then NaN,
         with `Status.COLUMNS_SHUFFLED`, unless ``with_columns`` adds their swaps as a third result.
         """
-        outputs = self._plan.matrix, REPLICATED, only_if(with_columns), only_if(return_status)
-        return tuple(self._run(plain_factors.packed, *outputs, with_columns=bool(with_columns)))
+        optional = {"columns": only_if(with_columns), "status": only_if(return_status)}
+        outputs = {"lu": self._plan.input_spec, "pivots": REPLICATED, **optional}
+        return self._run(plain_factors.packed, outputs, with_columns=bool(with_columns))
 
     @classmethod
     def from_packed(
@@ -123,18 +87,16 @@ class LUFactor(Factor):
         lu = require_array("lu", lu)
         plan = make_plan(GETRF, lu, None, T_A, mesh, in_specs, backend, grid)
         size = plan.layout.size
-        inputs = [(lu, plan.matrix)]
-        for name, given in {
-            "pivots": pivots,
-            "columns": np.arange(size) if columns is None else columns,
-        }.items():
+        inputs = [(lu, plan.input_spec)]
+        columns = np.arange(size) if columns is None else columns
+        for name, given in {"pivots": pivots, "columns": columns}.items():
             swaps = require_array(name, given)
             if swaps.dtype.kind not in "iu" or swaps.shape[-1:] != (size,):
                 raise ValueError(
                     f"{name} must be integers of shape (..., {size}), counted from 0 as in SciPy, "
                     f"got {swaps.dtype} of shape {swaps.shape}."
                 )
-            require_broadcast(lu.shape[:-2], swaps.shape[:-1])
+            arguments.require_broadcast(lu.shape[:-2], swaps.shape[:-1])
             inputs.append((swaps, ArgSpec((size,))))
         return cls._made(plan, plain_factors.from_packed, inputs)
 
@@ -157,46 +119,10 @@ def getrf(
     """
     a = require_array("a", a)
     plan = make_plan(lu.GETRF, a, None, T_A, mesh, in_specs, backend, grid)
-    return LUFactor._made(plan, lu.getrf, [(a, plan.matrix)], donate)
+    return LUFactor._made(plan, lu.getrf, [(a, plan.input_spec)], donate, with_norm=True)
 
 
-# fmt: off
-@overload
-def gesv(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_rcond: Literal[False] = ...,
-    return_status: Literal[False] = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def gesv(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_rcond: Literal[False] = ...,
-    return_status: Literal[True], factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def gesv(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_rcond: Literal[True],
-    return_status: Literal[False] = ..., factor_dtype: DTypeLike | None = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def gesv(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_rcond: Literal[True], return_status: Literal[True],
-    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def gesv(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, return_rcond: bool = ..., return_status: bool = ...,
-    factor_dtype: DTypeLike | None = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
+@solver(lu.GESV)
 def gesv(
     a: Matrix,
     b: Matrix,
@@ -210,7 +136,7 @@ def gesv(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Solves A x = b for a square A. To solve again, use `getrf`.
 
     The arguments are those of `potrs`, without ``return_logdet``.
@@ -219,7 +145,10 @@ def gesv(
         ``x`` with the shape of ``b``, ``rcond`` and ``status``, as far as they were asked for. On a
         numerical failure ``x`` is NaN, and the others are as in `LUFactor`.
     """
-    system = a, b, (T_A, mesh, in_specs, backend, grid), (return_rcond, return_status)
-    if is_mixed_precision(factor_dtype, a=a, b=b):
-        return factor_and_solve(lu.GESV, mixed.gesv, *system, False, with_rcond=bool(return_rcond))
-    return factor_and_solve(lu.GESV, lu.gesv, *system, donate, with_rcond=bool(return_rcond))
+    how = T_A, mesh, in_specs, backend, grid
+    wanted = {"rcond": return_rcond, "status": return_status}
+    options: dict[str, Hashable] = {"with_rcond": bool(return_rcond)}
+    driver = lu.gesv
+    if arguments.is_mixed_precision(factor_dtype, a=a, b=b):
+        driver, options["method"] = refinement.refined_solve, refinement.LU
+    return prepare_solve(lu.GESV, driver, a, b, how, wanted, donate, **options)()

@@ -1,42 +1,15 @@
 """The product of two matrices."""
 
-from typing import Any, Literal, overload
-
-import jax
-
-from jaxmg._core.arguments import Matrix, require_array, require_trans
-from jaxmg._drivers.matmul import matmul as on_device
-from jaxmg._launch.call import bare_if_single, run
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import only_if
+from jaxmg._api.factor import x_and_status
+from jaxmg._core.arguments import require_array, require_trans
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers import matmul as products
+from jaxmg._launch.call import as_vector, run
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import Specs
 from jaxmg._planning.operands import plan_product
-from jaxmg._planning.resolve import Specs
 
 
-# fmt: off
-@overload
-def matmul(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def matmul(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
-    return_status: Literal[True], donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def matmul(
-    a: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, trans_a: str = ..., trans_b: str = ...,
-    return_status: bool = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def matmul(
     a: Matrix,
     b: Matrix,
@@ -50,7 +23,7 @@ def matmul(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """C = op(A) op(B). Unlike ``a @ b``, it gathers neither, and holds little more than C.
 
     Args:
@@ -81,9 +54,8 @@ def matmul(
             f"got {a.shape} and {b.shape}."
         )
     b = b[:, None] if is_vector else b
-    plan, product, (of_a, of_b, of_c) = plan_product(
-        a, b, trans, T_A, mesh, in_specs, backend, grid
-    )
-    outputs, donate_for = (only_if(return_status), of_c), only_if(donate and b is not a, of_c)
-    *status, c = run(plan, on_device, [(a, of_a), (b, of_b)], outputs, donate_for, product=product)
-    return bare_if_single((c.squeeze(-1) if is_vector else c, *status))
+    how = T_A, mesh, in_specs, backend, grid
+    plan, of_a, of_b, of_c = plan_product(products.MATMUL, a, b, trans, *how)
+    inputs, outputs = [(a, of_a), (b, of_b)], x_and_status(of_c, return_status)
+    found = run(plan, products.matmul, inputs, outputs, donate and b is not a, trans=trans)
+    return as_vector(found) if is_vector else found

@@ -6,9 +6,9 @@ from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import first_choice
 from jaxmg._core.arguments import require_integer, require_subset
 from jaxmg._kernels.forms import switch
-from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix import GridShape
 from jaxmg._planning.memory_model import bytes_for_gradient, bytes_needed
-from jaxmg._planning.problem import problem_of
+from jaxmg._planning.planner import problem_of
 
 
 def estimate_memory(

@@ -4,20 +4,20 @@ import contextlib
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._core.arguments import require_array, working_type
 from jaxmg._core.collectives import position
 from jaxmg._core.integers import round_up
 from jaxmg._core.slicing import pad_to
+from jaxmg._core.types import Matrix
 from jaxmg._drivers import recurrence
 from jaxmg._launch import chains as split
 from jaxmg._launch.moving import move_all
-from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._matrix import AnyMesh, Placement
 
 
 def linear_recurrence(
@@ -28,7 +28,7 @@ def linear_recurrence(
     in_specs: P | None = None,
     *,
     reverse: bool = False,
-) -> jax.Array:
+) -> Array:
     """x[t] = a[t] * x[t - 1] + b[t] along axis 0, which the devices may split.
 
     Args:
@@ -74,12 +74,12 @@ def _shape_of_x(a: tuple[int, ...], b: tuple[int, ...], x0: tuple[int, ...]) -> 
 def _on_mesh(
     placement: Placement,
     mesh: AnyMesh,
-    *arrays: jax.Array,
+    *arrays: Array,
     shape: tuple[int, ...],
     dtype: np.dtype,
     reverse: bool,
-) -> tuple[jax.Array]:
-    def stretched(x: jax.Array) -> jax.Array:
+) -> tuple[Array]:
+    def stretched(x: Array) -> Array:
         return jnp.broadcast_to(jnp.expand_dims(x, range(1, 1 + len(shape) - x.ndim)), shape)
 
     b, a, *start = (x.astype(dtype) for x in arrays)
@@ -93,8 +93,7 @@ def _on_mesh(
         b = b + jnp.where(is_first, a, 0) * jnp.where(is_first, start[0], 0)
     padded = round_up(len(b), split.parts_to_make(placement)), *shape[1:]
     spec = split.spec_of(placement, shape, 0)
-    solve = functools.partial(
-        recurrence.linear_recurrence, native=split.is_native(placement), reverse=reverse
-    )
+    native = split.is_native(placement)
+    solve = functools.partial(recurrence.linear_recurrence, native=native, reverse=reverse)
     x = split.per_device(solve, placement, mesh, spec, spec)(pad_to(a, padded), pad_to(b, padded))
     return (x[: len(b)],)

@@ -1,52 +1,16 @@
 """The singular value decomposition and the polar decomposition."""
 
-from typing import Any, Literal, overload
+from jax import Array
 
-import jax
-
-from jaxmg._api.qr import threshold
-from jaxmg._core.arguments import Matrix, require_array, require_fraction
-from jaxmg._drivers.singular import gesvd as svd
-from jaxmg._launch.call import bare_if_single, run
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED, only_if
-from jaxmg._planning.rectangles import plan_rectangle
-from jaxmg._planning.resolve import Specs
+from jaxmg._api.inputs import threshold
+from jaxmg._core.arguments import require_array, require_fraction
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers.singular import gesvd as singular
+from jaxmg._launch.call import run
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import REPLICATED, Specs, make_plan, only_if
 
 
-# fmt: off
-@overload
-def gesvd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    compute_uv: Literal[False], return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def gesvd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    compute_uv: Literal[True] = ..., return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def gesvd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    compute_uv: Literal[False], return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def gesvd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    compute_uv: Literal[True] = ..., return_status: Literal[True], donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]: ...
-@overload
-def gesvd(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    compute_uv: bool = ..., return_status: bool = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def gesvd(
     a: Matrix,
     T_A: int | None = None,
@@ -58,7 +22,7 @@ def gesvd(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """The thin singular value decomposition, A = U diag(s) V^H, at any shape and rank.
 
     Derivatives are as in `syevd`, also at a singular value of zero.
@@ -74,42 +38,18 @@ def gesvd(
         says. ``s`` descends, and is replicated. On a failure all are NaN.
     """
     a = require_array("a", a)
-    plan = plan_rectangle(svd.GESVD, True, a, None, T_A, mesh, in_specs, backend, grid)
-    rows, columns = plan.given_shape
-    of_u, of_vh = plan.view((rows, plan.short)), plan.view((plan.short, columns))
-    outputs = (
-        only_if(return_status),
-        REPLICATED,
-        only_if(compute_uv, of_vh),
-        only_if(compute_uv, of_u),
-    )
-    views, donate_for = (of_u, of_vh) if compute_uv else None, only_if(donate and compute_uv, of_u)
-    results = list(run(plan, svd.gesvd, [(a, plan.matrix)], outputs, donate_for, views=views))
-    status = [results.pop(0)] if return_status else []
-    s, *matrices = results
-    return bare_if_single((*matrices[1:], s, *matrices[:1], *status))
+    plan = make_plan(singular.GESVD, a, None, T_A, mesh, in_specs, backend, grid)
+    (rows, columns), short, vectors = plan.shape, min(plan.shape), bool(compute_uv)
+    outputs = {
+        "u": only_if(vectors, plan.matrix_spec((rows, short))),
+        "s": REPLICATED,
+        "vh": only_if(vectors, plan.matrix_spec((short, columns))),
+        "status": only_if(return_status),
+    }
+    inputs = [(a, plan.input_spec)]
+    return run(plan, singular.gesvd, inputs, outputs, donate and vectors, vectors=vectors)
 
 
-# fmt: off
-@overload
-def polar(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    rcond: float | None = ..., return_status: Literal[False] = ..., donate: bool = ...,
-    backend: str = ..., grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def polar(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    rcond: float | None = ..., return_status: Literal[True], donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array, jax.Array]: ...
-@overload
-def polar(
-    a: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ..., in_specs: Specs | None = ..., *,
-    rcond: float | None = ..., return_status: bool = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def polar(
     a: Matrix,
     T_A: int | None = None,
@@ -121,7 +61,7 @@ def polar(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> tuple[jax.Array, ...]:
+) -> tuple[Array, ...]:
     """The polar decomposition, A = U H, at any shape and rank.
 
     Derivatives are right at repeated singular values. Below full rank they need ``rcond``, and are
@@ -140,11 +80,8 @@ def polar(
         both are NaN.
     """
     a, rcond = require_array("a", a), require_fraction("rcond", rcond, "singular value")
-    plan = plan_rectangle(svd.POLAR, True, a, None, T_A, mesh, in_specs, backend, grid)
-    of_h = plan.view((plan.given_shape[1],) * 2)
-    outputs, donate_for = (only_if(return_status), of_h, plan.matrix), only_if(donate, plan.matrix)
-    inputs = [(a, plan.matrix)]
-    if rcond is None:
-        return tuple(run(plan, svd.polar, inputs, outputs, donate_for, of_h=of_h)[::-1])
-    inputs.append(threshold(plan, rcond))
-    return tuple(run(plan, svd.truncated_polar, inputs, outputs, donate_for, of_h=of_h)[::-1])
+    plan = make_plan(singular.POLAR, a, None, T_A, mesh, in_specs, backend, grid)
+    inputs = [(a, plan.input_spec), *([] if rcond is None else [threshold(plan, rcond)])]
+    of_h = plan.matrix_spec((plan.shape[1], plan.shape[1]))
+    outputs = {"u": plan.input_spec, "h": of_h, "status": only_if(return_status)}
+    return run(plan, singular.polar, inputs, outputs, donate)

@@ -3,24 +3,14 @@
 import jax
 from jax.typing import DTypeLike
 
+from jaxmg._api.records import ROUTINES
 from jaxmg._backends.choice import require_name
 from jaxmg._core.arguments import floating_type, require_integer
-from jaxmg._drivers.cholesky import POTRF, POTRI, POTRS
-from jaxmg._drivers.eigen.syevd import SYEVD
-from jaxmg._drivers.eigen.sygvd import SYGVD
-from jaxmg._drivers.functions.funm import FUNM
-from jaxmg._drivers.lu import GESV, GETRF
-from jaxmg._drivers.qr import GELS, GEQRF
-from jaxmg._drivers.singular.gesvd import GESVD, POLAR
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.grid import GridShape
-from jaxmg._planning.cost_model import Routine
-from jaxmg._planning.grid_shape import best_distribution, require_grid, setting_of
-from jaxmg._planning.rectangles import rectangular_distribution
+from jaxmg._matrix import Distribution, GridShape
+from jaxmg._planning import Routine
+from jaxmg._planning.grid_shape import require_grid, setting_of
+from jaxmg._planning.planner import choose_storage
 from jaxmg._planning.time_model import Setting
-
-_OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
-ROUTINES = {record.name: record for record in (*_OF_SQUARE, GEQRF, GELS, POLAR, GESVD)}
 
 
 def calculate_padding(shard_size: int, T_A: int) -> int:
@@ -82,11 +72,15 @@ def foresee(
     setting = setting_of(routine, dtype, platform, backend, parts)
     grid = require_grid(grid, parts, backend)
     rows = size if M is None else require_integer("M", M, 0)
-    if routine.footprint.of_short_side is not None:
-        return rectangular_distribution((rows, size), parts, tile, grid, setting), setting
-    if rows != size:
+    if routine.is_square and rows != size:
         raise ValueError(f"{routine.name} takes a square matrix, but M is {M} and N is {N}.")
-    return best_distribution(size, parts, tile, grid, setting), setting
+    if not routine.is_square:
+        if backend == "cusolvermg":
+            raise ValueError(f"cuSolverMg has no {routine.name}. Use backend='xla'.")
+        # The model of memory is for a tall matrix, within a host.
+        grid = (grid if rows >= size else grid[::-1]) if grid else (parts, 1)
+        size, rows = sorted((rows, size))
+    return choose_storage((rows, size), parts, tile, grid, setting), setting
 
 
 def require_routine(routine: str) -> Routine:

@@ -1,42 +1,24 @@
 """Tridiagonal systems, split along their length or along a batch."""
 
 import functools
-from typing import Any, Literal, overload
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix, require_array, working_type
+from jaxmg._core.arguments import require_array, working_type
 from jaxmg._core.collectives import pmax
 from jaxmg._core.integers import round_up
 from jaxmg._core.slicing import indices
+from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers import tridiagonal
 from jaxmg._launch import chains as split
 from jaxmg._launch.call import bare_if_single
 from jaxmg._launch.moving import move_all
-from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._matrix import AnyMesh, Placement
 
 
-# fmt: off
-@overload
-def tridiagonal_solve(
-    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
-    in_specs: P | None = ..., *, return_status: Literal[False] = ...,
-) -> jax.Array: ...
-@overload
-def tridiagonal_solve(
-    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
-    in_specs: P | None = ..., *, return_status: Literal[True],
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def tridiagonal_solve(
-    dl: Matrix, d: Matrix, du: Matrix, b: Matrix, mesh: AnyMesh | None = ...,
-    in_specs: P | None = ..., *, return_status: bool = ...,
-) -> Any: ...
-# fmt: on
 def tridiagonal_solve(
     dl: Matrix,
     d: Matrix,
@@ -46,7 +28,7 @@ def tridiagonal_solve(
     in_specs: P | None = None,
     *,
     return_status: bool = False,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Solves A x = b for a tridiagonal A, which need not be diagonally dominant.
 
     Args:
@@ -67,9 +49,8 @@ def tridiagonal_solve(
         or Inf in the input and `Status.VERIFICATION_FAILED` for overflow, and that system's ``x``
         is then NaN.
     """
-    arrays = {
-        name: require_array(name, x) for name, x in {"d": d, "b": b, "dl": dl, "du": du}.items()
-    }
+    given = {"d": d, "b": b, "dl": dl, "du": du}
+    arrays = {name: require_array(name, x) for name, x in given.items()}
     d, b, dl, du = arrays.values()
     if not (d.ndim and dl.shape == d.shape == du.shape and d.shape in (b.shape, b.shape[:-1])):
         raise ValueError(
@@ -85,14 +66,13 @@ def tridiagonal_solve(
     spec = placement.even(split.spec_of(placement, b.shape, along), d.shape)
     moved = move_all(placement, [dl, d, du, b], [spec] * 4, [()] * 4)
     out_specs = (spec, P(*spec[:along]))[: 1 + bool(return_status)]
-    return bare_if_single(
-        split.call(_on_mesh, placement, moved, out_specs, dtype=dtype, count=len(out_specs))
-    )
+    found = split.call(_on_mesh, placement, moved, out_specs, dtype=dtype, count=len(out_specs))
+    return bare_if_single(found)
 
 
 def _on_mesh(
-    placement: Placement, mesh: AnyMesh, *arrays: jax.Array, dtype: np.dtype, count: int
-) -> tuple[jax.Array, ...]:
+    placement: Placement, mesh: AnyMesh, *arrays: Array, dtype: np.dtype, count: int
+) -> tuple[Array, ...]:
     dl, d, du, b = (x.astype(dtype) for x in arrays)
     *batch, size = d.shape
     if b.size == 0:  # it uses every array, since jit forgets the devices of unused ones
@@ -101,7 +81,7 @@ def _on_mesh(
         return (x, pmax(status, placement.axes) if placement.manual else status)[:count]
     if extra := round_up(size, split.parts_to_make(placement)) - size:  # rows of a diagonal
 
-        def padded(x: jax.Array) -> jax.Array:
+        def padded(x: Array) -> Array:
             widths = [(0, extra * (axis == len(batch))) for axis in range(x.ndim)]
             return jnp.pad(x, widths)
 

@@ -1,41 +1,13 @@
 """Triangular systems."""
 
-from typing import Any, Literal, overload
-
-import jax
-
-from jaxmg._api.factor import factor_and_solve
-from jaxmg._core.arguments import Matrix, require_trans
-from jaxmg._drivers.trsm import TRSM
-from jaxmg._drivers.trsm import trsm as on_device
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.resolve import Specs
+from jaxmg._api.factor import prepare_solve
+from jaxmg._core.arguments import require_trans
+from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers import trsm as triangular
+from jaxmg._matrix import AnyMesh, GridShape
+from jaxmg._planning import Specs
 
 
-# fmt: off
-@overload
-def trsm(
-    t: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, lower: bool = ..., trans: str = ..., unit_diagonal: bool = ...,
-    return_status: Literal[False] = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> jax.Array: ...
-@overload
-def trsm(
-    t: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, lower: bool = ..., trans: str = ..., unit_diagonal: bool = ...,
-    return_status: Literal[True], donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> tuple[jax.Array, jax.Array]: ...
-@overload
-def trsm(
-    t: Matrix, b: Matrix, T_A: int | None = ..., mesh: AnyMesh | None = ...,
-    in_specs: Specs | None = ..., *, lower: bool = ..., trans: str = ..., unit_diagonal: bool = ...,
-    return_status: bool = ..., donate: bool = ..., backend: str = ...,
-    grid: GridShape | None = ...,
-) -> Any: ...
-# fmt: on
 def trsm(
     t: Matrix,
     b: Matrix,
@@ -50,7 +22,7 @@ def trsm(
     donate: bool = False,
     backend: str = "auto",
     grid: GridShape | None = None,
-) -> jax.Array | tuple[jax.Array, ...]:
+) -> Results:
     """Solves op(T) x = b for a triangular T.
 
     Args:
@@ -68,7 +40,6 @@ def trsm(
         negative `Status`.
     """
     how, trans = (T_A, mesh, in_specs, backend, grid), require_trans("trans", trans)
-    options = {"lower": bool(lower), "unit_diagonal": bool(unit_diagonal)}
-    return factor_and_solve(
-        TRSM, on_device, t, b, how, (return_status,), donate, trans=trans, **options
-    )
+    options = {"lower": bool(lower), "trans": trans, "unit_diagonal": bool(unit_diagonal)}
+    wanted = {"status": return_status}
+    return prepare_solve(triangular.TRSM, triangular.trsm, t, b, how, wanted, donate, **options)()

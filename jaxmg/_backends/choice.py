@@ -9,9 +9,7 @@ import numpy as np
 from jaxmg._backends import cusolvermg, gpu, local, xla
 from jaxmg._backends.protocol import Backend
 from jaxmg._kernels.choice import as_on_gpus, uses_cuda_forms
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix import GridShape, Layout, Placement
 
 BACKENDS: dict[str, Backend] = {"cusolvermg": cusolvermg, "xla": xla, "local": local}
 NAMES = ("auto", *BACKENDS)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from jaxmg._core.nvidia import LibraryError, library_path
 from jaxmg._core.platform import platform_of
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix import Placement
 
 Version = tuple[int, ...]
 

@@ -1,19 +1,22 @@
 """What a backend offers. Each is a module, whose functions run per device inside ``shard_map``.
 
-Arrays hold a column to a row. A ``block`` is a device's block of columns, which for a factorisation
-is padded to the packed shape. A backend distributes it, since a library may do that its own way. A
-factor is LAPACK's.
+They take and give a `DistMatrix`. ``storage`` is the block-cyclic distribution that the plan chose
+for the matrix, and a factor is LAPACK's, in that distribution. A backend that lacks a function
+takes it from ``xla``.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-import jax
+from jax import Array
 
+from jaxmg._algorithms.eigh import Spectrum
+from jaxmg._algorithms.pivoting import Pivots
+from jaxmg._algorithms.qr import Reflectors
+from jaxmg._algorithms.svd import Polar, Svd
+from jaxmg._checks.screen import Scaled
 from jaxmg._kernels.dense import Triangle
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, Distribution, Layout
 
 
 class Backend(Protocol):
@@ -22,60 +25,62 @@ class Backend(Protocol):
     USES_CUDA_FORMS: bool  # enough of them to be worth their build
     TAKES_NON_FINITE: bool  # whether NaN and Inf may reach its factorisations
 
-    def syevd(
-        self, block: jax.Array, distribution: Distribution, wanted: range, /
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """All eigenvalues, ascending; this device's block of the wanted vectors; and the status.
+    def input_distribution(self, storage: Distribution, /) -> Distribution:
+        """That in which `potrf` and `getrf` take the matrix, which they overwrite."""
 
-        If none is wanted, their place has a block of scratch. The matrix has a norm of O(1).
-        """
-
-    def sygst(self, block: jax.Array, factor: DistMatrix, /) -> DistMatrix:
-        """The lower triangle of L^-1 A L^-H."""
-
-    def diagonalise(
-        self, a: DistMatrix, wanted: range, /
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """As `syevd`, for a matrix that is stored as `sygst` leaves it."""
-
-    def potrf(
-        self, block: jax.Array, distribution: Distribution, /
-    ) -> tuple[DistMatrix, jax.Array]:
+    def potrf(self, a: DistMatrix, storage: Distribution, /) -> tuple[DistMatrix, Array]:
         """A = L L^H, and the order of the first minor that is not positive definite, or 0."""
 
-    def getrf(
-        self, block: jax.Array, distribution: Distribution, /
-    ) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    def getrf(self, a: DistMatrix, storage: Distribution, /) -> tuple[DistMatrix, Array, Array]:
         """P A = L U, the row swaps that make P, and the position of the first zero pivot, or 0."""
+
+    def substitute(
+        self, factor: DistMatrix, b: DistMatrix, triangles: Sequence[Triangle], /
+    ) -> DistMatrix:
+        """Solves with each triangle in order. ``b`` is ``replicated``, or ``in_columns``."""
+
+    def potrs(self, factor: DistMatrix, b: DistMatrix, /) -> DistMatrix:
+        """(L L^H)^-1 B, for a ``b`` as in `substitute`."""
+
+    def getrs(self, factor: DistMatrix, pivots: Pivots, b: DistMatrix, /) -> DistMatrix:
+        """U^-1 L^-1 P B, likewise."""
 
     def potri(self, factor: DistMatrix, /) -> DistMatrix:
         """The lower triangle of (L L^H)^-1."""
 
-    def substitute(
-        self, factor: DistMatrix, x: jax.Array, triangles: Sequence[Triangle], replicated: bool, /
-    ) -> jax.Array:
-        """Solves with each triangle in turn, for all vectors if ``replicated``, or for a block."""
+    def syevd(self, a: DistMatrix, storage: Distribution, wanted: range, /) -> Spectrum:
+        """The eigenpairs of a matrix in any distribution, whose norm is O(1)."""
 
+    def sygst(self, a: DistMatrix, factor: DistMatrix, /) -> DistMatrix:
+        """The lower triangle of L^-1 A L^-H."""
 
-@runtime_checkable
-class SolvesAtOnce(Protocol):
-    """A backend that also solves with a whole factor, for ``count`` vectors in blocks."""
+    def diagonalise(self, a: DistMatrix, wanted: range, /) -> Spectrum:
+        """As `syevd`, for a matrix that is stored as `sygst` leaves it."""
 
-    def potrs(self, factor: DistMatrix, x: jax.Array, count: int) -> jax.Array:
-        """(L L^H)^-1 x"""
+    def gemm(
+        self,
+        a: DistMatrix,
+        b: DistMatrix,
+        target: Distribution,
+        width: int | None = None,
+        power: Array | None = None,
+        /,
+    ) -> DistMatrix:
+        """2^power A B, by panels of at most ``width``."""
 
-    def getrs(self, factor: DistMatrix, pivots: jax.Array, x: jax.Array, count: int) -> jax.Array:
-        """U^-1 L^-1 P x"""
+    def geqrf(self, adjoint: DistMatrix, /) -> Reflectors:
+        """A = Q R, in the place of A^H."""
 
+    def apply_q(
+        self, q: Reflectors, adjoint: DistMatrix, undo: bool, is_upper: bool, in_order: bool, /
+    ) -> DistMatrix:
+        """From B^H to (Q B)^H, or to (Q^H B)^H if ``undo``. The last two are hints."""
 
-@runtime_checkable
-class TakesTiles(Protocol):
-    """A backend that also factors columns which are already dealt out to all devices, in tiles."""
+    def polar(self, a: Scaled, storage: Distribution, /) -> Polar:
+        """A = U H. A distributed matrix must be square, and no other may be wide."""
 
-    def getrf_of_tiles(
-        self, flat: jax.Array, distribution: Distribution, /
-    ) -> tuple[DistMatrix, jax.Array, jax.Array]:
-        """As `Backend.getrf`."""
+    def gesvd(self, a: Scaled, storage: Distribution, vectors: bool, /) -> Svd:
+        """A = U diag(s) V^H, likewise."""
 
 
 @runtime_checkable

@@ -1,28 +1,16 @@
 """The backend on our own block-cyclic algorithms."""
 
+# ruff: noqa: F401
 import jax
+from jax import Array
 
-from jaxmg._algorithms import cholesky, eigh, lu
-from jaxmg._algorithms.eigh import diagonalise, syevd, to_standard
-from jaxmg._algorithms.triangular import potri, substitute
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.redistribute import distribute, spread
-
-__all__ = [
-    "IS_DISTRIBUTED",
-    "TAKES_ANY_GRID",
-    "TAKES_NON_FINITE",
-    "USES_CUDA_FORMS",
-    "diagonalise",
-    "getrf",
-    "getrf_of_tiles",
-    "potrf",
-    "potri",
-    "substitute",
-    "syevd",
-    "sygst",
-]
+from jaxmg._algorithms import cholesky, lu
+from jaxmg._algorithms.eigh import diagonalise, syevd, sygst
+from jaxmg._algorithms.qr import apply_q, geqrf
+from jaxmg._algorithms.svd import gesvd, polar
+from jaxmg._algorithms.triangular import getrs, potri, potrs, substitute
+from jaxmg._blas.gemm import gemm
+from jaxmg._matrix import DistMatrix, Distribution
 
 IS_DISTRIBUTED = True
 TAKES_ANY_GRID = True
@@ -30,19 +18,13 @@ USES_CUDA_FORMS = True
 TAKES_NON_FINITE = True
 
 
-def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
-    return cholesky.potrf(distribute(block, distribution, triangle=True))
+def input_distribution(storage: Distribution) -> Distribution:
+    return storage
 
 
-def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
-    return lu.getrf(distribute(block, distribution))
+def potrf(a: DistMatrix, _: Distribution) -> tuple[DistMatrix, Array]:
+    return cholesky.potrf(a)
 
 
-def getrf_of_tiles(
-    flat: jax.Array, distribution: Distribution
-) -> tuple[DistMatrix, jax.Array, jax.Array]:
-    return lu.getrf(spread(flat, distribution))
-
-
-def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
-    return to_standard.sygst(eigh.distribute(block, factor.distribution), factor)
+def getrf(a: DistMatrix, _: Distribution) -> tuple[DistMatrix, Array, Array]:
+    return lu.getrf(a)

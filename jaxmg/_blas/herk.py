@@ -1,12 +1,12 @@
 """Updates of low rank to the lower triangle of a Hermitian matrix."""
 
-import jax
+from jax import Array
 
 from jaxmg._core.collectives import position
 from jaxmg._core.slicing import indices, window
 from jaxmg._kernels.products import update_staircase
 from jaxmg._kernels.window import Staircase, Window
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.panels import across_columns
 
 
@@ -38,7 +38,7 @@ def _for_own_columns(panel: Window, width: int, a: DistMatrix, part: Window) -> 
     panel = panel.clipped()
     columns = window(panel.array, (panel.left, 0), (width, panel.array.shape[1]))
 
-    def fetch(first: jax.Array, count: int) -> jax.Array:
+    def fetch(first: Array, count: int) -> Array:
         wanted = a.columns.to_global(position(a.grid.own_row), first + indices(count))
         return a.rows.fetch(columns, wanted).T
 

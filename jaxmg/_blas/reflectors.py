@@ -3,8 +3,8 @@
 Each device has the same rows of V, and of the other panels here, as it has of the matrix.
 """
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import adjoint, matmul
@@ -12,11 +12,10 @@ from jaxmg._core.slicing import pad_to, with_window
 from jaxmg._kernels.householder import delay_reflection
 from jaxmg._kernels.products import add_product, multiply_staircase
 from jaxmg._kernels.window import Staircase, Window
-from jaxmg._matrix.distribution import Dimension
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import Dimension, DistMatrix
 
 
-def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
+def hemm(a: DistMatrix, v: Array, start: Array) -> Array:
     """A V = L V + (D + L^H) V for A[start:, start:], whose strict lower triangle is L."""
     rest, own = a[start:, start:], a.own_columns
     has_whole_columns = a.grid.rows == 1 and a.grid.columns > 1  # which spares two gathers
@@ -30,7 +29,7 @@ def hemm(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
     return psum(down + a.columns.take(across, a.own_rows), a.grid.own_row)
 
 
-def gemm_with_hermitian(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Array:
+def gemm_with_hermitian(a: DistMatrix, v: Array, start: Array) -> Array:
     """As `hemm`, if each device has whole columns of both triangles. Those give its rows of A V."""
     rest = a[start:, start:]
     own_rows = Window(jnp.zeros((len(v), len(a.local)), v.dtype))[rest.left : rest.right, :]
@@ -39,21 +38,21 @@ def gemm_with_hermitian(a: DistMatrix, v: jax.Array, start: jax.Array) -> jax.Ar
 
 
 def extend_update(
-    left: jax.Array,
-    right: jax.Array,
-    pending: jax.Array,
-    reflectors: tuple[jax.Array, jax.Array],
-    y: jax.Array,
-    start: jax.Array,
+    left: Array,
+    right: Array,
+    pending: Array,
+    reflectors: tuple[Array, Array],
+    y: Array,
+    start: Array,
     rows: Dimension,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Array, Array]:
     """As the kernel `delay_reflection`, for the rows from ``start`` and ``pending`` old columns."""
     (v, t), rest = reflectors, rows.span(start)
     if rows.parts == 1:
         new_left, new_right = (Window(x)[rest, : pending + 2 * len(t)] for x in (left, right))
         return delay_reflection(new_left, new_right, Window(v)[rest, :], Window(y)[rest, :], t)
 
-    def project(basis: Window, x: jax.Array) -> jax.Array:
+    def project(basis: Window, x: Array) -> Array:
         sums = Window(jnp.zeros((len(x), len(basis.array)), x.dtype))[: basis.right, :]
         local = add_product(sums, basis[rest, :], Window(x)[rest, :], adjoint_left=True)
         return psum(local, rows.among)

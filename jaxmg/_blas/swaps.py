@@ -1,19 +1,18 @@
 """The row swaps of partial pivoting."""
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.collectives import position, psum
 from jaxmg._core.loops import over_blocks
 from jaxmg._core.slicing import Offset, indices, pad_to, window, with_window
 from jaxmg._kernels.factorize import swap_rows
 from jaxmg._kernels.moves import put_rows, swaps_to_permutation
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.panels import across_columns
 
 
-def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
+def swap_beside_tile(a: DistMatrix, start: Array, swaps: Array) -> DistMatrix:
     """Swaps row ``start + i`` with row ``start + swaps[i]``, in order, outside the tile's columns.
 
     If that takes messages, the columns on the left wait for `finish_swaps`.
@@ -23,14 +22,14 @@ def swap_beside_tile(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistM
     return swap_in_columns(a, start, swaps, slice(start), slice(start + len(swaps), None))
 
 
-def swap_in_columns(a: DistMatrix, start: Offset, swaps: jax.Array, *ranges: slice) -> DistMatrix:
+def swap_in_columns(a: DistMatrix, start: Offset, swaps: Array, *ranges: slice) -> DistMatrix:
     """As `swap_beside_tile`, in these ranges of columns, on a grid of one row."""
     for columns in ranges:
         a = a.of(swap_rows(a[start:, columns], swaps))
     return a
 
 
-def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix:
+def _trade_rows(a: DistMatrix, start: Array, swaps: Array) -> DistMatrix:
     """Each row that rises into the tile leaves its place to one of the tile's.
 
     One sum carries both rows. It adds their bits as integers, so each side recovers the other's row
@@ -46,7 +45,7 @@ def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix
 
     risen, sunk = (rows.take(a.local, each).view(bits) for each in (rising, sinking))
 
-    def add_up(first: jax.Array, count: int) -> jax.Array:
+    def add_up(first: Array, count: int) -> Array:
         return psum(window(risen + sunk, (first, 0), (count, risen.shape[1])), rows.among)
 
     sums = across_columns(add_up, later.of(risen), risen.shape[1])
@@ -56,7 +55,7 @@ def _trade_rows(a: DistMatrix, start: jax.Array, swaps: jax.Array) -> DistMatrix
     return a.of(put_rows(later, places, values))
 
 
-def finish_swaps(a: DistMatrix, pivots: jax.Array) -> DistMatrix:
+def finish_swaps(a: DistMatrix, pivots: Array) -> DistMatrix:
     """Applies to each tile of columns the later swaps, which were put off. An entry moves twice."""
     if a.grid.rows == 1:
         return a
@@ -64,7 +63,7 @@ def finish_swaps(a: DistMatrix, pivots: jax.Array) -> DistMatrix:
     shape = tile, length = flat.tile, a.packed.shape[1]
     index, pivots = indices(length), pad_to(pivots, (length,))
 
-    def step(local: jax.Array, packed: jax.Array) -> jax.Array:
+    def step(local: Array, packed: Array) -> Array:
         # For a moment, each device has a tile of whole columns.
         end = flat.to_global(position(a.grid.axes), local) + tile
         order = swaps_to_permutation(jnp.where((end <= index) & (index < rows.size), pivots, index))

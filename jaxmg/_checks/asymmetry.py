@@ -7,21 +7,20 @@ rounding does not make, in O(N) work. M is scaled so that its largest entry is f
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxmg._core.collectives import Axes, position
 from jaxmg._core.numerics import abs_squared, adjoint, matmul, typical_rounding
 from jaxmg._core.probes import PROBES, norm_from_forms, probed_norm, probes
-from jaxmg._core.slicing import indices
 from jaxmg._kernels.survey import MAX_ASYMMETRY
+from jaxmg._matrix import DistMatrix
 
 _SCATTER = 2.5  # room for the ratio of two estimates from a few probes
 _ONE_SIGN = 0.999  # a sum over that of the magnitudes, with room for their rounding
 _LEAST_ORDER = 4  # in a smaller product, all entries off the diagonal may round to conjugates
 
 
-def has_low_rank(gaps: jax.Array, products: jax.Array, norm: jax.Array) -> jax.Array:
+def has_low_rank(gaps: Array, products: Array, norm: Array) -> Array:
     """Whether E has a few large singular values, as it does if only a few entries differ.
 
     Args:
@@ -34,7 +33,7 @@ def has_low_rank(gaps: jax.Array, products: jax.Array, norm: jax.Array) -> jax.A
     return of_e > _SCATTER * MAX_ASYMMETRY * jnp.maximum(of_m, 1)
 
 
-def _concentration(products: jax.Array) -> jax.Array:
+def _concentration(products: Array) -> Array:
     """||X^H X|| / ||X||^2, from the rows X p. That is 1 / sqrt(k) for k equal singular values.
 
     Times ||X||, it gives the size of the singular values that make up most of X.
@@ -46,34 +45,33 @@ def _concentration(products: jax.Array) -> jax.Array:
 class Diagonal(NamedTuple):
     """Sums over the rows of a complex M, whose diagonal D would be real but for damping or gain."""
 
-    real_magnitudes: jax.Array
-    real_squares: jax.Array
-    gap_sum: jax.Array  # of the diagonal of E, which is 2i Im D
-    gap_magnitudes: jax.Array
-    gap_excess: jax.Array  # over what rounding could make of each entry's real part
-    gap_squares: jax.Array
-    gap_fourth_powers: jax.Array
-    other_gap_squares: jax.Array  # an estimate, for the rest of E
+    real_magnitudes: Array
+    real_squares: Array
+    gap_sum: Array  # of the diagonal of E, which is 2i Im D
+    gap_magnitudes: Array
+    gap_excess: Array  # over what rounding could make of each entry's real part
+    gap_squares: Array
+    gap_fourth_powers: Array
+    other_gap_squares: Array  # an estimate, for the rest of E
 
     @classmethod
-    def of_block(cls, rows: jax.Array, scale: jax.Array, gaps: jax.Array, axes: Axes) -> "Diagonal":
+    def of_block(cls, a: DistMatrix, scale: Array, gaps: Array) -> "Diagonal":
         """This device's terms. ``gaps`` has the rows E p."""
-        first, local = position(axes) * len(rows), indices(len(rows))
-        d = rows.at[local, first + local].get(mode="fill", fill_value=0) * scale
-        own_gaps = gaps.take(first + local, 1, mode="fill", fill_value=0)
-        gap = 2 * d.imag
-        others = abs_squared(own_gaps - 1j * gap * probes(len(rows), first=first)).mean(0)
+        stored = a.column_major
+        own = stored.own_columns
+        is_here = stored.rows.owns(own) & (own < a.rows.size)
+        d = jnp.where(is_here, stored.own_diagonal() * scale, 0)
+        gap, p = 2 * d.imag, probes(a.rows.size).take(own, 1, mode="clip")
+        others = abs_squared(gaps.take(own, 1, mode="clip") - 1j * gap * p).mean(0) * is_here
         excess = jnp.maximum(abs(d.imag) - MAX_ASYMMETRY * abs(d.real), 0)
         terms = abs(d.real), d.real**2, gap, abs(gap), excess, gap**2, gap**4, others
         return cls(*jnp.stack(terms).sum(1))
 
-    def has_trace(self, norm: jax.Array) -> jax.Array:
+    def has_trace(self, norm: Array) -> Array:
         """Whether E is too nearly of one sign. Equal entries of M may all round one way."""
         return abs(self.gap_sum) > MAX_ASYMMETRY * (norm + self.real_magnitudes)
 
-    def stands_out(
-        self, norm: jax.Array, other_squares: jax.Array, other_count: jax.Array, size: int
-    ) -> jax.Array:
+    def stands_out(self, norm: Array, other_squares: Array, other_count: Array, size: int) -> Array:
         """Whether the diagonal is far less Hermitian than the other entries, and for its size too.
 
         Those are given by the sum of their squares, and by how many of them are not zero.

@@ -1,30 +1,29 @@
-"""Verifies eigenpairs, with the two kinds of limit that `verify` derives."""
+"""Verifies eigenpairs, with the two kinds of limit that `residuals` derives."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
+from jaxmg._checks.fingerprint import ColumnFingerprints, Fingerprint
 from jaxmg._checks.residuals import (
     MOST_WIDENING,
-    Checksums,
     coherent_tolerance,
     excess_of,
     norms,
     relative_tolerance,
     tolerance,
 )
-from jaxmg._checks.screen import Survey
-from jaxmg._core.collectives import Axes, pmax, position, psum
+from jaxmg._core.collectives import pmax, position, psum
 from jaxmg._core.loops import over_strips
 from jaxmg._core.numerics import adjoint, matmul, typical_rounding
 from jaxmg._core.probes import PROBES, norm_from_forms, probed_norm, probes
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.slicing import indices, window
-from jaxmg._drivers.eigen.pairs import spreads_of_pencil
-from jaxmg._drivers.products import whole_rows
 from jaxmg._kernels.survey import probes_of_type, strip_height
+from jaxmg._matrix import DistMatrix
 
 _EIGENSOLVER_SLACK = 4  # it applies a reduction from both sides, and then undoes it
 # LAPACK's ratios that the second limits admit. Ours are held to 10; the rest is for scatter.
@@ -39,24 +38,25 @@ def eigenpair_probes(dtype: np.dtype) -> int:
     return 64 if np.finfo(dtype).bits == 32 else PROBES
 
 
-def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Array:
-    """The excess of A^T v = w v and V V^H = I, for the scaled A and this device's block of V.
+def eigenpairs(of_a: Fingerprint, w: Array, vectors: DistMatrix) -> Array:
+    """The excess of A V = V diag(w) and V V^H = I, for the scaled A and a V of whole columns.
 
     The first limit is on each residual. The second is on each column e of A - V diag(w) V^H:
     ||e|| <= k sqrt(N) eps ||A||_1 gives ||e||_1 <= k N eps ||A||_1, a ratio of at most k.
     """
+    v, axes, of_a = vectors.local, vectors.grid.axes, of_a.T  # the vectors are stored as rows
     (count, size), height = v.shape, strip_height(v)
-    p = probes_of_type(v.dtype, size, len(survey.probes_times))
+    p = probes_of_type(v.dtype, size, len(of_a.probes_times))
 
     # In strips, or XLA on GPUs would copy V to pad its long sums.
-    def add(start: jax.Array, fresh: jax.Array, sums: tuple) -> tuple:
+    def add(start: Array, fresh: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         own = position(axes) * count + start + indices(height)
         strip = jnp.where((fresh & (own < size))[:, None], window(v, (start, 0), (height, size)), 0)
-        both = matmul(strip, jnp.concatenate([p, survey.times_probes[:PROBES]]).T)
+        both = matmul(strip, jnp.concatenate([p, of_a.times_probes[:PROBES]]).T)
         overlaps, products = jnp.split(both, [len(p)], 1)
         weighted = w.take(own, mode="clip")[:, None] * overlaps
         residuals = norms(products - weighted[:, :PROBES]) / PROBES**0.5
-        excess = excess_of(residuals, tolerance(survey, True, _EIGENSOLVER_SLACK))
+        excess = excess_of(residuals, tolerance(of_a, True, _EIGENSOLVER_SLACK))
         weights = jnp.concatenate([overlaps[:, :PROBES], weighted], 1)
         return jnp.maximum(sums[0], excess), sums[1] + matmul(weights.T.conj(), strip)
 
@@ -64,9 +64,9 @@ def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Ar
     independent, projected = over_strips(count, height, add, zeros)
     times_identity, times_a = jnp.split(psum(projected, axes), [PROBES])
 
-    least_norm = jnp.maximum(jnp.abs(w).max(), survey.mean_sum)  # ||A||_2 <= ||A||_1
+    least_norm = jnp.maximum(jnp.abs(w).max(), of_a.mean_sum)  # ||A||_2 <= ||A||_1
     limit = _EIGEN_RATIO * size**0.5 * float(jnp.finfo(w.dtype).eps) * least_norm
-    coherent = excess_of(probed_norm(times_a - survey.probes_times, 0), limit)
+    coherent = excess_of(probed_norm(times_a - of_a.probes_times, 0), limit)
     coherent = coherent if len(p) > PROBES else jnp.full_like(coherent, jnp.inf)
     # The Frobenius norm of I is sqrt(N).
     limit = _EIGENSOLVER_SLACK * relative_tolerance(size, w.dtype) * size**0.5
@@ -74,37 +74,34 @@ def eigenpairs(survey: Survey, w: jax.Array, v: jax.Array, axes: Axes) -> jax.Ar
     return pmax(jnp.maximum(jnp.minimum(pmax(independent, axes), coherent), orthogonality), axes)
 
 
-def eigenvalues(survey: Survey, trace: jax.Array, w: jax.Array) -> jax.Array:
+def eigenvalues(of_a: Fingerprint, trace: Array, w: Array) -> Array:
     """Without vectors, only the invariants of the scaled A are left: its trace and its norm.
 
     A change E moves the norm by at most ||E||, and the trace by at most sqrt(N) ||E||. The second
     limit is g ||A||_1 on both, which holds one wrong value to a ratio of g / (N eps).
     """
     size, eps = len(w), float(jnp.finfo(w.dtype).eps)
-    of_norm, of_trace = jnp.abs(jnp.linalg.norm(w) - survey.norm), jnp.abs(w.sum() - trace)
+    of_norm, of_trace = jnp.abs(jnp.linalg.norm(w) - of_a.norm), jnp.abs(w.sum() - trace)
     errors = jnp.stack([of_norm, of_trace / size**0.5])
-    independent = excess_of(errors, tolerance(survey, True, _EIGENSOLVER_SLACK))
+    independent = excess_of(errors, tolerance(of_a, True, _EIGENSOLVER_SLACK))
     widest = MOST_WIDENING * _EIGENSOLVER_SLACK * typical_rounding(size, w.dtype)
-    limit = min(_VALUE_RATIO * size * eps, widest) * survey.mean_sum
+    limit = min(_VALUE_RATIO * size * eps, widest) * of_a.mean_sum
     return jnp.minimum(independent, excess_of(jnp.stack([of_norm, of_trace]), limit))
 
 
-def some_eigenpairs(
-    survey: Survey, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
-) -> jax.Array:
-    """As `eigenpairs`, for all the values and this device's block of the ``wanted`` vectors."""
-    errors, _ = _residuals(survey.times_probes[:PROBES], probes(len(w)), w, v, wanted, axes)
-    least_norm = jnp.maximum(jnp.abs(w).max(), survey.mean_sum)
-    limit = jnp.maximum(
-        tolerance(survey, True, _EIGENSOLVER_SLACK),
-        coherent_tolerance(len(w), w.dtype) * least_norm,
-    )
-    return jnp.maximum(pmax(excess_of(errors, limit), axes), orthonormal(v, len(wanted), axes))
+def some_eigenpairs(of_a: Fingerprint, w: Array, v: DistMatrix, wanted: range) -> Array:
+    """As `eigenpairs`, for all the values and the ``wanted`` vectors."""
+    errors, _ = _residuals(of_a.probes_times[:PROBES], probes(len(w)), w, v, wanted)
+    least_norm = jnp.maximum(jnp.abs(w).max(), of_a.mean_sum)
+    coherent = coherent_tolerance(len(w), w.dtype) * least_norm
+    limit = jnp.maximum(tolerance(of_a, True, _EIGENSOLVER_SLACK), coherent)
+    return jnp.maximum(pmax(excess_of(errors, limit), v.grid.axes), orthonormal(v))
 
 
-def orthonormal(v: jax.Array, count: int, axes: Axes) -> jax.Array:
-    """The excess of V^H V = I, for ``count`` vectors. It compares (V p)^H (V q) with p^T q."""
-    first, size = position(axes) * len(v), v.shape[1]
+def orthonormal(vectors: DistMatrix) -> Array:
+    """The excess of V^H V = I. It compares (V p)^H (V q) with p^T q."""
+    v, axes, (size, count) = vectors.local, vectors.grid.axes, vectors.shape
+    first = position(axes) * len(v)
     is_real = first + indices(len(v)) < count
     p = jnp.where(is_real, probes(len(v), first=first), 0).astype(v.dtype)
     images, expected = psum((matmul(p, jnp.where(is_real[:, None], v, 0)), matmul(p, p.T)), axes)
@@ -113,52 +110,56 @@ def orthonormal(v: jax.Array, count: int, axes: Axes) -> jax.Array:
 
 
 class Pencil(NamedTuple):
-    """The surveys of A and of B = L L^H, and what was made of them: C = 2^power L^-1 A L^-H.
+    """The fingerprints of A and of B = L L^H, and what was made of them: C = 2^power L^-1 A L^-H.
 
-    The Cholesky factorisation, the reduction and the way back each change A - w B by about
-    eps ||B|| ||C||. That exceeds eps ||A|| only if B is ill conditioned, and then also in LAPACK.
+    The Cholesky factorisation, the reduction and the back-transformation each change A - w B by
+    about eps ||B|| ||C||. That exceeds eps ||A|| only if B is ill conditioned, as in LAPACK.
     """
 
-    of_a: Survey
-    of_b: Survey
-    power: jax.Array
+    of_a: Fingerprint
+    of_b: Fingerprint
+    power: Array
 
-    def reduction(self, forms: jax.Array, norm: jax.Array) -> jax.Array:
+    def reduction(self, forms: Array, norm: Array) -> Array:
         """The excess of L C L^H = A, from p^T L C L^H q for the probes, and the norm of C."""
         products = ldexp(self.of_a.probes_times, self.power)
         errors = forms - (products[:, None] * probes(products.shape[1])).sum(-1)
         return excess_of(norm_from_forms(errors), self._limit(norm))
 
-    def eigenpairs(
-        self, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
-    ) -> tuple[jax.Array, jax.Array]:
-        """The excess of A v = w B v, and the spreads, from C's values and a block of vectors."""
+    def eigenpairs(self, w: Array, v: DistMatrix, wanted: range) -> tuple[Array, Array]:
+        """The excess of A v = w B v, and the spreads, from C's values and the vectors."""
         products = ldexp(self.of_a.probes_times, self.power), self.of_b.probes_times
-        errors, lengths = _residuals(*products, w, v, wanted, axes)
-        excess = pmax(excess_of(errors, self._limit(jnp.abs(w).max())), axes)
-        errors, lengths = (whole_rows(x[:, 0], len(wanted), axes) for x in (errors, lengths))
-        norms, lengths = (
-            (ldexp(self.of_a.norm, self.power), self.of_b.norm),
-            lengths / jnp.sqrt(self.of_b.scale),
-        )
-        return excess, spreads_of_pencil(
-            norms, w[wanted.start : wanted.stop], lengths, errors, len(w)
-        )
+        errors, lengths = _residuals(*products, w, v, wanted)
+        excess = pmax(excess_of(errors, self._limit(jnp.abs(w).max())), v.grid.axes)
+        errors, lengths = (v.columns.whole(x.T)[0] for x in (errors, lengths))
+        norms = ldexp(self.of_a.norm, self.power), self.of_b.norm
+        values, lengths = w[wanted.start : wanted.stop], lengths / jnp.sqrt(self.of_b.scale)
+        return excess, spreads_of_pencil(norms, values, lengths, errors, len(w))
 
-    def _limit(self, norm: jax.Array) -> jax.Array:
+    def _limit(self, norm: Array) -> Array:
         of_a, of_b = (tolerance(x, True, _EIGENSOLVER_SLACK) for x in (self.of_a, self.of_b))
-        coherent = (
-            coherent_tolerance(self.of_b.probes_times.shape[1], norm.dtype) * self.of_b.mean_sum
-        )
+        size = self.of_b.probes_times.shape[1]
+        coherent = coherent_tolerance(size, norm.dtype) * self.of_b.mean_sum
         return ldexp(of_a, self.power) + norm * jnp.maximum(of_b, coherent)
 
 
 def _residuals(
-    p_a: jax.Array, p_b: jax.Array, w: jax.Array, v: jax.Array, wanted: range, axes: Axes
-) -> tuple[jax.Array, jax.Array]:
-    """||A v - w B v|| / ||v|| and ||v|| for a block of vectors, from the rows p^T A and p^T B."""
-    own = wanted.start + position(axes) * len(v) + indices(len(v))[:, None]
-    sums = Checksums.of(v, jnp.concatenate([p_a, p_b]))
+    p_a: Array, p_b: Array, w: Array, v: DistMatrix, wanted: range
+) -> tuple[Array, Array]:
+    """||A v - w B v|| / ||v|| and ||v|| for a device's vectors, from the rows p^T A and p^T B."""
+    own = wanted.start + v.column_index
+    sums = ColumnFingerprints.of(v, jnp.concatenate([p_a, p_b]))
     of_a, of_b = jnp.split(sums.products, 2, 1)
     errors = norms(of_a - w.take(own, mode="clip") * of_b) / (PROBES**0.5 * sums.norm)
     return jnp.where(own < wanted.stop, errors, 0), sums.norm / sums.scale
+
+
+def spreads_of_pencil(
+    norms: tuple[Array, Array], w: Array, lengths: Array, errors: ArrayLike, size: int
+) -> Array:
+    """The typical rounding of generalised eigenvalues, v^H r for a residual r of any direction.
+
+    ``norms`` are those of A and B, ``lengths`` those of the vectors, and ``errors`` ||r|| / ||v||.
+    """
+    least = jnp.finfo(w.dtype).eps * (norms[0] + jnp.abs(jnp.where(jnp.isinf(w), 0, w)) * norms[1])
+    return jnp.maximum(errors, least) * lengths * lengths / size**0.5

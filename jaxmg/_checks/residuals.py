@@ -1,6 +1,6 @@
-"""Holds a finished result against the survey of the input, in O(N^2) work.
+"""Holds a finished result against the fingerprint of the input, in O(N^2) work.
 
-For a probe p of unit variance, |p^T r| is about ||r||. The survey has p^T A, so the norm of a
+For a probe p of unit variance, |p^T r| is about ||r||. The fingerprint has p^T A, so the norm of a
 residual is known without A. Vectors are stored as rows. Each check gives an *excess*: the worst
 error over its limit, which is infinite for a NaN. Above 1 the result fails.
 
@@ -14,26 +14,23 @@ The limits follow from the two ways in which the roundings of a sum of N terms a
   LAPACK's test ratios, so it admits only what those do.
 """
 
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxmg._checks.screen import Survey
-from jaxmg._core.collectives import Axes, pmax, pmin, position
+from jaxmg._checks.fingerprint import ColumnFingerprints, Fingerprint
+from jaxmg._core.collectives import Axes, pmax, pmin
 from jaxmg._core.numerics import abs_squared, typical_rounding
 from jaxmg._core.probes import PROBES, probes
-from jaxmg._core.slicing import indices
 from jaxmg._core.status import Status, flag
-from jaxmg._kernels.survey import probes_of_type, survey_vectors
+from jaxmg._matrix import DistMatrix
 
 _ASYMMETRY_SLACK = 3  # its estimate may be low
 _SOLVE_RATIO = 2  # LAPACK's, that the second limit admits. Ours is held to 5; the rest is scatter.
 MOST_WIDENING = 4  # a large solve needs less than its ratio, since BLAS adds in blocks
 
 
-def verdict(excess: jax.Array) -> jax.Array:
+def verdict(excess: Array) -> Array:
     return flag(excess > 1, Status.VERIFICATION_FAILED)
 
 
@@ -52,73 +49,60 @@ def overall_tolerance(size: int, dtype: np.dtype) -> float:
     return max(4 * relative_tolerance(size, dtype), coherent_tolerance(size, dtype))
 
 
-def tolerance(survey: Survey, hermitian: bool, slack: float = 1) -> jax.Array:
+def tolerance(of_a: Fingerprint, hermitian: bool, slack: float = 1) -> Array:
     """How far the matrix whose problem was solved may be from the scaled input."""
-    size, dtype = survey.times_probes.shape[1], survey.norm.dtype
-    flushed = size**1.5 * (jnp.finfo(dtype).tiny * survey.scale)  # the survey misses subnormals
-    rounding = slack * relative_tolerance(size, dtype) * survey.norm + flushed
-    return rounding + _ASYMMETRY_SLACK * survey.asymmetry if hermitian else rounding
-
-
-class Checksums(NamedTuple):
-    """What is kept of some vectors v, each times a scale of its own."""
-
-    scale: jax.Array
-    norm: jax.Array
-    one_norm: jax.Array
-    products: jax.Array  # u^T v, for each of a few rows u
-
-    @classmethod
-    def of(cls, vectors: jax.Array, rows: jax.Array | None = None) -> "Checksums":
-        """The default rows are the probes."""
-        u = probes_of_type(vectors.dtype, vectors.shape[1]) if rows is None else rows
-        return cls(*survey_vectors(vectors, u.astype(vectors.dtype)))
+    size, dtype = of_a.times_probes.shape[1], of_a.norm.dtype
+    flushed = size**1.5 * (jnp.finfo(dtype).tiny * of_a.scale)  # the fingerprint misses subnormals
+    rounding = slack * relative_tolerance(size, dtype) * of_a.norm + flushed
+    return rounding + _ASYMMETRY_SLACK * of_a.asymmetry if hermitian else rounding
 
 
 def solutions(
-    survey: Survey, x: jax.Array, b: Checksums, hermitian: bool, adjoint: bool, axes: Axes
-) -> jax.Array:
-    """The excess of A x = b, or A^H x = b, for each vector on each device of ``axes``."""
-    probed = survey.times_probes.conj() if adjoint else survey.probes_times
-    return _residuals(survey, Checksums.of(x, probed), b, hermitian, axes)
+    of_a: Fingerprint, x: DistMatrix, b: ColumnFingerprints, hermitian: bool, adjoint: bool
+) -> Array:
+    """The excess of A X = B, or A^H X = B, for an X of whole columns."""
+    probed = of_a.times_probes.conj() if adjoint else of_a.probes_times
+    return _residuals(of_a, ColumnFingerprints.of(x, probed), b, hermitian, x.grid.axes)
 
 
-def inverse(survey: Survey, rows: jax.Array, axes: Axes) -> jax.Array:
-    """The excess of X A = I for a Hermitian A. A row is only as accurate as the largest one."""
-    count, size = rows.shape
+def inverse(of_a: Fingerprint, x: DistMatrix) -> Array:
+    """The excess of A X = I, for a Hermitian A and an X of whole columns.
+
+    A column is only as accurate as the largest one.
+    """
+    size, axes, own = x.rows.size, x.grid.axes, x.own_columns
     if size == 0:
-        return jnp.zeros_like(survey.norm)
-    x = Checksums.of(rows, survey.times_probes)
-    relative = x.scale / pmin(x.scale.min(), axes)
-    x = x._replace(norm=pmax((x.norm / relative).max(), axes) * relative)
-    own = position(axes) * count + indices(count)
-    products = probes(size).astype(rows.dtype).T.take(own, axis=0, mode="fill", fill_value=0)
-    scale = jnp.where((own < size)[:, None], 1, x.scale)  # padding has that of a zero vector
-    return _residuals(survey, x, Checksums(scale, scale, scale, products), True, axes)
+        return jnp.zeros_like(of_a.norm)
+    of_x = ColumnFingerprints.of(x, of_a.probes_times)
+    relative = of_x.scale / pmin(of_x.scale.min(), axes)
+    of_x = of_x._replace(norm=pmax((of_x.norm / relative).max(), axes) * relative)
+    products = probes(size).astype(x.dtype).T.take(own, axis=0, mode="fill", fill_value=0)
+    scale = jnp.where((own < size)[:, None], 1, of_x.scale)  # padding has that of a zero vector
+    return _residuals(of_a, of_x, ColumnFingerprints(scale, scale, scale, products), True, axes)
 
 
 def _residuals(
-    survey: Survey, x: Checksums, b: Checksums, hermitian: bool, axes: Axes
-) -> jax.Array:
+    of_a: Fingerprint, x: ColumnFingerprints, b: ColumnFingerprints, hermitian: bool, axes: Axes
+) -> Array:
     """A and x have been scaled, so b needs both their scales in place of its own.
 
     The second limit is ||r|| <= g || |A| |x| ||, for which m ||x||_1 / sqrt(N) stands, where m is
-    the survey's mean sum. It gives ||r||_1 <= g ||A||_1 ||x||_1: a ratio of at most g / (N eps).
+    the mean sum of A. It gives ||r||_1 <= g ||A||_1 ||x||_1: a ratio of at most g / (N eps).
     """
-    size, info = survey.times_probes.shape[1], jnp.finfo(survey.norm.dtype)
-    half = jnp.sqrt(survey.scale) * jnp.sqrt(x.scale)  # the product of the two could overflow
+    size, info = of_a.times_probes.shape[1], jnp.finfo(of_a.norm.dtype)
+    half = jnp.sqrt(of_a.scale) * jnp.sqrt(x.scale)  # the product of the two could overflow
     residuals = norms(x.products - b.products * (half / b.scale * half)) / PROBES**0.5
-    flushed = size**0.5 * (info.tiny * x.scale) * survey.norm + size * (info.tiny * half * half)
-    independent = tolerance(survey, hermitian) * x.norm + flushed
+    flushed = size**0.5 * (info.tiny * x.scale) * of_a.norm + size * (info.tiny * half * half)
+    independent = tolerance(of_a, hermitian) * x.norm + flushed
     g = min(_SOLVE_RATIO * size * info.eps, MOST_WIDENING * typical_rounding(size, info.dtype))
-    coherent = float(g / size**0.5) * survey.mean_sum * x.one_norm
+    coherent = float(g / size**0.5) * of_a.mean_sum * x.one_norm
     return pmax(excess_of(residuals, jnp.maximum(independent, coherent)), axes)
 
 
-def norms(vectors: jax.Array) -> jax.Array:
+def norms(vectors: Array) -> Array:
     return jnp.sqrt(abs_squared(vectors).sum(1, keepdims=True))
 
 
-def excess_of(errors: jax.Array, limits: jax.Array | float) -> jax.Array:
+def excess_of(errors: Array, limits: Array | float) -> Array:
     ratios = errors / limits
     return jnp.where(jnp.isnan(ratios), jnp.inf, ratios).max(initial=0)

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import DTypeLike
 
 from jaxmg._core.numerics import standard_promotion
-
-Matrix = jax.Array | np.ndarray
+from jaxmg._core.types import Matrix
 
 SUPPORTED_TYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -20,7 +20,7 @@ def require_array(name: str, value: object) -> Matrix:
     if isinstance(value, np.ndarray):
         refuse_mask(name, value)
         return _for_jax(np.asarray(value))
-    if not isinstance(value, jax.Array):
+    if not isinstance(value, Array):
         raise TypeError(
             f"{name} must be a JAX or NumPy array, got {type(value).__name__}."
             + (_use_of_factor(value) if is_factor(value) else "")

@@ -1,12 +1,13 @@
 """Communication inside ``shard_map``. With no ``axes`` there is one part, and none is needed."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core.primitives import psum_p
 
@@ -39,7 +40,7 @@ class Team:
 Among = Axes | Team
 
 
-def position(among: Among) -> jax.Array:
+def position(among: Among) -> Array:
     """Which part of the work this device has."""
     if isinstance(among, Team):
         return divide(divide(position(among.axes), among.stride)[0], among.size)[1]
@@ -55,32 +56,32 @@ def _run(collective: Callable[[Tree], Tree], arrays: Tree) -> Tree:
 
 def psum(arrays: Tree, among: Among) -> Tree:
     if not isinstance(among, Team):
-        return _run(lambda x: lax.psum(x, among), arrays) if among else arrays
+        return _run(functools.partial(lax.psum, axis_name=among), arrays) if among else arrays
 
     # lax.psum refuses groups where shard_map tracks which values vary.
-    def add_up(array: jax.Array) -> jax.Array:
+    def add_up(array: Array) -> Array:
         total = psum_p.bind(array, axes=among.axes, axis_index_groups=among.groups)
         return vary(total, varying_axes(array))
 
     return _run(lambda x: jax.tree.map(add_up, x), arrays)
 
 
-def pmax(array: jax.Array, axes: Axes) -> jax.Array:
+def pmax(array: Array, axes: Axes) -> Array:
     return _run(lambda x: lax.pmax(x, axes), array) if axes else array
 
 
-def pmin(array: jax.Array, axes: Axes) -> jax.Array:
+def pmin(array: Array, axes: Axes) -> Array:
     return _run(lambda x: lax.pmin(x, axes), array) if axes else array
 
 
-def gather(part: jax.Array, among: Among) -> jax.Array:
+def gather(part: Array, among: Among) -> Array:
     """Every part's array, stacked along a new first axis."""
     if isinstance(among, Team):
         return _run(lambda x: lax.all_gather(x, among.axes, axis_index_groups=among.groups), part)
     return _run(lambda x: lax.all_gather(x, among), part) if among else part[None]
 
 
-def joined(part: jax.Array, axes: Axes, axis: int = 0) -> jax.Array:
+def joined(part: Array, axes: Axes, axis: int = 0) -> Array:
     """Every part's array, one after another along an axis."""
     return _run(lambda x: lax.all_gather(x, axes, axis=axis, tiled=True), part) if axes else part
 
@@ -91,7 +92,7 @@ def broadcast(arrays: Tree, root: Offset, among: Among) -> Tree:
     return psum(jax.tree.map(lambda array: jnp.where(is_root, array, 0), arrays), among)
 
 
-def exchange(parcels: jax.Array, among: Among) -> jax.Array:
+def exchange(parcels: Array, among: Among) -> Array:
     """Sends ``parcels[p]`` to part p; entry p of the result came from part p."""
     if isinstance(among, Team):
         axes, groups = among.axes, among.groups
@@ -99,16 +100,7 @@ def exchange(parcels: jax.Array, among: Among) -> jax.Array:
     return _run(lambda x: lax.all_to_all(x, among, 0, 0), parcels) if among else parcels
 
 
-def resplit(x: jax.Array, axes: Axes | str, split: int, join: int) -> jax.Array:
-    """From a part along the axis ``join``, this device's part along ``split``."""
-    return _run(lambda x: lax.all_to_all(x, axes, split, join, tiled=True), x)
-
-
-def own_rows_of_sum(x: jax.Array, axes: Axes) -> jax.Array:
-    return _run(lambda x: lax.psum_scatter(x, axes, tiled=True), x)
-
-
-def neighbours(x: jax.Array, axis: int, step: int, axes: Axes) -> jax.Array:
+def neighbours(x: Array, axis: int, step: int, axes: Axes) -> Array:
     """x[i + step] along an axis that ``axes`` split, for a step of 1 or -1; zero past the ends."""
     size, parts = x.shape[axis], lax.axis_size(axes)
     leaving = 0 if step > 0 else size - 1

@@ -32,8 +32,10 @@ class Kept:
     def __init__(self, make: Callable[[], Wrapped]) -> None:
         self.make = make
 
-    def __call__(self, *arrays: object) -> Any:
-        return _cache.function(self)(*arrays)
+    @property
+    def __call__(self) -> Wrapped:
+        """Calling this object calls the jitted function directly, so tracebacks leave it out."""
+        return _cache.function(self)
 
     def lower(self, *arrays: object) -> Lowered:
         return _cache.function(self).lower(*arrays)

@@ -2,8 +2,7 @@
 
 from typing import Any, TypeVar
 
-import jax
-from jax import lax
+from jax import Array, lax
 
 Index = TypeVar("Index", bound=Any)  # an int, or a NumPy or JAX integer array
 
@@ -18,7 +17,7 @@ def round_up(count: Index, step: int) -> Index:
 
 def divide(index: Index, step: int) -> tuple[Any, Any]:
     """``divmod`` for an index that is not negative. JAX's takes ten operations, to round down."""
-    if not isinstance(index, jax.Array):
+    if not isinstance(index, Array):
         return divmod(index, step)
     divisor = index.dtype.type(step)
     return lax.div(index, divisor), lax.rem(index, divisor)

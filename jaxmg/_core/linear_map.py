@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.tree_util import PyTreeDef
@@ -79,7 +80,7 @@ _primitive = Primitive("jaxmg_linear_map")
 _primitive.multiple_results = True
 
 
-def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, call: _Call) -> list[jax.Array]:
+def _run(*arrays: Array, jaxpr: ClosedJaxpr, call: _Call) -> list[Array]:
     return jaxpr_as_fun(jaxpr)(*arrays)
 
 
@@ -113,7 +114,7 @@ def _transpose(
     return [_for_operand(*each) for each in zip(arrays, results, strict=True)]
 
 
-def _for_operand(operand: Operand, cotangent: jax.Array | None) -> jax.Array | None:
+def _for_operand(operand: Operand, cotangent: Array | None) -> Array | None:
     """JAX 0.10 cannot transpose a scan whose cotangents are symbolic zeros, so zeros are arrays."""
     if not ad.is_undefined_primal(operand):
         return None
@@ -142,7 +143,7 @@ def _pruned(structure: PyTreeDef, stays: list[bool]) -> PyTreeDef:
     return jax.tree.structure(structure.unflatten([each or None for each in stays]))
 
 
-def _picked(structure: PyTreeDef, tree: object) -> list[jax.Array]:
+def _picked(structure: PyTreeDef, tree: object) -> list[Array]:
     """What ``tree`` has for each leaf of ``structure``, which may be None. The rest is ignored."""
     marks = structure.unflatten([True] * structure.num_leaves)
     outline: Any = jax.tree.structure(marks, is_leaf=lambda x: x is None)
@@ -154,7 +155,7 @@ def _batch(
 ) -> tuple[Arrays, list[int]]:
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
 
-    def batch_first(x: jax.Array, axis: int | None) -> jax.Array:
+    def batch_first(x: Array, axis: int | None) -> Array:
         return jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
 
     fixed, moving, x = call.inputs.unflatten(arrays)

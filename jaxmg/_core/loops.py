@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.progress import report, stage
-from jaxmg._core.slicing import indices
-from jaxmg._core.varying import fori_loop
-
-State = TypeVar("State")
+from jaxmg._core.slicing import Offset, indices
+from jaxmg._core.types import Pair, State
+from jaxmg._core.varying import vary, with_varying_result
 
 # The lax kernels cut each side of a shard into this many. Blocks that straddle the diagonal or
 # the edge of a window waste about 3 / BLOCKS_PER_SIDE of the flops.
@@ -29,10 +27,10 @@ def strip_width(size: int, strips: int = _STRIPS_PER_SHARD) -> int:
 def over_strips(
     size: int,
     width: int,
-    step: Callable[[jax.Array, jax.Array, State], State],
+    step: Callable[[Array, Array, State], State],
     state: State,
-    begin: Any = 0,
-    end: Any = None,
+    begin: Offset = 0,
+    end: Offset | None = None,
 ) -> State:
     """Folds ``step(start, fresh, state)`` over strips that cover ``range(begin, end)``.
 
@@ -46,23 +44,24 @@ def over_strips(
         return step(jnp.int32(0), jnp.ones(size, bool), state)
     end = size if end is None else end
 
-    def visit(k: jax.Array, state: State) -> State:
+    def visit(k: Array, state: State) -> State:
         wanted = begin + k * width
         start = jnp.minimum(wanted, size - width)
         index = start + indices(width)
-        return step(start, (index >= wanted) & (index < end), state)
+        return vary(step(start, (index >= wanted) & (index < end), state))
 
-    return count_up(ceil_div(end - begin, width), visit, state)
+    return lax.fori_loop(*_bounds(ceil_div(end - begin, width)), visit, vary(state))
 
 
 def over_blocks(
-    extent: Any, width: int, step: Callable[[jax.Array, State], State], state: State
+    extent: Offset, width: int, step: Callable[[Array, State], State], state: State
 ) -> State:
     """Folds ``step(start, state)`` over ``range(0, extent, width)``. The extent may be traced."""
-    return count_up(ceil_div(extent, width), lambda k, state: step(k * width, state), state)
+    bounds = _bounds(ceil_div(extent, width))
+    return lax.fori_loop(*bounds, lambda k, state: vary(step(k * width, state)), vary(state))
 
 
-def tabulate(rows_for: Callable[[jax.Array], jax.Array], count: int) -> jax.Array:
+def tabulate(rows_for: Callable[[Array], Array], count: int) -> Array:
     """``rows_for(indices(count))``, a strip of the indices at a time."""
     width = strip_width(count, BLOCKS_PER_SIDE)
     strips = jnp.minimum(indices(round_up(count, width)), count - 1).reshape(-1, width)
@@ -70,23 +69,26 @@ def tabulate(rows_for: Callable[[jax.Array], jax.Array], count: int) -> jax.Arra
     return rows.reshape(-1, *rows.shape[2:])[:count]
 
 
-def count_up(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
-    """``lax.fori_loop`` with an int32 counter, whether or not 64-bit types are enabled."""
-    return fori_loop(jnp.int32(0), jnp.int32(count), step, state)
+def count_up(count: Offset, step: Callable[[Array, State], State], state: State) -> State:
+    """Folds ``step(k, state)`` over ``range(count)``."""
+    return lax.fori_loop(*_bounds(count), with_varying_result(step), vary(state))
 
 
-def in_steps(
-    name: str, count: int, step: Callable[[jax.Array, State], State], state: State
-) -> State:
+def _bounds(count: Offset) -> Pair:
+    """They make the counter an int32, whether or not 64-bit types are enabled."""
+    return vary((jnp.int32(0), jnp.int32(count)))
+
+
+def in_steps(name: str, count: int, step: Callable[[Array, State], State], state: State) -> State:
     """`count_up`, as a stage with a name and a bar."""
 
-    def reported(k: jax.Array, state: State) -> State:
+    def reported(k: Array, state: State) -> State:
         state = step(k, state)
         report(name, k + 1, count)
-        return state
+        return vary(state)
 
     with stage(name):
-        return count_up(count, reported, state)
+        return lax.fori_loop(*_bounds(count), reported, vary(state))
 
 
 def rarely() -> AbstractContextManager:

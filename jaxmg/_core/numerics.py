@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 # The default precision of a GPU or TPU rounds float32 operands to 10 bits or fewer.
@@ -24,20 +24,20 @@ def standard_promotion() -> Iterator[None]:
         yield
 
 
-def adjoint(matrix: jax.Array) -> jax.Array:
+def adjoint(matrix: Array) -> Array:
     return matrix.mT.conj()
 
 
-def abs_squared(x: jax.Array) -> jax.Array:
+def abs_squared(x: Array) -> Array:
     return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
 
 
-def largest_part(x: jax.Array) -> jax.Array:
+def largest_part(x: Array) -> Array:
     """The larger of |Re x| and |Im x|, which cannot overflow as |x| can."""
     return jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)) if jnp.iscomplexobj(x) else jnp.abs(x)
 
 
-def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def extremes(x: Array) -> tuple[Array, Array]:
     """The least and the greatest entry of a real vector, in one reduction. NaN counts as infinite.
 
     On CPUs, XLA's minimum of a long vector may pass over a NaN.
@@ -47,7 +47,7 @@ def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return least, -negated
 
 
-def any_of(flags: jax.Array) -> jax.Array:
+def any_of(flags: Array) -> Array:
     """``flags.any()`` for a vector. On CPUs, XLA would compile that as a tree of kernels."""
     return flags[flags.argmax()] if flags.size else jnp.bool_(False)
 
@@ -61,11 +61,11 @@ def typical_rounding(size: int, dtype: DTypeLike) -> float:
     return error_in_eps(size) * float(jnp.finfo(dtype).eps)
 
 
-def real_type(x: jax.Array) -> jnp.dtype:
+def real_type(x: Array) -> jnp.dtype:
     return jnp.finfo(x.dtype).dtype
 
 
-def normalizer(magnitude: jax.Array) -> jax.Array:
+def normalizer(magnitude: Array) -> Array:
     """The power of two that brings ``magnitude`` into [1, 2), and so scales without rounding.
 
     It and its inverse stay normal numbers, since XLA flushes subnormal ones to zero.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmg._core.types import Arguments, Result
@@ -57,7 +57,7 @@ def stage(name: str) -> Iterator[None]:
         yield
 
 
-def report(name: str, done: ArrayLike, total: ArrayLike, after: jax.Array | None = None) -> None:
+def report(name: str, done: ArrayLike, total: ArrayLike, after: Array | None = None) -> None:
     """Moves the bar of a stage, if there are bars, once ``after`` has been computed.
 
     A stage reports each of its steps from 1 to ``total`` once, and may announce itself with 0.

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxmg._core.loops import rarely
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.types import Arrays
+from jaxmg._core.types import Arrays, Pair
 from jaxmg._core.varying import while_loop
 
 
-def exponent(x: jax.Array) -> jax.Array:
+def exponent(x: Array) -> Array:
     """floor(log2 |x|) for a real x. Zero and subnormal numbers give one less than ``tiny``."""
     info = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(jnp.abs(x), jnp.dtype(f"uint{info.bits}"))
@@ -27,7 +27,7 @@ def exponent(x: jax.Array) -> jax.Array:
 
 
 @jax.jit  # so as to be traced once
-def ldexp(x: jax.Array, power: jax.Array) -> jax.Array:
+def ldexp(x: Array, power: Array) -> Array:
     """x 2^power. It works on the bits, and so reads and writes subnormal numbers."""
     if jnp.iscomplexobj(x):
         return lax.complex(ldexp(x.real, power), ldexp(x.imag, power))
@@ -52,29 +52,29 @@ def ldexp(x: jax.Array, power: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def scaled(x: jax.Array, power: jax.Array) -> jax.Array:
+def scaled(x: Array, power: Array) -> Array:
     """`ldexp`, with its derivative."""
     return ldexp(x, power)
 
 
 @scaled.defjvp
 @standard_promotion()
-def _(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+def _(primals: Arrays, tangents: Arrays) -> Pair:
     (x, power), (dx, _) = primals, tangents
     one, half = jnp.ones_like(power, jnp.finfo(x.dtype).dtype), power // 2
     return scaled(x, power), dx * ldexp(one, half) * ldexp(one, power - half)
 
 
-def exponents_of(x: jax.Array) -> jax.Array:
+def exponents_of(x: Array) -> Array:
     """The `exponent` of the larger part of each entry. No derivative passes."""
     x = lax.stop_gradient(x)
     return jnp.maximum(exponent(x.real), exponent(x.imag))
 
 
-def rescaled(x: jax.Array, power: jax.Array) -> jax.Array:
+def rescaled(x: Array, power: Array) -> Array:
     """`ldexp` of a shard, in place, which costs nothing if ``power`` is 0."""
 
-    def apply(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def apply(state: Pair) -> Pair:
         return ldexp(*state), jnp.zeros_like(power)
 
     with rarely():
@@ -86,7 +86,7 @@ def roomy_exponent(dtype: DTypeLike) -> int:
     return jnp.finfo(dtype).maxexp // 2
 
 
-def power_for(largest: jax.Array, excess: jax.Array, dtype: DTypeLike) -> jax.Array:
+def power_for(largest: Array, excess: Array, dtype: DTypeLike) -> Array:
     """An even power that makes a tiny matrix O(1), or lowers a huge one by ``excess``.
 
     ``largest`` is the exponent of the largest entry.
@@ -98,20 +98,20 @@ def power_for(largest: jax.Array, excess: jax.Array, dtype: DTypeLike) -> jax.Ar
 class Scaling(NamedTuple):
     """The matrix that was factored is 2^power A. The other fields are exponents in that matrix."""
 
-    power: jax.Array
-    largest_entry: jax.Array
-    smallest_pivot: jax.Array
+    power: Array
+    largest_entry: Array
+    smallest_pivot: Array
 
     @property
     def of_root(self) -> "Scaling":
         """The scaling of L, for A = L L^H."""
         return Scaling(*(each // 2 for each in self))
 
-    def logarithm(self, dtype: DTypeLike) -> jax.Array:
+    def logarithm(self, dtype: DTypeLike) -> Array:
         """log 2^power"""
         return self.power.astype(jnp.finfo(dtype).dtype) * math.log(2)
 
-    def power_for_inverse(self, dtype: DTypeLike) -> jax.Array:
+    def power_for_inverse(self, dtype: DTypeLike) -> Array:
         """An even power that lowers A, so that its inverse is clear of both ends of the range.
 
         The inverse's diagonal runs from about 1 / ``largest_entry`` to 1 / ``smallest_pivot``.
@@ -120,7 +120,7 @@ class Scaling(NamedTuple):
         excess = jnp.minimum(self.largest_entry - roomy, self.smallest_pivot + roomy)
         return -jnp.maximum(excess, 0) & -2
 
-    def power_for_vectors(self, largest: jax.Array, dtype: DTypeLike) -> jax.Array:
+    def power_for_vectors(self, largest: Array, dtype: DTypeLike) -> Array:
         """Scales right-hand sides, given the exponents of their largest entries.
 
         A solution is at least about b / ``largest_entry``, and may be b / ``smallest_pivot``.

@@ -7,11 +7,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmg._core.arguments import is_factor, refuse_mask
-from jaxmg._core.types import Arrays, Result
-from jaxmg._core.varying import cond
+from jaxmg._core.types import Arrays, Pair, Result
+from jaxmg._core.varying import with_varying_result
 
 
 class Status(enum.IntEnum):
@@ -87,7 +88,7 @@ def _codes(status: object) -> np.ndarray:
             "function and check it outside."
         )
     refuse_mask("status", status)
-    dtype = status.dtype if isinstance(status, jax.Array) else np.asarray(status).dtype
+    dtype = status.dtype if isinstance(status, Array) else np.asarray(status).dtype
     if not jnp.issubdtype(dtype, jnp.integer):
         raise TypeError(
             "status must be the integer that return_status=True adds as the last result, got "
@@ -107,35 +108,36 @@ def _explain(code: int) -> str:
     )
 
 
-def flag(failed: ArrayLike, code: ArrayLike) -> jax.Array:
+def flag(failed: ArrayLike, code: ArrayLike) -> Array:
     """The status that is ``code`` if ``failed``, else 0."""
     return jnp.where(failed, jnp.int32(code), jnp.int32(0))
 
 
-def first_failure(*statuses: jax.Array) -> jax.Array:
+def first_failure(*statuses: Array) -> Array:
     return functools.reduce(lambda first, later: jnp.where(first != 0, first, later), statuses)
 
 
 def if_ok(
-    status: jax.Array, compute: Callable[..., Result], otherwise: Callable, *operands: object
+    status: Array, compute: Callable[..., Result], otherwise: Callable, *operands: object
 ) -> Result:
     """Keeps bad data from the backend: ``compute(*operands)`` only if ``status`` is 0."""
-    return cond(status == 0, compute, otherwise, *operands)
+    branches = map(with_varying_result, (compute, otherwise))
+    return jax.lax.cond(status == 0, *branches, *operands)
 
 
-def nan_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
+def nan_unless_ok(status: Array, result: Array) -> Array:
     nan = complex(np.nan, np.nan) if jnp.iscomplexobj(result) else np.nan
     return jnp.where(status == 0, result, nan)
 
 
 @jax.custom_jvp
-def spoilt_unless_ok(status: jax.Array, result: jax.Array) -> jax.Array:
+def spoilt_unless_ok(status: Array, result: Array) -> Array:
     """As `nan_unless_ok`, but the derivative of a failure is NaN too."""
     return nan_unless_ok(status, result)
 
 
 @spoilt_unless_ok.defjvp
-def _(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+def _(primals: Arrays, tangents: Arrays) -> Pair:
     (status, result), (_, d_result) = primals, tangents
     factor = nan_unless_ok(status, jnp.ones((), result.dtype))
     return spoilt_unless_ok(status, result), d_result * factor

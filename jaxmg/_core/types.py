@@ -1,9 +1,10 @@
-"""Type variables, and names for the types that JAX passes to the rules of a primitive."""
+"""Type variables, and names for the types of arrays and of what JAX passes to a primitive."""
 
 from collections.abc import Sequence
 from typing import ParamSpec, TypeVar
 
-import jax
+import numpy as np
+from jax import Array
 from jax.interpreters import ad
 
 Arguments = ParamSpec("Arguments")
@@ -11,10 +12,12 @@ Result = TypeVar("Result")
 State = TypeVar("State")  # of a loop
 Tree = TypeVar("Tree")  # a pytree of arrays
 
-Arrays = Sequence[jax.Array]
-ArrayTuple = tuple[jax.Array, ...]
-Pair = tuple[jax.Array, jax.Array]
+Matrix = Array | np.ndarray  # as a user gives it
+Results = Array | tuple[Array, ...]  # of a call; a single one is not in a tuple
+Arrays = Sequence[Array]
+ArrayTuple = tuple[Array, ...]
+Pair = tuple[Array, Array]
 BatchAxes = Sequence[int | None]  # None for an operand that vmap does not map
-Tangents = Sequence[jax.Array | ad.Zero]
-Operand = jax.Array | ad.UndefinedPrimal  # in a transpose rule, a linear operand is undefined
-Cotangents = list[jax.Array | None]  # what a transpose rule returns, with None for other operands
+Tangents = Sequence[Array | ad.Zero]
+Operand = Array | ad.UndefinedPrimal  # in a transpose rule, a linear operand is undefined
+Cotangents = list[Array | None]  # what a transpose rule returns, with None for other operands

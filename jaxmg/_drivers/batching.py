@@ -10,12 +10,11 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Effects, Primitive, jaxpr_as_fun
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
@@ -23,20 +22,17 @@ from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.collectives import Axes
-from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.progress import shows_progress
+from jaxmg._core.settings import Settings, restored, saved
 from jaxmg._core.slicing import indices
 from jaxmg._core.types import Arrays, BatchAxes, Cotangents, Operand, Result, Tangents, Tree
 from jaxmg._core.varying import varying_axes
 from jaxmg._core.workarounds.context_mesh import on_context_devices
 from jaxmg._kernels.choice import as_on_gpus, assumed_overlap
 from jaxmg._kernels.forms import switch
-from jaxmg._matrix.placement import AnyMesh
+from jaxmg._matrix import AnyMesh
 
 Function = Callable[..., Arrays]  # of arrays, without a pytree around them
-
-
-_SETTINGS = jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress
 
 
 class _Level(NamedTuple):
@@ -66,10 +62,10 @@ def _one_at_a_time(function: Function, levels: Levels, arrays: Arrays) -> Arrays
         return function(*arrays)
     stack = arrays[0].shape[: len(looped)]
 
-    def for_one_matrix(flat_index: jax.Array) -> Arrays:
+    def for_one_matrix(flat_index: Array) -> Arrays:
         index = dict(zip(looped, jnp.unravel_index(flat_index, stack), strict=True))
 
-        def own(i: int, array: jax.Array) -> jax.Array:
+        def own(i: int, array: Array) -> Array:
             present = (k for k, level in enumerate(levels) if level.mapped[i])
             return array[tuple(index.get(k, slice(None)) for k in present)]
 
@@ -86,7 +82,7 @@ class _Element:
     one_at_a_time: bool
     mesh: AbstractMesh
     axes: Axes  # those that may split the batch
-    settings: tuple[tuple[Callable[..., AbstractContextManager], object], ...]  # with their values
+    settings: Settings
     runs_alone: bool  # without a batch, the traced program is the one to run
     linear: tuple[bool, ...]  # for each operand, whether the function is linear in it alone
 
@@ -96,14 +92,11 @@ class _Element:
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         """The context of the call, which may have returned long before a rule runs."""
-        with contextlib.ExitStack() as stack:
-            for setting, value in self.settings:
-                stack.enter_context(setting(value))
-            with standard_promotion(), jax.sharding.use_abstract_mesh(self.mesh):
-                yield
+        with restored(self.settings), jax.sharding.use_abstract_mesh(self.mesh):
+            yield
 
-    def run(self, levels: Levels, *arrays: jax.Array) -> Arrays:
-        def on_device(*arrays: jax.Array) -> Arrays:
+    def run(self, levels: Levels, *arrays: Array) -> Arrays:
+        def on_device(*arrays: Array) -> Arrays:
             function = self.function if self.axes else self.plain
             if self.one_at_a_time:
                 return _one_at_a_time(function, levels, arrays)
@@ -136,10 +129,10 @@ def split_batch(batch: Sequence[int], axes: Sequence[str], mesh: AnyMesh) -> lis
     return [entry or None for entry in entries]
 
 
-def as_member(
+def as_batch_element(
     function: Callable[..., Result],
-    axes: Sequence[str],
-    in_turns: bool,
+    axes: Sequence[str] | Callable[[], Sequence[str]],
+    one_at_a_time: bool,
     alone: Callable[..., Result] | None = None,
     linear: Sequence[bool] = (),
 ) -> Callable[..., Result]:
@@ -147,8 +140,9 @@ def as_member(
 
     Args:
         function: Its first array is a matrix or a factor.
-        axes: Auto axes of the context mesh. They share out the batch, or else repeat the work.
-        in_turns: Whether a device finishes one matrix before it starts the next.
+        axes: Auto axes of the context mesh. They share out the batch, or else repeat the work. If
+            they depend on where the result is called, this is a function that gives them.
+        one_at_a_time: Whether a device finishes one matrix before it starts the next.
         alone: Takes the place of ``function`` where there is neither a batch nor a derivative.
         linear: For each argument, whether the function is linear in it while the others are fixed.
             JAX can then transpose it, however it is computed.
@@ -157,19 +151,20 @@ def as_member(
     def call(*arguments: object) -> Result:
         arrays, tree = jax.tree.flatten(arguments)
 
-        def flat(*arrays: jax.Array) -> Arrays:
+        def flat(*arrays: Array) -> Arrays:
             return jax.tree.leaves(function(*jax.tree.unflatten(tree, arrays)))
 
         jaxpr, results = jax.make_jaxpr(alone or function, return_shape=True)(*arguments)
+        own_axes = tuple(axes() if callable(axes) else axes)
         flagged = zip(linear, arguments, strict=False)
         element = _Element(
             function=flat,
             plain=flat if alone else jaxpr_as_fun(jaxpr),
-            one_at_a_time=in_turns,
+            one_at_a_time=one_at_a_time,
             mesh=jax.sharding.get_abstract_mesh(),
-            axes=tuple(axes),
-            settings=tuple((setting, setting.value) for setting in _SETTINGS),
-            runs_alone=bool(alone) or not axes,
+            axes=own_axes,
+            settings=saved(jax.enable_x64, switch, as_on_gpus, assumed_overlap, shows_progress),
+            runs_alone=bool(alone) or not own_axes,
             linear=tuple(flag for flag, each in flagged for _ in jax.tree.leaves(each)),
         )
         found = _primitive.bind(*arrays, jaxpr=jaxpr, element=element, levels=())
@@ -184,7 +179,7 @@ def _replaced(values: Sequence[Tree], wanted: list[bool], others: Sequence[Tree]
 
 
 # Its `jaxpr` is that of one batch element.
-_primitive = Primitive("jaxmg_member")
+_primitive = Primitive("jaxmg_batch_element")
 _primitive.multiple_results = True
 
 
@@ -195,7 +190,7 @@ def _(*_: object, jaxpr: ClosedJaxpr, levels: Levels, **__: object) -> tuple[lis
     return [x.update(shape=batch + x.shape) for x in unsplit], jaxpr.effects
 
 
-def _run(*arrays: jax.Array, jaxpr: ClosedJaxpr, element: _Element, levels: Levels) -> Arrays:
+def _run(*arrays: Array, jaxpr: ClosedJaxpr, element: _Element, levels: Levels) -> Arrays:
     batch = tuple(level.size for level in levels)
     with element.context():
         if 0 in batch:
@@ -212,7 +207,7 @@ def _lower(
     count = getattr(context.module_context.axis_context, "num_devices", 1)
     divides = any(level.size % count == 0 for level in levels)
     if element.mesh.empty and count > 1 and divides and jax.process_count() == 1:
-        mesh = AbstractMesh((count,), ("members",), (AxisType.Auto,))
+        mesh = AbstractMesh((count,), ("batch",), (AxisType.Auto,))
         element = dataclasses.replace(element, mesh=mesh, axes=mesh.axis_names)
     return mlir.lower_fun(_run)(context, *operands, jaxpr=jaxpr, element=element, levels=levels)
 
@@ -256,7 +251,7 @@ def _transpose(
     linear = list(map(ad.is_undefined_primal, arrays))
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
 
-    def function(*own: jax.Array) -> Arrays:
+    def function(*own: Array) -> Arrays:
         results = _at_once(element.plain, levels)(*_replaced(arrays, linear, own))
         return list(itertools.compress(results, used))
 

@@ -1,203 +1,142 @@
 """Factors from and to plain arrays in LAPACK's form."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
+from jaxmg._algorithms.condition import estimate_one_norm
 from jaxmg._algorithms.pivoting import Pivots
-from jaxmg._checks.screen import Survey, survey
-from jaxmg._core.numerics import extremes, largest_part, standard_promotion
+from jaxmg._blas.gemv import gemv
+from jaxmg._checks.fingerprint import Fingerprint, fingerprint
+from jaxmg._checks.screen import Screened
+from jaxmg._core.numerics import extremes, largest_part
 from jaxmg._core.probes import probed_norm, probes
 from jaxmg._core.scaling import Scaling, exponent, ldexp, power_for
-from jaxmg._core.slicing import indices, pad_to
+from jaxmg._core.slicing import indices
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
+from jaxmg._core.types import Pair
 from jaxmg._drivers import lu
-from jaxmg._drivers.condition import estimate_one_norm
-from jaxmg._drivers.factor import LocalFactor, as_factor, as_rows, rows_of_a
-from jaxmg._drivers.products import (
-    adjoint_times,
-    hermitian_part,
-    own_rows,
-    past_diagonal,
-    times,
-    transposed,
-    whole_rows,
-    without_padding,
-)
-from jaxmg._drivers.solve import solve_rows
+from jaxmg._drivers.driver import Changes, Screen, driver
+from jaxmg._drivers.factor import LocalFactor, matrix_of, power_for_triangle, tangent_of_factor
+from jaxmg._drivers.solve import inverse_times
 from jaxmg._drivers.trsm import trsm
 from jaxmg._kernels.dense import first_zero
-from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.redistribute import distribute, flatten, transpose
-from jaxmg._planning.arg_spec import ArgSpec
-from jaxmg._planning.plan import Plan
+from jaxmg._matrix import DistMatrix
+from jaxmg._planning import Plan
 
 
-def from_lower(plan: Plan, block: jax.Array) -> tuple:
-    axes = plan.axes
-
-    def make(rows: jax.Array) -> LocalFactor:
-        of_l = survey(rows, axes)
-        half, scaled = of_l.largest_exponent, ldexp(rows, -of_l.largest_exponent)
-        power = power_for(2 * half, jnp.zeros_like(half), plan.dtype)
-        factor = _stored(plan, ldexp(rows, power // 2))
-        diagonal = factor.diagonal()
-        status = first_zero(jnp.where((diagonal.real > 0) & (diagonal.imag == 0), 1, 0))
-        scaling = Scaling(power, 2 * half + power, 2 * exponent(extremes(diagonal.real)[0]))
-
-        def multiply(x: jax.Array, _: bool) -> jax.Array:
-            return _on_rows(plan, lambda x: times(scaled, adjoint_times(scaled, x, axes), axes), x)
-
-        surveyed, norm = _survey_of_product(plan, multiply, 2 * half)
-        # Much further beyond the range, the squares in a solve's verification would leave it too.
-        is_beyond = abs(2 * half) > jnp.finfo(plan.dtype).maxexp * 11 // 8
-        beyond = flag(is_beyond, Status.VERIFICATION_FAILED)
-        status = first_failure(of_l.finite_status, status, beyond)
-        return LocalFactor(factor.packed, status, surveyed, scaling, (), norm)
-
-    def change(rows: jax.Array, moved: jax.Array) -> jax.Array:
-        """dA = dL L^H + L dL^H"""
-        adjoint = transposed(rows, plan.layout.size, axes).conj()
-        return 2 * hermitian_part(times(moved, adjoint, axes), axes)
-
-    rows = as_rows(plan, block)
-    return as_factor(plan, make, change, jnp.where(_past(plan) <= 0, rows, 0)).fields
+def from_lower(plan: Plan, lower: DistMatrix) -> LocalFactor:
+    return _from_lower(plan, lower.tril())
 
 
-def from_packed(plan: Plan, block: jax.Array, swaps: jax.Array, columns: jax.Array) -> tuple:
-    size, axes = plan.layout.size, plan.axes
-
-    def make(rows: jax.Array, *given: jax.Array) -> LocalFactor:
-        (lower, upper), (p, q) = _triangles(plan, rows), map(_pivots, given)
-        of_u = survey(upper, axes)
-        largest, limits = of_u.largest_exponent, jnp.finfo(plan.dtype)
-        highest = -limits.minexp - limits.nmant * jnp.iscomplexobj(rows) - 2
-        power, scaled = power_for(largest, largest - highest, plan.dtype), ldexp(upper, -largest)
-        factor = _stored(plan, jnp.where(_past(plan) < 0, rows, ldexp(rows, power)))
-        diagonal = largest_part(factor.diagonal())
-
-        def multiply(x: jax.Array, adjoint: bool) -> jax.Array:
-            """A = P^T L U Q^T"""
-            if adjoint:
-                first, last, product = (
-                    p,
-                    q,
-                    lambda x: adjoint_times(scaled, adjoint_times(lower, x, axes), axes),
-                )
-            else:
-                first, last, product = q, p, lambda x: times(lower, times(scaled, x, axes), axes)
-            return _on_rows(plan, product, x[:, first.permutation])[:, last.inverse]
-
-        surveyed, norm = _survey_of_product(plan, multiply, largest)
-        are_valid = ((jnp.stack(given) >= 0) & (jnp.stack(given) < size)).all()
-        invalid = flag(~are_valid, Status.VERIFICATION_FAILED)
-        status = first_failure(surveyed.finite_status, invalid, first_zero(diagonal))
-        scaling = Scaling(power, largest + power, exponent(extremes(diagonal)[0]))
-        return LocalFactor(factor.packed, status, surveyed, scaling, (p, q), norm)
-
-    def change(rows: jax.Array, moved: jax.Array, *given: jax.Array) -> jax.Array:
-        """dA = P^T (dL U + L dU) Q^T"""
-        (lower, upper), (p, q), is_below = (
-            _triangles(plan, rows),
-            map(_pivots, given),
-            _past(plan) < 0,
-        )
-        dl, du = jnp.where(is_below, moved, 0), jnp.where(is_below, 0, moved)
-        product = (times(dl, upper, axes) + times(lower, du, axes))[:, q.inverse]
-        return transposed(transposed(product, size, axes)[:, p.inverse], size, axes)
-
-    given = (x.astype(jnp.int32) for x in (swaps, columns))
-    return as_factor(plan, make, change, as_rows(plan, block), *given).fields
+def _d_from_lower(plan: Plan, factor: LocalFactor, lower: DistMatrix, dl: DistMatrix) -> Changes:
+    """dA = dL L^H + L dL^H"""
+    return tangent_of_factor(factor, (dl @ lower.H).hermitian_part() * 2)
 
 
-def packed(plan: Plan, shard: LocalFactor, with_columns: bool) -> tuple:
-    """L and U in one block, the row swaps, the column swaps and the status."""
-    rows, columns = (pivots.swaps for pivots in shard.pivots)
+@driver(screen=[Screen()], tangent=_d_from_lower)
+def _from_lower(plan: Plan, lower: Screened) -> LocalFactor:
+    largest, unit = 2 * lower.fingerprint.largest_exponent, lower.scaled
+    power = power_for(largest, jnp.int32(0), plan.dtype)
+    packed = lower.matrix.to(plan.storage(plan.shape)).ldexp(power // 2)
+    diagonal = packed.diagonal()
+    status = first_zero(jnp.where((diagonal.real > 0) & (diagonal.imag == 0), 1, 0))
+    scaling = Scaling(power, largest + power, 2 * exponent(extremes(diagonal.real)[0]))
+
+    of_a, norm = _fingerprint_of_product(plan, lambda x, _: gemv(unit, gemv(unit.H, x)), largest)
+    # Much further beyond the range, the squares in a solve's verification would leave it too.
+    is_beyond = abs(largest) > jnp.finfo(plan.dtype).maxexp * 11 // 8
+    status = first_failure(status, flag(is_beyond, Status.VERIFICATION_FAILED))
+    return LocalFactor(packed, lower.matrix.distribution, status, of_a, scaling, (), norm)
+
+
+def from_packed(plan: Plan, both: DistMatrix, rows: Array, columns: Array) -> LocalFactor:
+    return _from_packed(plan, both, (rows, columns))
+
+
+def _d_from_packed(
+    plan: Plan, factor: LocalFactor, both: DistMatrix, _: Pair, d_both: DistMatrix, __: None
+) -> Changes:
+    """dA = P^T (dL U + L dU) Q^T"""
+    (lower, upper), (rows, columns) = _triangles(both), factor.pivots
+    change = d_both.tril(-1) @ upper + lower @ d_both.triu()
+    change = rows.undo(change.to(change.distribution.in_columns)).T
+    return tangent_of_factor(factor, columns.undo(change.to(change.distribution.in_columns)).T)
+
+
+@driver(tangent=_d_from_packed)
+def _from_packed(plan: Plan, both: DistMatrix, swaps: Pair) -> LocalFactor:
+    (lower, upper), size = _triangles(both), plan.shape[0]
+    given = jnp.stack([each.astype(jnp.int32) for each in swaps])
+    p, q = (Pivots.of(jnp.clip(each, 0, size - 1)) for each in given)
+    of_u = fingerprint(upper)
+    largest, power = of_u.largest_exponent, power_for_triangle(plan, of_u)
+    packed, unit = both.to(plan.storage(plan.shape)), upper.ldexp(-largest)
+    packed = packed.where(packed.past_diagonal < 0, packed.ldexp(power))
+    diagonal = largest_part(packed.diagonal())
+
+    def multiply(x: Array, adjoint: bool) -> Array:
+        """With A = P^T L U Q^T."""
+        if adjoint:
+            return gemv(unit.H, gemv(lower.H, x[:, p.permutation]))[:, q.inverse]
+        return gemv(lower, gemv(unit, x[:, q.permutation]))[:, p.inverse]
+
+    of_a, norm = _fingerprint_of_product(plan, multiply, largest)
+    invalid = flag(((given < 0) | (given >= size)).any(), Status.VERIFICATION_FAILED)
+    status = first_failure(of_a.finite_status, invalid, first_zero(diagonal))
+    scaling = Scaling(power, largest + power, exponent(extremes(diagonal)[0]))
+    return LocalFactor(packed, both.distribution, status, of_a, scaling, (p, q), norm)
+
+
+class PackedLU(NamedTuple):
+    lu: DistMatrix
+    pivots: Array
+    columns: Array
+    status: Array
+
+
+def packed(plan: Plan, factor: LocalFactor, with_columns: bool) -> PackedLU:
+    rows, columns = (pivots.swaps for pivots in factor.pivots)
     is_shuffled = (columns != indices(len(columns))).any()
-    status = first_failure(
-        shard.status, flag(is_shuffled & (not with_columns), Status.COLUMNS_SHUFFLED)
-    )
-    block = _packed(plan, shard._replace(status=status), is_shuffled)
-    return as_rows(plan, block), rows, columns, status
+    shuffled = flag(is_shuffled & (not with_columns), Status.COLUMNS_SHUFFLED)
+    status = first_failure(factor.status, shuffled)
+    both = _packed(plan, factor._replace(status=status), is_shuffled)
+    return PackedLU(both, rows, columns, status)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _packed(plan: Plan, shard: LocalFactor, is_shuffled: jax.Array) -> jax.Array:
-    def unpack(packed: jax.Array, status: jax.Array, power: jax.Array) -> jax.Array:
-        rows = transpose(
-            flatten(plan.unpack(packed)).local, plan.layout, plan.layout.blocks, plan.axes
-        )
-        rows = jnp.where(_past(plan) < 0, rows, ldexp(rows, -power))
-        return nan_unless_ok(
-            jnp.minimum(status, 0), without_padding(rows, plan.layout.size, plan.axes)
-        )
-
-    return plan.opaque(unpack)(shard.packed, shard.status, shard.scaling.power)
-
-
-@_packed.defjvp
-@standard_promotion()
-def _(plan: Plan, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+def _d_packed(
+    plan: Plan, both: DistMatrix, factor: LocalFactor, is_shuffled: Array, da: LocalFactor, _: None
+) -> DistMatrix:
     """X = U A^-1 dA U^-1 is L^-1 dL below its diagonal, and dU U^-1 elsewhere."""
-    (shard, is_shuffled), size, axes, rows = (
-        primals,
-        plan.layout.size,
-        plan.axes,
-        _packed(plan, *primals),
-    )
-    lower, upper = _triangles(plan, rows)
-    half = times(upper, solve_rows(plan, shard, rows_of_a(plan, tangents[0]), lu.A), axes)
-    how: dict[str, Any] = {"lower": False, "trans": "T", "unit_diagonal": False}
-    x = trsm(
-        plan,
-        as_rows(plan, upper),
-        transposed(half, size, axes),
-        ArgSpec((size, size), split=True),
-        **how,
-    )[0]
-    x, is_below = transposed(x, size, axes) * jnp.where(is_shuffled, jnp.nan, 1), _past(plan) < 0
-    dl, du = (
-        times(lower, jnp.where(is_below, x, 0), axes),
-        times(jnp.where(is_below, 0, x), upper, axes),
-    )
-    return rows, dl + du
+    lower, upper = _triangles(both)
+    half = upper @ inverse_times(plan, factor, matrix_of(da), lu.A)
+    x = trsm(plan, upper, half.T, lower=False, trans="T").x.T * jnp.where(is_shuffled, jnp.nan, 1)
+    return lower @ x.tril(-1) + x.triu() @ upper
 
 
-def _past(plan: Plan) -> jax.Array:
-    return past_diagonal(plan.layout.block, plan.layout.size, plan.axes)
+@driver(tangent=_d_packed)
+def _packed(plan: Plan, factor: LocalFactor, _: Array) -> DistMatrix:
+    """A singular matrix has whole factors too."""
+    both = factor.packed.to(factor.given)
+    both = both.where(both.past_diagonal < 0, both.ldexp(-factor.scaling.power)).without_padding()
+    return both.of(nan_unless_ok(jnp.minimum(factor.status, 0), both.local))
 
 
-def _triangles(plan: Plan, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-    past = _past(plan)
-    return jnp.where(past < 0, rows, past == 0), jnp.where(past < 0, 0, rows)
+def _triangles(both: DistMatrix) -> tuple[DistMatrix, DistMatrix]:
+    return both.tril(-1) + DistMatrix.identity(both.distribution, both.dtype), both.triu()
 
 
-def _pivots(swaps: jax.Array) -> Pivots:
-    return Pivots.of(jnp.clip(swaps, 0, len(swaps) - 1))
-
-
-def _stored(plan: Plan, rows: jax.Array) -> DistMatrix:
-    columns = transpose(rows, plan.layout.blocks, plan.layout, plan.axes)
-    return distribute(pad_to(columns, plan.distribution.packed_shape), plan.distribution)
-
-
-def _on_rows(
-    plan: Plan, product: Callable[[jax.Array], jax.Array], vectors: jax.Array
-) -> jax.Array:
-    return whole_rows(product(own_rows(vectors.T, plan.axes)), plan.layout.size, plan.axes).T
-
-
-def _survey_of_product(
-    plan: Plan, multiply: Callable[[jax.Array, bool], jax.Array], largest: jax.Array
-) -> tuple[Survey, jax.Array]:
-    """The survey and the 1-norm of an A that is known by the products of 2^-largest A.
+def _fingerprint_of_product(
+    plan: Plan, multiply: Callable[[Array, bool], Array], largest: Array
+) -> tuple[Fingerprint, Array]:
+    """Also the 1-norm, for an A that is known by the products of 2^-largest A and its adjoint.
 
     The norms are estimates, so those that set the limits of verification err on the high side.
     """
-    size, p = plan.layout.size, probes(plan.layout.size).astype(plan.dtype)
+    size = plan.shape[0]
+    p = probes(size).astype(plan.dtype)
     right, left = multiply(p, False), multiply(p, True).conj()
     norm = 2 * probed_norm(right)
     one_norm = estimate_one_norm(multiply, size, plan.dtype) if size else norm
@@ -205,4 +144,4 @@ def _survey_of_product(
     limits = jnp.finfo(plan.dtype)
     held = jnp.clip(largest, limits.minexp, -limits.minexp)
     norm, one_norm, right, left = (ldexp(x, largest - held) for x in (norm, one_norm, right, left))
-    return Survey(ldexp(jnp.ones_like(norm), -held), norm, one_norm, right, left), one_norm
+    return Fingerprint(ldexp(jnp.ones_like(norm), -held), norm, one_norm, right, left), one_norm

@@ -1,187 +1,188 @@
-"""Solves with a factor, for any kind of factor and any view of the right-hand sides."""
+"""Solves with a factor of any kind, for right-hand sides in any distribution."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxmg._checks import residuals as verify
+from jaxmg._algorithms.condition import estimate_one_norm
+from jaxmg._backends.operators import is_opaque
+from jaxmg._checks import residuals
+from jaxmg._checks.fingerprint import ColumnFingerprints
 from jaxmg._checks.screen import screen_finite
-from jaxmg._core.collectives import broadcast, gather, joined, pmax, position
+from jaxmg._core.collectives import broadcast, pmax, pmin
 from jaxmg._core.compiled import kept
-from jaxmg._core.integers import ceil_div
+from jaxmg._core.progress import stage
 from jaxmg._core.scaling import exponent, ldexp, rescaled
-from jaxmg._core.slicing import pad_to, window
-from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok
-from jaxmg._drivers.factor import LocalFactor, rows_of_a
-from jaxmg._drivers.products import adjoint_times, times, transposed
-from jaxmg._kernels.dense import Triangle
-from jaxmg._matrix.redistribute import transpose
-from jaxmg._planning.arg_spec import ArgSpec
-from jaxmg._planning.plan import Plan
+from jaxmg._core.status import Status, first_failure, flag, if_ok, nan_unless_ok, spoilt_unless_ok
+from jaxmg._drivers.driver import Outcome, as_opaque
+from jaxmg._drivers.factor import LocalFactor, matrix_of
+from jaxmg._matrix import DistMatrix, Distribution
+from jaxmg._planning import Plan
 
 
-@dataclasses.dataclass(frozen=True)
-class System:
-    """One device's view of a factor and of ``count`` right-hand sides, which are stored as rows.
+class Solver(NamedTuple):
+    """Solves with a matrix M that a factor stands for, or with M^H, conj(M) or M^T."""
 
-    It has either all of them, if they are ``replicated``, or its block.
-    """
-
-    plan: Plan
-    shard: LocalFactor
-    count: int
-    replicated: bool
-
-    def substitute(self, x: jax.Array, *triangles: Triangle) -> jax.Array:
-        """Solves with each of the factor's triangles in turn."""
-        factor = self.plan.unpack(self.shard.packed)
-        return self.plan.module.substitute(factor, x, triangles, self.replicated)
-
-    def in_blocks(
-        self, solve: Callable[..., jax.Array], x: jax.Array, *extras: jax.Array
-    ) -> jax.Array:
-        """Calls a solver of `SolvesAtOnce`, which takes a block of the vectors on each device."""
-        layout, axes, factor = self.plan.layout, self.plan.axes, self.plan.unpack(self.shard.packed)
-        if not self.replicated:
-            return solve(factor, *extras, x, self.count)
-        each = ceil_div(self.count, layout.parts)
-        padded = pad_to(x, (each * layout.parts, layout.size))
-        mine = window(padded, (position(axes) * each, 0), (each, layout.size))
-        solved = solve(factor, *extras, mine, self.count)
-        return gather(solved, axes).reshape(padded.shape)[: self.count]
-
-
-class Operator(NamedTuple):
-    """A matrix M that a factor can solve with; or its adjoint, its conjugate, or both: M^T."""
-
-    invert: Callable[[System, jax.Array, bool], jax.Array]  # x -> M^-1 x, or M^-H x
-    rows: Callable[[Plan, LocalFactor], jax.Array] = rows_of_a  # only their tangent counts
-    hermitian: bool = False
-    is_root: bool = False  # M is the L of A = L L^H, and so has no checksums
+    # From (plan, factor, B, adjoint) to M^-1 B or M^-H B, for a B of whole columns.
+    invert: Callable[[Plan, LocalFactor, DistMatrix, bool], DistMatrix]
+    # M, of which only the tangent counts.
+    matrix: Callable[[Plan, LocalFactor], DistMatrix] = lambda _, factor: matrix_of(factor)
+    is_hermitian: bool = False
+    is_root: bool = False  # M is the L of A = L L^H, and so has no fingerprint
     adjoint: bool = False
     conjugate: bool = False
 
     @property
-    def T(self) -> "Operator":
-        adjoint = not (self.adjoint or self.hermitian)
+    def T(self) -> "Solver":
+        adjoint = not (self.adjoint or self.is_hermitian)
         return self._replace(adjoint=adjoint, conjugate=not self.conjugate)
 
-    def with_trans(self, trans: str) -> "Operator":
-        """M, M^T or M^H, for "N", "T" or "C"."""
+    def with_trans(self, trans: str) -> "Solver":
+        """For M, M^T or M^H, by "N", "T" or "C"."""
         return self._replace(adjoint=trans != "N", conjugate=trans == "T")
 
-    def conj(self, x: jax.Array) -> jax.Array:
-        return x.conj() if self.conjugate else x
+
+def solve(plan: Plan, factor: LocalFactor, b: DistMatrix, solver: Solver) -> Outcome:
+    """X with M X = B, and the status."""
+    if 0 in b.shape:
+        return Outcome(b, factor.status)
+    status = agreed_status(plan, factor.status, b)
+    factor = factor._replace(status=status, packed=factor.packed.astype(b.dtype))
+    x = inverse_times(plan, factor, b, solver)
+    return Outcome(x, first_failure(status, status_of_solution(b, x)))
 
 
-def solve(
-    plan: Plan, shard: LocalFactor, b: jax.Array, operator: Operator, view: ArgSpec, dtype: np.dtype
-) -> tuple[jax.Array, jax.Array]:
-    """x with M x = b, and the status. ``b`` and ``x`` are as ``view`` shows them to a device."""
-    b = b.astype(dtype)
-    if b.size == 0:
-        return b, shard.status
-    shard = shard._replace(status=agreed_status(plan, shard.status, b, view))
-    x = _solve(plan, shard._replace(packed=shard.packed.astype(b.dtype)), b, operator, view)
-    given, found = (
-        screen_finite(lax.stop_gradient(v), plan.axes if view.split else ()) for v in (b, x)
-    )
-    return x, first_failure(shard.status, given, flag(found != 0, Status.VERIFICATION_FAILED))
+def status_of_solution(b: DistMatrix, x: DistMatrix) -> Array:
+    """For an X that is NaN if anything has failed."""
+    return first_failure(screen_finite(b), flag(screen_finite(x) != 0, Status.VERIFICATION_FAILED))
 
 
-def agreed_status(plan: Plan, status: jax.Array, b: jax.Array, view: ArgSpec) -> jax.Array:
-    """A block of columns looks like a whole b, but then the devices would mix their systems."""
-    if not plan.placement.manual or view.split:
+def agreed_status(plan: Plan, status: Array, b: DistMatrix) -> Array:
+    """Inside the user's ``shard_map``, fails a whole B that differs between the devices.
+
+    A block of columns looks like a whole B, but then the devices would mix their systems.
+    """
+    if not plan.placement.manual or b.grid.axes:
         return status
-    b, axes = lax.stop_gradient(b), plan.placement.axes
-    differs = pmax(jnp.int32((b != broadcast(b, 0, axes)).any()), axes) > 0
-    return first_failure(status, screen_finite(b, axes), flag(differs, Status.VERIFICATION_FAILED))
+    own, axes = lax.stop_gradient(b.local), plan.placement.axes
+    differs = pmax(jnp.int32((own != broadcast(own, 0, axes)).any()), axes) > 0
+    is_finite = pmin(screen_finite(b), axes)
+    return first_failure(status, is_finite, flag(differs, Status.VERIFICATION_FAILED))
 
 
-def solve_rows(
-    plan: Plan, shard: LocalFactor, b: jax.Array, operator: Operator, transposed: bool = False
-) -> jax.Array:
-    """M^-1 B, both as blocks of rows. If B is square, they may be those of the transposes."""
-    view = ArgSpec((plan.layout.size, b.shape[1]), split=True, transposed=transposed)
-    return _solve(plan, shard, b, operator, view) if b.size else b
+def inverse_times(plan: Plan, factor: LocalFactor, b: DistMatrix, solver: Solver) -> DistMatrix:
+    """M^-1 B in whole columns, or NaN if that fails.
 
+    dX = M^-1 (dB - dM X) comes from JAX's rule for a linear solve, to any order.
+    """
+    columns, constant = b.distribution.in_columns, lax.stop_gradient(factor)
+    if 0 in b.shape:
+        return b
+    # For JAX's rule no two devices may share an entry, so it sees a replicated B by rows.
+    unshared = columns if b.grid.axes else Distribution.blocks(b.shape, plan.grid.as_column, False)
 
-def _solve(
-    plan: Plan, shard: LocalFactor, b: jax.Array, operator: Operator, view: ArgSpec
-) -> jax.Array:
-    """dx = M^-1 (db - dM x) comes from JAX's rule for a linear solve, to any order."""
-    layout, axes, count = plan.layout, plan.axes, view.column_count
-    replicated = bool(axes) and not view.split
-    constant = lax.stop_gradient(shard)
+    def multiply(x: DistMatrix) -> DistMatrix:
+        m = solver.matrix(plan, factor)
+        m = m.H if solver.adjoint else m
+        return ((m.conj() if solver.conjugate else m) @ x).to(unshared)
 
-    def own_part(vectors: jax.Array) -> jax.Array:
-        if not replicated:
-            return vectors
-        padded = pad_to(vectors, (count, layout.block * layout.parts))
-        return window(padded, (0, position(axes) * layout.block), (count, layout.block))
+    def invert(solver: Solver, _: Callable, b: DistMatrix) -> DistMatrix:
+        plain = _inversion(plan, solver._replace(conjugate=False))
+        if solver.conjugate:
+            return plain(constant, b.conj().to(columns)).conj().to(unshared)
+        return plain(constant, b.to(columns)).to(unshared)
 
-    def whole(part: jax.Array) -> jax.Array:
-        if not replicated:
-            return part
-        return joined(part, axes, axis=1)[:, : layout.size]
-
-    def multiply(x: jax.Array) -> jax.Array:
-        across = axes if view.split else ()
-        x = transposed(x, count, across) if view.transposed else x
-        product = adjoint_times if operator.adjoint else times
-        y = operator.conj(product(operator.rows(plan, shard), operator.conj(x), axes))
-        return transposed(y, layout.size, across) if view.transposed else y
-
-    def invert(operator: Operator, _: Callable, b: jax.Array) -> jax.Array:
-        plain = _inversion(plan, operator._replace(conjugate=False), view)
-        return own_part(operator.conj(plain(constant, operator.conj(whole(b)))))
-
-    solvers = (functools.partial(invert, each) for each in (operator, operator.T))
-    return whole(lax.custom_linear_solve(multiply, own_part(b), *solvers))
+    if is_opaque.value:
+        return invert(solver, multiply, b).to(columns)
+    inverses = (functools.partial(invert, each) for each in (solver, solver.T))
+    return lax.custom_linear_solve(multiply, b.to(unshared), *inverses).to(columns)
 
 
 @kept
-def _inversion(plan: Plan, operator: Operator, view: ArgSpec) -> Callable:
-    """The solve itself, which gives NaN if it fails. It is jitted so as to be traced only once."""
-    count, axes = view.column_count, plan.axes
-    rows, columns = plan.layout.blocks, plan.layout.resized(count)
-    across = axes if view.split else ()
+def _inversion(plan: Plan, solver: Solver) -> Callable:
+    """The solve itself. It is jitted so as to be traced only once."""
 
-    def invert(b: jax.Array, shard: LocalFactor) -> tuple[jax.Array, jax.Array]:
-        return verified(System(plan, shard, count, not view.split), operator, b)
+    def invert(factor: LocalFactor, b: DistMatrix) -> DistMatrix:
+        status = first_failure(factor.status, screen_finite(b))
+        compute = functools.partial(verified_solve, plan, solver)
+        found = if_ok(status, compute, lambda _, b: Outcome(b, jnp.int32(0)), factor, b)
+        return found.x.of(nan_unless_ok(first_failure(status, found.status), found.x.local))
 
-    def solve(shard: LocalFactor, b: jax.Array) -> jax.Array:
-        status = first_failure(shard.status, screen_finite(b, across))
-        x = b if view.transposed else transpose(b, rows, columns, axes)
-        x, verdict = if_ok(status, invert, lambda x, _: (x, jnp.int32(0)), x, shard)
-        x = x if view.transposed else transpose(x, columns, rows, axes)
-        return nan_unless_ok(first_failure(status, verdict), x)
-
-    return jax.jit(plan.opaque(solve))
+    return jax.jit(lambda factor, b: as_opaque(plan, invert)(factor, b))
 
 
-def verified(system: System, operator: Operator, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    across, checksums = () if system.replicated else system.plan.axes, verify.Checksums.of(b)
-    scaling = system.shard.scaling.of_root if operator.is_root else system.shard.scaling
-    power = scaling.power_for_vectors(-exponent(checksums.scale), b.dtype)
-    scale = ldexp if system.replicated else rescaled  # a block of vectors is spared two passes
-    x = scale(operator.invert(system, scale(b, power), operator.adjoint), scaling.power - power)
-    if operator.is_root:
-        return x, screen_finite(x, across)
-    how = operator.hermitian, operator.adjoint, across
-    return x, verify.verdict(verify.solutions(system.shard.survey, x, checksums, *how))
+def verified_solve(plan: Plan, solver: Solver, factor: LocalFactor, b: DistMatrix) -> Outcome:
+    """For a B of whole columns, within an opaque driver."""
+    of_b = ColumnFingerprints.of(b)
+    scaling = factor.scaling.of_root if solver.is_root else factor.scaling
+    power = scaling.power_for_vectors(-exponent(of_b.scale), b.dtype)
+    scale = rescaled if b.grid.axes else ldexp  # a block of vectors is spared two passes
+    x = solver.invert(plan, factor, b.of(scale(b.local, power)), solver.adjoint)
+    x = x.of(scale(x.local, scaling.power - power))
+    if solver.is_root:
+        return Outcome(x, screen_finite(x))
+    excess = residuals.solutions(factor.fingerprint, x, of_b, solver.is_hermitian, solver.adjoint)
+    return Outcome(x, residuals.verdict(excess))
 
 
-def verdict_on_factor(plan: Plan, operator: Operator, shard: LocalFactor) -> jax.Array:
+def as_vectors(plan: Plan, rows: Array) -> DistMatrix:
+    """The replicated matrix that has these rows as its columns."""
+    return DistMatrix.replicated(rows, plan.grid).T
+
+
+def solves_a_probe(plan: Plan, solver: Solver, factor: LocalFactor) -> Array:
     """Fails a factor that does not solve A x = A p, for a probe p, with a small residual."""
-    # Half of the scale goes to each side, so that neither b nor x leaves the range.
-    b = shard.survey.times_probes[:1] / jnp.sqrt(shard.survey.scale)
-    x, verdict = verified(System(plan, shard, 1, replicated=True), operator, b)
-    # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
-    return jnp.where(jnp.isfinite(x).all(), verdict, 0)
+
+    def verdict(factor: LocalFactor) -> Array:
+        # Half of the scale goes to each side, so that neither b nor x leaves the range.
+        b = factor.fingerprint.times_probes[:1] / jnp.sqrt(factor.fingerprint.scale)
+        found = verified_solve(plan, solver, factor, as_vectors(plan, b))
+        # A sound factor of a nearly singular matrix can overflow here, which shows nothing.
+        return jnp.where(jnp.isfinite(found.x.local).all(), found.status, 0)
+
+    return if_ok(factor.status, verdict, lambda _: jnp.int32(0), factor)
+
+
+def rcond(plan: Plan, factor: LocalFactor, solver: Solver) -> Array:
+    """It is 0 for a singular matrix, NaN after any other failure, and has no derivative."""
+
+    def estimate(factor: LocalFactor) -> Array:
+        # Half of the scale goes to each side, so that neither b nor x leaves the range.
+        root = jnp.sqrt(factor.fingerprint.scale)
+        assert factor.one_norm is not None
+
+        def times_inverse(b: Array, adjoint: bool) -> Array:
+            how = solver._replace(adjoint=adjoint)
+            return verified_solve(plan, how, factor, as_vectors(plan, b / root)).x.local / root
+
+        return 1 / (estimate_one_norm(times_inverse, plan.shape[0], plan.dtype) * factor.one_norm)
+
+    def failed(factor: LocalFactor) -> Array:
+        is_singular = (factor.status > 0) & (not solver.is_hermitian)
+        return jnp.where(is_singular, jnp.zeros_like(factor.fingerprint.norm), jnp.nan)
+
+    if plan.is_empty:
+        return jnp.ones_like(factor.fingerprint.norm)
+    either = as_opaque(plan, lambda factor: if_ok(factor.status, estimate, failed, factor))
+    with stage("condition"):
+        return either(lax.stop_gradient(factor))
+
+
+def times_rhs(
+    plan: Plan, multiply: Callable[[DistMatrix], Outcome], status: Array, b: DistMatrix
+) -> Outcome:
+    """``multiply(b)`` for a B in blocks, with the status of a factor."""
+    if 0 in b.shape:
+        return Outcome(b, status)
+    found = multiply(in_blocks(plan, b))
+    status = first_failure(agreed_status(plan, status, b), found.status)
+    return Outcome(found.x.map(functools.partial(spoilt_unless_ok, status)), status)
+
+
+def in_blocks(plan: Plan, b: DistMatrix) -> DistMatrix:
+    """A replicated B is split by rows."""
+    return b if b.grid.axes else b.to(Distribution.blocks(b.shape, plan.grid.as_column))

@@ -1,8 +1,7 @@
 """The status and the derivative of a tridiagonal solve."""
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._algorithms.chains.pivoted import Rows
 from jaxmg._algorithms.chains.tridiagonal import solve_shared, solve_whole
@@ -12,8 +11,8 @@ from jaxmg._core.varying import uniformly_varying
 
 
 def tridiagonal_solve(
-    dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, *, native: bool, axes: Axes
-) -> tuple[jax.Array, jax.Array]:
+    dl: Array, d: Array, du: Array, b: Array, *, native: bool, axes: Axes
+) -> tuple[Array, Array]:
     """x and each system's status. Each derivative is one more solve."""
     (*batch, length), shape = d.shape, b.shape
     dl, d, du = (x.reshape(-1, length) for x in (dl, d, du))
@@ -21,16 +20,16 @@ def tridiagonal_solve(
     parts = lax.axis_size(axes)
 
     @uniformly_varying
-    def solve(b: jax.Array, *diagonals: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def solve(b: Array, *diagonals: Array) -> tuple[Array, Array]:
         rows = _linked(*diagonals, axes=axes)
         x, status = solve_whole(b, rows) if parts == 1 else solve_shared(b, rows, native, axes)
         return nan_unless_ok(status[:, None, None], x), status
 
-    def solve_transposed(_: object, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def solve_transposed(_: object, b: Array) -> tuple[Array, Array]:
         dl, d, du = constants
         return solve(b, neighbours(du, 1, -1, axes), d, neighbours(dl, 1, 1, axes))
 
-    def multiply(x: jax.Array) -> jax.Array:
+    def multiply(x: Array) -> Array:
         before, after = (neighbours(x, 1, step, axes) for step in (-1, 1))
         return dl[..., None] * before + d[..., None] * x + du[..., None] * after
 
@@ -43,7 +42,7 @@ def tridiagonal_solve(
     return x.reshape(shape), status.reshape(batch)
 
 
-def _linked(dl: jax.Array, d: jax.Array, du: jax.Array, *, axes: Axes) -> Rows:
+def _linked(dl: Array, d: Array, du: Array, *, axes: Axes) -> Rows:
     """The rows, without the two entries that lie outside the matrix."""
     is_end = jnp.stack([position(axes) == 0, position(axes) == lax.axis_size(axes) - 1])
     return Rows(dl, d, du, jnp.where(is_end, 0, jnp.stack([dl[:, 0], du[:, -1]], 1)))

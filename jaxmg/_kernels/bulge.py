@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import count_up
@@ -25,16 +26,16 @@ _MOST_PHASES, _SHORTEST_FRONT = 4, 32
 
 
 class _Chase(NamedTuple):
-    band: jax.Array
-    blocks: list[jax.Array]  # in `_parts`
-    v: jax.Array  # the next reflector of each sweep in the wavefront
-    tau: jax.Array
+    band: Array
+    blocks: list[Array]  # in `_parts`
+    v: Array  # the next reflector of each sweep in the wavefront
+    tau: Array
 
 
 @kernel(updates=2, attributes=("size",))
 def chase_bulges(
-    band: jax.Array, blocks: jax.Array, first_block: jax.Array, *, size: int
-) -> tuple[jax.Array, jax.Array]:
+    band: Array, blocks: Array, first_block: Array, *, size: int
+) -> tuple[Array, Array]:
     """Reduces a Hermitian band matrix of order ``size`` to a real tridiagonal one.
 
     ``band[j, k]`` is A[j + k, j]. It has 2 b + 1 columns, to hold the bulges, and at least b
@@ -47,7 +48,7 @@ def chase_bulges(
     b = blocks.shape[-1]
     longest = len(first_block) // 2 + 1
 
-    def advance(s: jax.Array, half: jax.Array, state: _Chase) -> _Chase:
+    def advance(s: Array, half: Array, state: _Chase) -> _Chase:
         band, blocks, v, tau = state
         front = len(v)
         behind, span = indices(front), (front * (2 * b - 1), 2 * b + 1)
@@ -66,7 +67,7 @@ def chase_bulges(
         columns = with_window(columns, (0, 0), dense.mT.reshape(front, -1))
         return _Chase(with_window(band, corner, columns.reshape(span)), blocks, v, tau)
 
-    def start_sweep(s: jax.Array, state: _Chase) -> _Chase:
+    def start_sweep(s: Array, state: _Chase) -> _Chase:
         band, blocks, v, tau = state
         new_v, new_tau, beta = reflector(window(band, (s, 1), (1, b)))
         band = with_window(band, (s, 1), pad_to(beta[None].astype(band.dtype), (1, b)))
@@ -87,18 +88,16 @@ def chase_bulges(
     return roomy[: len(band)], jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
 
 
-def _parts(x: jax.Array) -> list[jax.Array]:
+def _parts(x: Array) -> list[Array]:
     """On GPUs, XLA would scatter complex128 entries in a loop of one index a trip."""
     return [x.real, x.imag] if x.dtype == jnp.complex128 else [x]
 
 
-def _with_first(rows: jax.Array, first: jax.Array | int) -> jax.Array:
+def _with_first(rows: Array, first: Array | int) -> Array:
     return jnp.where(indices(rows.shape[-1]) == 0, jnp.asarray(first)[..., None], rows)
 
 
-def _chase_step(
-    dense: jax.Array, v: jax.Array, tau: jax.Array, started: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _chase_step(dense: Array, v: Array, tau: Array, started: Array) -> tuple[Array, Array, Array]:
     """Applies H to windows [D; E] of 2 b x b entries, and makes the next reflector from E."""
     b = v.shape[-1]
     stored, bulge = dense[:, :b], dense[:, b:]
@@ -120,30 +119,30 @@ def _chase_step(
     return dense, v, tau
 
 
-def _times(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices * vectors[:, None, :]).sum(-1)
 
 
-def _outer(x: jax.Array, y: jax.Array) -> jax.Array:
+def _outer(x: Array, y: Array) -> Array:
     return x[:, :, None] * y[:, None, :].conj()
 
 
 @kernel(updates=1)
-def apply_groups(x: jax.Array, blocks: jax.Array, first: jax.Array | int) -> jax.Array:
+def apply_groups(x: Array, blocks: Array, first: Array | int) -> Array:
     """X <- Q X, where Q is the product of the reflectors of consecutive groups from ``first``.
 
     ``x[p, i, l]`` is entry i of the vector in lane l of panel p. ``blocks[k, t]`` is step t of
     group ``first + k``; group g has g steps fewer than there is room for.
     """
 
-    def apply(k: jax.Array, x: jax.Array) -> jax.Array:
+    def apply(k: Array, x: Array) -> Array:
         last = len(blocks) - 1 - k
         return _apply_group(x, blocks[last], first + last)
 
     return count_up(len(blocks), apply, x)
 
 
-def _apply_group(x: jax.Array, blocks: jax.Array, group: jax.Array) -> jax.Array:
+def _apply_group(x: Array, blocks: Array, group: Array) -> Array:
     """Step t + 1 of a sweep overlaps step t of later sweeps only, so Q = ... Q_1 Q_0."""
     steps, b, _ = blocks.shape
     # Reflectors taken together form a parallelogram, whose zeros a product multiplies too. Half
@@ -156,7 +155,7 @@ def _apply_group(x: jax.Array, blocks: jax.Array, group: jax.Array) -> jax.Array
     factors = jax.vmap(functools.partial(in_one_thread, compact_factor, count**3))
     vt = matmul(factors(gram(v), halves[:, :, 0]), v)
 
-    def apply_half(k: jax.Array, x: jax.Array) -> jax.Array:
+    def apply_half(k: Array, x: Array) -> Array:
         corner = (0, (group + k // 2) * b + (1 - k % 2) * count + 1, 0)
         part = window(x, corner, (len(x), rows, x.shape[2]))
         projection = einsum("ji,pil->jpl", v[k].conj(), part)

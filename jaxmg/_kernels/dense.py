@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import matmul
@@ -31,7 +30,7 @@ class Triangle(NamedTuple):
         """Whether the first unknown is found first."""
         return self.lower != self.adjoint
 
-    def solve(self, columns: jax.Array, vectors: jax.Array) -> jax.Array:
+    def solve(self, columns: Array, vectors: Array) -> Array:
         """Both the factor's columns and the vectors are stored as rows."""
         substitute = functools.partial(
             lax.linalg.triangular_solve,
@@ -44,15 +43,15 @@ class Triangle(NamedTuple):
         return in_one_thread(substitute, columns.size * len(vectors), columns.T, vectors.T).T
 
 
-def cholesky(a: jax.Array) -> Pair:
+def cholesky(a: Array) -> Pair:
     """L from the lower triangle, and the order of the first minor that is not positive, or 0."""
     size = len(a)
 
-    def factor(a: jax.Array) -> jax.Array:
+    def factor(a: Array) -> Array:
         potrf = functools.partial(lax.linalg.cholesky, symmetrize_input=False)
         return in_one_thread(potrf, size**3 // 3, a)
 
-    def fails(lower: jax.Array) -> jax.Array:
+    def fails(lower: Array) -> Array:
         return ~(jnp.diag(lower).real > 0).all()
 
     # lax reports failure only as NaN, so find the minor by bisection.
@@ -68,14 +67,14 @@ def cholesky(a: jax.Array) -> Pair:
     return lower, while_loop(lambda bounds: bounds[1] - bounds[0] > 1, halve, bounds)[1]
 
 
-def first_zero(diagonal: jax.Array) -> jax.Array:
+def first_zero(diagonal: Array) -> Array:
     """The position of the first zero, counted from 1, or 0 if there is none."""
     size = len(diagonal)
     first = jnp.where(diagonal == 0, indices(size), size).min(initial=size)
     return jnp.where(first < size, first + 1, 0)
 
 
-def svd(a: jax.Array, vectors: bool) -> tuple[jax.Array | None, jax.Array, jax.Array | None]:
+def svd(a: Array, vectors: bool) -> tuple[Array | None, Array, Array | None]:
     """The thin U, s and V^H. Without ``vectors``, U and V^H are None. Nothing is transposed."""
     gesvd: Callable = functools.partial(lax.linalg.svd, full_matrices=False, compute_uv=vectors)
     # JAX's default on CUDA is Jacobi's method up to order 1024, whose error of N eps would fail
@@ -92,7 +91,7 @@ def most_rows_for_lapack(width: int) -> int:
     return 2 * max(_ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF * width)
 
 
-def _svd_by_leaves(gesvd: Callable, vectors: bool, a: jax.Array) -> Any:
+def _svd_by_leaves(gesvd: Callable, vectors: bool, a: Array) -> Any:
     """Each leaf below the top rows is Q_k R_k, and [top; R_1; R_2; ...] has the s and V of A."""
     height, width = a.shape
     if height <= most_rows_for_lapack(width):
@@ -101,7 +100,7 @@ def _svd_by_leaves(gesvd: Callable, vectors: bool, a: jax.Array) -> Any:
     leaves, top = divmod(height, leaf)
     thin_qr = functools.partial(lax.linalg.qr, full_matrices=False)
 
-    def factor(k: jax.Array, state: Pair) -> Pair:
+    def factor(k: Array, state: Pair) -> Pair:
         (a, stack), corner = state, (top + k * leaf, 0)
         q, r = in_one_thread(thin_qr, 10 * leaf * width**2, window(a, corner, (leaf, width)))
         stack = with_window(stack, (top + k * width, 0), r)
@@ -113,7 +112,7 @@ def _svd_by_leaves(gesvd: Callable, vectors: bool, a: jax.Array) -> Any:
         return found
     u_of_stack, s, vh = found
 
-    def expand(k: jax.Array, u: jax.Array) -> jax.Array:
+    def expand(k: Array, u: Array) -> Array:
         corner, own = (top + k * leaf, 0), window(u_of_stack, (top + k * width, 0), (width, width))
         return with_window(u, corner, matmul(window(u, corner, (leaf, width)), own))
 

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.slicing import Offset
 from jaxmg._kernels.window import Staircase
 
 
-def arrays_of(arguments: Sequence[object]) -> list[jax.Array]:
+def arrays_of(arguments: Sequence[object]) -> list[Array]:
     return _split(arguments)[0]
 
 
-def operands_of(arguments: Sequence[object]) -> list[jax.Array]:
+def operands_of(arguments: Sequence[object]) -> list[Array]:
     """There is no descriptor if there is nothing to pack."""
     arrays, integers = _split(arguments)
     parts = [jnp.full(1, integer, jnp.int32) for integer in integers]
@@ -25,7 +26,7 @@ def operands_of(arguments: Sequence[object]) -> list[jax.Array]:
     return [*arrays, jax.lax.concatenate(parts, 0)] if parts else arrays
 
 
-def _split(arguments: Sequence[object]) -> tuple[list[jax.Array], list[Offset]]:
+def _split(arguments: Sequence[object]) -> tuple[list[Array], list[Offset]]:
     """The first leaf is an array whatever its type, since it may be a scalar."""
     first, *rest = jax.tree.leaves([x.window if isinstance(x, Staircase) else x for x in arguments])
     return [first, *(x for x in rest if not _is_integer(x))], [x for x in rest if _is_integer(x)]

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
@@ -76,7 +77,7 @@ def kernel(
     return decorate
 
 
-def like(array: jax.Array) -> Spec:
+def like(array: Array) -> Spec:
     return Spec(array.shape, array.dtype)
 
 
@@ -99,7 +100,7 @@ class _Call:
     def __repr__(self) -> str:
         return f"{self.lax_form.__name__}{dict(self.options)}"
 
-    def in_lax(self, *traced: jax.Array) -> Arrays:
+    def in_lax(self, *traced: Array) -> Arrays:
         arguments = jax.tree.map(
             lambda x: x.clipped() if isinstance(x, Window) else x,
             self._arguments(traced),
@@ -107,7 +108,7 @@ class _Call:
         )
         return jax.tree.leaves(self.lax_form(*arguments, **dict(self.options)))
 
-    def natively(self, target: str, *traced: jax.Array) -> Arrays:
+    def natively(self, target: str, *traced: Array) -> Arrays:
         arguments = self._arguments(traced)
         attributes = {name: value for name, value in self.options if name in self.attributes}
         if self.choice.form == "cpu":
@@ -144,7 +145,7 @@ def _(*operands: ShapedArray, call: _Call, batches: Batches) -> list[ShapedArray
 
 
 @_primitive.def_impl
-def _(*operands: jax.Array, **parameters: object) -> Arrays:
+def _(*operands: Array, **parameters: object) -> Arrays:
     with jax.disable_jit(False):
         return jax.jit(functools.partial(_primitive.bind, **parameters))(*operands)
 

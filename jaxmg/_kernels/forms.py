@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
 import jax
+from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxmg._kernels import platforms
@@ -46,7 +47,7 @@ def constants() -> platforms.Platform:
     return chosen.value.constants
 
 
-def row_major(block: jax.Array) -> jax.Array:
+def row_major(block: Array) -> Array:
     """Keeps XLA's favourite layout for a block from spreading to a shard, which it would copy."""
     layout = Layout(tuple(range(block.ndim)))
     return with_layout_constraint(block, layout) if hints_layouts.value else block

@@ -4,9 +4,8 @@ A product H_0 H_1 ... is kept in the compact form I - V T V^H, with T upper tria
 T is stored a column to a row.
 """
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.integers import round_up
 from jaxmg._core.loops import BLOCKS_PER_SIDE
@@ -26,7 +25,7 @@ _TOO_TALL_FOR_OUR_KERNEL = 2**17
 _ROWS_OF_LEAF, _FEWEST_SQUARES_IN_LEAF = 512, 8
 
 
-def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def reflector(x: Array) -> tuple[Array, Array, Array]:
     """``v``, ``tau`` and a real ``beta`` with H^H x = beta e_0, along the last axis."""
     scale = normalizer(jnp.abs(x).max(-1))  # or the squares could underflow
     x = x * scale[..., None]
@@ -37,18 +36,18 @@ def reflector(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return v, (beta - head) / jnp.where(is_zero, 1, beta), beta / scale
 
 
-def gram(v: jax.Array) -> jax.Array:
+def gram(v: Array) -> Array:
     return matmul(v, adjoint(v))
 
 
-def compact_factor(v_gram: jax.Array, tau: jax.Array) -> jax.Array:
+def compact_factor(v_gram: Array, tau: Array) -> Array:
     """T = (I + D S)^-1 D, where D = diag(tau) and S is the strict upper triangle of V^H V."""
     coupling = v_gram * tau[..., None, :]
     diagonal = tau[..., None] * jnp.eye(tau.shape[-1], dtype=tau.dtype)
     return lax.linalg.triangular_solve(coupling, diagonal, lower=True, unit_diagonal=True)
 
 
-def unpack(packed: jax.Array, start: jax.Array | int, rows: jax.Array | None = None) -> jax.Array:
+def unpack(packed: Array, start: Array | int, rows: Array | None = None) -> Array:
     """The reflectors of a factored panel, or of some ``rows``, with zeros and ones written out."""
     count, length = packed.shape
     below = (indices(length) if rows is None else rows) - (start + indices(count))[:, None]
@@ -67,7 +66,7 @@ def factor_panel(a: Window, *, width: int) -> Pair:
     up to 32. To it, a column whose norm has fallen below 2^-86 in 32-bit types, or 2^-850, is zero.
     """
 
-    def skip(columns: jax.Array) -> Pair:
+    def skip(columns: Array) -> Pair:
         return columns, jnp.zeros((width, width), columns.dtype)
 
     packed, t = cond(is_occupied(a), _factor_columns, skip, whole_panel(a, width))
@@ -88,18 +87,18 @@ def factor_any_panel(a: Window, width: int) -> Pair:
         return factor_wide_panel(a, width=width)
 
 
-def _factor_columns(columns: jax.Array) -> Pair:
+def _factor_columns(columns: Array) -> Pair:
     packed, tau = lax.platform_dependent(columns, cpu=_factor_by_leaves, default=_factor_whole)
     v = unpack(packed, 0)
     return packed, compact_factor(matmul_in_short_sums(v, adjoint(v), BLOCKS_PER_SIDE), tau)
 
 
-def _factor_whole(columns: jax.Array) -> Pair:
+def _factor_whole(columns: Array) -> Pair:
     packed, tau = jnp.linalg.qr(columns.T, mode="raw")
     return packed, tau
 
 
-def _factor_by_leaves(columns: jax.Array) -> Pair:
+def _factor_by_leaves(columns: Array) -> Pair:
     """The same reflectors by the tree of `_algorithms/qr`, since LAPACK's error grows with length.
 
     Each leaf below the top block is Q_p R_p, and [top; R_1; R_2; ...] is factored in the same way.
@@ -117,14 +116,14 @@ def _factor_by_leaves(columns: jax.Array) -> Pair:
 
 
 @kernel(updates=1)
-def apply_reflectors(x: Window, v: Window, tau: jax.Array) -> jax.Array:
+def apply_reflectors(x: Window, v: Window, tau: Array) -> Array:
     """X <- (I - V T V^H) X, for the unpacked V. Tau is padded to the columns of its array."""
     t = compact_factor(project_by_strips(v, v), tau)
     return subtract_by_strips(x, v, matmul(project_by_strips(x, v), t))
 
 
 @kernel(updates=2)
-def delay_reflection(left: Window, right: Window, v: Window, y: Window, t: jax.Array) -> Pair:
+def delay_reflection(left: Window, right: Window, v: Window, y: Window, t: Array) -> Pair:
     """Extends A = S - left right^H, for a stored Hermitian S, to Q^H A Q for Q = I - V T V^H.
 
     That is A - V W^H - W V^H, where W = Z - V (T^H V^H Z) / 2 and Z = A V T. So [V W] and [W V]

@@ -7,9 +7,8 @@ indexed [pair, slot]. The matrix has a norm below 2, so tolerances are absolute.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.loops import tabulate
 from jaxmg._core.slicing import fields_of, indices, table_of
@@ -23,21 +22,21 @@ _FAR_POLE = 32.0
 class Merge(NamedTuple):
     """The matrix U of a merge, up to the lengths of its columns, in O(N) numbers."""
 
-    poles: jax.Array
+    poles: Array
     # A table of four fields: 1 for a root and 0 for a deflated slot; an origin and an offset,
     # whose sum is the value and which keep its distance to a pole accurate; and the vector m of
     # the clusters' reflectors, I - m m^T.
-    roots: jax.Array
-    z: jax.Array  # a table of the z for which the computed roots are exact
+    roots: Array
+    z: Array  # a table of the z for which the computed roots are exact
 
 
-def _deflated(halves: jax.Array, couplings: jax.Array, _: jax.Array, *, count: int) -> list[Spec]:
+def _deflated(halves: Array, couplings: Array, _: Array, *, count: int) -> list[Spec]:
     whole, own = (Spec((len(couplings), n), halves.dtype) for n in (2 * len(halves), count))
     return [whole, whole, own, Spec(own.shape, bool), own, own]
 
 
 @kernel(results=_deflated)
-def deflate(halves: jax.Array, couplings: jax.Array, part: jax.Array, *, count: int) -> ArrayTuple:
+def deflate(halves: Array, couplings: Array, part: Array, *, count: int) -> ArrayTuple:
     """From a table of values and first and last rows, the secular equations of the pairs.
 
     Returns all poles and weights. For its own slots, it returns the value without a root, whether
@@ -53,7 +52,7 @@ def deflate(halves: jax.Array, couplings: jax.Array, part: jax.Array, *, count: 
     z = jnp.where(active, z, 0)
     poles = jnp.where(active, jnp.round(d / grid) * grid, _FAR_POLE)
 
-    def of_clusters(own: jax.Array) -> jax.Array:
+    def of_clusters(own: Array) -> Array:
         slots = part * count + own
         same_cluster = poles[:, None] == poles[:, slots, None]
         leader = jnp.argmax(same_cluster, -1)
@@ -69,14 +68,14 @@ def deflate(halves: jax.Array, couplings: jax.Array, part: jax.Array, *, count: 
 
 
 @kernel(results=lambda _, __, direction, ___: [Spec((*direction.shape[::-1], 1), direction.dtype)])
-def exact_z(poles: jax.Array, roots: jax.Array, direction: jax.Array, part: jax.Array) -> jax.Array:
+def exact_z(poles: Array, roots: Array, direction: Array, part: Array) -> Array:
     """Loewner's formula, z_i^2 = prod_j (w_j - d_i) / prod_{j != i} (d_j - d_i), as a table.
 
     With this z the vectors are orthogonal however close the roots are.
     """
     (is_root, origin, offset, _), count = fields_of(roots), direction.shape[1]
 
-    def of_slots(own: jax.Array) -> jax.Array:
+    def of_slots(own: Array) -> Array:
         pole, unit = poles[:, part * count + own, None], direction[:, own]
         gaps = poles[:, None] - pole
         ratios = (origin[:, None] - pole + offset[:, None]) / jnp.where(gaps == 0, 1, gaps)
@@ -86,7 +85,7 @@ def exact_z(poles: jax.Array, roots: jax.Array, direction: jax.Array, part: jax.
     return tabulate(of_slots, count)
 
 
-def _product(factors: jax.Array) -> jax.Array:
+def _product(factors: Array) -> Array:
     """Along a last axis of even length, as one reduction of both its halves.
 
     For a reduction of one array, XLA's GPU autotuner tries kernels that take minutes to compile.
@@ -98,12 +97,12 @@ def _product(factors: jax.Array) -> jax.Array:
 
 
 @kernel(results=lambda merge, *_, count: [Spec((count, len(merge.poles), 4), merge.z.dtype)])
-def merged_spectra(merge: Merge, halves: jax.Array, part: jax.Array, *, count: int) -> jax.Array:
+def merged_spectra(merge: Merge, halves: Array, part: Array, *, count: int) -> Array:
     """A table of the values, the first and last rows of the vectors, and the scales of U."""
     _, first_row, last_row = fields_of(halves)[:3]
     _, origin, offset, _ = fields_of(merge.roots)
 
-    def of_slots(own: jax.Array) -> jax.Array:
+    def of_slots(own: Array) -> Array:
         slots = part * count + own
         u = _unscaled_columns(merge, slots)
         upper, lower = jnp.split(u, 2, -1)
@@ -115,23 +114,21 @@ def merged_spectra(merge: Merge, halves: jax.Array, part: jax.Array, *, count: i
     return tabulate(of_slots, count)
 
 
-def _some_columns(merge: Merge, *_: jax.Array, count: int) -> list[Spec]:
+def _some_columns(merge: Merge, *_: Array, count: int) -> list[Spec]:
     pairs, order = merge.poles.shape
     return [Spec((pairs, count, order), merge.z.dtype)]
 
 
 @kernel(results=_some_columns)
-def merge_columns(
-    merge: Merge, spectra: jax.Array, slots: jax.Array, start: jax.Array, *, count: int
-) -> jax.Array:
+def merge_columns(merge: Merge, spectra: Array, slots: Array, start: Array, *, count: int) -> Array:
     """The columns ``slots[start:start + count]`` of U, indexed [pair, column, row]."""
     slots = slots[start + indices(count)]
     is_root, scale = fields_of(merge.roots)[0] > 0, fields_of(spectra)[3]
     return _unscaled_columns(merge, slots) * jnp.where(is_root, scale, 1)[:, slots, None]
 
 
-def _unscaled_columns(merge: Merge, slots: jax.Array) -> jax.Array:
-    def of_column(array: jax.Array) -> jax.Array:
+def _unscaled_columns(merge: Merge, slots: Array) -> Array:
+    def of_column(array: Array) -> Array:
         return array[:, slots, None]
 
     (is_root, origin, offset, mirror), [z] = fields_of(merge.roots), fields_of(merge.z)

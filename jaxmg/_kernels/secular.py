@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.loops import tabulate
 from jaxmg._core.slicing import fields_of, table_of
@@ -17,33 +17,31 @@ _MAX_STEPS = 160
 
 
 class _Search(NamedTuple):
-    x: jax.Array
-    low: jax.Array
-    high: jax.Array
-    previous: jax.Array  # g at the last step
-    lumped: jax.Array  # which of the two models is in use
-    done: jax.Array
-    steps: jax.Array
+    x: Array
+    low: Array
+    high: Array
+    previous: Array  # g at the last step
+    lumped: Array  # which of the two models is in use
+    done: Array
+    steps: Array
 
 
 @kernel(results=lambda poles, weights, below, wanted: [like(below)] * 2)
-def secular_roots(
-    poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array
-) -> Pair:
+def secular_roots(poles: Array, weights: Array, below: Array, wanted: Array) -> Pair:
     """The root next above each pole in ``below``, as its nearest pole plus an offset.
 
     All arguments have a row for each equation. Poles may repeat and be in any order; those of
     zero weight lie far above the rest. Where ``wanted`` is false the results mean nothing.
     """
 
-    def of_strip(slots: jax.Array) -> jax.Array:
+    def of_strip(slots: Array) -> Array:
         return table_of(*_roots(poles, weights, below[:, slots], wanted[:, slots]))
 
     origin, offset = fields_of(tabulate(of_strip, below.shape[1]))
     return origin, offset
 
 
-def _roots(poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.Array) -> Pair:
+def _roots(poles: Array, weights: Array, below: Array, wanted: Array) -> Pair:
     poles, weights = poles[:, None], weights[:, None]
     total = weights.sum(-1)
     above = jnp.where((poles > below[..., None]) & (weights > 0), poles, jnp.inf).min(-1)
@@ -94,9 +92,7 @@ def _roots(poles: jax.Array, weights: jax.Array, below: jax.Array, wanted: jax.A
     return origin, jnp.where(end.done, side * end.x, jnp.nan)
 
 
-def _root_of_model(
-    g: jax.Array, x: jax.Array, gap: jax.Array, near: jax.Array, far: jax.Array
-) -> jax.Array:
+def _root_of_model(g: Array, x: Array, gap: Array, near: Array, far: Array) -> Array:
     """The zero in (0, gap) of the model that equals g at x: a quadratic, solved stably."""
     rest = gap * (g + near / x) - far * (x / (gap - x))  # c * gap + far
     linear = rest + near

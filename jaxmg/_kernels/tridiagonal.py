@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.numerics import matmul, normalizer
 from jaxmg._core.slicing import pad_to, with_window
@@ -14,8 +14,8 @@ _PADDING_VALUE = 4.0
 
 @kernel(results=lambda d, _, shape: [Spec(shape, d.dtype)] * 2 + [Spec((), d.dtype)])
 def tear(
-    diagonal: jax.Array, subdiagonal: jax.Array, *, shape: tuple[int, int]
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+    diagonal: Array, subdiagonal: Array, *, shape: tuple[int, int]
+) -> tuple[Array, Array, Array]:
     """scale T = diag(leaves) + sum of |e| u u^T, where u is 1 and sign(e) beside a cut e.
 
     Returns a row for each leaf, and the scale. A subdiagonal ends with the cut after its leaf.
@@ -30,13 +30,13 @@ def tear(
 
 
 @kernel(updates=1, results=lambda d, _: [Spec((*d.shape, d.shape[1]), d.dtype)])
-def solve_leaves(diagonals: jax.Array, subdiagonals: jax.Array) -> tuple[jax.Array, jax.Array]:
+def solve_leaves(diagonals: Array, subdiagonals: Array) -> tuple[Array, Array]:
     """Eigenvalues and eigenvectors of each leaf; the values are NaN where that fails.
 
     Both arguments have a row for each leaf. The last entry of a subdiagonal is ignored.
     """
 
-    def solve(diagonal: jax.Array, off: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def solve(diagonal: Array, off: Array) -> tuple[Array, Array]:
         dense = jnp.diag(diagonal) + jnp.diag(off, 1) + jnp.diag(off, -1)
         vectors, values = lax.linalg.eigh(dense, symmetrize_input=False)
         return values, vectors.T
@@ -45,7 +45,7 @@ def solve_leaves(diagonals: jax.Array, subdiagonals: jax.Array) -> tuple[jax.Arr
 
 
 @kernel(updates=1)
-def merge_strip(merged: jax.Array, z: jax.Array, u: jax.Array, start: jax.Array) -> jax.Array:
+def merge_strip(merged: Array, z: Array, u: Array, start: Array) -> Array:
     """Writes diag(Z_1, Z_2) U, for some columns of each pair's U, to its vectors from ``start``."""
     (blocks, half, rows), (pairs, width, _) = z.shape, u.shape
     halves = u.reshape(pairs, width, 2, half).swapaxes(1, 2).reshape(blocks, width, half)

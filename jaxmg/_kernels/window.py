@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.slicing import Offset, indices, window, with_window
 from jaxmg._kernels.forms import row_major
@@ -22,7 +23,7 @@ class Window:
     which get their windows `clipped`.
     """
 
-    array: jax.Array
+    array: Array
     top: Offset = 0
     bottom: Offset = _NO_END
     left: Offset = 0
@@ -47,11 +48,11 @@ class Window:
     def cols(self) -> Offset:
         return self.right - self.left
 
-    def of(self, array: jax.Array) -> "Window":
+    def of(self, array: Array) -> "Window":
         """The same part of another array."""
         return dataclasses.replace(self, array=array)
 
-    def read(self, row: Offset, col: Offset, height: int, width: int) -> jax.Array:
+    def read(self, row: Offset, col: Offset, height: int, width: int) -> Array:
         """A block from the window's ``row`` and ``col`` on, with zeros beyond the window."""
         spans = self._spans(row, col, height, width)
         block = self._around(spans)
@@ -63,7 +64,7 @@ class Window:
             block = block.take(found, axis, mode="fill", fill_value=0)
         return block
 
-    def write(self, row: Offset, col: Offset, block: jax.Array, add: bool = False) -> jax.Array:
+    def write(self, row: Offset, col: Offset, block: Array, add: bool = False) -> Array:
         """The array with as much of ``block`` put in, or added, as lies within the window."""
         spans = self._spans(row, col, *block.shape[::-1])
         inside = []
@@ -80,7 +81,7 @@ class Window:
         across = _Span(self.left + col, width, self.right, cols)
         return across, _Span(self.top + row, height, self.bottom, rows)
 
-    def _around(self, spans: tuple["_Span", "_Span"]) -> jax.Array:
+    def _around(self, spans: tuple["_Span", "_Span"]) -> Array:
         corner, shape = zip(*((span.corner, span.length) for span in spans), strict=True)
         return window(self.array, corner, shape)
 
@@ -115,10 +116,10 @@ class Staircase(NamedTuple):
     """
 
     window: Window
-    tops: jax.Array
+    tops: Array
 
 
-def is_occupied(a: Window) -> jax.Array:
+def is_occupied(a: Window) -> Array:
     return jnp.logical_and(a.rows > 0, a.cols > 0)
 
 

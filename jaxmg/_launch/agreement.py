@@ -14,23 +14,22 @@ from typing import Any, TypeGuard
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import position
 from jaxmg._core.compiled import kept
 from jaxmg._core.numerics import largest_part, standard_promotion
 from jaxmg._core.status import Status
-from jaxmg._core.types import Result
+from jaxmg._core.types import Matrix, Pair, Result
 from jaxmg._launch.workarounds.launcher import launcher
 from jaxmg._launch.workarounds.lock import is_tracing
-from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._planning.meshes import on_auto_axes, typed_here
 
 Positions = tuple[int, ...]
 Results = tuple[object, ...]  # arrays and factors
-Summarise = Callable[[jax.Array], tuple[jax.Array, jax.Array]]  # numbers, and their tolerances
+Summarise = Callable[[Array], Pair]  # numbers, and their tolerances
 
 # JAX arrays above this size are not compared: that can take a copy, and XLA splits a traced one.
 _MOST_ENTRIES = 2**22
@@ -83,14 +82,14 @@ def bind(placement: Placement, jitted: Callable[..., Result]) -> Callable[..., R
 
 def _has_copies(array: object) -> bool:
     """Whether several devices hold, or under ``jit`` may hold, the same part of a small array."""
-    if not (isinstance(array, jax.Array) and 0 < array.size <= _MOST_ENTRIES) or is_own(array):
+    if not (isinstance(array, Array) and 0 < array.size <= _MOST_ENTRIES) or is_own(array):
         return False
     if isinstance(array, jax.core.Tracer):
         return True
     return math.prod(array.sharding.shard_shape(array.shape)) * len(array.devices()) > array.size
 
 
-def _require_alike(placement: Placement, arrays: Sequence[jax.Array]) -> None:
+def _require_alike(placement: Placement, arrays: Sequence[Array]) -> None:
     """Raises in all processes if the copies of a replicated array differ."""
     with jax.transfer_guard("allow"):
         if any(launcher(placement, _comparison(placement, _summary))(x) for x in arrays):
@@ -130,7 +129,7 @@ def _value(array: object) -> Any:
 
 
 @kept
-def _comparison(placement: Placement, summarise: Summarise) -> Callable[..., jax.Array]:
+def _comparison(placement: Placement, summarise: Summarise) -> Callable[..., Array]:
     return jax.jit(functools.partial(_differs, placement, summarise))
 
 
@@ -139,7 +138,7 @@ def _guarded(
     placement: Placement, jitted: Callable[..., Results], own: Positions, copied: Positions
 ) -> Callable[..., Results]:
     @standard_promotion()
-    def jaxmg_guarded(digest: jax.Array, *given: Any) -> Results:
+    def jaxmg_guarded(digest: Array, *given: Any) -> Results:
         boxed = [i for i, x in enumerate(given) if _is_boxed(x)]
         bare = [x[0] if i in boxed else x for i, x in enumerate(given)]
         with typed_here(placement.mesh, bare) as arrays:
@@ -164,24 +163,24 @@ def _guarded(
     return jax.jit(jaxmg_guarded)
 
 
-def _nan_if_different(placement: Placement, array: jax.Array) -> jax.Array:
+def _nan_if_different(placement: Placement, array: Array) -> Array:
     """It poses as a solve with the identity, so that a routine stays linear in the array."""
 
-    def solve(_: Callable, x: jax.Array) -> jax.Array:
+    def solve(_: Callable, x: Array) -> Array:
         return _nan_if(_differs(placement, _summary, x), x)
 
     return lax.custom_linear_solve(lambda x: x, array, solve, lambda _, x: x)
 
 
-def _reported(failed: jax.Array, result: object, is_nan_already: bool) -> object:
-    if not isinstance(result, jax.Array):
+def _reported(failed: Array, result: object, is_nan_already: bool) -> object:
+    if not isinstance(result, Array):
         return result
     if result.dtype == np.int32:
         return jnp.where(failed, np.int32(Status.VERIFICATION_FAILED), result)
     return result if is_nan_already or result.dtype.kind not in "fc" else _nan_if(failed, result)
 
 
-def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
+def _nan_if(failed: Array, array: Array) -> Array:
     """Linear in the array. A complex product would turn the other part of an Inf into NaN."""
     if jnp.iscomplexobj(array):
         return lax.complex(_nan_if(failed, array.real), _nan_if(failed, array.imag))
@@ -189,23 +188,23 @@ def _nan_if(failed: jax.Array, array: jax.Array) -> jax.Array:
 
 
 @standard_promotion()
-def _differs(placement: Placement, summarise: Summarise, array: jax.Array) -> jax.Array:
-    def on_mesh(mesh: AnyMesh, array: jax.Array) -> tuple[jax.Array]:
+def _differs(placement: Placement, summarise: Summarise, array: Array) -> Array:
+    def on_mesh(mesh: AnyMesh, array: Array) -> tuple[Array]:
         compare = functools.partial(_any_apart, tuple(mesh.axis_names))
         on_each = jax.shard_map(compare, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
         return (on_each(*summarise(array)),)
 
-    return on_auto_axes(placement.mesh, on_mesh, [lax.stop_gradient(array)], [P()])[0]
+    return on_auto_axes(placement.mesh, on_mesh, [P()], lax.stop_gradient(array))[0]
 
 
-def _any_apart(axes: tuple[str, ...], summary: jax.Array, allowed: jax.Array) -> jax.Array:
+def _any_apart(axes: tuple[str, ...], summary: Array, allowed: Array) -> Array:
     """XLA takes the operands to be replicated, and might drop a collective of them alone."""
     own_row = (jnp.arange(lax.axis_size(axes)) == position(axes))[:, None]
     table, allowed = (lax.psum(jnp.where(own_row, x[None], 0), axes) for x in (summary, allowed))
     return (table.max(0) - table.min(0) > allowed.max(0)).any()
 
 
-def _summary(array: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _summary(array: Array) -> Pair:
     """Sums with scattered weights, and by how much rounding may move each.
 
     Each column counts at its own scale, so that a large one hides no other.
@@ -223,7 +222,7 @@ def _summary(array: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.stack(summary), _ROUNDING * info.eps * jnp.stack(scales)
 
 
-def _weights(shape: tuple[int, ...]) -> jax.Array:
+def _weights(shape: tuple[int, ...]) -> Array:
     """Of either sign and of magnitude 1 to 2, by a hash of the position."""
     bits = jnp.ones(shape, np.uint32)
     for axis in range(len(shape)):
@@ -233,7 +232,7 @@ def _weights(shape: tuple[int, ...]) -> jax.Array:
     return fraction + jnp.sign(fraction)
 
 
-def _exactly(digest: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _exactly(digest: Array) -> Pair:
     return digest, jnp.zeros_like(digest)
 
 

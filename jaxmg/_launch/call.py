@@ -1,71 +1,88 @@
-"""Runs a plan on the user's arrays, and decides on donation and on sharing a batch."""
+"""Runs a driver on the user's arrays, and decides on donation and on sharing a batch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import NamedSharding
+from jax.stages import Wrapped
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.compiled import kept
+from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.batching import split_batch
 from jaxmg._launch.agreement import bind
 from jaxmg._launch.moving import move_all
-from jaxmg._launch.program import PerDevice, Program
+from jaxmg._launch.program import Program
 from jaxmg._matrix.placement import entry_axes
-from jaxmg._planning.arg_spec import ArgSpec
+from jaxmg._planning import ArgSpec, Plan
 from jaxmg._planning.meshes import mesh_of, named_sharding
-from jaxmg._planning.plan import Plan
+
+Input = tuple[object, ArgSpec]
+Outputs = ArgSpec | Mapping[str, ArgSpec | None]
 
 
 def run(
     plan: Plan,
-    per_device: PerDevice,
-    inputs: Sequence[tuple[Any, ArgSpec]],
-    *more: Any,
-    **options: Any,
-) -> Sequence[Any]:
+    driver: Callable[..., object],
+    inputs: Sequence[Input],
+    outputs: Outputs,
+    donate: bool = False,
+    **options: Hashable,
+) -> Any:
     """`prepare`, and call."""
-    return prepare(plan, per_device, inputs, *more, **options)(*(array for array, _ in inputs))
+    return prepare(plan, driver, inputs, outputs, donate, **options)(*(x for x, _ in inputs))
 
 
 def prepare(
     plan: Plan,
-    per_device: PerDevice,
-    inputs: Sequence[tuple[Any, ArgSpec]],
-    outputs: Sequence[ArgSpec | None],
-    donate_for: ArgSpec | None = None,
-    **options: Any,
-) -> Callable[..., Sequence[Any]]:
-    """``per_device(plan, *arrays, **options)`` on all devices, for arrays like the inputs.
+    driver: Callable[..., object],
+    inputs: Sequence[Input],
+    outputs: Outputs,
+    donate: bool = False,
+    **options: Hashable,
+) -> Callable[..., Any]:
+    """``driver(plan, *arrays, **options)`` on all devices, for arrays like the inputs.
 
-    Results whose view is None are left out. With ``donate_for``, the last result may take the
-    memory of the first input. XLA reuses that only for a result, so even if the last one is
-    otherwise not wanted, it is made in this view.
+    Args:
+        outputs: The specs of the driver's results by name, or that of a bare result. The call
+            returns them in this order, without those that are None, and a single one bare.
+        donate: Whether the result that the driver ``donates_to`` may take the memory of the first
+            input. XLA reuses that only for a result, so that one is made even if it is not wanted.
     """
-    examples, views = zip(*inputs, strict=True)
-    placement, specs = plan.placement, [view.spec for view in views]
-    donate = donate_for is not None and _fits(plan, examples[0], donate_for)
-    made = (*outputs[:-1], donate_for) if donate else tuple(outputs)
-    batches = tuple(map(_leading_axes, examples, views))
-    shares = _shares_batch(plan, examples, batches)
-    program = Program(plan, per_device, views, batches, made, tuple(options.items()), shares)
-    jitted = bind(placement, _jitted(program, donate))
-    in_place = not placement.mesh.empty and all(
-        mesh_of(x) == placement.mesh for x in jax.tree.leaves(examples)
+    examples, specs = zip(*inputs, strict=True)
+    made: dict[str | None, ArgSpec] = (
+        {None: outputs}
+        if isinstance(outputs, ArgSpec)
+        else {name: spec for name, spec in outputs.items() if spec is not None}
     )
-    count = sum(view is not None for view in outputs)
+    count, heir = len(made), getattr(driver, "donates_to", None)
+    if donate and heir:
+        spec = made.get(heir) or (plan.factor_spec if heir == "packed" else plan.input_spec)
+        donate = _fits(plan, examples[0], spec)
+        made |= {heir: spec} if donate else {}
 
-    def call(*arrays: Matrix) -> Sequence[Any]:
-        placed = arrays if in_place else move_all(placement, arrays, specs, batches)
-        return jitted(*placed)[:count]
+    placement, batches = plan.placement, tuple(map(_leading_axes, examples, specs))
+    shares = _shares_batch(plan, examples, batches)
+    names, of_results, static = tuple(made), tuple(made.values()), tuple(options.items())
+    program = Program(plan, driver, static, specs, batches, names, of_results, shares)
+    jitted = bind(placement, _jitted(program, bool(donate and heir)))
+    meshes = map(mesh_of, jax.tree.leaves(examples))
+    in_place = not placement.mesh.empty and all(mesh == placement.mesh for mesh in meshes)
+
+    def call(*arrays: object) -> object:
+        if not in_place:
+            arrays = tuple(move_all(placement, arrays, [x.spec for x in specs], batches))
+        return bare_if_single(jitted(*arrays)[:count])
 
     return call
 
 
-def _shares_batch(plan: Plan, examples: Sequence[Any], batches: Sequence[tuple[int, ...]]) -> bool:
+def _shares_batch(
+    plan: Plan, examples: Sequence[object], batches: Sequence[tuple[int, ...]]
+) -> bool:
     """Whether to split a batch of whole matrices among the devices, though no spec says so.
 
     A tracer hides its Auto axes. If they split the batch already, nothing has to move.
@@ -86,26 +103,25 @@ def _fits(plan: Plan, array: Matrix, result: ArgSpec) -> bool:
     """XLA reuses a donated buffer only for a result of the same type and size."""
     if isinstance(array, jax.core.Tracer | np.ndarray) or array.dtype != plan.dtype:
         return False
-    (count, length), mesh = plan.distribution.packed_shape, plan.placement.mesh
-    shape = result.shape or (count * plan.layout.parts, length)
+    assert result.distribution is not None
+    shape, mesh = result.shape, plan.placement.mesh
+    if shape is None:
+        count, length = result.distribution.packed_shape
+        shape = count * plan.layout.parts, length
     if array.shape != shape or mesh.empty:
         return array.shape == shape
     if mesh_of(array) != mesh:  # it will be moved, into the shards of the result
-        return plan.placement.even(plan.matrix.spec, shape) == plan.matrix.spec
+        return plan.placement.even(plan.placement.spec, shape) == plan.placement.spec
     shard = NamedSharding(mesh, plan.placement.of_result(result.spec, shape)).shard_shape(shape)
     return math.prod(shard) == math.prod(array.sharding.shard_shape(shape))
 
 
 @kept
-def _jitted(program: Program, donate: bool) -> Callable[..., Any]:
-    def routine(*arrays: Any) -> tuple[Any, ...]:
-        return program(*arrays)
-
-    routine.__name__ = f"jaxmg_{program.per_device.__name__}"  # as profiles show it
-    return jax.jit(routine, donate_argnums=(0,) if donate else ())
+def _jitted(program: Program, donate: bool) -> Wrapped:
+    return jax.jit(program.function(), donate_argnums=(0,) if donate else ())
 
 
-def _may_hide_a_split(value: Any, batch: tuple[int, ...]) -> bool:
+def _may_hide_a_split(value: object, batch: tuple[int, ...]) -> bool:
     """Of a concrete array too: the plan of a factor that jit made knows no split of its batch."""
     array = jax.tree.leaves(value)[0]
     if isinstance(array, jax.core.Tracer):
@@ -114,11 +130,17 @@ def _may_hide_a_split(value: Any, batch: tuple[int, ...]) -> bool:
     return sharding is not None and any(sharding.spec[: len(batch)])
 
 
-def _leading_axes(value: Any, view: ArgSpec) -> tuple[int, ...]:
+def _leading_axes(value: object, arg: ArgSpec) -> tuple[int, ...]:
     """The batch shape of an input. Of a replicated pytree, the first leaf is a scalar."""
     shape = jax.tree.leaves(value)[0].shape
-    return shape[: len(shape) - (2 * view.split if view.shape is None else len(view.shape))]
+    rank = len(arg.shape) if arg.shape is not None else 0 if arg.distribution is None else 2
+    return shape[: len(shape) - rank]
 
 
-def bare_if_single(results: Sequence[jax.Array]) -> Any:
+def bare_if_single(results: Sequence[Array]) -> Results:
     return tuple(results) if len(results) > 1 else results[0]
+
+
+def as_vector(found: Results) -> Results:
+    """The results of a call, with the first, which has one column, as a vector."""
+    return (found[0].squeeze(-1), *found[1:]) if isinstance(found, tuple) else found.squeeze(-1)

@@ -6,20 +6,20 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
-from jax import lax
+from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes, position
 from jaxmg._core.compiled import kept
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.types import Result
+from jaxmg._core.types import Matrix, Result
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
 from jaxmg._kernels.forms import switch
 from jaxmg._launch.agreement import bind
 from jaxmg._launch.workarounds.ordering import ordered
-from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
+from jaxmg._matrix import AnyMesh, Placement
+from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.meshes import mesh_of, on_auto_axes
 from jaxmg._planning.resolve import own_spec, resolve_mesh
 
@@ -99,7 +99,7 @@ def call(
     arrays: Sequence[Matrix],
     out_specs: tuple[P, ...],
     **options: Hashable,
-) -> tuple[jax.Array, ...]:
+) -> tuple[Array, ...]:
     """``function(placement, mesh, *arrays, **options)`` on Auto axes, compiled once."""
     jitted = _jitted(function, placement, out_specs, tuple(options.items()))
     return bind(placement, jitted)(*arrays)
@@ -112,10 +112,10 @@ def _jitted(
     on_mesh = functools.partial(function, placement, **dict(options))
 
     @standard_promotion()
-    def routine(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    def routine(*arrays: Array) -> tuple[Array, ...]:
         if not placement.free_axes:
             return on_mesh(placement.mesh, *arrays)
-        return on_auto_axes(placement.mesh, on_mesh, arrays, out_specs)
+        return on_auto_axes(placement.mesh, on_mesh, out_specs, *arrays)
 
     return jax.jit(routine)
 
@@ -125,12 +125,12 @@ def per_device(
 ) -> Callable[..., Result]:
     """``function(*parts, axes=axes)``, whose arguments all count as varying over the same axes."""
 
-    def on_device(*parts: jax.Array) -> Result:
+    def on_device(*parts: Array) -> Result:
         varying = varying_axes((parts, position(placement.axes)))
         routine = with_lasting_rules(functools.partial(function, axes=placement.axes))
         return ordered(placement, routine)(*vary(parts, varying))
 
-    def on_mesh(*arrays: jax.Array) -> Result:
+    def on_mesh(*arrays: Array) -> Result:
         return jax.shard_map(
             on_device,
             mesh=mesh,
@@ -144,7 +144,7 @@ def per_device(
     return on_mesh if placement.free_axes else on_device
 
 
-def on_every_device(empty: jax.Array, mesh: AnyMesh) -> jax.Array:
+def on_every_device(empty: Array, mesh: AnyMesh) -> Array:
     """Tells ``jit`` of the devices. XLA would fail on a ``shard_map`` of empty operands."""
     if not mesh.auto_axes:
         return empty

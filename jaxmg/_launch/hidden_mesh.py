@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
+from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
 from jaxmg._backends.choice import largest_local_order
-from jaxmg._core.arguments import Matrix
+from jaxmg._core.types import Matrix
 from jaxmg._planning.resolve import resolve_mesh
 
 
@@ -23,11 +24,11 @@ def watched(a: Matrix) -> Matrix:
     return a
 
 
-def _lower(context: Any, operand: Any, shape: tuple[int, int]) -> list[Any]:
+def _lower(context: Any, operand: ir.Value, shape: tuple[int, int]) -> list[ir.Value]:
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
-    members = context.avals_in[0].size // max(math.prod(shape), 1)
+    elements = context.avals_in[0].size // max(math.prod(shape), 1)
     platform = context.module_context.platforms[0]
-    if members % devices and max(shape) > largest_local_order(None, platform):
+    if elements % devices and max(shape) > largest_local_order(None, platform):
         warnings.warn(
             f"A matrix of shape {shape} shows no mesh under jit, so each of the {devices} devices "
             "solves all of it. Pass mesh=, call under jax.set_mesh, or place the arguments of the "

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.compiled import kept
-from jaxmg._core.types import Tree
+from jaxmg._core.types import Matrix, Tree
 from jaxmg._launch import agreement
-from jaxmg._launch.workarounds.lock import in_turn
-from jaxmg._matrix.placement import Placement
+from jaxmg._launch.workarounds.lock import locked
+from jaxmg._matrix import Placement
 from jaxmg._planning.meshes import mesh_of, off_other_meshes, outside_context_mesh
 
 Shape = Sequence[int]
@@ -60,10 +60,10 @@ def _move(placement: Placement, array: Matrix, spec: P, batch: Shape) -> Matrix:
         # NumPy sees the same memory, and slices it without a program for each shape.
         if array.is_fully_addressable and len(array.devices()) == 1:
             return move(np.asarray(array))
-        return in_turn(move, array)
+        return locked(move, array)
 
 
-def _padded_and_put(array: Matrix, padding: Padding, sharding: NamedSharding) -> jax.Array:
+def _padded_and_put(array: Matrix, padding: Padding, sharding: NamedSharding) -> Array:
     if any(after for _, after in padding):
         array = np.pad(array, padding) if isinstance(array, np.ndarray) else _pad(padding)(array)
     # Between processes, device_put would gather all their copies in order to compare them.
@@ -73,7 +73,7 @@ def _padded_and_put(array: Matrix, padding: Padding, sharding: NamedSharding) ->
 
 
 @kept
-def _pad(padding: Padding) -> Callable[..., jax.Array]:
+def _pad(padding: Padding) -> Callable[..., Array]:
     return jax.jit(functools.partial(jnp.pad, pad_width=padding))
 
 

@@ -34,15 +34,6 @@ class Layout:
         """Indices per part in the cyclic layout: whole tiles, equally many on every part."""
         return round_up(self.block, self.tile)
 
-    @property
-    def blocks(self) -> "Layout":
-        """The block layout, as the cyclic one with a single tile to each part."""
-        return Layout(self.size, max(self.block, 1), self.parts)
-
-    def resized(self, size: int) -> "Layout":
-        """The block layout of another number of indices, on the same parts."""
-        return Layout(size, 1, self.parts).blocks
-
     def owner(self, index: Index) -> Index:
         """The part that holds a global index in the cyclic layout."""
         return divide(divide(index, self.tile)[0], self.parts)[1]

@@ -6,8 +6,8 @@ A device gets only those entries of a panel that lie in its own rows, or in its 
 from collections.abc import Callable
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import broadcast, gather, position, psum
 from jaxmg._core.integers import ceil_div
@@ -19,11 +19,11 @@ from jaxmg._kernels.forms import constants
 from jaxmg._kernels.moves import take_columns, zeros_after
 from jaxmg._kernels.window import Window
 from jaxmg._matrix.distribution import Dimension
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix.matrix import DistMatrix, MatrixFunction
 
 Part = Literal["all", "lower", "upper"]
-Factorise = Callable[[jax.Array], ArrayTuple]  # gives the factored panel, and any other results
-Pieces = Callable[[jax.Array, int], jax.Array]  # fetches a panel's entries, by first and count
+Factorise = Callable[[Array], ArrayTuple]  # gives the factored panel, and any other results
+Pieces = Callable[[Array, int], Array]  # fetches a panel's entries, by first and count
 
 
 def piece_length(length: int, width: int) -> int:
@@ -33,23 +33,21 @@ def piece_length(length: int, width: int) -> int:
     return min(length, max(ceil_div(length, platform.panel_pieces), shortest))
 
 
-def fetch_columns(a: DistMatrix, first: jax.Array, count: int) -> jax.Array:
+def fetch_columns(a: DistMatrix, first: Array, count: int) -> Array:
     """``count`` consecutive columns, whichever devices hold them; zeros past the end."""
     return a.columns.fetch(a.local, first + indices(count), axis=0)
 
 
-def store_columns(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
+def store_columns(a: DistMatrix, first: Array, panel: Array) -> DistMatrix:
     """Undoes `fetch_columns`: each device keeps those that it owns."""
     return a.of(_store(a.local, first, panel, a.columns, axis=0))
 
 
-def store_rows(a: DistMatrix, first: jax.Array, panel: jax.Array) -> DistMatrix:
+def store_rows(a: DistMatrix, first: Array, panel: Array) -> DistMatrix:
     return a.of(_store(a.local, first, panel, a.rows, axis=1))
 
 
-def _store(
-    local: jax.Array, first: jax.Array, panel: jax.Array, dimension: Dimension, axis: int
-) -> jax.Array:
+def _store(local: Array, first: Array, panel: Array, dimension: Dimension, axis: int) -> Array:
     """Of consecutive global indices, those that a device owns are consecutive locally too."""
     count = min(panel.shape[axis], local.shape[axis])
     start = jnp.minimum(dimension.before(first), local.shape[axis] - count)
@@ -59,61 +57,61 @@ def _store(
     return with_window(local, corner, jnp.where(inside, new, window(local, corner, new.shape)))
 
 
-def fetch_rows(local: jax.Array, first: jax.Array, count: int, rows: Dimension) -> Window:
+def fetch_rows(local: Array, first: Array, count: int, rows: Dimension) -> Window:
     """``count`` consecutive rows of some columns, whichever devices hold them."""
     if rows.parts == 1:
         return Window(local)[first : first + count, :]
     return Window(rows.fetch(local, first + indices(count)))
 
 
-def own_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
+def own_tile(a: DistMatrix, start: Array) -> Array:
     """The tile of columns at ``start``, if this device has it."""
     return window(a.local, (a.columns.to_local(start), 0), (a.columns.tile, a.local.shape[1]))
 
 
-def with_own_tile(a: DistMatrix, start: jax.Array, tile: jax.Array) -> DistMatrix:
+def with_own_tile(a: DistMatrix, start: Array, tile: Array) -> DistMatrix:
     return a.of(with_window(a.local, (a.columns.to_local(start), 0), tile))
 
 
-def tile_pieces(a: DistMatrix, start: jax.Array) -> Pieces:
+def tile_pieces(a: DistMatrix, start: Array) -> Pieces:
     """Broadcasts pieces of the tile of columns at ``start`` along the rows of the grid."""
 
-    def piece(at: jax.Array, length: int) -> jax.Array:
+    def piece(at: Array, length: int) -> Array:
         own = window(a.local, (a.columns.to_local(start), at), (a.columns.tile, length))
         return broadcast(own, a.columns.owner(start), a.grid.own_row)
 
     return piece
 
 
-def adjoint_tile_pieces(a: DistMatrix, start: jax.Array) -> Pieces:
+def adjoint_tile_pieces(a: DistMatrix, start: Array) -> Pieces:
     """As `tile_pieces`, of A^H."""
     own = take_columns(a.local, a.rows.to_local(start) + indices(a.rows.tile))
     if a.grid.rows > 1:
         own = broadcast(own, a.rows.owner(start), a.rows.among)
 
-    def piece(at: jax.Array, length: int) -> jax.Array:
+    def piece(at: Array, length: int) -> Array:
         wanted = a.rows.to_global(position(a.rows.among), at + indices(length))
         return a.columns.fetch(own, wanted).conj()
 
     return piece
 
 
-def fetch_tile(a: DistMatrix, start: jax.Array) -> jax.Array:
+def fetch_tile(a: DistMatrix, start: Array) -> Array:
     return tile_pieces(a, start)(jnp.int32(0), a.local.shape[1])
 
 
-def _refill(room: jax.Array, first: Offset, width: int, piece: Pieces, rows: slice) -> jax.Array:
+def _refill(room: Array, first: Offset, width: int, piece: Pieces, rows: slice) -> Array:
     """Fetches at least these local ``rows`` of a tile, into ``room`` from column ``first``."""
     height = room.shape[1]
     length = piece_length(height, width)
 
-    def add(at: jax.Array, _: jax.Array, room: jax.Array) -> jax.Array:
+    def add(at: Array, _: Array, room: Array) -> Array:
         return with_window(room, (first, at), piece(at, length))
 
     return over_strips(height, length, add, room, rows.start, rows.stop)
 
 
-def fetch_corner(tile: jax.Array, start: jax.Array, rows: Dimension) -> jax.Array:
+def fetch_corner(tile: Array, start: Array, rows: Dimension) -> Array:
     """The diagonal block of the tile of columns at ``start``, which this grid column has."""
     corner = window(tile, (0, rows.to_local(start)), (rows.tile, rows.tile))
     return broadcast(corner, rows.owner(start), rows.among)
@@ -127,8 +125,8 @@ def sends_ahead(parts: int) -> bool:
 def over_fetched(
     name: str,
     count: int,
-    fetch: Callable[[jax.Array], Tree],
-    step: Callable[[jax.Array, Tree, State], State],
+    fetch: Callable[[Array], Tree],
+    step: Callable[[Array, Tree, State], State],
     state: State,
     parts: int,
 ) -> State:
@@ -139,7 +137,7 @@ def over_fetched(
     if count < 2 or not sends_ahead(parts):
         return in_steps(name, count, lambda k, state: step(k, fetch(k), state), state)
 
-    def fetch_and_step(k: jax.Array, carried: tuple[Tree, State]) -> tuple[Tree, State]:
+    def fetch_and_step(k: Array, carried: tuple[Tree, State]) -> tuple[Tree, State]:
         return together(fetch(jnp.minimum(k + 1, count - 1)), step(k, *carried))
 
     # Without the barrier the first panel would be fetched, and held, during earlier stages.
@@ -151,11 +149,11 @@ def over_fetched(
 def over_fetched_tiles(
     name: str,
     a: DistMatrix,
-    step: Callable[[jax.Array, Window, State], State],
+    step: Callable[[Array, Window, State], State],
     state: State,
     forward: bool = True,
     part: Part = "all",
-    pieces_of: Callable[[DistMatrix, jax.Array], Pieces] = tile_pieces,
+    pieces_of: Callable[[DistMatrix, Array], Pieces] = tile_pieces,
 ) -> State:
     """Folds ``step(start, tile, state)`` over the tiles of a finished matrix, as a stage.
 
@@ -164,16 +162,16 @@ def over_fetched_tiles(
     size, width, height = a.columns.size, a.columns.tile, a.local.shape[1]
     count = ceil_div(size, width)
 
-    def start_of(k: jax.Array) -> jax.Array:
+    def start_of(k: Array) -> Array:
         return (k if forward else count - 1 - k) * width
 
-    def visit(k: jax.Array, tile: jax.Array, state: State) -> State:
+    def visit(k: Array, tile: Array, state: State) -> State:
         return step(start_of(k), Window(tile)[:, : size - start_of(k)], state)
 
-    def fetch(k: jax.Array) -> jax.Array:
+    def fetch(k: Array) -> Array:
         return pieces_of(a, start_of(k))(jnp.int32(0), height)
 
-    def refill_and_visit(k: jax.Array, carried: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
+    def refill_and_visit(k: Array, carried: tuple[Array, State]) -> tuple[Array, State]:
         start = start_of(k)
         rows = a.rows.span(start) if part == "lower" else a.rows.span(None, start + width)
         tile = _refill(carried[0], 0, width, pieces_of(a, start), rows)
@@ -186,7 +184,7 @@ def over_fetched_tiles(
     return in_steps(name, count, refill_and_visit, (empty, state))[1]
 
 
-def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
+def send_tile(a: DistMatrix, panels: Array, start: Array) -> Array:
     """Broadcasts the tile of columns at ``start``, from its diagonal down. Rows above stay stale.
 
     ``panels`` has room for two tiles, which alternate: column j goes to row j mod len(panels).
@@ -196,13 +194,8 @@ def send_tile(a: DistMatrix, panels: jax.Array, start: jax.Array) -> jax.Array:
 
 
 def send_tile_beside(
-    work: Callable[[DistMatrix], DistMatrix],
-    a: DistMatrix,
-    panels: jax.Array,
-    start: jax.Array,
-    notes: jax.Array,
-    top: int,
-) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    work: MatrixFunction, a: DistMatrix, panels: Array, start: Array, notes: Array, top: int
+) -> tuple[DistMatrix, Array, Array]:
     """As `send_tile`, from local row ``top`` down, while ``work(a)`` runs.
 
     ``panels`` has room for one tile, and ``work`` may read the old one. The ``notes`` are a few
@@ -219,13 +212,13 @@ def send_tile_beside(
     return a, with_window(panels, (0, top), tile), sent_notes.real.astype(notes.dtype)
 
 
-def sent_tile(panels: jax.Array, start: jax.Array, width: int) -> Window:
+def sent_tile(panels: Array, start: Array, width: int) -> Window:
     """The tile at ``start``, which is one of the last that were sent to ``panels``."""
     first = start % len(panels)
     return Window(panels)[:, first : first + width]
 
 
-def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
+def across_columns(piece: Pieces, part: Window, width: int) -> Array:
     """``width`` entries for each column of a window, which ``piece(first, count)`` fetches.
 
     They stand in that column's place in an array like the window's. The rest is arbitrary.
@@ -233,7 +226,7 @@ def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
     count = len(part.array)
     length, part = piece_length(count, width), part.clipped()
 
-    def add(at: jax.Array, _: jax.Array, panel: jax.Array) -> jax.Array:
+    def add(at: Array, _: Array, panel: Array) -> Array:
         return with_window(panel, (at, 0), piece(at, length))
 
     panel = jnp.zeros((count, width), part.array.dtype)
@@ -241,7 +234,7 @@ def across_columns(piece: Pieces, part: Window, width: int) -> jax.Array:
 
 
 def on_whole_columns(
-    factor: Factorise, panel: jax.Array, top: jax.Array, wanted: jax.Array, rows: Dimension
+    factor: Factorise, panel: Array, top: Array, wanted: Array, rows: Dimension
 ) -> ArrayTuple:
     """``factor(panel)``, which updates the panel and needs all of its rows from ``top`` down.
 
@@ -254,7 +247,7 @@ def on_whole_columns(
     tiles = panel.reshape(width, -1, rows.tile)
     count, length = tiles.shape[1], ceil_div(piece_length(height, width), rows.tile)
 
-    def add(at: jax.Array, _: jax.Array, whole: jax.Array) -> jax.Array:
+    def add(at: Array, _: Array, whole: Array) -> Array:
         pieces = gather(window(tiles, (0, at, 0), (width, length, rows.tile)), rows.among)
         return with_window(whole, (0, at, 0, 0), pieces.transpose(1, 2, 0, 3))
 

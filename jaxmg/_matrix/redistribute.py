@@ -1,54 +1,174 @@
-"""Moves a matrix between layouts, from inside ``shard_map``.
+"""Moves a matrix from one distribution to another, from inside ``shard_map``.
 
-One ``all_to_all`` of a whole shard would need two more shards of memory, so each exchange
-goes strip by strip.
+One ``all_to_all`` of a whole shard would need two more shards of memory, so each exchange goes
+strip by strip. JAX cannot differentiate any of this; `DistMatrix.to` adds the rules.
 """
 
+import dataclasses
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import Axes, gather, position
-from jaxmg._core.integers import ceil_div, divide
+from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import over_blocks, over_strips, rarely, strip_width
 from jaxmg._core.progress import stage
-from jaxmg._core.slicing import indices, pad_to, window, with_window
-from jaxmg._kernels.forms import constants
-from jaxmg._kernels.moves import pack_strip, send_parcels, take_columns, unpack_strip, zeros_after
+from jaxmg._core.slicing import indices, pad_to, resized, window, with_window
+from jaxmg._kernels.moves import send_parcels, take_columns, zeros_after
 from jaxmg._kernels.products import hermitian_entries, mirror_lower
+from jaxmg._matrix.dealing import to_blocks, to_cyclic
 from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.grid import Grid
+from jaxmg._matrix.exchange import exchange_blocks, is_balanced
 from jaxmg._matrix.layout import Layout
 from jaxmg._matrix.matrix import DistMatrix
 
-# One exchange may send this many shards, mostly padding, before two of one shard each replace it.
-_MOST_SHARDS_SENT = 8
-
 
 @stage("distribute")
-def distribute(block: jax.Array, distribution: Distribution, triangle: bool = False) -> DistMatrix:
-    """From this device's block of columns, padded to the packed shape, in place.
+def redistribute(
+    a: DistMatrix, target: Distribution, into: Array | None = None, triangle: bool = False
+) -> DistMatrix:
+    """A in the ``target`` distribution, with any lazy conjugation done.
 
-    Tiles of columns are dealt out to all devices, and each column of the grid then trades tiles of
-    rows. With ``triangle``, what lies above the diagonal may be left over from the block.
+    Whole columns stay whole as they are dealt out, so that works in place. Every other way writes
+    to a new array.
+
+    Args:
+        into: Memory for the result, in its packed shape.
+        triangle: Whether only the lower triangle has to arrive.
     """
-    flat = to_cyclic(block, distribution.flat, distribution.grid.axes, triangle)
-    return spread(flat, distribution)
+    source = a.distribution
+    if source.splits_like(target) or 0 in source.shape:
+        return _stored_as(a, target, into)
+    if not source.grid.axes:
+        return _stored_as(_own_part(a, target), target, into)
+    if not target.grid.axes:
+        return _stored_as(_gathered(a), target, into)
+    if _is_in_2d_blocks(source) or _is_in_2d_blocks(target):
+        return _by_parcels(a, target, into)
+    is_transposition = _is_made_of_columns(source) != _is_made_of_columns(target)
+    if is_transposition and (_has_strided_lines(source) or _has_strided_lines(target)):
+        return _by_parcels(a, target, into)  # which spares a transposed copy
+    if _is_made_of_columns(target):
+        return _to_columns(a, target, into, triangle)
+    return _to_columns(a.T, target.T, into, triangle=False).T
 
 
-@stage("undistribute")
-def undistribute(a: DistMatrix) -> jax.Array:
-    """This device's block of columns."""
-    layout = a.distribution.flat
-    return to_blocks(flatten(a).local, layout, a.grid.axes)[: layout.block]
+def needs_exchange(source: Distribution, target: Distribution) -> bool:
+    """If not, `redistribute` only slices, transposes or gathers, which JAX can differentiate."""
+    are_split = bool(source.grid.axes and target.grid.axes)
+    return are_split and not source.splits_like(target) and 0 not in source.shape
 
 
-def spread(flat: jax.Array, distribution: Distribution) -> DistMatrix:
+def _is_in_2d_blocks(distribution: Distribution) -> bool:
+    return distribution.in_blocks and not distribution.grid.is_line
+
+
+def _has_strided_lines(distribution: Distribution) -> bool:
+    """Whether a device's whole columns are stored row-major, or its whole rows column-major."""
+    return _is_made_of_columns(distribution) == distribution.row_major
+
+
+def _is_made_of_columns(distribution: Distribution) -> bool:
+    """Whether the devices hold whole columns, or can trade their tiles for those in place."""
+    return distribution.grid.rows == 1 if distribution.in_blocks else not distribution.row_major
+
+
+def _stored_as(a: DistMatrix, target: Distribution, into: Array | None = None) -> DistMatrix:
+    """The same entries on each device, in the order and with the padding of ``target``."""
+    is_transposed = a.distribution.row_major != target.row_major
+    if into is None:
+        values = a.values.T if is_transposed else a.values
+        return DistMatrix(resized(values, target.local_shape), target)
+    into = into.reshape(target.local_shape)
+    if not is_transposed:
+        values = a.values[tuple(map(slice, into.shape))]
+        return DistMatrix(with_window(into, (0, 0), values), target)
+
+    # XLA would hoist a plain transpose out of a caller's loop, and keep it as one more shard.
+    height = strip_width(len(into))
+
+    def step(start: Array, _: Array, into: Array) -> Array:
+        strip = take_columns(a.local, start + indices(height))[:, : into.shape[1]]
+        return with_window(into, (start, 0), strip.conj() if a.is_conjugated else strip)
+
+    return DistMatrix(over_strips(len(into), height, step, into), target)
+
+
+def _own_part(whole: DistMatrix, target: Distribution) -> DistMatrix:
+    if whole.distribution.row_major:
+        return _own_part(whole.T, target.T).T
+    local = target.columns.part_of(target.rows.part_of(whole.values).T).T
+    return DistMatrix(local, dataclasses.replace(target, row_major=False))
+
+
+def _gathered(a: DistMatrix) -> DistMatrix:
+    if a.distribution.row_major:
+        return _gathered(a.T).T
+    local = a.values[: a.columns.capacity, : a.rows.capacity]
+    return DistMatrix(a.columns.whole(a.rows.whole(local).T).T, a.distribution.replicated)
+
+
+def _by_parcels(a: DistMatrix, target: Distribution, into: Array | None) -> DistMatrix:
+    source = a.distribution
+    if is_balanced(source, target):
+        return exchange_blocks(a, target, into)
+    if not (source.in_blocks and target.in_blocks):
+        lines = source.in_columns if _is_made_of_columns(target) else source.in_rows
+        return redistribute(redistribute(a, lines), target, into)
+    # Each block has the same share of entries for every device, if tiles are single entries.
+    scattered = Distribution.of(source.shape, (1, 1), target.grid)
+    return exchange_blocks(exchange_blocks(a, scattered), target, into)
+
+
+def _to_columns(
+    a: DistMatrix, target: Distribution, into: Array | None, triangle: bool
+) -> DistMatrix:
+    """First to whole columns on a grid of one row, and then down the columns of the grid."""
+    if target.row_major:
+        return _stored_as(_to_columns(a, target.in_columns, None, triangle), target, into)
+    flat = target.flattened.padded_to(target.packed_shape)
+    if _is_made_of_columns(a.distribution):
+        columns = _dealt(flatten(a), flat, into, triangle)
+    else:
+        columns = _transposed(flatten(a.T).T, flat, into)
+    return spread(columns, target)
+
+
+def _dealt(a: DistMatrix, flat: Distribution, into: Array | None, triangle: bool) -> Array:
+    """From whole columns to other whole columns."""
+    axes = a.grid.axes
+    if a.columns.splits_like(flat.columns):
+        return _stored_as(a, flat, into).local
+    if a.columns.tile != a.columns.block:
+        block = to_blocks(a.local[: a.columns.capacity], a.columns, axes)[: a.columns.block]
+        a = DistMatrix(block, a.distribution.in_columns, a.is_conjugated)
+    block = _stored_as(a, flat, into).local
+    if flat.columns.tile == flat.columns.block:
+        return block
+    return to_cyclic(block, flat.columns, axes, triangle)
+
+
+def _transposed(a: DistMatrix, flat: Distribution, into: Array | None) -> Array:
+    """From whole, contiguous rows to whole columns."""
+    rows, columns = a.local[: a.rows.capacity, : a.columns.size], flat.columns
+    count, parts = flat.local_shape[0], indices(columns.parts)[:, None]
+    height = strip_width(count)
+
+    def step(start: Array, _: Array, out: Array) -> Array:
+        wanted = columns.to_global(parts, start + indices(height))
+        strip = _whole_columns(rows, wanted, a.rows, a.grid.axes)
+        return with_window(out, (start, 0), strip.conj() if a.is_conjugated else strip)
+
+    out = zeros_after(flat.local_shape, rows) if into is None else into
+    return over_strips(count, height, step, out)
+
+
+def spread(flat: Array, distribution: Distribution) -> DistMatrix:
     """From whole columns in the flat layout, whose padding rows may hold anything, in place."""
     rows = distribution.rows
 
-    def trade(columns: jax.Array) -> jax.Array:
+    def trade(columns: Array) -> Array:
         return rows.trade_for_parts(jnp.where(indices(columns.shape[1]) < rows.size, columns, 0))
 
     return DistMatrix.unpack(_by_tiles(trade, flat, distribution), distribution)
@@ -56,63 +176,25 @@ def spread(flat: jax.Array, distribution: Distribution) -> DistMatrix:
 
 def flatten(a: DistMatrix) -> DistMatrix:
     """Undoes `spread`: the same matrix on a grid of one row."""
-    rows, columns = a.rows, a.columns
-    grid = Grid(a.grid.axes, 1, a.grid.size)
-    flat = Distribution.of((rows.size, columns.size), (rows.tile, columns.tile), grid)
-    whole = _by_tiles(rows.trade_for_whole, a.packed, a.distribution)
-    return DistMatrix(whole[:, : rows.size], flat)
+    if a.distribution.in_blocks:
+        return a
+    whole = _by_tiles(a.rows.trade_for_whole, a.packed, a.distribution)
+    return DistMatrix(whole[:, : a.rows.size], a.distribution.flattened, a.is_conjugated)
 
 
-def _by_tiles(
-    trade: Callable[[jax.Array], jax.Array], packed: jax.Array, distribution: Distribution
-) -> jax.Array:
+def _by_tiles(trade: Callable[[Array], Array], packed: Array, distribution: Distribution) -> Array:
     """A tile of whole columns takes the same memory as the tiles that it is traded for."""
     if distribution.grid.rows == 1:
         return packed
     shape = distribution.columns.tile, packed.shape[1]
 
-    def step(start: jax.Array, packed: jax.Array) -> jax.Array:
+    def step(start: Array, packed: Array) -> Array:
         return with_window(packed, (start, 0), trade(window(packed, (start, 0), shape)))
 
     return over_blocks(len(packed), shape[0], step, packed)
 
 
-@stage("transpose")
-def transpose(
-    rows: jax.Array,
-    source: Layout,
-    target: Layout,
-    axes: Axes,
-    into: jax.Array | None = None,
-    dealt: jax.Array | None = None,
-) -> jax.Array:
-    """From some rows of a matrix, this device's block of its columns, one to a row.
-
-    The rows are in the cyclic layout ``source``; use ``Layout.blocks`` for a block of them. The
-    result is padded with zeros to ``target.capacity`` rows, and may take the memory of ``into``.
-    With an order ``dealt``, it has this device's tiles of A[:, dealt] in the place of its block.
-    """
-    parts, shape = source.parts, (target.capacity, source.size)
-    # With padding, GPUs would copy twice.
-    if parts == 1 and target.capacity == target.size and dealt is None:
-        return rows[: source.size].T
-    height = strip_width(target.capacity)
-
-    def columns_at(part: jax.Array, local: jax.Array) -> jax.Array:
-        if dealt is None:
-            return jnp.where(local < target.block, part * target.block + local, target.size)
-        return dealt.take(target.to_global(part, local), mode="fill", fill_value=target.size)
-
-    def step(start: jax.Array, _: jax.Array, out: jax.Array) -> jax.Array:
-        wanted = columns_at(indices(parts)[:, None], start + indices(height))
-        return with_window(out, (start, 0), _whole_columns(rows, wanted, source, axes))
-
-    return over_strips(
-        target.capacity, height, step, zeros_after(shape, rows) if into is None else into
-    )
-
-
-def _whole_columns(rows: jax.Array, wanted: jax.Array, source: Layout, axes: Axes) -> jax.Array:
+def _whole_columns(rows: Array, wanted: Array, source: Layout, axes: Axes) -> Array:
     """From each device's ``rows`` of a matrix, device p gets the columns ``wanted[p]``."""
     parts, count = wanted.shape
     tiles = send_parcels(take_columns(rows, wanted), axes).reshape(parts, count, -1, source.tile)
@@ -126,7 +208,7 @@ def mirror(a: DistMatrix) -> DistMatrix:
         return a.of(mirror_lower(a[: columns.size, :]))
     width = strip_width(count)
 
-    def step(start: jax.Array, _: jax.Array, local: jax.Array) -> jax.Array:
+    def step(start: Array, _: Array, local: Array) -> Array:
         wanted = columns.to_global(indices(columns.parts)[:, None], start + indices(width))
         rows = pad_to(_whole_columns(local, wanted, columns, a.grid.axes), (width, length))
         below = indices(length) - wanted[position(columns.among)][:, None]
@@ -136,130 +218,17 @@ def mirror(a: DistMatrix) -> DistMatrix:
     return a.of(over_strips(count, width, step, a.local))
 
 
-def select_rows(rows: jax.Array, wanted: range, layout: Layout, axes: Axes) -> jax.Array:
-    """From this device's block of a square matrix, its block of the ``wanted`` rows."""
-    if len(wanted) == layout.size:
-        return rows
-    columns = transpose(rows, layout.blocks, layout.blocks, axes)[:, wanted.start : wanted.stop]
-    return transpose(columns, layout.blocks, layout.resized(len(wanted)), axes)
+def permute_columns(a: DistMatrix, order: Array, wanted: Array) -> DistMatrix:
+    """A[:, order] in place if that is ``wanted``, which is rare; else A."""
+    columns, own, (count, length) = a.columns, a.own_columns, a.local.shape
+    source, width = order.take(own, mode="clip"), strip_width(ceil_div(length, columns.parts))
+    sender, slot = columns.owner(source), columns.to_local(source)
 
-
-def permute_rows(
-    rows: jax.Array, order: jax.Array, wanted: jax.Array, layout: Layout, axes: Axes
-) -> jax.Array:
-    """This device's padded block of A[order], in place, if that is ``wanted``; else of A."""
-    local, width = indices(len(rows)), strip_width(layout.block)
-    own = position(axes) * layout.block + local
-    sender, slot = jnp.divmod(order.take(own, mode="clip"), layout.block)
-    is_real = (local < layout.block) & (own < layout.size)
-
-    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
-        strip = window(rows, (0, start), (len(rows), width))
-        moved = jnp.where(is_real[:, None] & fresh[None], gather(strip, axes)[sender, slot], strip)
-        return with_window(rows, (0, start), moved)
+    def step(start: Array, fresh: Array, local: Array) -> Array:
+        strip = window(local, (0, start), (count, width))
+        is_moved = (own < columns.size)[:, None] & fresh[None]
+        moved = jnp.where(is_moved, gather(strip, columns.among)[sender, slot], strip)
+        return with_window(local, (0, start), moved)
 
     with rarely():
-        return over_strips(layout.size, width, step, rows, end=wanted * layout.size)
-
-
-def to_cyclic(rows: jax.Array, layout: Layout, axes: Axes, triangle: bool = False) -> jax.Array:
-    """Deals out the rows in tiles, in place.
-
-    ``rows`` has ``layout.capacity`` rows, of which the first ``layout.block`` are this part's
-    block. Padding rows are zero, before and after. With ``triangle``, only the entries from the
-    diagonal on are sure to arrive; the others may be left over from the block.
-    """
-    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
-    if _parcels_are_wasteful(layout):
-        wanted = layout.to_global(others, indices(layout.capacity))
-        return _relay_rows(rows, *divide(wanted, block), wanted < layout.size, axes)
-    sent = layout.to_global(others, layout.count_below(others, me * block) + _parcel(layout))
-    wanted = layout.to_global(me, indices(layout.capacity))
-    sender, _ = divide(wanted, max(block, 1))
-    slot = indices(layout.capacity) - layout.count_below(me, sender * block)
-
-    def rows_before(end: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jnp.clip(end - me * block, 0, block), layout.count_below(me, end)
-
-    route = sent - me * block, sender, slot, wanted < layout.size
-    return _move_rows(rows, *route, layout, axes, rows_before if triangle else None)
-
-
-def to_blocks(rows: jax.Array, layout: Layout, axes: Axes) -> jax.Array:
-    """Undoes `to_cyclic`."""
-    me, block, others = position(axes), layout.block, indices(layout.parts)[:, None]
-    if _parcels_are_wasteful(layout):
-        wanted = others * block + indices(layout.capacity)
-        real = wanted < jnp.minimum((others + 1) * block, layout.size)
-        return _relay_rows(rows, layout.owner(wanted), layout.to_local(wanted), real, axes)
-    sent = layout.count_below(me, others * block) + _parcel(layout)
-    wanted = me * block + indices(layout.capacity)
-    sender = layout.owner(wanted)
-    slot = layout.to_local(wanted) - layout.count_below(sender, me * block)
-    real = wanted < jnp.minimum((me + 1) * block, layout.size)
-    return _move_rows(rows, sent, sender, slot, real, layout, axes)
-
-
-def _parcel(layout: Layout) -> jax.Array:
-    """The slots for the rows that a block shares with a part; in the part they are consecutive."""
-    return indices(
-        min(layout.block, ceil_div(layout.block, layout.tile * layout.parts) * layout.tile)
-    )
-
-
-def _parcels_are_wasteful(layout: Layout) -> bool:
-    """Every part gets room for a whole tile, although a block may have tiles for only a few."""
-    return layout.tile < layout.block and (
-        layout.parts * layout.tile > _MOST_SHARDS_SENT * layout.block
-    )
-
-
-def _relay_rows(
-    rows: jax.Array, sender: jax.Array, slot: jax.Array, real: jax.Array, axes: Axes
-) -> jax.Array:
-    """New row i of part p is row ``slot[p, i]`` of part ``sender[p, i]``, or zero if not ``real``.
-
-    Each part gathers a few entries of every row, reorders the rows, and deals them out again.
-    """
-    (parts, count), length = sender.shape, rows.shape[1]
-    width = strip_width(length, constants().exchange_strips)
-    share = ceil_div(width, parts)
-    source = jnp.where(real, sender * count + slot, parts * count)
-
-    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
-        strip = window(rows, (0, start), (count, width))
-        shares = pad_to(strip, (count, parts * share)).reshape(count, parts, share)
-        of_every_row = send_parcels(shares.swapaxes(0, 1), axes).reshape(-1, share)
-        shares = send_parcels(of_every_row.take(source, 0, mode="fill", fill_value=0), axes)
-        moved = shares.swapaxes(0, 1).reshape(count, -1)[:, :width]
-        return with_window(rows, (0, start), jnp.where(fresh, moved, strip))
-
-    return over_strips(length, width, step, rows)
-
-
-def _move_rows(
-    rows: jax.Array,
-    sent: jax.Array,
-    sender: jax.Array,
-    slot: jax.Array,
-    real: jax.Array,
-    layout: Layout,
-    axes: Axes,
-    needed: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None,
-) -> jax.Array:
-    """Sends rows ``sent[p]`` to part p. New row i is ``slot[i]`` in what ``sender[i]`` sent.
-
-    ``needed(end)`` is how many of the old and the new rows matter in the entries before ``end``.
-    """
-    if layout.block in (0, layout.tile) or layout.parts == 1:  # the two layouts are the same
-        return rows
-    strips = constants().exchange_strips * ceil_div(sent.size, layout.block)
-    width = strip_width(rows.shape[1], strips)
-    source = jnp.where(real, sender * sent.shape[1] + slot, sent.size)
-
-    def step(start: jax.Array, fresh: jax.Array, rows: jax.Array) -> jax.Array:
-        old, new = needed(start + width) if needed else (jnp.int32(len(rows)),) * 2
-        parcels = send_parcels(pack_strip(rows, sent, start, old, width=width), axes)
-        return unpack_strip(rows, parcels, source, start, (~fresh).sum(dtype=jnp.int32), new)
-
-    return over_strips(rows.shape[1], width, step, rows)
+        return a.of(over_strips(length, width, step, a.local, end=wanted * length))

@@ -1,8 +1,11 @@
-"""How an array looks to the user, and how to each device."""
+"""How an argument or a result looks to the user, and how to each device."""
 
 from typing import NamedTuple
 
+import numpy as np
 from jax.sharding import PartitionSpec as P
+
+from jaxmg._matrix import Distribution
 
 # Up to this many right-hand sides are replicated, and come to the factor. More stay sharded, and
 # the factor's tiles come to them.
@@ -10,23 +13,26 @@ MOST_NARROW = 64
 
 
 class ArgSpec(NamedTuple):
-    """Of one member of a batch. ``shape`` is global, also inside the user's ``shard_map``."""
+    """Of one batch element. ``shape`` is global, also inside the user's ``shard_map``.
 
-    shape: tuple[int, ...] | None = None  # without padding; None for a pytree that passes as it is
+    Without a ``distribution``, a device sees the whole array or pytree, as it is. With one, it sees
+    a `DistMatrix`: a matrix or a vector that has a ``shape``, or else a packed factor.
+    """
+
+    shape: tuple[int, ...] | None = None  # without padding
     spec: P = P()  # the user's
-    transposed: bool = False  # the devices see its columns as rows; a vector as one row
-    split: bool = False  # each device sees a block of those rows, and not all of them
-    in_blocks: bool = False  # if split, it sees the user's own block, whichever way that is cut
+    distribution: Distribution | None = None
+    dtype: np.dtype | None = None  # to which an input is converted
+    may_be_split: bool = False  # else it is replicated on any backend
     linear: bool = False  # the routine is linear in this input, and so can be transposed
 
     @property
-    def column_count(self) -> int:
-        """A vector is one column."""
-        return self.shape[1] if self.shape and len(self.shape) > 1 else 1
+    def is_split(self) -> bool:
+        return self.distribution is not None and bool(self.distribution.grid.axes)
 
 
 REPLICATED = ArgSpec()
 
 
-def only_if(wanted: bool, view: ArgSpec = REPLICATED) -> ArgSpec | None:
-    return view if wanted else None
+def only_if(wanted: object, spec: ArgSpec = REPLICATED) -> ArgSpec | None:
+    return spec if wanted else None

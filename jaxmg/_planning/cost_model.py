@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Layout
 
 
 class Costs(NamedTuple):
-    """What makes a routine slower than its flops. `cost.slowdown` weighs them."""
+    """What makes a routine slower than its flops. `time_model.slowdown` weighs them."""
 
     half_speed_tile: float  # the tile at which float64 products run at half their best rate
     idle_tiles: float  # the others wait for a panel's owner as if the shard had this many more
@@ -53,9 +53,8 @@ class Footprint(NamedTuple):
 
     def plus(self, **more: float) -> "Footprint":
         """With more shards on the backends that are named."""
-        return self._replace(
-            shards={name: n + more.get(name, 0) for name, n in self.shards.items()}
-        )
+        shards = {name: count + more.get(name, 0) for name, count in self.shards.items()}
+        return self._replace(shards=shards)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,8 +65,14 @@ class Routine:
     footprint: Footprint
     gradient_shards: float  # that a backward pass through all results adds
     takes_b: bool = False
+    transposes_wide: bool = False  # it works on the transpose of a wide matrix
     is_svd: bool = False  # on one device, the local backend spends its time in JAX's SVD
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
     tile_place: str | None = None  # among the arguments, unless it follows ``a`` or ``b``
     with_fewer_vectors: "Callable[[float], Routine] | None" = None  # for that share of them
+
+    @property
+    def is_square(self) -> bool:
+        """Whether it takes only square matrices."""
+        return self.footprint.of_short_side is None

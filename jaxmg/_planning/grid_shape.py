@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxmg._backends.choice import BACKENDS
 from jaxmg._core.arguments import require_integer
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.grid import GridShape, grid_shapes
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Distribution, GridShape, Layout
+from jaxmg._matrix.grid import grid_shapes
 from jaxmg._planning.cost_model import Routine
 from jaxmg._planning.tile_size import best_tile
 from jaxmg._planning.time_model import Setting, seconds

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxmg._core.types import Result
 from jaxmg._kernels.choice import as_on_gpus
@@ -44,6 +45,6 @@ def _signature(value: object) -> object:
         return value
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype
-    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+    if isinstance(value, Array) and not isinstance(value, jax.core.Tracer):
         return value.shape, value.dtype, value.weak_type, value.sharding
     return type(value), value

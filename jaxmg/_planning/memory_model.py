@@ -10,8 +10,7 @@ from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
 from jaxmg._kernels.platforms import CUDA
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Distribution, Layout
 from jaxmg._planning.arg_spec import MOST_NARROW
 from jaxmg._planning.cost_model import Routine
 from jaxmg._planning.time_model import Setting
@@ -38,7 +37,7 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     count = _count_that_matters(setting.routine, count)
     needed = _bytes_with_results_reused(distribution, setting, count)
     sums = setting.dtype.itemsize * _partial_sums(layout, setting, count)
-    needed += max(sums, _bytes_for_leaves(layout.resized(width), setting))
+    needed += max(sums, _bytes_for_leaves(Layout.fitted(width, width, layout.parts), setting))
     if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
         columns = footprint.more_without_reuse * width + count
     elif setting.platform != "cpu" and layout.capacity != layout.block:
@@ -133,12 +132,8 @@ def _entries_for_rectangle(distribution: Distribution, setting: Setting, count: 
     of_short = (1 + squares - shards) * short**2 / parts
     panels = columns_of_panels(layout, setting.platform) * distribution.grid.rows
     beside = layout.capacity * (panels + (_COPIES_OF_B + 1) * count + _PROBE_COLUMNS)
-    return (
-        shards * of_long
-        + max(of_short, 0)
-        + beside
-        + 3 * layout.tile * (short + parts * layout.tile)
-    )
+    panels = 3 * layout.tile * (short + parts * layout.tile)
+    return shards * of_long + max(of_short, 0) + beside + panels
 
 
 def columns_of_panels(layout: Layout, platform: str) -> float:

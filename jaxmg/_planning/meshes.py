@@ -1,18 +1,20 @@
 """The mesh of an array or of the context, and working on a mesh whatever those are."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
-from jaxmg._core.types import Arrays, Tree
+from jaxmg._core.types import Matrix, Tree
 from jaxmg._core.workarounds.context_mesh import on_context_devices
-from jaxmg._matrix.placement import AnyMesh, entry_axes
+from jaxmg._matrix import AnyMesh
+from jaxmg._matrix.placement import entry_axes
 
 
 def named_sharding(array: Matrix) -> NamedSharding | None:
@@ -60,7 +62,7 @@ def typed_here(mesh: AnyMesh, array: Tree) -> Iterator[Tree]:
 
 
 def on_auto_axes(
-    mesh: AnyMesh, function: Callable[..., Tree], arrays: Arrays, out_specs: Sequence[P]
+    mesh: AnyMesh, function: Callable[..., Tree], out_specs: Sequence[P], *arrays: Array
 ) -> Tree:
     """Calls ``function(mesh, *arrays)`` with the Explicit axes of the mesh made Auto.
 
@@ -68,12 +70,8 @@ def on_auto_axes(
     The results get ``out_specs`` on the axes that were Explicit.
     """
     auto = on_context_devices(_with_auto_axes(mesh))
-
-    def on_auto(*arrays: jax.Array) -> Tree:
-        # Unlike an AbstractMesh that the user built, this one knows its kind of device.
-        with jax.sharding.use_abstract_mesh(auto.abstract_mesh):
-            return function(auto, *arrays)
-
+    # Unlike an AbstractMesh that the user built, this one knows its kind of device.
+    on_auto = _on_abstract_mesh(auto)(functools.partial(function, auto))
     with typed_here(mesh, arrays) as arrays:
         if not mesh.explicit_axes:
             return on_auto(*arrays)
@@ -82,7 +80,14 @@ def on_auto_axes(
         return jax.sharding.auto_axes(on_auto, axes=axes, out_sharding=typed_specs)(*arrays)
 
 
-def off_other_meshes(array: jax.Array, mesh: AnyMesh) -> jax.Array:
+@contextlib.contextmanager
+def _on_abstract_mesh(mesh: AnyMesh) -> Iterator[None]:
+    """Unlike JAX's own context, this one can decorate a function."""
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        yield
+
+
+def off_other_meshes(array: Array, mesh: AnyMesh) -> Array:
     """Drops the Explicit axes of any other mesh from a traced array's type. No data moves."""
     own = mesh_of(array)
     if own is None or own == mesh.abstract_mesh or not own.explicit_axes:

@@ -1,18 +1,20 @@
 """Checks the operands of a product, and plans it."""
 
+import dataclasses
+
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix, require_broadcast, working_type
-from jaxmg._drivers.matmul import MATMUL, Product, Use, panel_width
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._blas.gemm import panel_width
+from jaxmg._core.arguments import require_broadcast, working_type
+from jaxmg._core.types import Matrix
+from jaxmg._matrix import AnyMesh, GridShape, Placement
 from jaxmg._planning.arg_spec import ArgSpec
+from jaxmg._planning.cost_model import Routine
 from jaxmg._planning.grid_shape import require_grid
 from jaxmg._planning.memo import by_signature
 from jaxmg._planning.meshes import mesh_of
 from jaxmg._planning.plan import Plan
-from jaxmg._planning.planner import plan_on
-from jaxmg._planning.rectangles import MOST_NEARLY_SQUARE
+from jaxmg._planning.planner import MOST_NEARLY_SQUARE, plan_on, whole_shape
 from jaxmg._planning.resolve import Specs, matrix_entries, own_spec, resolve, resolve_mesh
 
 _ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul."
@@ -20,6 +22,7 @@ _ONLY_BLOCKS = " Here b counts as a block. If it is whole, use jax.numpy.matmul.
 
 @by_signature
 def plan_product(
+    routine: Routine,
     a: Matrix,
     b: Matrix,
     trans: tuple[str, str],
@@ -28,12 +31,13 @@ def plan_product(
     in_specs: Specs | None,
     backend: str,
     grid: GridShape | None,
-) -> tuple[Plan, Product, list[ArgSpec]]:
-    """Also the views of ``a``, of ``b`` and of their product."""
+) -> tuple[Plan, ArgSpec, ArgSpec, ArgSpec]:
+    """Also the specs of ``a``, of ``b`` and of their product."""
     dtype, placement = working_type(a=a, b=b), _placement(a, b, mesh, in_specs)
-    views = [_view(a, placement, False), _view(b, placement, _is_split_crosswise(b, placement))]
-    left, right = map(_use, views, trans)
-    (rows, terms), (other_terms, columns) = left.result_shape, right.result_shape
+    spec_of_b = P(*placement.spec[::-1]) if _is_split_crosswise(b, placement) else placement.spec
+    of_a, of_b = whole_shape(a, placement, placement.spec), whole_shape(b, placement, spec_of_b)
+    rows, terms = of_a if trans[0] == "N" else of_a[::-1]
+    other_terms, columns = of_b if trans[1] == "N" else of_b[::-1]
     if terms != other_terms:
         raise ValueError(
             f"op(a) has shape {rows, terms}, so op(b) must have {terms} rows, but it has shape "
@@ -47,15 +51,22 @@ def plan_product(
             f"{placement.parts} equal blocks. Pad it, or multiply outside shard_map."
         )
 
-    shortest, middle, longest = sorted((rows, terms, columns))
-    T_A = panel_width(middle, placement.parts) if T_A is None else T_A
-    plan = plan_on(
-        placement, MATMUL, (shortest, longest), dtype, T_A, backend, grid, in_specs is None
-    )
+    # The models are for square matrices, so they get the longest side.
+    shortest, _, longest = sides = sorted((rows, terms, columns))
+    T_A = panel_width(sides, placement.parts) if T_A is None else T_A
+    square = longest, longest if shortest else 0
+    plan = plan_on(placement, routine, square, dtype, T_A, backend, grid)
     is_skinny = longest > MOST_NEARLY_SQUARE * shortest
     shape = require_grid(grid, placement.parts, backend) or _default_grid(plan, is_skinny)
-    result = ArgSpec((rows, columns), placement.spec, split=True, in_blocks=True)
-    return plan, Product(left, right, shape), [*views, result]
+    plan = dataclasses.replace(
+        plan,
+        shape=of_a,
+        product_grid=shape if plan.axes else (1, 1),
+        has_default_spec=in_specs is None and not plan.axes,
+    )
+    left = plan.input_spec._replace(linear=True)
+    right = plan.matrix_spec(of_b, spec_of_b)._replace(dtype=dtype, linear=True)
+    return plan, left, right, plan.matrix_spec((rows, columns))
 
 
 def _placement(a: Matrix, b: Matrix, mesh: AnyMesh | None, in_specs: Specs | None) -> Placement:
@@ -67,7 +78,7 @@ def _placement(a: Matrix, b: Matrix, mesh: AnyMesh | None, in_specs: Specs | Non
 
 def _default_grid(plan: Plan, is_skinny: bool) -> GridShape:
     """The user's own spares copies. The model, which is for square matrices, may know better."""
-    placement, modelled = plan.placement, plan.distribution.grid
+    placement, modelled = plan.placement, plan.grid
     if modelled.rows > 1 and not (is_skinny or placement.own_grid):
         return modelled.columns, modelled.rows  # the model's is that of the transposes
     return placement.count(placement.row_axes), placement.count(placement.column_axes)
@@ -82,20 +93,4 @@ def _is_split_crosswise(b: Matrix, placement: Placement) -> bool:
             f"Inside shard_map, the rows or the columns of b must be split over {placement.axes}, "
             f"as those of a are; got {spec}.{_ONLY_BLOCKS}"
         )
-    return split == of_a[::-1] != of_a
-
-
-def _view(array: Matrix, placement: Placement, crosswise: bool) -> ArgSpec:
-    rows, columns = placement.row_axes, placement.column_axes
-    split = (columns, rows) if crosswise else (rows, columns)
-    parts = [placement.count(axes) if placement.manual else 1 for axes in split]
-    shape = array.shape[-2] * parts[0], array.shape[-1] * parts[1]
-    spec = P(*(axes or None for axes in split))
-    return ArgSpec(shape, spec, crosswise, split=True, in_blocks=True, linear=True)
-
-
-def _use(view: ArgSpec, trans: str) -> Use:
-    assert view.shape is not None
-    rows, columns = view.shape
-    as_seen = (columns, rows) if view.transposed else (rows, columns)
-    return Use(as_seen, (trans != "N") != view.transposed, trans == "C")
+    return split == of_a[::-1] and split != of_a

@@ -3,13 +3,15 @@
 import contextlib
 
 import jax
+from jax import Array
 from jax.sharding import AbstractMesh, Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxmg._core.arguments import Matrix
 from jaxmg._core.collectives import Axes
+from jaxmg._core.types import Matrix
 from jaxmg._core.workarounds.context_mesh import mesh_that_is_set
-from jaxmg._matrix.placement import AnyMesh, Placement, entry_axes
+from jaxmg._matrix import AnyMesh, Placement
+from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.meshes import context_mesh, mesh_of, named_sharding
 
 Specs = P | tuple[P, ...] | list[P]
@@ -123,7 +125,7 @@ def resolve_mesh(a: Matrix, mesh: object, b: Matrix | None = None) -> AnyMesh:
 
 def _no_mesh(a: Matrix) -> AbstractMesh:
     """An empty mesh, which knows the kind of device if ``a`` or ``jax.default_device`` shows it."""
-    if isinstance(a, jax.core.Tracer) or not isinstance(a, jax.Array):
+    if isinstance(a, jax.core.Tracer) or not isinstance(a, Array):
         device = jax.default_device.value
     else:
         device = next(iter(a.devices()))

@@ -9,8 +9,7 @@ from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.cusolvermg.limits import TILE_MULTIPLE
 from jaxmg._backends.protocol import Library
 from jaxmg._core.integers import ceil_div
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Distribution, Layout
 from jaxmg._planning.time_model import Setting, slowdown
 
 # A panel of a tile's columns is replicated, so a larger one costs memory for little speed.
@@ -39,10 +38,8 @@ def best_tile(size: int, parts: int, grid_rows: int, setting: Setting, short: in
     elif platform != "cpu":
         largest = min(largest, max(_AFFORDABLE_TILE, ceil_div(size, parts * _FEWEST_TILES)))
     step = TILE_MULTIPLE if platform == "gpu" and largest >= TILE_MULTIPLE else 1
-    return min(
-        range(step, largest + 1, step),
-        key=lambda tile: _slowdown(Layout(size, tile, parts), grid_rows, setting),
-    )
+    tiles = range(step, largest + 1, step)
+    return min(tiles, key=lambda tile: _slowdown(Layout(size, tile, parts), grid_rows, setting))
 
 
 @functools.cache  # each case warns once

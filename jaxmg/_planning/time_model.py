@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmg._matrix.distribution import Distribution
+from jaxmg._matrix import Distribution
 from jaxmg._planning.cost_model import Costs, Routine
 
 # On an H100, products of rank 256 and 512 reach 47 and 50 Tflop/s, of about 57. A step of a solve
@@ -13,7 +13,7 @@ from jaxmg._planning.cost_model import Costs, Routine
 # a device, and at 1024 from about 8192.
 SOLVE_ON_GPUS = Costs(64, 1.3, 5e9, 1.2)
 # These put it near NVIDIA's advice of 256 to 512.
-SOLVE_IN_CUSOLVERMG, SYEVD_IN_CUSOLVERMG = Costs(64, 2, 1e8), Costs(30, 2, 0)
+SOLVE_IN_LIBRARIES, SYEVD_IN_CUSOLVERMG = {"cusolvermg": Costs(64, 2, 1e8)}, Costs(30, 2, 0)
 # The entries of a triangle over N^2, when its columns go in pieces of a quarter.
 TRIANGLE = 5 / 8
 

@@ -12,9 +12,7 @@ from jax.sharding import Mesh
 
 from jaxmg._backends import cusolvermg, gpu
 from jaxmg._backends.choice import BACKENDS
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix import GridShape, Layout, Placement
 from jaxmg._planning.grid_shape import require_grid
 from jaxmg._tools.picks import RECORDS, explain_auto, pick_on
 from jaxmg._tools.residuals import CHAINS, RESIDUALS

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax
 from jax.sharding import Mesh
 
-from jaxmg._api.tiles import ROUTINES
+from jaxmg._api.records import ROUTINES
 from jaxmg._backends.choice import NAMES
 from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._tools.check import check_machine

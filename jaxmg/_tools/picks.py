@@ -7,15 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmg._api.tiles import ROUTINES
+from jaxmg._api.records import ROUTINES
 from jaxmg._backends.choice import Pick, select
 from jaxmg._drivers.matmul import MATMUL
 from jaxmg._drivers.trsm import TRSM
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.placement import Placement
-from jaxmg._planning.cost_model import Routine
+from jaxmg._matrix import GridShape, Placement
+from jaxmg._planning import Routine
 from jaxmg._planning.grid_shape import setting_of
-from jaxmg._planning.problem import problem_of
+from jaxmg._planning.planner import problem_of
 
 RECORDS = {**ROUTINES, "funm_multiply": ROUTINES["funm"], "trsm": TRSM, "matmul": MATMUL}
 _ORDERS = tuple(2**power for power in range(10, 18))

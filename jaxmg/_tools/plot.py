@@ -6,9 +6,7 @@ import numpy as np
 
 from jaxmg._api.tiles import calculate_padding
 from jaxmg._core.arguments import require_integer
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.grid import GridShape
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Distribution, GridShape, Layout
 from jaxmg._planning.grid_shape import require_grid
 
 if TYPE_CHECKING:

@@ -7,16 +7,17 @@ vector that was computed with the routine, what that should be, and the status.
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxmg._api.cholesky import potrf, potri, potrs
+from jaxmg._api.cholesky import potrf, potri
 from jaxmg._api.eigh import syevd
 from jaxmg._api.funm import funm, funm_multiply
 from jaxmg._api.generalised import sygvd
-from jaxmg._api.lu import gesv, getrf
+from jaxmg._api.lu import getrf
 from jaxmg._api.matmul import matmul
-from jaxmg._api.qr import gels, geqrf
+from jaxmg._api.qr import geqrf
+from jaxmg._api.records import ROUTINES, SOLVERS
 from jaxmg._api.recurrence import linear_recurrence
 from jaxmg._api.svd import gesvd, polar
 from jaxmg._api.tridiagonal import tridiagonal_solve
@@ -25,11 +26,11 @@ from jaxmg._core.numerics import matmul as times
 from jaxmg._core.numerics import standard_promotion
 
 Options = dict[str, Any]
-Comparison = tuple[jax.Array, jax.Array, jax.Array]
+Comparison = tuple[Array, Array, Array]
 
 
 @standard_promotion()
-def residual(routine: str, place: Options, padded: jax.Array) -> tuple[jax.Array, jax.Array]:
+def residual(routine: str, place: Options, padded: Array) -> tuple[Array, Array]:
     """The relative error and the status, for the square matrix in the first rows of ``padded``."""
     a = padded[: padded.shape[1]]
     b = jnp.cos(jnp.arange(len(a)) * 2.0).astype(a.dtype)
@@ -37,34 +38,34 @@ def residual(routine: str, place: Options, padded: jax.Array) -> tuple[jax.Array
     return jnp.linalg.norm(found - expected) / jnp.linalg.norm(expected), status
 
 
-def _syevd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _syevd(a: Array, b: Array, options: Options) -> Comparison:
     w, v, status = syevd(a, **options)
     return times(a, times(v, times(b, v.conj()) / w)), b, status
 
 
-def _sygvd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _sygvd(a: Array, b: Array, options: Options) -> Comparison:
     """V V^H is the inverse of the second matrix."""
     _, v, status = sygvd(a * jnp.abs(a), a, **options)
     return times(a, times(v, times(b, v.conj()))), b, status
 
 
-def _funm(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _funm(a: Array, b: Array, options: Options) -> Comparison:
     inverse, status = funm(a, jnp.reciprocal, **options)
     return times(a, times(inverse, b)), b, status
 
 
-def _funm_multiply(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _funm_multiply(a: Array, b: Array, options: Options) -> Comparison:
     x, status = funm_multiply(a, jnp.reciprocal, b, **options)
     return times(a, x), b, status
 
 
-def _potri(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _potri(a: Array, b: Array, options: Options) -> Comparison:
     inverse, status = potri(a, **options)
     return times(a, times(inverse, b)), b, status
 
 
-def _by_solver(solver: Callable[..., tuple[jax.Array, ...]]) -> Callable[..., Comparison]:
-    def compare(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _by_solver(solver: Callable[..., tuple[Array, ...]]) -> Callable[..., Comparison]:
+    def compare(a: Array, b: Array, options: Options) -> Comparison:
         x, status = solver(a, b, **options)
         return times(a, x), b, status
 
@@ -72,7 +73,7 @@ def _by_solver(solver: Callable[..., tuple[jax.Array, ...]]) -> Callable[..., Co
 
 
 def _by_factor(factorise: Callable[..., Any]) -> Callable[..., Comparison]:
-    def compare(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+    def compare(a: Array, b: Array, options: Options) -> Comparison:
         place = {name: value for name, value in options.items() if name != "return_status"}
         x, status = factorise(a, **place).solve(b, return_status=True)
         return times(a, x), b, status
@@ -80,34 +81,34 @@ def _by_factor(factorise: Callable[..., Any]) -> Callable[..., Comparison]:
     return compare
 
 
-def _trsm(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _trsm(a: Array, b: Array, options: Options) -> Comparison:
     x, status = trsm(a, b, **options)
     return times(jnp.tril(a), x), b, status
 
 
-def _matmul(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _matmul(a: Array, b: Array, options: Options) -> Comparison:
     square, status = matmul(a, a, **options)
     return times(square, b), times(a, times(a, b)), status
 
 
-def _gesvd(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _gesvd(a: Array, b: Array, options: Options) -> Comparison:
     u, s, vh, status = gesvd(a, **options)
     return times(a, times(times(b.conj(), u) / s, vh).conj()), b, status
 
 
-def _polar(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _polar(a: Array, b: Array, options: Options) -> Comparison:
     found: Any = polar(a, **options)
     u, h, status = found
     return times(u, times(h, b)), times(a, b), status
 
 
-def _tridiagonal_solve(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _tridiagonal_solve(a: Array, b: Array, options: Options) -> Comparison:
     x, status = tridiagonal_solve(b, 4 + b, -b, b, options["mesh"], return_status=True)
     padded = jnp.pad(x, 1)
     return b * padded[:-2] + (4 + b) * x - b * padded[2:], b, status
 
 
-def _linear_recurrence(a: jax.Array, b: jax.Array, options: Options) -> Comparison:
+def _linear_recurrence(a: Array, b: Array, options: Options) -> Comparison:
     x = linear_recurrence(b, b, mesh=options["mesh"])
     return x - b * jnp.pad(x, (1, 0))[:-1], b, jnp.int32(0)
 
@@ -119,14 +120,12 @@ RESIDUALS: dict[str, Callable[..., Comparison]] = {
     "funm": _funm,
     "funm_multiply": _funm_multiply,
     "potrf": _by_factor(potrf),
-    "potrs": _by_solver(potrs),
+    **{name: _by_solver(SOLVERS[name]) for name in ROUTINES if name in SOLVERS},
     "potri": _potri,
     "getrf": _by_factor(getrf),
-    "gesv": _by_solver(gesv),
     "trsm": _trsm,
     "matmul": _matmul,
     "geqrf": _by_factor(geqrf),
-    "gels": _by_solver(gels),
     "gesvd": _gesvd,
     "polar": _polar,
     **CHAINS,

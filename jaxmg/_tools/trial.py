@@ -7,13 +7,14 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import AxisType, Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.integers import round_up
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.status import check
-from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix import GridShape
 from jaxmg._tools.residuals import residual
 
 
@@ -65,7 +66,7 @@ class Trial:
 
 
 @standard_promotion()
-def _matrix(rows: int, size: int, dtype: np.dtype) -> jax.Array:
+def _matrix(rows: int, size: int, dtype: np.dtype) -> Array:
     """Dense, Hermitian and well conditioned: scattered entries, and a shift past their spectrum."""
     i, j = jnp.arange(rows, dtype=jnp.uint32)[:, None], jnp.arange(size, dtype=jnp.uint32)
     bits = (i + 1) * (j + 1) * jnp.uint32(0x9E3779B1) + (i + j) * jnp.uint32(0x85EBCA6B)

@@ -13,11 +13,12 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxmg._api.tiles import ROUTINES, choose_tile_size
+from jaxmg._api.records import ROUTINES
+from jaxmg._api.tiles import choose_tile_size
 from jaxmg._backends.choice import BACKENDS, require_name
 from jaxmg._core.arguments import floating_type, require_integer
 from jaxmg._core.integers import ceil_div
-from jaxmg._matrix.grid import GridShape
+from jaxmg._matrix import GridShape
 from jaxmg._planning.grid_shape import require_grid
 from jaxmg._planning.tile_size import TileSizeWarning
 from jaxmg._tools.picks import pick_on

@@ -7,7 +7,7 @@ such as ``overwrite_a`` and ``check_finite``, are ignored here too.
 from collections.abc import Callable
 from typing import Any
 
-import jax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmg import linalg
@@ -16,16 +16,17 @@ from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor
 from jaxmg._api.mirrors import placed
 from jaxmg._api.trsm import trsm
+from jaxmg._core.types import Matrix
 from jaxmg._drivers import mirrors as on_device
 from jaxmg._drivers.cholesky import POTRS
 from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular.gesvd import POLAR
 from jaxmg._drivers.singular.gesvd import polar as polar_on_device
 from jaxmg._launch.call import run
-from jaxmg._matrix.placement import AnyMesh
-from jaxmg._planning.arg_spec import REPLICATED
+from jaxmg._matrix import AnyMesh
+from jaxmg._planning import REPLICATED
 from jaxmg._planning.meshes import mesh_of
-from jaxmg._planning.rhs import right_hand_side_view
+from jaxmg._planning.rhs import rhs_spec
 
 __all__ = [
     "cho_factor",
@@ -53,7 +54,7 @@ def cho_factor(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> tuple[jax.Array, bool]:
+) -> tuple[Array, bool]:
     """The pair that `cho_solve` takes. `jaxmg.potrf` gives a factor that solves faster."""
     return cholesky(a, lower, mesh=mesh), lower
 
@@ -65,7 +66,7 @@ def cho_solve(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """x with A x = b, from the result of `cho_factor`."""
     c, lower = c_and_lower
     first, second = "NC" if lower else "CN"
@@ -80,7 +81,7 @@ def cholesky(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """U with A = U^H U from the upper triangle, or U^H from the ``lower`` one."""
     mesh, matrix = placed(mesh, a=a)
     return mirrors.cholesky_factor(matrix, mesh, "L" if lower else "U", upper=not lower)
@@ -92,7 +93,7 @@ def det(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """As `jaxmg.linalg.det`."""
     return linalg.det(a, mesh=mesh)
 
@@ -133,7 +134,7 @@ def inv(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """The inverse."""
     return linalg.inv(a, mesh=mesh)
 
@@ -144,16 +145,16 @@ def lu_factor(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Array, Array]:
     """The pair that `lu_solve` takes. `jaxmg.getrf` also guards against growth, and is verified."""
     mesh, matrix = placed(mesh, a=a)
     if matrix.ndim >= 2 and matrix.shape[-2] != matrix.shape[-1]:
         raise NotImplementedError(
             f"LU is distributed only for a square matrix, got shape {matrix.shape}. Use qr."
         )
-    plan = mirrors.square_plan(GETRF, matrix, None, mesh)
-    lu, pivots = run(plan, on_device.lu_factor, [(matrix, plan.matrix)], (plan.matrix, REPLICATED))
-    return lu, pivots
+    plan = mirrors.default_plan(GETRF, matrix, mesh)
+    outputs = {"lu": plan.input_spec, "pivots": REPLICATED}
+    return run(plan, on_device.lu_factor, [(matrix, plan.input_spec)], outputs)
 
 
 def lu_solve(
@@ -164,7 +165,7 @@ def lu_solve(
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """x with A x = b, A^T x = b or A^H x = b, from the result of `lu_factor`."""
     mesh, lu, given, pivots = placed(mesh, lu=lu_and_piv[0], b=b, piv=lu_and_piv[1])
     factor = LUFactor.from_packed(lu, pivots, mesh=mesh)
@@ -179,30 +180,29 @@ def polar(
     eps: float | None = None,
     max_iterations: int | None = None,
     mesh: AnyMesh | None = None,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Array, Array]:
     """U and H with A = U H, or A = H U on the ``side`` "left". It always iterates to rounding."""
     if side not in ("right", "left") or method not in ("qdwh", "svd"):
         raise ValueError(
             f"side must be 'right' or 'left', and method 'qdwh' or 'svd', got {side, method}."
         )
     mesh, matrix = placed(mesh, a=a)
-    plan = mirrors.rectangular_plan(POLAR, matrix, mesh)
-    of_h, inputs = plan.view((plan.given_shape[side == "right"],) * 2), [(matrix, plan.matrix)]
-    outputs = None, of_h, plan.matrix
-    h, u = run(plan, polar_on_device, inputs, outputs, of_h=of_h, on_left=side == "left")
-    return u, h
+    plan = mirrors.default_plan(POLAR, matrix, mesh)
+    order = plan.shape[0] if side == "left" else plan.shape[1]
+    outputs = {"u": plan.input_spec, "h": plan.matrix_spec((order, order))}
+    return run(plan, polar_on_device, [(matrix, plan.input_spec)], outputs, on_left=side == "left")
 
 
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: object = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> tuple[jax.Array, ...]:
+) -> tuple[Array, ...]:
     """Q and R, or R in a tuple for ``mode="r"``. For a long matrix, set ``mode="economic"``."""
     if pivoting:
         raise NotImplementedError(
@@ -211,8 +211,7 @@ def qr(
     if mode not in ("full", "r", "economic"):
         raise ValueError(f"mode must be 'full', 'economic' or 'r', got {mode!r}.")
     mesh, matrix = placed(mesh, a=a)
-    q, r = mirrors.qr_factors(matrix, mesh, mode != "economic", with_q=mode != "r")
-    return (r,) if mode == "r" else (q, r)
+    return mirrors.qr_factors(matrix, mesh, mode != "economic", with_q=mode != "r")
 
 
 def solve(
@@ -226,7 +225,7 @@ def solve(
     assume_a: str = "gen",
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """x with A x = b. For ``assume_a="pos"`` it reads one triangle, and uses Cholesky."""
     if assume_a not in ("gen", "sym", "her", "pos"):
         raise ValueError(f"assume_a must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}.")
@@ -234,11 +233,11 @@ def solve(
         return linalg.solve(a, b, mesh=mesh)
     (mesh, matrix, given), triangle = placed(mesh, a=a, b=b), "L" if lower else "U"
 
-    def for_columns(b: Any) -> jax.Array:
-        plan = mirrors.square_plan(POTRS, matrix, b, mesh, triangle)
-        view = right_hand_side_view(plan, b, matrix.shape[:-2])
-        inputs = [(matrix, plan.matrix), (b, view)]
-        return run(plan, on_device.potrs, inputs, (view,), view=view, triangle=triangle)[0]
+    def for_columns(b: Matrix) -> Array:
+        plan = mirrors.default_plan(POTRS, matrix, mesh, b, triangle)
+        of_b = rhs_spec(plan, b, matrix.shape[:-2], plan.dtype)
+        inputs = [(matrix, plan.input_spec), (b, of_b)]
+        return run(plan, on_device.potrs, inputs, {"x": of_b}, triangle=triangle)
 
     return _for_vectors_too(for_columns, matrix, given)
 
@@ -250,11 +249,11 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
-    debug: Any = None,
+    debug: object = None,
     check_finite: bool = True,
     *,
     mesh: AnyMesh | None = None,
-) -> jax.Array:
+) -> Array:
     """x with T x = b, T^T x = b or T^H x = b, for one triangle T of ``a``."""
     mesh, t, given = placed(mesh, a=a, b=b)
     how: dict[str, Any] = {"lower": lower, "trans": _trans(trans), "unit_diagonal": unit_diagonal}
@@ -276,7 +275,7 @@ def svd(
     return tuple(found) if compute_uv else found
 
 
-def _for_vectors_too(solver: Callable[[Any], jax.Array], a: Any, b: Any) -> jax.Array:
+def _for_vectors_too(solver: Callable[[Matrix], Array], a: Matrix, b: Matrix) -> Array:
     """As in JAX, a ``b`` with one axis fewer than a batch of matrices is a batch of vectors."""
     if 1 < b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1]:
         return solver(b[..., None])[..., 0]

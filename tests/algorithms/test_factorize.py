@@ -9,12 +9,12 @@ import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._algorithms import cholesky, lu
-from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.forms import chosen, constants
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import distribute, undistribute
+from jaxmg._matrix.redistribute import redistribute
 from support.devices import each_kernel_form, per_device
+from support.distributed import block_of_columns
 from support.matrices import gaussian, positive_definite
 
 pytestmark = [each_kernel_form, pytest.mark.parametrize("grid", [(1, 3), (3, 2)], ids=str)]
@@ -32,9 +32,9 @@ def factored(factorisation, a, grid):
     distribution = Distribution.square(Layout(SIZE, TILE, parts), ("x",), grid[0])
 
     def run(block):
-        padded = pad_to(block, distribution.packed_shape)
-        factor, *rest = factorisation(distribute(padded, distribution))
-        return undistribute(factor), rest
+        a = block_of_columns(block, (SIZE, SIZE))
+        factor, *rest = factorisation(redistribute(a, distribution))
+        return redistribute(factor, a.distribution).local, rest
 
     if parts > jax.device_count():
         pytest.skip("too few devices")

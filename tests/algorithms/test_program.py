@@ -4,12 +4,13 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import numpy as np
 import pytest
 import threadpoolctl
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from support.devices import largest_buffer, line
+from support.devices import EXPLICIT, grid, largest_buffer, line
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs
 from support.selection import full
@@ -70,3 +71,21 @@ def test_two_threads_get_their_own_results_and_the_blas_setting_survives():
         assert threadpoolctl.threadpool_info() == before
     for a, (w, v) in zip(matrices, results, strict=True):
         assert_eigenpairs(a, w, v)
+
+
+@pytest.mark.parametrize(
+    ("routine", "shape", "spec", "most"),
+    [
+        ("gesv", (512, 512), P(("x", "y")), 1),
+        ("gesv", (512, 512), P(None, ("x", "y")), 1),
+        ("potrs", (512, 512), P("x", "y"), 1),
+        ("gesvd", (2048, 512), P(("x", "y")), 6),
+    ],
+    ids=str,
+)
+def test_a_call_redistributes_once_each_way(routine, shape, spec, most):
+    sharding = jax.NamedSharding(grid((2, 2), (EXPLICIT,) * 2), spec)
+    a = jax.ShapeDtypeStruct(shape, "float64", sharding=sharding)
+    b = [] if routine == "gesvd" else [np.ones(len(a))]
+    call = jax.jit(lambda a: getattr(jaxmg, routine)(a, *b, 16, in_specs=spec))
+    assert 1 <= call.lower(a).as_text().count("stablehlo.all_to_all") <= most

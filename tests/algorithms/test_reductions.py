@@ -14,6 +14,7 @@ from jaxmg._kernels import bulge
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 from support.devices import each_kernel_form, per_device
+from support.distributed import block_of_columns
 from support.matrices import hermitian, tridiagonal
 from support.ratios import EIGEN_LIMIT, orthogonality
 
@@ -52,7 +53,9 @@ def test_dense_to_band(dtype, b, layout, tile):
     layout = layout if tile == "narrow" else Layout(size, b, PARTS)
 
     def to_band(columns):
-        a = distribute_padded(columns, b, Distribution.square(layout, AXES))
+        a = distribute_padded(
+            block_of_columns(columns, (size, size)), b, Distribution.square(layout, AXES)
+        )
         band, panels = reduce_to_band(a, b)
         return band, apply_band_reflectors(my_rows_of_the_identity(size, dtype), panels)
 

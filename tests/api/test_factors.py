@@ -1,5 +1,6 @@
 """The solves' arguments and placement, and factors as pytrees."""
 
+import pickle
 import re
 
 import jax
@@ -283,4 +284,10 @@ def test_a_narrow_solve_sends_only_pieces_of_the_vectors(factorise):
     factor = factorise(np.eye(512), 16, line(8), backend="xla")
     text = jax.jit(lambda f, b: f.solve(b)).lower(factor, np.ones((512, 2))).compile().as_text()
     sent = re.findall(r"f64\[([\d,]*)\]\S* (?:all-\w+|collective-\w+)", text)
-    assert set(sent) - {""} == {"2,16", "2,512"}
+    assert set(sent) - {""} == {"2,16", "2,512", "8,2,64"}  # a tile, or all in either shape
+
+
+def test_a_factor_that_was_used_can_be_pickled():
+    factor = jaxmg.potrf(A)
+    x = factor.solve(B)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(factor)).solve(B), x)

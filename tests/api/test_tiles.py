@@ -5,7 +5,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxmg
-from jaxmg._api.tiles import ROUTINES, foresee
+from jaxmg._api.records import ROUTINES
+from jaxmg._api.tiles import foresee
 from jaxmg._tools.trial import Trial
 from support.devices import AUTO, line
 

@@ -12,14 +12,14 @@ from jax.sharding import AbstractMesh
 from packaging.requirements import Requirement
 
 import jaxmg
-from jaxmg._api.tiles import ROUTINES
+from jaxmg._api.records import ROUTINES
 from jaxmg._backends import choice, cusolvermg, gpu, local
-from jaxmg._drivers.singular import decompose as svd_steps
+from jaxmg._drivers.singular import decompose
+from jaxmg._kernels import dense
 from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.cuda import readiness
 from jaxmg._matrix.placement import Placement
 from jaxmg._planning.planner import make_plan
-from jaxmg._planning.rectangles import plan_rectangle
 from jaxmg._planning.resolve import resolve
 from jaxmg._tools.picks import pick_on
 from support.devices import ROOT, line
@@ -54,10 +54,7 @@ def matrix(*shape):
 
 
 def plan_of(routine, a, b=None, devices=1, backend="auto"):
-    record, how = ROUTINES[routine], (None, line(devices), None, backend, None)
-    if record.footprint.of_short_side is None:
-        return make_plan(record, a, b, *how)
-    return plan_rectangle(record, True, a, b, *how)
+    return make_plan(ROUTINES[routine], a, b, None, line(devices), None, backend, None)
 
 
 @pytest.mark.parametrize(
@@ -107,11 +104,11 @@ def test_on_one_gpu(machine, card, routine, size, dtype, expected):
 
 
 def test_the_shorter_side_and_the_right_hand_sides_count(machine):
-    assert plan_of("gesvd", matrix(4 * SVD, SVD - 1)).backend == "local"
-    assert plan_of("gesvd", matrix(SVD, 4 * SVD)).backend == "xla"
+    assert plan_of("gesvd", matrix(4 * SVD, SVD - 1)).backend_name == "local"
+    assert plan_of("gesvd", matrix(SVD, 4 * SVD)).backend_name == "xla"
     a = matrix(32768, 32768)
-    assert plan_of("potrs", a, matrix(32768, 8)).backend == "local"
-    assert plan_of("potrs", a, a).backend == "xla"
+    assert plan_of("potrs", a, matrix(32768, 8)).backend_name == "local"
+    assert plan_of("potrs", a, a).backend_name == "xla"
 
 
 @pytest.mark.parametrize("routine", ["syevd", "potrs", "gesv"])
@@ -156,12 +153,12 @@ def test_a_kept_plan_follows_the_form_of_the_kernels(machine):
     a = np.broadcast_to(0.0, (4100, 4100))
     for form, expected in [("auto", "xla"), ("lax", "cusolvermg"), ("auto", "xla")]:
         with jaxmg.kernel_form(form):
-            assert plan_of("potrf", a, devices=4).backend == expected
+            assert plan_of("potrf", a, devices=4).backend_name == expected
 
 
 def test_on_one_gpu_only_a_small_r_is_left_to_cusolver(machine):
     def is_left(*shape):
-        return svd_steps._is_for_lapack(plan_of("gesvd", matrix(*shape), backend="xla"))
+        return decompose._backend_for(plan_of("gesvd", matrix(*shape), backend="xla")) is local
 
     assert is_left(10**5, 2048)
     assert not is_left(10**5, 2049)
@@ -222,7 +219,7 @@ def test_local_refuses_what_cuda_12_would(machine):
 @pytest.mark.parametrize(("platform", "target"), [("cuda", "cusolver_gesvd_"), ("cpu", "sgesdd_")])
 def test_a_small_svd_is_not_jacobis(platform, target):
     a = jax.ShapeDtypeStruct((3, 512, 512), "float32")
-    traced = jax.jit(jax.vmap(lambda a: local.gesvd(a, True))).trace(a)
+    traced = jax.jit(jax.vmap(lambda a: dense.svd(a, True))).trace(a)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert target in text
     assert "gesvdj" not in text
@@ -230,7 +227,7 @@ def test_a_small_svd_is_not_jacobis(platform, target):
 
 def test_a_batch_of_tiny_svds_is_jacobis_since_that_takes_one_call():
     a = jax.ShapeDtypeStruct((1000, 32, 8), "float32")
-    traced = jax.jit(jax.vmap(lambda a: local.gesvd(a, True))).trace(a)
+    traced = jax.jit(jax.vmap(lambda a: dense.svd(a, True))).trace(a)
     assert "cusolver_gesvdj" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 

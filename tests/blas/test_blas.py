@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmg._blas.gemm import Operand, gemm
+from jaxmg._blas.gemm import gemm
+from jaxmg._blas.gemv import lower_times
 from jaxmg._blas.herk import herk
 from jaxmg._blas.norms import longest_column_of_upper
 from jaxmg._blas.reflectors import hemm
 from jaxmg._blas.swaps import finish_swaps, swap_beside_tile
-from jaxmg._blas.trmm import lower_times
 from jaxmg._blas.trsm import trsm, trsv
 from jaxmg._core.slicing import pad_to
 from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.forms import chosen, constants
 from jaxmg._kernels.window import Window
+from jaxmg._matrix.distribution import Distribution
 from support.distributed import dealt, on_devices
 from support.matrices import gaussian, hermitian
 from support.twins import assert_close
@@ -53,10 +54,13 @@ def op(a, transposed, conjugated):
 
 
 @pytest.mark.parametrize(
-    "sides", [(29, 5, 23), (29, 23, 2), (2, 23, 29)], ids=["C stays", "A stays", "B stays"]
+    "sides",
+    [(29, 5, 23), (29, 23, 2), (2, 23, 29), (29, 1, 23)],
+    ids=["C stays", "A stays", "B stays", "outer"],
 )
 def test_gemm(grid, sides):
     rows, terms, columns = sides
+    power, scale = (jnp.int32(-3), 1 / 8) if terms > 1 else (None, 1)
     a, b = gaussian((rows, terms), DTYPE), gaussian((terms, columns), DTYPE, 1)
     # Each factor is plain, conjugated, transposed, and both. Each pair of transposes occurs.
     ops = list(itertools.product((False, True), repeat=2))
@@ -67,16 +71,16 @@ def test_gemm(grid, sides):
         for factor, how in zip((a, b), pair, strict=True)
     ]
 
-    def products(zeros, *factors):
+    def products(*factors):
         return [
-            gemm(zeros, Operand(left, *of_left), Operand(right, *of_right), 4, jnp.int32(-3))
+            gemm(op(left, *of_left), op(right, *of_right), target, 4, power)
             for left, right, (of_left, of_right) in zip(
                 factors[::2], factors[1::2], pairs, strict=True
             )
         ]
 
-    zeros = dealt(np.zeros((rows, columns), DTYPE), (3, 2), grid)
-    assert_close(on_devices(products, zeros, *stored), [a @ b / 8] * len(pairs))
+    target = Distribution.of((rows, columns), (2, 3), stored[0].grid)
+    assert_close(on_devices(products, *stored), [a @ b * scale] * len(pairs))
 
 
 def test_herk(grid):

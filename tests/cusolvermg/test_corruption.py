@@ -5,7 +5,6 @@ import pytest
 
 from cusolvermg import double
 from cusolvermg.test_factorisations import Rig, definite
-from jaxmg._backends import cusolvermg
 
 
 def results(dtype):
@@ -14,7 +13,7 @@ def results(dtype):
     columns, pivots = rig.columns(a), rig.replicated(np.arange(5, dtype=np.int32))
 
     def syevd(index):
-        return np.asarray(rig.jit(_syevd)(columns)[index])
+        return np.asarray(rig.jit("syevd")(columns)[index])
 
     return {
         "values": lambda: syevd(0)[None],
@@ -25,10 +24,6 @@ def results(dtype):
         "potrs": lambda: rig.solve("potrs", [columns], a).T[None],
         "getrs": lambda: rig.solve("getrs", [columns, pivots], a).T[None],
     }
-
-
-def _syevd(rows, distribution):
-    return cusolvermg.syevd(rows, distribution, range(distribution.flat.size))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from cusolvermg import double
+from jaxmg._algorithms.pivoting import Pivots
 from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.integers import ceil_div
@@ -21,6 +22,38 @@ from jaxmg._matrix.matrix import DistMatrix
 from support.matrices import TYPES, gaussian
 
 N = 23
+
+
+def columns(local, storage, count=None):
+    """The matrix of ``count`` columns, or the square one, of which a device has this block."""
+    size = storage.rows.size
+    return DistMatrix(local, storage.resized((size, count or size)).in_columns)
+
+
+def syevd(local, storage, vectors=True):
+    w, v, status = cusolvermg.syevd(
+        columns(local, storage), storage, range(storage.rows.size * vectors)
+    )
+    return w, v.local, status
+
+
+def _potrs(factor, b, count, storage):
+    return cusolvermg.potrs(DistMatrix(factor, storage), columns(b, storage, count))
+
+
+def _getrs(factor, swaps, b, count, storage):
+    pivots = Pivots(swaps, None)  # the library needs only the swaps
+    return cusolvermg.getrs(DistMatrix(factor, storage), pivots, columns(b, storage, count))
+
+
+ON_ARRAYS = {
+    "syevd": syevd,
+    "potrf": lambda a, storage: cusolvermg.potrf(columns(a, storage), storage),
+    "getrf": lambda a, storage: cusolvermg.getrf(columns(a, storage), storage),
+    "potri": lambda factor, storage: cusolvermg.potri(DistMatrix(factor, storage)),
+    "potrs": _potrs,
+    "getrs": _getrs,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,19 +70,15 @@ class Rig:
         return Layout(self.size, self.tile, len(self.devices))
 
     def jit(self, routine, *static):
-        """``routine`` is the name of one of the backend's, or a function like its potrf."""
-        function = getattr(cusolvermg, routine) if isinstance(routine, str) else routine
+        """``routine`` is a name in `ON_ARRAYS`, or a function like those."""
+        function = ON_ARRAYS[routine] if isinstance(routine, str) else routine
         distribution = Distribution.square(self.layout, self.axes)
 
         def is_matrix(x):
             return isinstance(x, DistMatrix)
 
         def each(*arrays):
-            first, *others = (array[0] for array in arrays)
-            if routine in ("potrs", "getrs", "potri"):
-                results = function(DistMatrix(first, distribution), *others, *static)
-            else:
-                results = function(first, *others, *static, distribution)
+            results = function(*(array[0] for array in arrays), *static, distribution)
             return jax.tree.map(lambda x: jax.tree.leaves(x)[0][None], results, is_leaf=is_matrix)
 
         if not self.axes:
@@ -215,7 +244,7 @@ def test_a_foreign_factor_serves_many_calls_and_stays_intact(handlers):
         factor = DistMatrix(local, distribution)
 
         def solve(x, _):
-            return (cusolvermg.potrs(factor, x, 3),) * 2
+            return (_potrs(local, x, 3, distribution).local,) * 2
 
         return cusolvermg.potri(factor), lax.scan(solve, x, length=2)[1], factor
 

@@ -10,7 +10,6 @@ import pytest
 
 from cusolvermg import double
 from cusolvermg.test_factorisations import Rig, definite
-from jaxmg._backends import cusolvermg
 from jaxmg._backends.cusolvermg import routines
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
@@ -21,19 +20,13 @@ RIG = Rig(devices=(3, 1, 6), tile=2, size=7)
 INVALID_VALUE, OUT_OF_MEMORY, EXECUTION_FAILED, NO_PEER_ACCESS = 1, 2, 6, 217
 
 
-def syevd(rows, distribution):
-    return cusolvermg.syevd(
-        rows[: distribution.flat.block], distribution, range(distribution.flat.size)
-    )
-
-
 def program(routine, rig=RIG):
     """A function that runs ``routine`` and returns the entries of its results."""
     a = definite(rig.size)
     factor, b = rig.cyclic(np.linalg.cholesky(a)), rig.blocks(a)
     pivots = rig.replicated(np.arange(rig.size, dtype=np.int32))
     jitted, *operands = {
-        "syevd": (rig.jit(syevd), rig.columns(a)),
+        "syevd": (rig.jit("syevd"), rig.columns(a)),
         "potrf": (rig.jit("potrf"), rig.columns(a)),
         "potrs": (rig.jit("potrs", rig.size), factor, b),
         "potri": (rig.jit("potri"), factor),

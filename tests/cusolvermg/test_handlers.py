@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from cusolvermg import double
+from cusolvermg.test_factorisations import syevd
 from jaxmg import Status
-from jaxmg._backends.cusolvermg import routines
 from jaxmg._matrix.distribution import Distribution
 from jaxmg._matrix.layout import Layout
 
@@ -44,9 +44,7 @@ def solver(devices=(0, 1, 2), tile=3, size=N, vectors=True):
     layout = Layout(size, tile, len(devices))
     return on_devices(
         devices,
-        lambda rows: routines.syevd(
-            rows, Distribution.square(layout, ("x",)), range(size * vectors)
-        ),
+        lambda rows: syevd(rows, Distribution.square(layout, ("x",)), vectors),
         layout,
     )
 
@@ -86,7 +84,7 @@ def test_any_devices_in_any_order(handlers, devices, tile, size):
 
 def test_one_device_needs_no_shard_map(handlers):
     a = hermitian()
-    results = routines.syevd(jnp.asarray(a), Distribution.square(Layout(N, 3, 1), ()), range(N))
+    results = syevd(jnp.asarray(a), Distribution.square(Layout(N, 3, 1), ()))
     assert_solves(a, [np.asarray(result)[None] for result in results])
 
 
@@ -161,7 +159,7 @@ def test_groups_along_another_axis_meet_separately(handlers):
     matrices = np.stack([hermitian(seed=seed, size=10) for seed in range(3)])
     distribution = Distribution.square(layout, ("x",))
     solve = jax.shard_map(
-        lambda rows: routines.syevd(rows[0], distribution, range(10))[0][None],
+        lambda rows: syevd(rows[0], distribution)[0][None],
         mesh=mesh,
         in_specs=P("group", "x"),
         out_specs=P("group"),
@@ -175,7 +173,7 @@ def test_calls_in_one_program_meet_separately(handlers):
     layout, scales = Layout(N, 3, 3), np.array([1.0, -2.0, 3.0, 4.0])
 
     def values(rows, vectors=False):
-        return routines.syevd(rows, Distribution.square(layout, ("x",)), range(N * vectors))[0]
+        return syevd(rows, Distribution.square(layout, ("x",)), vectors)[0]
 
     def program(rows):
         looped = lax.map(lambda scale: values(scale * rows), scales[:2])

@@ -7,8 +7,8 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._core.slicing import pad_to
+from jaxmg._matrix.dealing import to_blocks, to_cyclic
 from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.redistribute import to_blocks, to_cyclic, transpose
 from support.devices import (
     AUTO,
     EXPLICIT,
@@ -129,17 +129,3 @@ def test_cyclic_to_block_refuses_a_matrix_of_another_layout():
     c = jaxmg.block_to_cyclic(np.eye(10), 4, line(2))
     with pytest.raises(ValueError, match=r"c has shape \(16, 10\).*\(12, 10\).*T_A = 3"):
         jaxmg.cyclic_to_block(c, 3, line(2))
-
-
-@pytest.mark.parametrize("shape", SHAPES[::2], ids=str)
-@each_portable_form
-def test_transpose_from_the_cyclic_layout(shape, kernels, inside_a_routine):
-    source = Layout(*shape)
-    target, a = Layout(21, 2, source.parts), numbered(source.size, 21) / 2
-    padded = [np.pad(a[own], ((0, source.capacity - len(own)), (0, 0))) for own in dealt(source)]
-    flip = per_device(
-        lambda rows: transpose(rows, source, target, ("x",)), source.parts, P("x"), P("x")
-    )
-    blocks = np.reshape(flip(np.concatenate(padded)), (source.parts, target.capacity, -1))
-    np.testing.assert_array_equal(np.concatenate(blocks[:, : target.block])[:21], a.T)
-    assert np.count_nonzero(blocks) == a.size

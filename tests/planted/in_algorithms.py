@@ -47,7 +47,7 @@ FAULTS = {
     ),
     # With over 8 devices and few tiles each, rows are garbled if the last strip is ragged.
     "relay-moves-the-overlap-twice": Fault(
-        "jaxmg/_matrix/redistribute.py",
+        "jaxmg/_matrix/dealing.py",
         "jnp.where(fresh, moved, strip)",
         "moved",
         "matrix/test_many_devices.py::test_rows_arrive_whole_in_about_two_shards_of_traffic",
@@ -55,22 +55,22 @@ FAULTS = {
     # An LU that starts again after growth is wrong if the last strip is ragged.
     "shuffle-moves-the-overlap-twice": Fault(
         "jaxmg/_matrix/redistribute.py",
-        "is_real[:, None] & fresh",
-        "is_real[:, None]",
+        "[:, None] & fresh[None]",
+        "[:, None]",
         "routines/test_extremes.py::test_growth_under_partial_pivoting_is_mended",
     ),
     # A complex product is wrong if the factor that stays in place is transposed but not conjugated.
     "transposed-factor-that-stays-is-conjugated": Fault(
         "jaxmg/_blas/gemm.py",
-        "self.conjugated != self.transposed",
-        "self.conjugated and not self.transposed",
+        "a.is_conjugated != is_transposed",
+        "a.is_conjugated and not is_transposed",
         "blas/test_blas.py::test_gemm",
     ),
     # A product that needs scaling is wrong if its sides are so unequal that A or B stays in place.
     "product-of-unequal-sides-is-not-scaled": Fault(
         "jaxmg/_blas/gemm.py",
-        "a.own_terms(rescaled(panel, power),",
-        "a.own_terms(panel,",
+        "own_terms(a, _scaled(panel, power),",
+        "own_terms(a, panel,",
         "blas/test_blas.py::test_gemm",
     ),
     # Complex eigenproblems are wrong on a grid of several rows.
@@ -123,7 +123,7 @@ FAULTS = {
         "routines/test_svd.py::test_a_singular_value_that_rounding_leaves_far_below_its_estimate",
     ),
     "stretched-singular-values": Fault(
-        "jaxmg/_routines/svd_steps.py",
+        "jaxmg/_algorithms/svd.py",
         "cummin(s / lengths)",
         "cummin(s)",
         "routines/test_svd.py::test_any_condition_number",
@@ -244,6 +244,6 @@ FAULTS = {
         "jaxmg/_algorithms/polar.py",
         "_MOST_GROWTH, _MOST_SEEDS = 4, 4",
         "_MOST_GROWTH, _MOST_SEEDS = 4, 1",
-        "routines/test_svd.py::test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block",
+        "routines/test_svd.py::test_a_gap_at_which_the_first_transform_has_a_nearly_singular_block",
     ),
 }

@@ -12,21 +12,21 @@ FAULTS = {
     ),
     # On one GPU, the SVD of the xla backend is cuSOLVER's.
     "svd-on-one-gpu-left-to-cusolver": Fault(
-        "jaxmg/_routines/svd_steps.py",
-        'or (is_alone and platform == "cpu"):',
-        "or is_alone:",
+        "jaxmg/_drivers/singular/decompose.py",
+        'if is_alone and platform == "cpu":',
+        "if is_alone:",
         "backends/test_choice.py::test_on_one_gpu_only_a_small_r_is_left_to_cusolver",
     ),
     # A result loses its subnormals if half the devices lack its split axis.
     "short-axis-gathered-by-a-sum": Fault(
-        "jaxmg/_launch/program.py",
+        "jaxmg/_launch/boundary.py",
         "if is_short and jnp.issubdtype(array.dtype, jnp.inexact):",
         "if False:",
         "routines/test_qr.py::test_other_shapes_and_one_device",
     ),
     # On a distributed backend, two leading axes of matrices give their results in the wrong order.
     "two-batch-axes-in-column-major-order": Fault(
-        "jaxmg/_routines/members.py",
+        "jaxmg/_drivers/batching.py",
         "jnp.unravel_index(flat_index, stack)",
         "jnp.unravel_index(flat_index, stack[::-1])[::-1]",
         "properties/test_values.py::test_error_is_near_lapacks",
@@ -34,7 +34,7 @@ FAULTS = {
     # On a distributed backend, the batch axes are swapped if only b has the outer one and a has the
     # inner.
     "outer-batch-axis-of-b-moved-inside": Fault(
-        "jaxmg/_routines/members.py",
+        "jaxmg/_drivers/batching.py",
         "jnp.moveaxis(x.reshape(stack + x.shape[1:]), range(len(looped)), looped)",
         "x.reshape(stack + x.shape[1:])",
         "launch/test_batches.py::test_leading_axes_broadcast",
@@ -63,8 +63,8 @@ FAULTS = {
     # gesvd raises with donate=True and compute_uv=False, for a tall or square matrix.
     "singular-values-donate-to-a-missing-u": Fault(
         "jaxmg/_api/svd.py",
-        "only_if(donate and compute_uv, of_u)",
-        "only_if(donate, of_u)",
+        "donate and vectors,",
+        "donate,",
         "routines/test_svd.py::test_values_alone_take_a_donation",
     ),
     # Under jit, a large column hides that the processes differ in a small one.
@@ -91,24 +91,23 @@ FAULTS = {
     # Under jit, a process cannot read the statuses of a batch that several processes share out.
     "statuses-of-a-shared-batch-stay-split": Fault(
         "jaxmg/_launch/program.py",
-        "if self.shares_batch and not self.plan.placement.single_process:",
-        "if False:",
+        "if not self.shares_batch or self.plan.placement.single_process:",
+        "if True:",
         "processes/test_processes.py::test_the_other_routines",
     ),
     # A wide b that is split both ways, over the matrix's axes in the other order, has its rows
     # mixed up.
     "grid-of-b-ignores-the-order-of-axes": Fault(
-        "jaxmg/_launch/program.py",
-        "sum(map(entry_axes, view.spec), ()) == self.plan.axes",
-        "set(sum(map(entry_axes, view.spec), ())) == set(self.plan.axes)",
+        "jaxmg/_planning/plan.py",
+        "self.grid.reshaped(*counts[::-1]).T",
+        "self.grid.reshaped(*counts)",
         "api/test_factors.py::test_x_is_sharded_like_b",
     ),
-    # A matrix that is split both ways keeps its padding columns if the devices do not divide its
-    # width.
-    "ragged-grid-keeps-its-padding": Fault(
-        "jaxmg/_launch/program.py",
-        "split=0, join=1)[:, : view.shape[1]]",
-        "split=0, join=1)",
+    # A matrix that is split both ways is padded otherwise than the launcher pads it.
+    "ragged-grid-has-other-blocks": Fault(
+        "jaxmg/_matrix/distribution.py",
+        "round_up(size, grid.size) // parts",
+        "round_up(size, parts) // parts",
         "launch/test_placement.py::test_an_order_that_each_axis_divides_but_not_their_product",
     ),
     # A call raises if its spec names an Auto axis of a mesh that also has an Explicit one.
@@ -118,13 +117,12 @@ FAULTS = {
         "tuple(out_specs)",
         "launch/test_placement.py::test_specs",
     ),
-    # matmul ignores the transpose in trans_b if b is split by columns and a by rows, or the
-    # reverse.
-    "crosswise-b-transposed-only-once": Fault(
-        "jaxmg/_planning/operands.py",
-        '(trans != "N") != view.transposed',
-        'trans != "N" or view.transposed',
-        "routines/test_matmul.py::test_derivatives",
+    # The gradient of a product with a lazily conjugated operand has the other one conjugated.
+    "cotangent-of-a-conjugate-not-conjugated": Fault(
+        "jaxmg/_backends/operators.py",
+        "other.is_conjugated != own.is_conjugated",
+        "other.is_conjugated",
+        "backends/test_operators.py::test_the_value_and_both_derivatives",
     ),
     # An empty chain on Explicit axes cannot be fetched.
     "empty-chain-typed-as-split": Fault(
@@ -136,8 +134,8 @@ FAULTS = {
     # A solve cannot be transposed.
     "right-hand-side-is-not-linear": Fault(
         "jaxmg/_planning/operands.py",
-        "split=True, in_blocks=True, linear=True)",
-        "split=True, in_blocks=True)",
+        "_replace(dtype=dtype, linear=True)",
+        "_replace(dtype=dtype)",
         "launch/test_transposition.py::test_a_failure_spoils_the_transpose_too",
     ),
     # A program from the persistent cache crashes on several CPU devices.

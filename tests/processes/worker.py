@@ -64,7 +64,7 @@ def agree(mesh):
 
     large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
     choices = str(jax.tree.structure(jax.eval_shape(jaxmg.getrf, large)))
-    assert "backend='xla'" in choices
+    assert "backend_name='xla'" in choices
     with np.testing.assert_raises_regex(ValueError, "within one process"):
         jaxmg.potrs(sharded, b, backend="cusolvermg")
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import jaxmg
 from properties import eigenproblems as eigen
 from properties import rectangles, systems
+from properties.solvers import SOLVERS
 
 WITH_CUSOLVERMG = ("xla",) * 5 + ("cusolvermg", "local")
 WITHOUT_CUSOLVERMG = ("xla",) * 6 + ("local",)
@@ -100,9 +101,13 @@ def potrf(problem, how, a, b):
     }
 
 
-@routine(systems.GeneralSystem, WITH_CUSOLVERMG, trans="N")
-def gesv(problem, how, a, b):
-    return named("x status", jaxmg.gesv(a, b, **how, return_status=True))
+def _solved_by(function):
+    return lambda problem, how, a, b: named("x status", function(a, b, **how, return_status=True))
+
+
+for name, row in SOLVERS.items():
+    solve = _solved_by(getattr(jaxmg, name))
+    ROUTINES[name] = Call(row.problem, solve, WITH_CUSOLVERMG, row.fixed_options)
 
 
 @routine(systems.GeneralSystem, WITH_CUSOLVERMG)

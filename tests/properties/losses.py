@@ -17,6 +17,7 @@ from jaxmg.scipy import linalg as scipy_linalg
 from properties import points
 from properties.errors import adjoint
 from properties.points import LOW, SIZE
+from properties.solvers import SOLVERS
 
 NONE, REVERSE, FIRST = (), ("reverse",), ("forward", "reverse")
 ALL = (*FIRST, "second")
@@ -286,7 +287,10 @@ OTHERS = {
     "potrs": Loss(_POTRS, _itself, ALL, None),
     "potri": Loss(_of_a(points.hermitian, jaxmg.potri, np.linalg.inv), _itself, ALL, None),
     "potrf": Loss(Routine(points.hermitian, _potrf, _potrf_in_lapack), _itself, ALL, None),
-    "gesv": Loss(_of_both(points.square, jaxmg.gesv, np.linalg.solve), _itself, ALL, None),
+    **{
+        name: Loss(_of_both(row.points, getattr(jaxmg, name), np.linalg.solve), _itself, ALL, None)
+        for name, row in SOLVERS.items()
+    },
     "getrf": Loss(_GETRF, _itself, ALL, None),
     "trsm": Loss(_TRSM, _itself, ALL, ALL),
     "matmul": Loss(_MATMUL, _itself, ALL, ALL),

@@ -108,8 +108,14 @@ class GeneralSystem(Problem):
     def choices(self):
         return {"trans": _TRANS}
 
+    def matrix(self, inputs):
+        """One that is well conditioned, or None to draw again."""
+        return inputs.general(self.shape, full_rank=True)
+
     def draw(self, inputs):
-        a = inputs.general(self.shape, full_rank=True)
+        a = self.matrix(inputs)
+        if a is None:
+            return None
         b = inputs.columns_for(op(a, self.options["trans"]), self.columns)
         a, b = inputs.scaled(a), inputs.scaled(b)
         return None if _rounding_spoils_solution(op(a, self.options["trans"]), b) else (a, b)

@@ -9,6 +9,7 @@ import jaxmg
 from jaxmg._tools.residuals import RESIDUALS
 from properties import losses, mirrors
 from properties.calls import ROUTINES
+from properties.solvers import SOLVERS
 
 # The functions that compute nothing from the entries of a matrix.
 NO_ROUTINES = {
@@ -38,11 +39,11 @@ def test_the_command_checks_every_routine():
 
 def test_every_routine_is_held_against_lapack():
     called = {name for name, call in ROUTINES.items() if name in attributes_in(call.function)}
-    assert called == PUBLIC_ROUTINES
+    assert called | set(SOLVERS) == PUBLIC_ROUTINES
 
 
 def test_every_routine_is_held_against_finite_differences():
-    assert PUBLIC_ROUTINES - attributes_in(losses) == set()
+    assert PUBLIC_ROUTINES - attributes_in(losses) - set(SOLVERS) == set()
 
 
 @pytest.mark.parametrize(

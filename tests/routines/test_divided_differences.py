@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxmg._backends import local
+from jaxmg._backends.operators import CallOperators
 from jaxmg._drivers.functions.divided_differences import times_differences
 from jaxmg._drivers.functions.neighbours import profile_of
 from jaxmg._drivers.functions.searches import with_searches_tried
+from jaxmg._matrix.matrix import DistMatrix
+from support.devices import line
 from support.matrices import hermitian
 from support.selection import full
 
@@ -31,7 +35,8 @@ def tangent(f, w, m, *constants):
 
     m = m.astype(w.dtype)
     (values, profile), (df, _) = jax.jvp(sampled, (w,), (m.diagonal(),))
-    return times_differences(m, w, values, profile, ()) + jnp.diag(df)
+    whole = DistMatrix.replicated(m, CallOperators(line(1), local, (), (1, 1)).grid)
+    return times_differences(whole, w, values, profile).local + jnp.diag(df)
 
 
 def by_differences(f, w, m, step=3e-4):

@@ -11,7 +11,8 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg import Status
-from jaxmg._drivers import matmul
+from jaxmg._backends import xla
+from jaxmg._matrix.matrix import DistMatrix
 from support.devices import (
     AUTO,
     EXPLICIT,
@@ -134,13 +135,13 @@ def test_failures_give_nan_and_a_status():
     assert status_of(a, np.where(b == b[-1, -1], np.inf, b)) == Status.NON_FINITE
     assert status_of(1e200 * a, 1e200 * b) == Status.VERIFICATION_FAILED
 
-    def faulty(*arguments, gemm=matmul.gemm):
+    def faulty(*arguments, gemm=xla.gemm):
         c = gemm(*arguments)
         return c.of(c.local.at[0, 0].add(1e-9))
 
-    with mock.patch.object(matmul, "gemm", faulty):
+    with mock.patch.object(xla, "gemm", faulty):
         assert status_of(a, b, tile=3) == Status.VERIFICATION_FAILED
-    with mock.patch.object(matmul, "gemm", lambda zeros, *_: zeros):
+    with mock.patch.object(xla, "gemm", lambda a, b, target, *_: DistMatrix.zeros(target, a.dtype)):
         long_sums = operands((8, 70000, 8), dtype="float32")
         assert status_of(*long_sums, tile=None) == Status.VERIFICATION_FAILED
 

@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._api.tiles import ROUTINES
+from jaxmg._api.records import ROUTINES
 from jaxmg._backends import cusolvermg
 from jaxmg._kernels.choice import assumed_overlap
 from support.devices import AUTO, EXPLICIT, grid, line
@@ -130,6 +130,12 @@ def test_any_shape(routine, rows, columns):
     memory = jax.jit(getattr(jaxmg, routine)).lower(*arguments).compile().memory_analysis()
     seen = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     assert 1 <= jaxmg.estimate_memory(columns, 8, routine, M=rows) / seen < 1.4
+
+
+@pytest.mark.slow
+def test_an_svd_whose_short_side_is_split():
+    wide = (16, N * N // 16), P("x")
+    assert temporary_shards(lambda a: jaxmg.gesvd(a, backend="xla"), line(8), wide) < 3.5
 
 
 @pytest.mark.slow

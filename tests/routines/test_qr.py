@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg._algorithms.qr import Reflectors
-from jaxmg._drivers import qr_steps
+from jaxmg._backends import xla
 from support import ratios
 from support.devices import (
     AUTO,
@@ -247,13 +247,13 @@ def test_each_member_fails_alone(backend, rcond):
 @pytest.mark.one_case
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_an_error_of_8000_eps_is_caught_at_any_length(dtype, monkeypatch):
-    def wrong(s, right=qr_steps.geqrf):
+    def wrong(s, right=xla.geqrf):
         packed, t = right(s)
         is_r = packed.own_rows >= packed.own_columns[:, None]
         error = jnp.where(is_r, 8000 * jnp.finfo(dtype).eps * packed.local, 0)
         return Reflectors(packed.of(packed.local + error), t)
 
-    monkeypatch.setattr(qr_steps, "geqrf", wrong)
+    monkeypatch.setattr(xla, "geqrf", wrong)
     factor = jaxmg.geqrf(gaussian((100003, 3), dtype), 3, line(2), backend="xla")
     assert factor.status == jaxmg.Status.VERIFICATION_FAILED
     assert np.isnan(factor.r()).all()

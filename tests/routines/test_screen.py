@@ -9,9 +9,11 @@ import scipy.linalg
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._checks.screen import screen_hermitian, survey
+from jaxmg._checks.fingerprint import fingerprint
+from jaxmg._checks.screen import screen_hermitian
 from jaxmg._core.probes import probes
 from support.devices import each_backend, each_portable_form, line, per_device, place
+from support.distributed import block_of_rows
 from support.matrices import TYPES, gaussian, hermitian, positive_definite, tridiagonal
 from support.selection import full
 
@@ -23,7 +25,7 @@ def test_the_survey_follows_a_growing_scale(kernels, dtype):
     size, info = 303, np.finfo(dtype)
     grades = np.geomspace(info.tiny**0.4, info.max**0.4, size)
     a = (np.outer(grades, grades) * gaussian((size, size), dtype)).astype(dtype)
-    found = per_device(lambda rows: survey(rows, ("x",)), 3, P("x"), P())(a)
+    found = per_device(lambda rows: fingerprint(block_of_rows(rows, a.shape)), 3, P("x"), P())(a)
     scaled, p = a * float(found.scale), np.asarray(probes(size))
     assert 1 <= max(np.abs(scaled.real).max(), np.abs(scaled.imag).max()) < 2
     expected = np.linalg.norm(scaled), p @ scaled.T, p @ scaled
@@ -85,8 +87,11 @@ each_screened_type = pytest.mark.parametrize("dtype", ["complex64", "complex128"
 
 @functools.cache
 def _screen():
-    axes = ("x",)
-    return per_device(lambda a: screen_hermitian(a, survey(a, axes), axes), 3, P("x"), P())
+    def screen(rows):
+        a = block_of_rows(rows, (rows.shape[1],) * 2)
+        return screen_hermitian(a, fingerprint(a))
+
+    return per_device(screen, 3, P("x"), P())
 
 
 def refused(matrices, dtype):

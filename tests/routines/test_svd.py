@@ -7,10 +7,11 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._algorithms.randomize import unmixed
+from jaxmg._algorithms import svd
+from jaxmg._algorithms.randomize import derandomized
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
-from jaxmg._drivers.singular import decompose as svd_steps
+from jaxmg._kernels import dense
 from support import ratios
 from support.devices import (
     AUTO,
@@ -48,9 +49,9 @@ def assert_values(a, how):
     ratios.assert_singular_values(a, jaxmg.gesvd(a, compute_uv=False, **how))
 
 
-def first_mixing(size):
+def first_transform(size):
     with standard_promotion():
-        return np.asarray(jax.jit(unmixed)(np.eye(size), 0)).T
+        return np.asarray(jax.jit(derandomized)(np.eye(size), 0)).T
 
 
 def on_families(check, shape, dtype, how, subtests):
@@ -80,7 +81,7 @@ def test_any_condition_number():
 
 @pytest.mark.parametrize("size", [300, full(4), full(24), full(256)])
 def test_no_block_of_the_mixing_is_nearly_singular(size):
-    w, half = first_mixing(size), size // 2
+    w, half = first_transform(size), size // 2
     assert_close(w @ w.T, np.eye(size))
     for rows in (w[:half], w[half:], w[::2]):
         assert np.linalg.svdvals(rows[:, :half])[-1] > 1e-3 / size
@@ -104,9 +105,9 @@ def test_zero_and_graded_columns(size, subtests):
 
 
 @slow
-def test_a_gap_at_which_the_first_mixing_has_a_nearly_singular_block():
+def test_a_gap_at_which_the_first_transform_has_a_nearly_singular_block():
     """The mixed matrix has the right singular vectors ``vectors``, and a gap after the 50th."""
-    w = first_mixing(100)
+    w = first_transform(100)
     for seed in range(3):
         basis = gaussian((100, 100), seed=seed)
         basis[:50, 0] *= 1e-6
@@ -124,7 +125,7 @@ def test_a_mixed_column_that_is_zero_below_the_diagonal():
     """
     mixed = gaussian((100, 50)) @ gaussian((50, 100), seed=1)
     mixed[0], mixed[:, 0] = gaussian((100,), seed=2), 100 * np.eye(100)[0]
-    assert_svd(mixed @ first_mixing(100).T, on_grid((8, 1), in_specs=P(None, "x")))
+    assert_svd(mixed @ first_transform(100).T, on_grid((8, 1), in_specs=P(None, "x")))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_a_small_singular_value_that_the_probes_miss():
     """QDWH then takes the matrix for well conditioned, and must not stop early."""
     with standard_promotion():
         first = np.vstack([probes(100), gaussian((96, 100))])
-        vectors = np.asarray(unmixed(jnp.asarray(np.linalg.qr(first.T)[0].T), 0))
+        vectors = np.asarray(derandomized(jnp.asarray(np.linalg.qr(first.T)[0].T), 0))
     for least in (0, 1e-9, 1e-5):
         a = (vectors.T * np.r_[np.geomspace(1, 0.1, 99), least]) @ vectors
         assert_svd(a, on_grid((8, 1), in_specs=P(None, "x")))
@@ -211,13 +212,25 @@ def test_values_alone_take_a_donation():
 
 @pytest.mark.parametrize("options", [{}, {"compute_uv": False}])
 def test_a_wrong_result_is_caught(options, monkeypatch):
-    def wrong(a, vectors, right=svd_steps.local.gesvd):
+    def wrong(a, vectors, right=dense.svd):
         u, s, vh = right(a, vectors)
         return u, s * (1 + 8000 * jnp.finfo(s.dtype).eps), vh
 
-    monkeypatch.setattr(svd_steps.local, "gesvd", wrong)
+    monkeypatch.setattr(dense, "svd", wrong)
     status = jaxmg.gesvd(gaussian((100003, 6)), return_status=True, **options)[-1]
     assert status == jaxmg.Status.VERIFICATION_FAILED
+
+
+def test_the_values_of_a_wrong_polar_factor_are_caught(monkeypatch):
+    def wrong(*operands, right=svd.gemm):
+        h = right(*operands)
+        return h.of(h.local.at[0, -1].multiply(-1))  # which keeps the norm and the trace
+
+    monkeypatch.setattr(svd, "gemm", wrong)
+    how = {"compute_uv": False, "return_status": True, "backend": "xla"}
+    s, status = jaxmg.gesvd(gaussian((18, 18)), 3, line(2), **how)
+    assert status == jaxmg.Status.VERIFICATION_FAILED
+    assert np.isnan(s).all()
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (4, 0)], ids=str)

@@ -9,11 +9,12 @@ from jax.sharding import PartitionSpec as P
 import false_alarms
 import jaxmg
 from cusolvermg import double
-from jaxmg._checks import residuals as verify
-from jaxmg._checks.screen import survey
+from jaxmg._checks import residuals
+from jaxmg._checks.fingerprint import ColumnFingerprints, fingerprint
 from support import ratios
 from support.adverse import nearly_constant
 from support.devices import AUTO, each_backend, line, per_device
+from support.distributed import block_of_columns, block_of_rows
 from support.matrices import gaussian, general, positive_definite
 
 FAILED = jaxmg.Status.VERIFICATION_FAILED
@@ -110,15 +111,18 @@ def test_lapacks_worst_rounding_clears_the_limits(name):
 def test_the_threshold_is_tight_in_float32_at_a_large_order(noise):
     size, axes = 16384, ("x",)
 
+    def as_column(vector):
+        return block_of_columns(vector[None], (size, 1), ())
+
     def excesses(row_index, x, random):
         index = jnp.arange(size)
         scattered = ((row_index[:, None] + 1) * (index + 1) % 8191 / 8191 - 0.5).astype("float32")
         rows = (row_index[:, None] == index) + scattered * (noise / size**0.5)
-        b = verify.Checksums.of(jax.lax.all_gather(rows @ x, axes, tiled=True)[None])
-        surveyed = survey(rows, axes)
+        b = ColumnFingerprints.of(as_column(jax.lax.all_gather(rows @ x, axes, tiled=True)))
+        of_a = fingerprint(block_of_rows(rows, (size, size)))
         return jnp.stack(
             [
-                verify.solutions(surveyed, guess[None], b, hermitian, False, ())
+                residuals.solutions(of_a, as_column(guess), b, hermitian, False)
                 for guess in (x, 1.01 * x, x + 0.01 * random, random)
                 for hermitian in (False, True)
             ]

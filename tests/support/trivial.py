@@ -1,22 +1,28 @@
 """A routine that does next to nothing, to test the launcher without compiling a solver."""
 
-import jax.numpy as jnp
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxmg._core.arguments import require_array
-from jaxmg._core.collectives import position, psum
+from jaxmg._drivers.driver import driver
 from jaxmg._drivers.eigen.syevd import SYEVD
 from jaxmg._launch.call import run
-from jaxmg._planning.arg_spec import REPLICATED, only_if
+from jaxmg._planning.arg_spec import REPLICATED
 from jaxmg._planning.planner import make_plan
 
 
-def _on_device(plan, block):
-    """The weights show which rows or columns the device takes its block for."""
-    rows = position(plan.axes) * len(block) + jnp.arange(len(block))[:, None]
-    columns = jnp.arange(block.shape[1])
-    diagonal = psum(jnp.where(rows == columns, block, 0).sum(0), plan.axes)
-    return diagonal, block * (rows + columns)
+class Weighed(NamedTuple):
+    diagonal: object
+    weighted: object
+
+
+@driver(donates_to="weighted")
+def _weigh(plan, a):
+    """The weights show which rows and columns the device takes its block for."""
+    return Weighed(
+        a.where(a.past_diagonal == 0).sum(0), a.of(a.local * (a.row_index + a.column_index))
+    )
 
 
 def weigh(a, mesh=None, in_specs=None, backend="xla", donate=False):
@@ -26,8 +32,8 @@ def weigh(a, mesh=None, in_specs=None, backend="xla", donate=False):
     """
     a = require_array("a", a)
     plan = make_plan(SYEVD, a, None, 2, mesh, in_specs, backend, None)
-    outputs = REPLICATED, plan.matrix
-    return run(plan, _on_device, [(a, plan.matrix)], outputs, only_if(donate, plan.matrix))
+    outputs = {"diagonal": REPLICATED, "weighted": plan.input_spec}
+    return run(plan, _weigh, [(a, plan.input_spec)], outputs, donate)
 
 
 def assert_weighed(a, diagonal, weighted):

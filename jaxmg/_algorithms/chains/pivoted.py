@@ -7,9 +7,8 @@ row of the identity stands before the first row.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._algorithms.chains.relay import relay
 from jaxmg._core.collectives import Axes, pmax
@@ -23,17 +22,17 @@ SINGULAR = 1
 class Rows(NamedTuple):
     """A device's rows of some tridiagonal matrices, [system, row]."""
 
-    dl: jax.Array
-    d: jax.Array
-    du: jax.Array
-    links: jax.Array  # [system, 2], which stand in for dl[:, 0] and du[:, -1] without a copy
+    dl: Array
+    d: Array
+    du: Array
+    links: Array  # [system, 2], which stand in for dl[:, 0] and du[:, -1] without a copy
 
-    def diagonals(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def diagonals(self) -> tuple[Array, Array, Array]:
         first, last = jnp.unstack(self.links, axis=1)
         return self.dl.at[:, 0].set(first), self.d, self.du.at[:, -1].set(last)
 
 
-def solve_by_pivoting(b: jax.Array, rows: Rows, axes: Axes) -> Pair:
+def solve_by_pivoting(b: Array, rows: Rows, axes: Axes) -> Pair:
     """x like b, [system, row, column], and each system's status."""
     start = jnp.zeros((len(b), 2 + b.shape[2]), b.dtype).at[:, 0].set(1)
     unset = jnp.zeros((*rows.d.shape, 3), b.dtype), jnp.zeros_like(b)
@@ -51,11 +50,11 @@ def solve_by_pivoting(b: jax.Array, rows: Rows, axes: Axes) -> Pair:
     return x, pmax(flag(failed, cause), axes)
 
 
-def sum_of_parts(x: jax.Array) -> jax.Array:
+def sum_of_parts(x: Array) -> Array:
     return jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
 
 
-def _times(a: jax.Array, b: jax.Array) -> jax.Array:
+def _times(a: Array, b: Array) -> Array:
     """A rounded product. The ``where`` keeps XLA from fusing the product with a later sum."""
     if jnp.iscomplexobj(a):
         real = _times(a.real, b.real) - _times(a.imag, b.imag)
@@ -63,7 +62,7 @@ def _times(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(a * b), a * b, jnp.nan)
 
 
-def _over(a: jax.Array, b: jax.Array) -> jax.Array:
+def _over(a: Array, b: Array) -> Array:
     """a / b, by Smith's rule as in Fortran, but NaN and not zero if that overflows."""
     if not jnp.iscomplexobj(a):
         return a / b
@@ -76,18 +75,18 @@ def _over(a: jax.Array, b: jax.Array) -> jax.Array:
     return lax.complex(real / divisor, imag / divisor)
 
 
-def _results_of_elimination(_: jax.Array, b: jax.Array, rows: Rows) -> list[Spec]:
+def _results_of_elimination(_: Array, b: Array, rows: Rows) -> list[Spec]:
     return [Spec((*rows.d.shape, 3), b.dtype), like(b)]
 
 
 @kernel(updates=1, results=_results_of_elimination)
-def eliminate_rows(waiting: jax.Array, b: jax.Array, rows: Rows) -> tuple[jax.Array, ...]:
+def eliminate_rows(waiting: Array, b: Array, rows: Rows) -> tuple[Array, ...]:
     """The next row that waits, and the upper factor's three diagonals with its right-hand sides.
 
     A waiting row is stored as its two entries of the matrix, followed by its right-hand sides.
     """
 
-    def step(waiting: jax.Array, fresh: jax.Array) -> Pair:
+    def step(waiting: Array, fresh: Array) -> Pair:
         waiting = jnp.concatenate([waiting[:, :2], zero, waiting[:, 2:]], 1)
         swap = sum_of_parts(fresh[:, :1]) > sum_of_parts(waiting[:, :1])
         top, other = jnp.where(swap, fresh, waiting), jnp.where(swap, waiting, fresh)
@@ -100,10 +99,10 @@ def eliminate_rows(waiting: jax.Array, b: jax.Array, rows: Rows) -> tuple[jax.Ar
 
 
 @kernel(updates=2)
-def substitute_rows(pair: jax.Array, y: jax.Array, upper: jax.Array) -> Pair:
+def substitute_rows(pair: Array, y: Array, upper: Array) -> Pair:
     """Takes the pair x[n - 1], x[n] as [system, 2, column]. Gives the pair x[-1], x[0], and x."""
 
-    def step(pair: jax.Array, row: ArrayTuple) -> Pair:
+    def step(pair: Array, row: ArrayTuple) -> Pair:
         y, entries = row
         pivot, terms = entries[:, :1], _times(entries[:, 1:, None], pair)
         found = _over(y - terms[:, 0] - terms[:, 1], pivot)

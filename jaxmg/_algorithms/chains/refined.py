@@ -10,18 +10,11 @@ is solved beside b. If the probe is huge or converges slowly, elimination may me
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
+from jaxmg._algorithms.chains import segments
 from jaxmg._algorithms.chains.pivoted import Rows, solve_by_pivoting
-from jaxmg._algorithms.chains.segments import (
-    Progress,
-    correct_segments,
-    fill_segments,
-    least_safe,
-    outline_segments,
-)
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.numerics import real_type
 from jaxmg._core.types import ArrayTuple, Pair
@@ -35,31 +28,29 @@ _SAFETY = 64  # an error is smoother than the probe's right-hand side, and may s
 
 
 class _Iterate(NamedTuple):
-    x: jax.Array
-    ends: jax.Array
-    change: jax.Array  # of the last round
-    rounds: jax.Array
-    converged: jax.Array
-    hopeless: jax.Array
+    x: Array
+    ends: Array
+    change: Array  # of the last round
+    rounds: Array
+    converged: Array
+    hopeless: Array
 
 
-def solve_once(b: jax.Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
+def solve_once(b: Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
     """x and its ends as the kernels hold them, and whether one pass is enough for all systems."""
     x, ends, measures = _one_pass(b, rows, length, axes)
     contraction, size = jnp.split(gather(measures, axes).max(0), [1], 1)
-    in_range = ((size > least_safe(size)) | (size == 0)) & (size < jnp.inf)
+    in_range = ((size > segments.least_safe(size)) | (size == 0)) & (size < jnp.inf)
     return x, ends, ((contraction <= _LARGEST_CONTRACTION) & in_range).all()
 
 
-def refine(
-    x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, length: int, axes: Axes
-) -> Pair:
+def refine(x: Array, ends: Array, b: Array, rows: Rows, length: int, axes: Axes) -> Pair:
     """A better x, and whether all the systems have converged."""
 
     def correct(now: _Iterate) -> _Iterate:
-        r, dl, d, du = outline_segments(now.x, now.ends, b, rows, length=length)
+        r, dl, d, du = segments.outline_segments(now.x, now.ends, b, rows, length=length)
         steps = _solve_outlines(r, Rows(dl, d, du, rows.links), axes)
-        x, progress = correct_segments(now.x, now.ends, steps, b, rows, length=length)
+        x, progress = segments.correct_segments(now.x, now.ends, steps, b, rows, length=length)
         change, converged, hopeless = _judged(gather(progress, axes).max(0), now)
         return _Iterate(x, now.ends + steps, change, now.rounds + 1, converged, hopeless)
 
@@ -75,16 +66,16 @@ def refine(
     return last.x[:, :-1], last.converged
 
 
-def _one_pass(b: jax.Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
+def _one_pass(b: Array, rows: Rows, length: int, axes: Axes) -> ArrayTuple:
     """x, its ends and the measures of `fill_segments`."""
     nothing = b[:, :0].mT
-    r, dl, d, du = outline_segments(nothing, nothing, b, rows, length=length)
+    r, dl, d, du = segments.outline_segments(nothing, nothing, b, rows, length=length)
     ends = _solve_outlines(r, Rows(dl, d, du, rows.links), axes)
-    x, measures = fill_segments(ends, b, rows, length=length)
+    x, measures = segments.fill_segments(ends, b, rows, length=length)
     return x, ends, measures
 
 
-def _solve_outlines(r: jax.Array, rows: Rows, axes: Axes) -> jax.Array:
+def _solve_outlines(r: Array, rows: Rows, axes: Axes) -> Array:
     """A device's outlines form one segment. The outline of that segment is sent to all devices."""
     systems, length, columns = r.shape
     if length > 2:
@@ -98,15 +89,17 @@ def _solve_outlines(r: jax.Array, rows: Rows, axes: Axes) -> jax.Array:
     return lax.dynamic_slice_in_dim(found, 2 * position(axes), 4, axis=2)
 
 
-def _judged(fields: jax.Array, before: _Iterate) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _judged(fields: Array, before: _Iterate) -> tuple[Array, Array, Array]:
     """The change of b's columns, whether all have converged, and whether to give up."""
-    own, probe = (Progress(*jnp.unstack(x, axis=-1)) for x in (fields[:, :-1], fields[:, -1:]))
+    own, probe = (
+        segments.Progress(*jnp.unstack(x, axis=-1)) for x in (fields[:, :-1], fields[:, -1:])
+    )
     eps, probe_rate = jnp.finfo(fields.dtype).eps, probe.step / probe.size
     # What is left after a step is about that step times the rate of convergence.
     left = own.change * jnp.maximum(own.change / before.change, probe_rate)
     settled = (left <= eps) | (own.change <= 4 * eps)
     in_range = jnp.isfinite(own.change)
-    in_range &= (own.size > least_safe(fields)) | (own.change == 0)
+    in_range &= (own.size > segments.least_safe(fields)) | (own.change == 0)
     regular = (probe_rate <= _SLOWEST_RATE) | (before.rounds == 0)
     sound = (in_range & regular & (probe.size <= _LARGEST_PROBE / eps)).all()
     # In the first round the probe has no rate yet. Its size bounds a well-conditioned system's.

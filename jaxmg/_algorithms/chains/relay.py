@@ -6,9 +6,8 @@ The work may run on some groups of a mesh's devices and not on others. So the st
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.types import ArrayTuple
@@ -16,14 +15,14 @@ from jaxmg._core.varying import cond, fori_loop, while_loop
 
 
 def relay(
-    step: Callable, state: jax.Array, own: ArrayTuple, axes: Axes, reverse: bool = False
+    step: Callable, state: Array, own: ArrayTuple, axes: Axes, reverse: bool = False
 ) -> ArrayTuple:
     """``state, *own = step(state, *own)`` on one device after another. All get the last state."""
     parts = lax.axis_size(axes)
     if parts == 1:
         return step(state, *own)
 
-    def pass_on(k: jax.Array, arrays: ArrayTuple) -> ArrayTuple:
+    def pass_on(k: Array, arrays: ArrayTuple) -> ArrayTuple:
         owner = parts - 1 - k if reverse else k
         state, *own = cond(position(axes) == owner, step, lambda *same: same, *arrays)
         return gather(state, axes)[owner], *own
@@ -31,7 +30,7 @@ def relay(
     return fori_loop(jnp.int32(0), jnp.int32(parts), pass_on, (state, *own))
 
 
-def unless(accepted: jax.Array, redo: Callable[..., ArrayTuple], *results: jax.Array) -> ArrayTuple:
+def unless(accepted: Array, redo: Callable[..., ArrayTuple], *results: Array) -> ArrayTuple:
     """The results if they are accepted, else ``redo(*results)``.
 
     Under ``vmap`` a ``cond`` always redoes them. This loop does only if some batch element must.

@@ -1,17 +1,16 @@
 """The residual of tridiagonal systems, whose rows lie along the last axis."""
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 
-def shifted(x: jax.Array, ends: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def shifted(x: Array, ends: Array) -> tuple[Array, Array, Array]:
     """x[i - 1], x[i] and x[i + 1]. The first and the last of ``ends`` lie beyond x."""
     longer = jnp.concatenate([ends[..., :1], x, ends[..., -1:]], -1)
     return longer[..., :-2], x, longer[..., 2:]
 
 
-def residual(b: jax.Array, diagonals: list[jax.Array], x: jax.Array, ends: jax.Array) -> jax.Array:
+def residual(b: Array, diagonals: list[Array], x: Array, ends: Array) -> Array:
     """b - A x, as if in twice the precision."""
     pairs = list(zip(diagonals, shifted(x, ends), strict=True))
     if not jnp.iscomplexobj(b):
@@ -21,7 +20,7 @@ def residual(b: jax.Array, diagonals: list[jax.Array], x: jax.Array, ends: jax.A
     return lax.complex(_less_products(b.real, real), _less_products(b.imag, imag))
 
 
-def _less_products(total: jax.Array, pairs: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
+def _less_products(total: Array, pairs: list[tuple[Array, Array]]) -> Array:
     """Products of halves are exact, fused or not, and Knuth's two-sum keeps what a sum loses."""
     limits, error = jnp.finfo(total.dtype), jnp.zeros_like(total)
     for pair in pairs:

@@ -13,9 +13,8 @@ between those of the two neighbouring devices.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._algorithms.chains.pivoted import Rows, sum_of_parts
 from jaxmg._algorithms.chains.residual import residual, shifted
@@ -31,26 +30,24 @@ class Progress(NamedTuple):
     NaN counts as Inf, and so does the change of a row that is out of the safe range.
     """
 
-    change: jax.Array  # (|r| + |A| |s|) / (|b| + |A| |x + s|); 0 for the probe
-    step: jax.Array  # |s|
-    size: jax.Array  # |x + s|
+    change: Array  # (|r| + |A| |s|) / (|b| + |A| |x + s|); 0 for the probe
+    step: Array  # |s|
+    size: Array  # |x + s|
 
 
-def _results_of_outline(x: jax.Array, _: object, b: jax.Array, __: Rows, length: int) -> list[Spec]:
+def _results_of_outline(x: Array, _: object, b: Array, __: Rows, length: int) -> list[Spec]:
     shape = len(b), b.shape[1] // length * 2
     return [Spec((*shape, x.shape[1]), x.dtype), *[Spec(shape, x.dtype)] * 3]
 
 
 @kernel(results=_results_of_outline, attributes=("length",))
-def outline_segments(
-    x: jax.Array, ends: jax.Array, b: jax.Array, rows: Rows, *, length: int
-) -> ArrayTuple:
+def outline_segments(x: Array, ends: Array, b: Array, rows: Rows, *, length: int) -> ArrayTuple:
     """The outlines' right-hand sides and three diagonals, for the residual of x.
 
     If x and ``ends`` have no rows, x counts as zero.
     """
 
-    def outline(dl: jax.Array, d: jax.Array, du: jax.Array, r: jax.Array) -> ArrayTuple:
+    def outline(dl: Array, d: Array, du: Array, r: Array) -> ArrayTuple:
         # The first row is corner x[0] + reach x[i]; row i is spike x[0] + pivot x[i] + du x[i + 1].
         def eliminate(carried: ArrayTuple, row: ArrayTuple) -> tuple[ArrayTuple, None]:
             (corner, reach, first, spike, pivot, last), (du, dl, d, r) = carried, row
@@ -70,13 +67,13 @@ def outline_segments(
     return r.mT, *(diagonal[:, 0] for diagonal in diagonals)
 
 
-def _results_of_filling(_: jax.Array, b: jax.Array, __: Rows, length: int) -> list[Spec]:
+def _results_of_filling(_: Array, b: Array, __: Rows, length: int) -> list[Spec]:
     systems, size, columns = b.shape
     return [Spec((systems, columns, size), b.dtype), Spec((systems, 1 + columns), real_type(b))]
 
 
 @kernel(results=_results_of_filling, attributes=("length",))
-def fill_segments(ends: jax.Array, b: jax.Array, rows: Rows, *, length: int) -> Pair:
+def fill_segments(ends: Array, b: Array, rows: Rows, *, length: int) -> Pair:
     """x, and each system's measures: its contraction, then the largest |x| of each column.
 
     The contraction bounds the norm of J^2, where J is |A| without its diagonal, over its diagonal.
@@ -91,13 +88,13 @@ def fill_segments(ends: jax.Array, b: jax.Array, rows: Rows, *, length: int) -> 
     return x, jnp.concatenate([contraction, _largest(sum_of_parts(x))], 1)
 
 
-def _shape_of_progress(x: jax.Array, *_: object, length: int) -> list[Spec]:
+def _shape_of_progress(x: Array, *_: object, length: int) -> list[Spec]:
     return [Spec((*x.shape[:2], len(Progress._fields)), real_type(x))]
 
 
 @kernel(updates=1, results=_shape_of_progress, attributes=("length",))
 def correct_segments(
-    x: jax.Array, ends: jax.Array, steps: jax.Array, b: jax.Array, rows: Rows, *, length: int
+    x: Array, ends: Array, steps: Array, b: Array, rows: Rows, *, length: int
 ) -> Pair:
     """The corrected x, and the fields of each column's `Progress`."""
     is_probe = (indices(x.shape[1]) == b.shape[2])[:, None]
@@ -106,7 +103,7 @@ def correct_segments(
     (step,) = _by_segment(_thomas, length, (*diagonals, r), steps[..., 1:-1])
     x, ends = x + step, ends + steps
 
-    def bound(first: jax.Array, v: jax.Array, ends: jax.Array) -> jax.Array:
+    def bound(first: Array, v: Array, ends: Array) -> Array:
         pairs = zip(diagonals, shifted(v, ends), strict=True)
         return sum((sum_of_parts(a) * sum_of_parts(v) for a, v in pairs), sum_of_parts(first))
 
@@ -117,7 +114,7 @@ def correct_segments(
     return x, jnp.stack([*map(_largest, fields)], -1)
 
 
-def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, ends: jax.Array) -> Arrays:
+def _thomas(dl: Array, d: Array, du: Array, b: Array, ends: Array) -> Arrays:
     """A segment's unknowns from the two at its ends, by the Thomas algorithm."""
 
     def forward(above: Pair, row: ArrayTuple) -> tuple[Pair, Pair]:
@@ -126,7 +123,7 @@ def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, ends: jax.
         scaled_row = du / pivot, (b - dl * b_above) / pivot
         return scaled_row, scaled_row
 
-    def backward(x_below: jax.Array, scaled_row: Pair) -> Pair:
+    def backward(x_below: Array, scaled_row: Pair) -> Pair:
         du, b = scaled_row
         x = b - du * x_below
         return x, x
@@ -137,20 +134,20 @@ def _thomas(dl: jax.Array, d: jax.Array, du: jax.Array, b: jax.Array, ends: jax.
     return [jnp.concatenate([ends[:1], x, ends[1:]])]
 
 
-def _largest(values: jax.Array) -> jax.Array:
+def _largest(values: Array) -> Array:
     return jnp.where(jnp.isnan(values), jnp.inf, values).max(-1)
 
 
-def _is_safe(size: jax.Array) -> jax.Array:
+def _is_safe(size: Array) -> Array:
     return (size > least_safe(size)) & (size < 1 / least_safe(size))
 
 
-def least_safe(x: jax.Array) -> float:
+def least_safe(x: Array) -> float:
     """If the rows and the solution exceed this, underflow stays below the solution's last digit."""
     return float(jnp.finfo(x.dtype).tiny) ** (1 / 3)
 
 
-def _along_rows(x: jax.Array, b: jax.Array, rows: Rows) -> tuple[list[jax.Array], jax.Array]:
+def _along_rows(x: Array, b: Array, rows: Rows) -> tuple[list[Array], Array]:
     """The diagonals and all the right-hand sides, with the axes of x."""
     diagonals, b = [diagonal[:, None] for diagonal in rows.diagonals()], b.mT
     if b.shape[1] < x.shape[1]:
@@ -158,7 +155,7 @@ def _along_rows(x: jax.Array, b: jax.Array, rows: Rows) -> tuple[list[jax.Array]
     return diagonals, b
 
 
-def _noise(count: int) -> jax.Array:
+def _noise(count: int) -> Array:
     """A hash of each row's number, in [-1, 1]."""
     bits = jnp.arange(1, count + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
     bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
@@ -166,8 +163,8 @@ def _noise(count: int) -> jax.Array:
 
 
 def _by_segment(
-    function: Callable[..., Arrays], length: int, arrays: Arrays, *outer: jax.Array
-) -> list[jax.Array]:
+    function: Callable[..., Arrays], length: int, arrays: Arrays, *outer: Array
+) -> list[Array]:
     """Applies ``function`` to arrays [row, ..., segment], and joins the segments of its results.
 
     The ``outer`` arrays have two entries to a segment.
@@ -176,7 +173,7 @@ def _by_segment(
     cut = [jnp.split(x, [count * length], -1) for x in arrays]
     cut += [jnp.split(x, [count * 2], -1) for x in outer]
 
-    def apply(parts: ArrayTuple, count: int) -> list[jax.Array]:
+    def apply(parts: ArrayTuple, count: int) -> list[Array]:
         found = function(*(jnp.moveaxis(x.reshape(*x.shape[:-1], count, -1), -1, 0) for x in parts))
         return [lax.collapse(jnp.moveaxis(x, 0, -1), -2) for x in found]
 

@@ -2,9 +2,8 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._algorithms.chains.pivoted import Rows, solve_by_pivoting
 from jaxmg._algorithms.chains.refined import refine, solve_once
@@ -12,7 +11,7 @@ from jaxmg._algorithms.chains.relay import unless
 from jaxmg._core.collectives import Axes, pmax
 from jaxmg._core.numerics import largest_part
 from jaxmg._core.scaling import Scaling, exponent, ldexp
-from jaxmg._core.types import ArrayTuple
+from jaxmg._core.types import ArrayTuple, Pair
 from jaxmg._kernels.dispatch import Spec, kernel, like
 
 # With fewer rows on a device, they form one segment, and the relay is as fast as refinement.
@@ -21,10 +20,10 @@ _TINY_SYSTEM = 64  # rows in all; not worth compiling a parallel pass for
 _LONGEST_SEGMENT_ON_CPUS = 500  # eight of them stay in the cache
 
 
-def solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> ArrayTuple:
+def solve_shared(b: Array, rows: Rows, native: bool, axes: Axes) -> ArrayTuple:
     """x and the status. Solves in parallel if that is beyond doubt, and otherwise as gtsv does."""
 
-    def pivoted(*_: jax.Array) -> ArrayTuple:
+    def pivoted(*_: Array) -> ArrayTuple:
         return (solve_by_pivoting if native else _solve_scaled_up)(b, rows, axes)
 
     systems, size = rows.d.shape
@@ -37,14 +36,14 @@ def solve_shared(b: jax.Array, rows: Rows, native: bool, axes: Axes) -> ArrayTup
     success = jnp.zeros(systems, jnp.int32)
     x, ends, done = solve_once(b, rows, length, axes)
 
-    def refined(x: jax.Array, _: jax.Array) -> ArrayTuple:
+    def refined(x: Array, _: Array) -> ArrayTuple:
         x, converged = refine(x.mT, ends, b, rows, length, axes)
         return unless(converged, pivoted, x.mT, success)
 
     return unless(done, pivoted if is_short else refined, x.mT, success)
 
 
-def _solve_scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, jax.Array]:
+def _solve_scaled_up(b: Array, rows: Rows, axes: Axes) -> Pair:
     """The lax forms flush subnormal numbers to zero, so a tiny A or x is lifted clear of them."""
     sizes = jnp.stack([largest_part(x) for x in rows.diagonals()]).max(0)
     extremes = [sizes.max(1, keepdims=True), -sizes.min(1, keepdims=True), largest_part(b).max(1)]
@@ -60,6 +59,6 @@ def _solve_scaled_up(b: jax.Array, rows: Rows, axes: Axes) -> tuple[jax.Array, j
 
 
 @kernel(results=lambda b, _: [like(b), Spec(b.shape[:1], jnp.int32)])
-def solve_whole(b: jax.Array, rows: Rows) -> ArrayTuple:
+def solve_whole(b: Array, rows: Rows) -> ArrayTuple:
     """x and the status, of systems that one device holds whole. The native form is gtsv."""
     return solve_shared(b, rows, False, ())

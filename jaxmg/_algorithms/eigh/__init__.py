@@ -5,56 +5,69 @@ at a time are replicated; Q1, Q2 and Z stay distributed. The first stage runs on
 later ones each device has whole vectors, or rows of all of them, so they see the devices as a line.
 """
 
-import jax
-import jax.numpy as jnp
+from typing import NamedTuple
 
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmg._algorithms.eigh import to_standard
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
 from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, psum
 from jaxmg._core.numerics import any_of
+from jaxmg._core.slicing import resized
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, Distribution
 
 
-def syevd(
-    block: jax.Array, distribution: Distribution, wanted: range
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`diagonalise`, from this device's block of columns."""
-    return diagonalise(distribute(block, distribution), wanted)
+class Spectrum(NamedTuple):
+    values: Array  # all of them, ascending
+    vectors: DistMatrix  # the wanted ones, in columns; if none is, a square of scratch
+    status: Array
 
 
-def distribute(block: jax.Array, square: Distribution) -> DistMatrix:
-    """The matrix of this device's block of columns, with the padding that `diagonalise` needs."""
-    return distribute_padded(block, choose_band_width(square.flat), square)
+def of_vectors(square: Distribution, wanted: range) -> Distribution:
+    """The distribution of `Spectrum.vectors`. Their padding may hold anything."""
+    size = square.columns.size
+    return Distribution.blocks((size, len(wanted) or size), square.grid.as_row, row_major=False)
 
 
-def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """All values, this device's block of the wanted vectors, and the status.
+def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
+    """`diagonalise`, from any distribution."""
+    return diagonalise(distribute_padded(a, choose_band_width(storage.flat), storage), wanted)
 
-    It reads the lower triangle of a matrix of norm O(1).
-    """
+
+def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
+    """The lower triangle of L^-1 A L^-H, with the padding that `diagonalise` needs."""
+    storage = factor.distribution
+    return to_standard.sygst(distribute_padded(a, choose_band_width(storage.flat), storage), factor)
+
+
+def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
+    """It reads the lower triangle of a matrix of norm O(1)."""
     layout, axes = a.distribution.flat, a.grid.axes
+    target = of_vectors(a.distribution, wanted)
     if layout.size == 1:  # nothing to reduce, and XLA's simplifier aborts on the general program
-        return psum(a.local[0, :1].real, axes), jnp.ones_like(a.local[:1, :1]), jnp.int32(0)
+        one = DistMatrix(jnp.ones_like(a.local[:1, :1]), target)
+        return Spectrum(psum(a.local[0, :1].real, axes), one, jnp.int32(0))
     band, panels = reduce_to_band(a, choose_band_width(layout))
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
     # Each device chased the bulges itself, and their reflectors fit together only if they all
     # rounded alike.
     diagonal, subdiagonal, differ = _agreed(diagonal, subdiagonal, axes)
     values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
-    status = first_failure(
-        flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE), flag(differ, Status.VERIFICATION_FAILED)
-    )
+    failed = flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE)
+    status = first_failure(failed, flag(differ, Status.VERIFICATION_FAILED))
     if z is None:
-        return values, panels.reflectors.packed[: layout.block, : layout.size], status
-    x = apply_sweeps(z, sweeps, layout, axes)
-    return values, apply_band_reflectors(x, panels), status
+        vectors = panels.reflectors.packed
+    else:
+        vectors = apply_band_reflectors(apply_sweeps(z, sweeps, layout, axes), panels)
+    return Spectrum(values, DistMatrix(resized(vectors, target.local_shape), target), status)
 
 
-def _agreed(d: jax.Array, e: jax.Array, axes: Axes) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _agreed(d: Array, e: Array, axes: Axes) -> tuple[Array, Array, Array]:
     """One copy of T's diagonals for all the devices, and whether theirs differed."""
     highest, negated = jnp.split(pmax(jnp.concatenate([d, e, -d, -e]), axes), 2)
     return highest[: len(d)], highest[len(d) :], any_of(highest != -negated)

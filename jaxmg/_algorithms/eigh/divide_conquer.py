@@ -7,9 +7,8 @@ numbers, so the merges are balanced and move no vectors.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._algorithms.eigh.merge import merge_pairs
 from jaxmg._core.collectives import Axes, gather, position
@@ -22,7 +21,7 @@ from jaxmg._kernels.merge import Merge, merge_columns
 from jaxmg._kernels.moves import send_parcels, zeros_after
 from jaxmg._kernels.platforms import Platform
 from jaxmg._kernels.tridiagonal import merge_strip, solve_leaves, tear
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Layout
 
 _STAGE = "divide and conquer"
 _LARGE_LEAF = 1024
@@ -35,15 +34,15 @@ class SplitVectors(NamedTuple):
     the vectors that it sends. Then z takes half a shard, and not a whole one.
     """
 
-    z: jax.Array  # [vector, leaf, row]
-    ascending: jax.Array  # the vectors in the order of their eigenvalues
-    last_merge: tuple[Merge, jax.Array] | None = None  # with the spectra that it gives
+    z: Array  # [vector, leaf, row]
+    ascending: Array  # the vectors in the order of their eigenvalues
+    last_merge: tuple[Merge, Array] | None = None  # with the spectra that it gives
 
     def block(self, layout: Layout) -> int:
         """How many whole vectors each device gets."""
         return ceil_div(len(self.ascending), layout.parts)
 
-    def fetch(self, start: jax.Array, count: int, layout: Layout, axes: Axes) -> jax.Array:
+    def fetch(self, start: Array, count: int, layout: Layout, axes: Axes) -> Array:
         """``count`` whole vectors from ``start`` in this device's block; arbitrary ones past it."""
         wanted = indices(layout.parts)[:, None] * self.block(layout) + start + indices(count)
         slots = self.ascending.take(wanted, mode="clip")
@@ -59,8 +58,8 @@ class SplitVectors(NamedTuple):
 
 @stage(_STAGE)
 def solve_tridiagonal(
-    diagonal: jax.Array, subdiagonal: jax.Array, layout: Layout, axes: Axes, wanted: range
-) -> tuple[jax.Array, SplitVectors | None]:
+    diagonal: Array, subdiagonal: Array, layout: Layout, axes: Axes, wanted: range
+) -> tuple[Array, SplitVectors | None]:
     """All the eigenvalues, ascending, and the eigenvectors of the ``wanted`` ones, if any.
 
     If the iteration fails, every value is NaN.
@@ -110,8 +109,8 @@ def leaves_and_order(layout: Layout, platform: Platform, vectors: bool = True) -
 
 
 def _solve_leaves(
-    diagonals: jax.Array, subdiagonals: jax.Array, parts: int, axes: Axes
-) -> tuple[jax.Array, jax.Array]:
+    diagonals: Array, subdiagonals: Array, parts: int, axes: Axes
+) -> tuple[Array, Array]:
     """The leaves' spectra, and ``z[leaf, vector, row]`` for this device's rows of each leaf."""
     leaves, order = diagonals.shape
     each = ceil_div(leaves, parts)
@@ -124,9 +123,7 @@ def _solve_leaves(
     return spectra, send_parcels(parcels, axes).reshape(parts * each, order, -1)[:leaves]
 
 
-def _merge_vectors(
-    z: jax.Array, merge: Merge, spectra: jax.Array, slots: jax.Array, parts: int
-) -> jax.Array:
+def _merge_vectors(z: Array, merge: Merge, spectra: Array, slots: Array, parts: int) -> Array:
     """diag(Z_1, Z_2) U[:, slots] for each pair of blocks, a strip of the columns at a time."""
     blocks, half, rows = z.shape
     # A strip of all the pairs' U takes up to an eighth of a shard. Narrower ones skip more blocks.
@@ -134,7 +131,7 @@ def _merge_vectors(
     strips = ceil_div(len(slots), widest)
     width = ceil_div(len(slots), strips)  # the last strip repeats little of the one before
 
-    def step(start: jax.Array, _: jax.Array, merged: jax.Array) -> jax.Array:
+    def step(start: Array, _: Array, merged: Array) -> Array:
         u = merge_columns(merge, spectra, slots, start, count=width)
         return merge_strip(merged, z, u, start)
 

@@ -7,8 +7,8 @@ entry, the *leader*, and leaves the rest as eigenvectors. Each leader's slot the
 root of the secular equation that lies next above it.
 """
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.slicing import table_of
@@ -16,9 +16,7 @@ from jaxmg._kernels.merge import Merge, deflate, exact_z, merged_spectra
 from jaxmg._kernels.secular import secular_roots
 
 
-def merge_pairs(
-    halves: jax.Array, couplings: jax.Array, parts: int, axes: Axes
-) -> tuple[jax.Array, Merge]:
+def merge_pairs(halves: Array, couplings: Array, parts: int, axes: Axes) -> tuple[Array, Merge]:
     """Joins blocks 2 k and 2 k + 1, which were torn apart at the entry ``couplings[k]``.
 
     A merge needs only a block's eigenvalues and the first and last row of its eigenvectors. This
@@ -26,7 +24,7 @@ def merge_pairs(
     """
     part, count = position(axes), 2 * len(halves) // parts
 
-    def joined(table: jax.Array) -> jax.Array:
+    def joined(table: Array) -> Array:
         return gather(table, axes).reshape(-1, *table.shape[1:])
 
     deflated = deflate(halves, couplings, part, count=count)

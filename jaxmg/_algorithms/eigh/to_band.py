@@ -12,8 +12,8 @@ is a single product.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._blas.herk import herk
 from jaxmg._blas.reflectors import extend_update, gemm_with_hermitian, hemm
@@ -27,11 +27,9 @@ from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.platforms import Platform
 from jaxmg._kernels.products import add_product, mirror_lower
 from jaxmg._kernels.window import Window
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, Distribution, Layout
 from jaxmg._matrix.panels import fetch_columns, fetch_rows, on_whole_columns, store_columns
-from jaxmg._matrix.redistribute import distribute, mirror
+from jaxmg._matrix.redistribute import mirror, redistribute
 
 _FEWEST_DELAYED_COLUMNS = 64
 
@@ -40,16 +38,16 @@ class Panels(NamedTuple):
     """Q1, as a product of reflectors. Reflector j starts in row j + ``band_width``."""
 
     reflectors: DistMatrix  # below the band of column j
-    tau: jax.Array  # replicated
+    tau: Array  # replicated
     band_width: int
 
 
 class _Reduction(NamedTuple):
     a: DistMatrix
-    left: jax.Array  # [V W] of each delayed panel
-    right: jax.Array  # [W V]
-    band: jax.Array
-    tau: jax.Array
+    left: Array  # [V W] of each delayed panel
+    right: Array  # [W V]
+    band: Array
+    tau: Array
 
 
 def choose_band_width(layout: Layout) -> int:
@@ -68,15 +66,15 @@ def padded_length(size: int, band_width: int) -> int:
     return round_up(size, band_width) + band_width
 
 
-def distribute_padded(block: jax.Array, b: int, square: Distribution) -> DistMatrix:
-    """From this device's block of columns, the matrix with the rows that `reduce_to_band` needs."""
+def distribute_padded(a: DistMatrix, b: int, square: Distribution) -> DistMatrix:
+    """A in these tiles, with the rows of zeros that `reduce_to_band` needs."""
     size, tile = square.columns.size, square.columns.tile
-    distribution = Distribution.of((padded_length(size, b), size), (tile, tile), square.grid)
-    zeros = zeros_after(distribution.packed_shape, block[0, 0])
-    return distribute(with_window(zeros, (0, 0), block), distribution)
+    padded = Distribution.of((padded_length(size, b), size), (tile, tile), square.grid)
+    zeros = zeros_after(padded.packed_shape, a.local[0, 0])
+    return DistMatrix(redistribute(a, square.padded_to(padded.local_shape), zeros).local, padded)
 
 
-def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
+def reduce_to_band(a: DistMatrix, b: int) -> tuple[Array, Panels]:
     """The replicated ``band[j, k]`` = B[j + k, j], and Q1."""
     rows = a.rows
     delayed = max(1, delayed_columns(a.distribution.flat, constants()) // b)  # panels
@@ -85,8 +83,8 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
     panels_have_one_owner = a.columns.parts == 1 or a.columns.tile % b == 0
     factor = _factor_on_owner if is_full and panels_have_one_owner else _factor_shared_panel
 
-    def reduce_panel(first: jax.Array, pending: jax.Array, state: _Reduction) -> _Reduction:
-        def updated(stale: Window) -> jax.Array:
+    def reduce_panel(first: Array, pending: Array, state: _Reduction) -> _Reduction:
+        def updated(stale: Window) -> Array:
             """A[first:, first:start] <- A[first:, first:start] - left right[first:start]^H"""
             if delayed == 1:
                 return stale.array
@@ -109,7 +107,7 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
         tau = with_window(state.tau, (first,), _from_diagonal(t, 1)[:, 0])
         return _Reduction(stored, *extended, band, tau)
 
-    def reduce_and_update(k: jax.Array, state: _Reduction) -> _Reduction:
+    def reduce_and_update(k: Array, state: _Reduction) -> _Reduction:
         # The last few panels may lie past the end, where all windows are empty.
         first, start = k * delayed * b, (k + 1) * delayed * b
         state = count_up(delayed, lambda j, x: reduce_panel(first + j * b, 2 * j * b, x), state)
@@ -124,8 +122,8 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[jax.Array, Panels]:
 
 
 def _factor_on_owner(
-    a: DistMatrix, first: jax.Array, b: int, updated: Callable[[Window], jax.Array]
-) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    a: DistMatrix, first: Array, b: int, updated: Callable[[Window], Array]
+) -> tuple[DistMatrix, Array, Array]:
     """A with the panel at ``first`` factored in place; that panel; and its T.
 
     One device has the whole panel. T is broadcast in the panel's last b rows, which are padding.
@@ -141,8 +139,8 @@ def _factor_on_owner(
 
 
 def _factor_shared_panel(
-    a: DistMatrix, first: jax.Array, b: int, updated: Callable[[Window], jax.Array]
-) -> tuple[DistMatrix, jax.Array, jax.Array]:
+    a: DistMatrix, first: Array, b: int, updated: Callable[[Window], Array]
+) -> tuple[DistMatrix, Array, Array]:
     """As `_factor_on_owner`, for any distribution.
 
     Grid columns might round differently, so only one factors a panel. That role rotates.
@@ -152,7 +150,7 @@ def _factor_shared_panel(
     is_root = position(own_row) == root
     width = jnp.where(is_root, b, 0)
 
-    def factor(whole: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def factor(whole: Array) -> tuple[Array, Array]:
         return factor_panel(Window(whole)[start : rows.size, :width], width=b)
 
     panel = updated(Window(fetch_columns(a, first, b))[rows.span(first), :width])
@@ -160,7 +158,7 @@ def _factor_shared_panel(
     return store_columns(a, first, panel), panel, t
 
 
-def _updated(state: _Reduction, start: jax.Array, is_full: bool) -> DistMatrix:
+def _updated(state: _Reduction, start: Array, is_full: bool) -> DistMatrix:
     """A[start:, start:] <- A[start:, start:] - left right^H
 
     One device mirrors the lower triangle. Several compute both, which is faster than sending one.
@@ -172,7 +170,7 @@ def _updated(state: _Reduction, start: jax.Array, is_full: bool) -> DistMatrix:
     return a.of(mirror_lower(a[start : a.columns.size, start:])) if mirrors else a
 
 
-def _from_diagonal(x: jax.Array, count: int) -> jax.Array:
+def _from_diagonal(x: Array, count: int) -> Array:
     """``x[j, j : j + count]`` for each j, by reading x with one entry more to a row."""
     height, width = x.shape
     return pad_to(x.ravel(), (x.size + height,)).reshape(height, width + 1)[:, :count]

@@ -3,8 +3,8 @@
 This is only O(N^2 b) work, so every device does all of it. Each keeps its share of Q2.
 """
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import Axes, position, psum
 from jaxmg._core.integers import Index, ceil_div, divide, round_up
@@ -12,15 +12,15 @@ from jaxmg._core.progress import report, stage
 from jaxmg._core.slicing import indices, pad_to
 from jaxmg._kernels.bulge import chase_bulges
 from jaxmg._kernels.moves import zeros_after
-from jaxmg._matrix.layout import Layout
+from jaxmg._matrix import Layout
 
 _STAGE = "band to tridiagonal"
 
 
 @stage(_STAGE)
 def reduce_to_tridiagonal(
-    band: jax.Array, layout: Layout, axes: Axes, keep_sweeps: bool
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+    band: Array, layout: Layout, axes: Axes, keep_sweeps: bool
+) -> tuple[Array, Array, Array]:
     """The diagonal and subdiagonal of T, and this device's blocks of Q2 if they are wanted."""
     size, parts, b = layout.size, layout.parts, band.shape[1] - 1
     groups = ceil_div(size, b)
@@ -36,9 +36,7 @@ def reduce_to_tridiagonal(
     return band[:size, 0].real, band[: size - 1, 1].real, sweeps
 
 
-def fetch_groups(
-    sweeps: jax.Array, first: jax.Array, count: int, layout: Layout, axes: Axes
-) -> jax.Array:
+def fetch_groups(sweeps: Array, first: Array, count: int, layout: Layout, axes: Axes) -> Array:
     """Gives every device the blocks of ``count`` groups. Arbitrary blocks pad each group."""
     groups, wanted = ceil_div(layout.size, sweeps.shape[-1]), first + indices(count)[:, None]
     slots = _first_block(wanted, groups, layout.parts) + indices(groups)

@@ -1,40 +1,22 @@
 """The backend on NVIDIA's cuSolverMg: up to 32 GPUs of one process.
 
-The library cannot solve with one triangle, so our own algorithm does that, on its factors.
+What the library lacks comes from ``xla``, such as a solve with one triangle of its factors.
 """
 
-from jaxmg._algorithms.triangular import substitute
+# ruff: noqa: F401
 from jaxmg._backends.cusolvermg.limits import MAX_TILE, obstacle, suits, workspace_entries
 from jaxmg._backends.cusolvermg.routines import (
     diagonalise,
     getrf,
     getrs,
+    input_distribution,
     potrf,
     potri,
     potrs,
     syevd,
     sygst,
 )
-
-__all__ = [
-    "IS_DISTRIBUTED",
-    "MAX_TILE",
-    "TAKES_ANY_GRID",
-    "TAKES_NON_FINITE",
-    "USES_CUDA_FORMS",
-    "diagonalise",
-    "getrf",
-    "getrs",
-    "obstacle",
-    "potrf",
-    "potri",
-    "potrs",
-    "substitute",
-    "suits",
-    "syevd",
-    "sygst",
-    "workspace_entries",
-]
+from jaxmg._backends.xla import apply_q, gemm, geqrf, gesvd, polar, substitute
 
 IS_DISTRIBUTED = True
 TAKES_ANY_GRID = False

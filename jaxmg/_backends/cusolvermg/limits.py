@@ -9,8 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.platform import platform_of
-from jaxmg._matrix.layout import Layout
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix import Layout, Placement
 
 MAX_DEVICES = 32
 MAX_ORDER = 2**31 - 1

@@ -4,23 +4,23 @@ On a grid of no axes one device works alone, and needs no ``shard_map``.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxmg._algorithms.eigh import to_standard
+from jaxmg._algorithms.eigh import Spectrum, of_vectors, to_standard
+from jaxmg._algorithms.pivoting import Pivots
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
 from jaxmg._core.loops import usually_once
 from jaxmg._core.progress import in_one_step
-from jaxmg._core.slicing import indices, pad_to
+from jaxmg._core.slicing import indices
 from jaxmg._core.status import Status, flag, nan_unless_ok
 from jaxmg._core.varying import vary, while_loop
-from jaxmg._matrix.distribution import Distribution
-from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._matrix.redistribute import distribute, permute_rows, select_rows, undistribute
+from jaxmg._matrix import DistMatrix, Distribution
+from jaxmg._matrix.redistribute import permute_columns, redistribute
 
 # How long a device waits for the others. They have all just left a collective, so this only
 # expires if one has failed. The solve itself may take any time.
@@ -30,53 +30,45 @@ _INT32 = jax.ShapeDtypeStruct((), np.int32)
 _NO_TICKET = -1  # none that is drawn is negative
 
 
+def input_distribution(storage: Distribution) -> Distribution:
+    """The handlers deal out a block of columns themselves, in place."""
+    return storage.in_columns.padded_to(storage.packed_shape)
+
+
 @in_one_step("diagonalise")
-def syevd(
-    block: jax.Array, distribution: Distribution, wanted: range
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Diagonalises the matrix of which this device has a block of columns, from its lower triangle.
-
-    Returns the ascending eigenvalues, this device's block of the wanted eigenvectors as rows, and
-    the status. The block is undefined in its padding rows, and everywhere if none is wanted. The
-    library finds all the vectors or none.
-    """
-    layout, axes = distribution.flat, distribution.grid.axes
-    padded = jnp.pad(block, ((0, layout.capacity - layout.block), (0, 0)))
-    values = jax.ShapeDtypeStruct((layout.size,), np.finfo(block.dtype).dtype)
-    out, w, info = _call("syevd", [padded], [values, _INT32], distribution, vectors=bool(wanted))
+def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
+    """From the lower triangle. The library finds all the vectors or none."""
+    size, block = storage.columns.size, redistribute(a, input_distribution(storage))
+    values = jax.ShapeDtypeStruct((size,), np.finfo(a.dtype).dtype)
+    out, w, info = _call("syevd", [block.local], [values, _INT32], storage, vectors=bool(wanted))
     # The library promises ascending values, but that of CUDA 13.0 does not always keep to it.
-    w, order = jax.lax.sort((w, indices(layout.size)), num_keys=1)
+    w, order = jax.lax.sort((w, indices(size)), num_keys=1)
+    v = block.of(out)
     if wanted:
-        moves = jnp.int32((order != indices(layout.size)).any())
-        out = permute_rows(out, order, moves, layout, axes)
-    v = select_rows(out[: layout.block], wanted or range(layout.size), layout, axes)
-    return w, v, flag(info != 0, Status.NO_CONVERGENCE)
+        v = permute_columns(v, order, jnp.int32((order != indices(size)).any()))
+        v = v.select_columns(wanted.start, wanted.stop)
+    v = redistribute(v, of_vectors(storage, wanted))
+    return Spectrum(w, v, flag(info != 0, Status.NO_CONVERGENCE))
 
 
-def sygst(block: jax.Array, factor: DistMatrix) -> DistMatrix:
+def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
     """The library has no such routine, so this is our own, on its factor."""
-    a = distribute(pad_to(block, factor.local.shape), factor.distribution)
-    return to_standard.sygst(a, factor)
+    return to_standard.sygst(redistribute(a, factor.distribution), factor)
 
 
-def diagonalise(a: DistMatrix, wanted: range) -> tuple[jax.Array, jax.Array, jax.Array]:
-    return syevd(undistribute(a), a.distribution, wanted)
+def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
+    return syevd(a, a.distribution, wanted)
 
 
 @in_one_step("Cholesky")
-def potrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array]:
-    """Factors A = L Lᴴ in place, from this part's block of columns padded to the capacity.
-
-    Returns the factor, whose upper triangle is undefined, and 0 or the order of the first leading
-    minor that is not positive definite.
-    """
-    factor, info = _call("potrf", [block], [_INT32], distribution)
-    return DistMatrix(factor, distribution), info
+def potrf(a: DistMatrix, storage: Distribution) -> tuple[DistMatrix, Array]:
+    """The upper triangle of the factor is undefined."""
+    factor, info = _call("potrf", [a.local], [_INT32], storage)
+    return DistMatrix(factor, storage), info
 
 
-def potrs(factor: DistMatrix, x: jax.Array, count: int) -> jax.Array:
-    """(L Lᴴ)⁻¹ x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
-    return _solve("potrs", factor, [x], count)
+def potrs(factor: DistMatrix, b: DistMatrix) -> DistMatrix:
+    return _solve("potrs", factor, b)
 
 
 @in_one_step("inverse")
@@ -90,37 +82,33 @@ def potri(factor: DistMatrix) -> DistMatrix:
 
 
 @in_one_step("LU")
-def getrf(block: jax.Array, distribution: Distribution) -> tuple[DistMatrix, jax.Array, jax.Array]:
-    """Factors P A = L U in place, from this part's block of columns padded to the capacity.
-
-    Returns the factor, all N row swaps counted from 0, and 0 or the position, counted from 1, of
-    a zero pivot.
-    """
+def getrf(a: DistMatrix, storage: Distribution) -> tuple[DistMatrix, Array, Array]:
     # The library counts its pivots from 1 and deals them out like the columns.
-    own_pivots = jax.ShapeDtypeStruct((len(block),), np.int32)
-    factor, dealt, info = _call("getrf", [block], [own_pivots, _INT32], distribution)
-    return DistMatrix(factor, distribution), distribution.columns.whole(dealt[None])[0] - 1, info
+    own_pivots = jax.ShapeDtypeStruct((len(a.local),), np.int32)
+    factor, dealt, info = _call("getrf", [a.local], [own_pivots, _INT32], storage)
+    return DistMatrix(factor, storage), storage.columns.whole(dealt[None])[0] - 1, info
 
 
-def getrs(factor: DistMatrix, pivots: jax.Array, x: jax.Array, count: int) -> jax.Array:
-    """U⁻¹ L⁻¹ P x for ``count`` columns in the block layout. The padding of ``x`` is kept."""
-    return _solve("getrs", factor, [x, pivots.take(factor.own_columns, mode="clip") + 1], count)
+def getrs(factor: DistMatrix, pivots: Pivots, b: DistMatrix) -> DistMatrix:
+    return _solve("getrs", factor, b, pivots.swaps.take(factor.own_columns, mode="clip") + 1)
 
 
-def _solve(routine: str, factor: DistMatrix, others: Sequence[jax.Array], count: int) -> jax.Array:
-    operands = [factor.local, *others]
-    [x] = _call(routine, operands, [], factor.distribution, updated=1, count=np.int64(count))
-    return x
+def _solve(routine: str, factor: DistMatrix, b: DistMatrix, *pivots: Array) -> DistMatrix:
+    """The handlers take a block of the columns of B on each device, and keep its padding."""
+    block = redistribute(b, factor.distribution.resized(b.shape).in_columns)
+    operands, count = [factor.local, block.local, *pivots], np.int64(b.columns.size)
+    [x] = _call(routine, operands, [], factor.distribution, updated=1, count=count)
+    return redistribute(block.of(x), b.distribution)
 
 
 def _call(
     routine: str,
-    operands: Sequence[jax.Array],
+    operands: Sequence[Array],
     further_results: Sequence[jax.ShapeDtypeStruct],
     distribution: Distribution,
     updated: int = 0,
-    **options: Any,
-) -> Sequence[jax.Array]:
+    **options: bool | np.int64,
+) -> Sequence[Array]:
     """Calls a native routine, which runs once for all the devices of a grid of one row.
 
     Its first result is operand number ``updated``, changed in place.
@@ -144,7 +132,7 @@ def _call(
         vmap_method="sequential",
     )
 
-    def meet(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def meet(state: tuple[Array, ...]) -> tuple[Array, ...]:
         arrays = *before, state[1], *after
         # The largest of the devices' tickets names their meeting. A ticket ignores its arguments;
         # they keep XLA from merging the tickets of different calls.

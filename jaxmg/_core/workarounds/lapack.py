@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.types import Result
 
@@ -17,9 +17,7 @@ _BATCHES_CAN_HANG = jax.__version_info__ < (0, 12)
 _MOST_FLOPS_IN_ONE_THREAD = 200_000  # kMinWorkPerTask
 
 
-def in_one_thread(
-    routine: Callable[..., Result], flops: int, a: jax.Array, *others: jax.Array
-) -> Result:
+def in_one_thread(routine: Callable[..., Result], flops: int, a: Array, *others: Array) -> Result:
     """``routine(a, *others)``, for which jaxlib counts at most ``flops`` if ``a`` is real."""
     if not _BATCHES_CAN_HANG:
         return routine(a, *others)
@@ -31,15 +29,15 @@ def _in_pieces(routine: Callable[..., Result], flops: int, is_stack: bool) -> Ca
     unbatched = jax.custom_batching.custom_vmap(routine)
 
     @unbatched.def_vmap
-    def _(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Result, object]:
+    def _(size: int, batched: list[bool], *arrays: Array) -> tuple[Result, object]:
         at_once = jax.vmap(routine, [0 if has_axis else None for has_axis in batched])
         # An export may leave a size open, and it then counts as large.
         is_open = any(map(jax.export.is_symbolic_dim, (size, flops)))
         fitting = 0 if is_open else _MOST_FLOPS_IN_ONE_THREAD // max(flops, 1)
         stacked = is_stack or batched[0]  # else vmap only adds columns to one matrix's solve
 
-        def piece_by_piece(*arrays: jax.Array) -> Result:
-            def one(own: list[jax.Array | None]) -> Result:
+        def piece_by_piece(*arrays: Array) -> Result:
+            def one(own: list[Array | None]) -> Result:
                 return unbatched(*(x if y is None else y for x, y in zip(arrays, own, strict=True)))
 
             stacks = [x if has_axis else None for x, has_axis in zip(arrays, batched, strict=True)]

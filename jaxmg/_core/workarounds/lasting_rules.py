@@ -7,28 +7,27 @@ and so a second derivative finds no rule. Here such a call is kept whole, as in 
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
 import jax
 from jax.extend.core import jaxpr_as_fun
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from jaxmg._core.types import Result
 
 _JAX_DROPS_RULES = jax.__version_info__ < (0, 12)
 if _JAX_DROPS_RULES:
     from jaxmg._core.workarounds.lasting_calls import with_lasting_calls
 
 
-def with_lasting_rules(function: Function) -> Function:
+def with_lasting_rules(function: Callable[..., Result]) -> Callable[..., Result]:
     """``function`` of arrays, whose rules last, as do those that the rules call in turn."""
     if not _JAX_DROPS_RULES:
         return function
 
     @functools.wraps(function)
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: object) -> Result:
         # A new function each time, or JAX would remember the trace of an earlier context.
-        jaxpr, results = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arrays)
+        jaxpr, results = jax.make_jaxpr(functools.partial(function), return_shape=True)(*arrays)
         found = jaxpr_as_fun(with_lasting_calls(jaxpr))(*jax.tree.leaves(arrays))
         return jax.tree.unflatten(jax.tree.structure(results), found)
 
-    return cast(Function, call)
+    return call

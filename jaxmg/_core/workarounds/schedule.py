@@ -1,17 +1,16 @@
 """False dependencies, which make XLA keep an order that saves memory or hides a message."""
 
 from collections.abc import Sequence
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVarTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.loops import over_strips, strip_width
 from jaxmg._core.slicing import window, with_window
 from jaxmg._core.varying import uniformly_varying
 
-Tree = TypeVar("Tree")
 Results = TypeVarTuple("Results")
 
 
@@ -23,7 +22,7 @@ def together(*results: *Results) -> tuple[*Results]:
     return lax.optimization_barrier(results)
 
 
-def after(earlier: jax.Array, array: jax.Array) -> jax.Array:
+def after(earlier: Array, array: Array) -> Array:
     """``array`` unchanged, but not before ``earlier`` has been computed.
 
     XLA's CPU compiler drops a barrier before it plans memory. So this is a real update in place,
@@ -40,7 +39,7 @@ def after(earlier: jax.Array, array: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 @uniformly_varying
-def written_over(old: jax.Array, new: jax.Array) -> jax.Array:
+def written_over(old: Array, new: Array) -> Array:
     """``new``, in the memory of ``old`` if both have one shape and type.
 
     XLA lends the memory of a program's result to the work arrays that it happens to place first.
@@ -50,13 +49,13 @@ def written_over(old: jax.Array, new: jax.Array) -> jax.Array:
         return new
     height = strip_width(len(new))
 
-    def copy(start: jax.Array, _: jax.Array, array: jax.Array) -> jax.Array:
+    def copy(start: Array, _: Array, array: Array) -> Array:
         return with_window(array, (start, 0), window(new, (start, 0), (height, new.shape[1])))
 
     return over_strips(len(new), height, copy, old)
 
 
 @written_over.defjvp
-def _(primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     """A derivative may still need the old array."""
     return primals[1], tangents[1]

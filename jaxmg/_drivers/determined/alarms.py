@@ -1,69 +1,65 @@
 """Forward mode: which tangents are not determined."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.collectives import Axes, pmax, psum
+from jaxmg._core.types import Pair
 from jaxmg._drivers.determined.changes import (
-    Changes,
+    Alarms,
     Setting,
     Spectra,
+    Terms,
     among_all,
     nan_if,
     sum_of_squares,
 )
-from jaxmg._drivers.determined.clusters import Pairs, over_clusters, tolerance
-from jaxmg._drivers.products import own_entries
+from jaxmg._drivers.determined.clusters import Pairs, at_rows, over_clusters, tolerance
+from jaxmg._matrix import DistMatrix
 
 
-class Alarms(NamedTuple):
-    """For each value, zero. Their tangents are NaN where those of the results are not determined.
-
-    Rules add them to what the user sees, and themselves use the finite tangents. So a NaN in a
-    vector that the loss ignores does not reach its Hessian.
-    """
-
-    values: jax.Array  # only a second derivative has use for this
-    right: jax.Array
-    left: jax.Array
-
-    @classmethod
-    def silent(cls, w: jax.Array) -> "Alarms":
-        return cls(*(jnp.zeros_like(w),) * 3)
+def alarmed(vectors: DistMatrix, alarm: Array) -> DistMatrix:
+    """The vectors, with a tangent that is NaN in the columns where that of ``alarm`` is."""
+    return vectors.of(_with_tangent_of(vectors.values, vectors.for_columns(alarm)))
 
 
 @jax.custom_jvp
-def alarmed(vectors: jax.Array, alarm: jax.Array) -> jax.Array:
-    """The vectors, as columns, with a tangent that is NaN where that of ``alarm`` is."""
-    return vectors
+def _with_tangent_of(values: Array, alarm: Array) -> Array:
+    return values
 
 
-@alarmed.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    return alarmed(*primals), tangents[0] + tangents[1].astype(tangents[0].dtype)[None]
+@_with_tangent_of.defjvp
+def _(primals: Pair, tangents: Pair) -> Pair:
+    return _with_tangent_of(*primals), tangents[0] + tangents[1].astype(tangents[0].dtype)
 
 
-def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarms:
+def with_alarm(tangent: DistMatrix, alarm: Array) -> DistMatrix:
+    """The tangent of some vectors, with the NaN of their alarm's."""
+    return tangent.of(tangent.values + tangent.for_columns(alarm))
+
+
+def raised_alarms(setting: Setting, spectra: Spectra, changes: Terms) -> Alarms:
     """A cluster's vectors keep a tangent if M is a multiple of the identity on it."""
     axes, m, is_zero = setting.axes, changes.over_gaps, spectra.is_zero
+    assert m is not None
+    rows = spectra.own_rows(setting)
     pairs, clusters = spectra.pairs(setting), spectra.wanted.clusters
     matrices = jax.tree.leaves(changes._replace(values=None))
     largest = pmax(jnp.stack([jnp.abs(x).max() for x in matrices]).max(), axes)
     negligible = jnp.finfo(m.dtype).eps ** 0.5 * largest
 
-    def in_any_row(flags: jax.Array) -> jax.Array:
+    def in_any_row(flags: Array) -> Array:
         return over_clusters(pmax(flags.any(0).astype(jnp.int32), axes), clusters) > 0
 
     diagonal = psum(jnp.where(pairs.is_diagonal, m.real, 0).sum(0), axes)
-    unlike = jnp.abs(diagonal - own_entries(among_all(setting, spectra, diagonal), axes))
+    unlike = jnp.abs(diagonal - at_rows(among_all(setting, spectra, diagonal), rows))
     others = pairs.counts & ~pairs.is_diagonal
     splits = others & pairs.is_equal & (jnp.maximum(jnp.abs(m), unlike) > negligible)
     blurs = pairs.is_near() & (m != 0)
     if setting.is_differentiated:
         blurs = pairs.is_near(spectra.wanted.scale / jnp.abs(pairs.gaps))
-    are_zero = False if is_zero is None else own_entries(is_zero, axes) & is_zero
+    are_zero = False if is_zero is None else at_rows(is_zero, rows) & is_zero
     of_values = in_any_row(splits | jnp.where(are_zero, False, blurs))
     if setting.is_nested and not setting.is_differentiated:
         blurs &= _blur_counts(axes, pairs, m / jnp.where(largest > 0, largest, 1))
@@ -72,7 +68,7 @@ def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarm
         return Alarms(*(nan_if(x, m) for x in (of_values, right, right)))
 
     # U and V need not turn alike in the null space, and U can leave it.
-    negligible *= not setting.is_nested
+    negligible = 0 * negligible if setting.is_nested else negligible
     skew = jnp.zeros_like(m) if changes.over_sums is None else changes.over_sums
     leaves_zero = are_zero & (jnp.maximum(jnp.abs(m), jnp.abs(skew)) > negligible)
     right = left = in_any_row(splits | blurs | (leaves_zero & others))
@@ -85,7 +81,7 @@ def raised_alarms(setting: Setting, spectra: Spectra, changes: Changes) -> Alarm
     return Alarms(*(nan_if(x, m) for x in (of_values, right, left)))
 
 
-def _blur_counts(axes: Axes, pairs: Pairs, m: jax.Array) -> jax.Array:
+def _blur_counts(axes: Axes, pairs: Pairs, m: Array) -> Array:
     """Whether the entries of M that small gaps blur add up to much beside all of it.
 
     That is the test for a nested rule. The rule that it serves has a stricter one for the vectors
@@ -97,6 +93,6 @@ def _blur_counts(axes: Axes, pairs: Pairs, m: jax.Array) -> jax.Array:
     return error > tolerance(m) ** 2 * size
 
 
-def has_free_null_vectors(is_zero: jax.Array, is_tall: bool, like: jax.Array) -> jax.Array:
+def has_free_null_vectors(is_zero: Array, is_tall: bool, like: Array) -> Array:
     """Whether V leaves more than a sign of the columns of U for zero singular values open."""
     return is_zero.sum() > (0 if is_tall or jnp.iscomplexobj(like) else 1)

@@ -5,48 +5,41 @@ Cotangents are in the unit of the largest, and gaps in that of the spectrum, so 
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxmg._core.collectives import pmax, position, psum
 from jaxmg._core.loops import over_strips, strip_width
 from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.types import Pair, State
 from jaxmg._core.varying import uniformly_varying
 from jaxmg._core.workarounds.schedule import together
-from jaxmg._drivers.determined.changes import (
-    LEAST_SHARE,
-    Changes,
-    Setting,
-    Spectra,
-    among_all,
-    between_distinct,
-    sum_of_squares,
-)
+from jaxmg._drivers.determined import changes
+from jaxmg._drivers.determined.changes import Setting, Spectra, Terms
 from jaxmg._drivers.determined.clusters import Pairs, at_rows, tolerance
 from jaxmg._drivers.determined.slopes import doubts_of_values
-from jaxmg._drivers.products import transposed
+from jaxmg._matrix import DistMatrix, Distribution
 
 
 class _Squares(NamedTuple):
     """The squared norms of the doubts and of the entries of K."""
 
-    doubt: Any = 0
-    gradient: Any = 0
+    doubt: Array | float = 0
+    gradient: Array | float = 0
 
     @classmethod
-    def of(cls, doubts: jax.Array, entries: jax.Array) -> "_Squares":
-        return cls(sum_of_squares(doubts), sum_of_squares(entries))
+    def of(cls, doubts: Array, entries: Array) -> "_Squares":
+        return cls(changes.sum_of_squares(doubts), changes.sum_of_squares(entries))
 
     def plus(self, other: "_Squares") -> "_Squares":
         return _Squares(self.doubt + other.doubt, self.gradient + other.gradient)
 
 
 def judged(
-    setting: Setting, spectra: Spectra, cotangents: Changes, is_tangent: bool = False
-) -> tuple[Changes, jax.Array]:
+    setting: Setting, spectra: Spectra, cotangents: Terms, is_tangent: bool = False
+) -> tuple[Terms, Array]:
     """The cotangents for the rule, and whether the gradient is in doubt.
 
     ``is_tangent`` says that they are the tangents of cotangents, along a change of the matrix.
@@ -55,8 +48,8 @@ def judged(
 
 
 def _judged(
-    setting: Setting, is_tangent: bool, spectra: Spectra, cotangents: Changes
-) -> tuple[Changes, jax.Array]:
+    setting: Setting, is_tangent: bool, spectra: Spectra, cotangents: Terms
+) -> tuple[Terms, Array]:
     slopes, squares = cotangents.values, _Squares()
     peaks = lengths = jnp.zeros_like(spectra.wanted.values)
     if cotangents.over_gaps is not None:
@@ -68,11 +61,11 @@ def _judged(
     if cotangents.outside is not None:
         squares = squares.plus(_of_outside(setting, spectra, outside / unit, lengths.max() / unit))
     if slopes is not None:
-        squares = squares.plus(_Squares(0, sum_of_squares(slopes / unit)))
+        squares = squares.plus(_Squares(0, changes.sum_of_squares(slopes / unit)))
         typical = unit * jnp.sqrt(squares.gradient) / len(slopes)
         doubts = doubts_of_values(setting, spectra, slopes, peaks == 0, typical, is_tangent)
-        squares = squares.plus(_Squares(sum_of_squares(doubts / unit), 0))
-    return cotangents, squares.doubt > tolerance(unit) ** 2 * squares.gradient
+        squares = squares.plus(_Squares(changes.sum_of_squares(doubts / unit), 0))
+    return cotangents, jnp.greater(squares.doubt, tolerance(unit) ** 2 * squares.gradient)
 
 
 def _tables(spectra: Spectra) -> dict[str, Callable[..., Pairs]]:
@@ -81,34 +74,41 @@ def _tables(spectra: Spectra) -> dict[str, Callable[..., Pairs]]:
     return {"over_gaps": spectra.pairs, **with_sums}
 
 
-def _by_strips(setting: Setting, x: jax.Array, step: Callable[..., Any], state: Any) -> Any:
+def _by_strips(setting: Setting, x: Array, step: Callable[..., State], state: State) -> State:
     """Folds ``step(start, rows, fresh, state)``. XLA would store a dozen tables the size of x."""
     height, first = strip_width(len(x)), position(setting.axes) * len(x)
 
-    def visit(start: jax.Array, fresh: jax.Array, state: Any) -> Any:
+    def visit(start: Array, fresh: Array, state: State) -> State:
         return step(start, (first + start + indices(height))[:, None], fresh[:, None], state)
 
     return over_strips(len(x), height, visit, state)
 
 
-def _strip(x: jax.Array, start: jax.Array) -> jax.Array:
+def _strip(x: Array, start: Array) -> Array:
     return window(x, (start, 0), (strip_width(len(x)), x.shape[1]))
 
 
-def _divisors(spectra: Spectra, pairs: Pairs) -> jax.Array:
+def _divisors(spectra: Spectra, pairs: Pairs) -> Array:
     return jnp.where(pairs.is_distinct, jnp.abs(pairs.gaps) / spectra.wanted.scale, 1)
 
 
-def _divisors_outside(setting: Setting, spectra: Spectra) -> jax.Array:
-    is_zero = jnp.logical_and(spectra.is_zero, not setting.is_nested)
-    return jnp.where(is_zero, 1, spectra.wanted.values / spectra.wanted.scale)
+def _counts_as_zero(setting: Setting, spectra: Spectra) -> Array:
+    assert spectra.is_zero is not None
+    return spectra.is_zero & (not setting.is_nested)
 
 
-def _of_columns(setting: Setting, spectra: Spectra, cotangents: Changes) -> tuple[Any, Any, Any]:
+def _divisors_outside(setting: Setting, spectra: Spectra) -> Array:
+    relative = spectra.wanted.values / spectra.wanted.scale
+    return jnp.where(_counts_as_zero(setting, spectra), 1, relative)
+
+
+def _of_columns(
+    setting: Setting, spectra: Spectra, cotangents: Terms
+) -> tuple[Array, Array, Array]:
     """The largest entry of each, about the norm of its vectors' cotangents, and that outside U."""
 
-    def measured(x: jax.Array, table: Callable[..., Pairs] | None) -> tuple[jax.Array, jax.Array]:
-        def add(start: jax.Array, rows: jax.Array, fresh: jax.Array, state: tuple) -> tuple:
+    def measured(x: Array, table: Callable[..., Pairs] | None) -> Pair:
+        def add(start: Array, rows: Array, fresh: Array, state: Pair) -> Pair:
             sizes = jnp.where(fresh, jnp.abs(_strip(x, start)), 0)
             of_c = sizes if table is None else sizes * _divisors(spectra, table(setting, rows))
             largest = jnp.stack([sizes.max(0), of_c.max(0)])
@@ -119,7 +119,7 @@ def _of_columns(setting: Setting, spectra: Spectra, cotangents: Changes) -> tupl
         (peaks, greatest), count = pmax(largest, axes), len(x) * lax.axis_size(axes)
         return peaks, jnp.maximum(greatest, psum(total, axes) / count**0.5)
 
-    axes, outside = setting.axes, None
+    axes, outside = setting.axes, jnp.zeros_like(spectra.wanted.values)
     found = [measured(getattr(cotangents, name), x) for name, x in _tables(spectra).items()]
     if cotangents.outside is not None:
         peaks, outside = measured(cotangents.outside, None)
@@ -129,11 +129,18 @@ def _of_columns(setting: Setting, spectra: Spectra, cotangents: Changes) -> tupl
 
 
 def _of_vectors(
-    setting: Setting, spectra: Spectra, cotangents: Changes, lengths: jax.Array, unit: jax.Array
-) -> tuple[Changes, _Squares]:
-    eps, all_lengths = jnp.finfo(unit.dtype).eps, among_all(setting, spectra, lengths)
+    setting: Setting, spectra: Spectra, cotangents: Terms, lengths: Array, unit: Array
+) -> tuple[Terms, _Squares]:
+    eps, all_lengths = jnp.finfo(unit.dtype).eps, changes.among_all(setting, spectra, lengths)
 
-    def add(name: str, adjoints: jax.Array, start: Any, rows: Any, fresh: Any, state: Any) -> Any:
+    def add(
+        name: str,
+        adjoints: Array,
+        start: Array,
+        rows: Array,
+        fresh: Array,
+        state: tuple[Array, _Squares],
+    ) -> tuple[Array, _Squares]:
         (whole, squares), pairs = state, _tables(spectra)[name](setting, rows)
         x, adjoint = _strip(whole, start), _strip(adjoints, start)
         factors, both = _divisors(spectra, pairs) / unit, lengths + at_rows(all_lengths, rows)
@@ -160,23 +167,21 @@ def _of_vectors(
         step = functools.partial(add, name, _adjoint(setting, spectra, x))
         x, squares = _by_strips(setting, x, step, (x, squares))
         cotangents = cotangents._replace(**{name: x})
-    least = _Squares(0, sum_of_squares(LEAST_SHARE * lengths))
-    return between_distinct(setting, spectra, cotangents), psum(squares, setting.axes).plus(least)
+    least = _Squares(0, changes.sum_of_squares(changes.LEAST_SHARE * lengths))
+    return changes.between_distinct(setting, spectra, cotangents), psum(squares, setting.axes).plus(
+        least
+    )
 
 
-def _adjoint(setting: Setting, spectra: Spectra, x: jax.Array) -> jax.Array:
-    square = among_all(setting, spectra, x)
-    adjoint = transposed(square, square.shape[1], setting.axes).conj()
+def _adjoint(setting: Setting, spectra: Spectra, x: Array) -> Array:
+    square = changes.among_all(setting, spectra, x)
+    rows = Distribution.blocks((square.shape[1],) * 2, setting.grid.as_column)
+    adjoint = DistMatrix(square, rows).H.to(rows).local
     return adjoint[:, setting.first : setting.first + x.shape[1]]
 
 
 def _of_pairs(
-    setting: Setting,
-    spectra: Spectra,
-    pairs: Pairs,
-    skew: jax.Array,
-    noise: jax.Array,
-    longest: jax.Array,
+    setting: Setting, spectra: Spectra, pairs: Pairs, skew: Array, noise: Array, longest: Array
 ) -> _Squares:
     """This device's part. ``skew`` is |C - C^H| / 2, and ``noise`` the rounding of C - C^H."""
     wanted, eps = spectra.wanted, jnp.finfo(skew.dtype).eps
@@ -184,7 +189,7 @@ def _of_pairs(
     entries = skew / gaps
     if setting.is_differentiated:
         doubts = noise / 2 / gaps / gaps
-        entries *= 1 + share * LEAST_SHARE / gaps
+        entries *= 1 + share * changes.LEAST_SHARE / gaps
     else:
         errors_of_gaps = (share * pairs.roundings + eps * jnp.abs(wanted.values)) / wanted.scale
         doubts = (noise / 2 + entries * errors_of_gaps) / gaps
@@ -192,12 +197,10 @@ def _of_pairs(
     return _Squares.of(jnp.where(pairs.counts, doubts, 0), jnp.where(pairs.is_distinct, entries, 0))
 
 
-def _of_outside(
-    setting: Setting, spectra: Spectra, entries: jax.Array, longest: jax.Array
-) -> _Squares:
+def _of_outside(setting: Setting, spectra: Spectra, entries: Array, longest: Array) -> _Squares:
     """As for a pair of each value with a zero, one of those of the left null space beyond U."""
     wanted, eps = spectra.wanted, jnp.finfo(entries.dtype).eps
-    is_equal = jnp.logical_and(spectra.is_zero, not setting.is_nested)
+    is_equal = _counts_as_zero(setting, spectra)
     gaps = _divisors_outside(setting, spectra)
     share = _share(entries * gaps, longest)
     errors_of_gaps = eps if setting.is_differentiated else share * wanted.roundings / wanted.scale
@@ -206,9 +209,9 @@ def _of_outside(
     return _Squares.of(doubts, jnp.where(is_equal, 0, entries))
 
 
-def _share(skew: jax.Array, longest: jax.Array) -> jax.Array:
+def _share(skew: Array, longest: Array) -> Array:
     """How far the loss tells two vectors apart, from 0 to 1. It is as uncertain as their mixing.
 
     For a smooth function of the matrix, this falls with the gap.
     """
-    return jnp.minimum(skew / jnp.where(longest > 0, longest * LEAST_SHARE, 1), 1)
+    return jnp.minimum(skew / jnp.where(longest > 0, longest * changes.LEAST_SHARE, 1), 1)

@@ -1,7 +1,7 @@
 """Reverse mode: whether the *slopes*, the cotangent of the values, are those of a smooth loss."""
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.slicing import indices
 from jaxmg._drivers.determined.changes import LEAST_SHARE, Setting, Spectra, sum_of_squares
@@ -13,17 +13,17 @@ _STEEPEST_POWER = 4  # of the slope of a smooth function, such as log w or 1 / w
 def doubts_of_values(
     setting: Setting,
     spectra: Spectra,
-    slopes: jax.Array,
-    is_alone: jax.Array,
-    typical: jax.Array,
+    slopes: Array,
+    is_alone: Array,
+    typical: Array,
     is_tangent: bool,
-) -> jax.Array:
+) -> Array:
     """One for each gap, and one for each zero singular value.
 
     ``is_alone`` marks the values whose vectors the loss ignores, and ``typical`` is an entry of K.
     """
 
-    def as_sample(x: jax.Array) -> jax.Array:
+    def as_sample(x: Array) -> Array:
         """It stands for entries of K that we cannot see, and may be small by chance."""
         return jnp.maximum(x, jnp.minimum(x / jnp.finfo(x.dtype).eps ** 0.25, typical))
 
@@ -53,21 +53,21 @@ def doubts_of_values(
     return jnp.concatenate([doubts, jnp.where(spectra.is_zero & ~is_excused, at_zeros, 0)])
 
 
-def _is_singular(wanted: Spacing, slopes: jax.Array) -> jax.Array:
+def _is_singular(wanted: Spacing, slopes: Array) -> Array:
     """Whether the slope grows towards w = 0 as that of log w does, or faster."""
     terms, index = jnp.abs(slopes * wanted.values), indices(len(slopes))
     reference = jnp.where(index == jnp.abs(wanted.values).argmax(), terms, 0).sum()
     return (reference > 0) & (terms > reference / 2)
 
 
-def _is_smooth(wanted: Spacing, slopes: jax.Array, is_steep: jax.Array) -> jax.Array:
+def _is_smooth(wanted: Spacing, slopes: Array, is_steep: Array) -> Array:
     """For each gap, whether it explains the change of slope across it.
 
     At a minimum of the loss the slopes are all rounding, and only their size tells them from those
     of a kink. Elsewhere they may follow a power of w, if that is more than rounding itself.
     """
 
-    def growth(x: jax.Array) -> jax.Array:
+    def growth(x: Array) -> Array:
         before, after = on_both_sides(x, jnp.nan)
         return jnp.abs(jnp.log(after / before))
 
@@ -77,7 +77,7 @@ def _is_smooth(wanted: Spacing, slopes: jax.Array, is_steep: jax.Array) -> jax.A
     return is_tiny | (counts & (growth(slopes) <= _STEEPEST_POWER * growth(wanted.values)))
 
 
-def curvature_is_lost(nested: Spacing, slopes: jax.Array) -> jax.Array:
+def curvature_is_lost(nested: Spacing, slopes: Array) -> Array:
     """Whether rounding swamps the quotients of the slopes by the gaps, which a Hessian holds."""
     slopes = slopes / jnp.maximum(jnp.abs(slopes).max(), jnp.finfo(slopes.dtype).tiny)
     (before, after), gaps = on_both_sides(slopes), nested.gaps / nested.scale

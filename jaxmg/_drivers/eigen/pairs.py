@@ -1,37 +1,25 @@
 """What the eigenproblems share: which pairs are wanted, how they leave, and their derivative."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax import Array
 
-from jaxmg._core.collectives import psum
+from jaxmg._core.numerics import any_of
+from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.varying import vary, varying_axes
-from jaxmg._drivers.determined.alarms import Alarms, alarmed
-from jaxmg._drivers.determined.changes import Changes, Setting, Spectra
-from jaxmg._drivers.determined.clusters import (
-    Spacing,
-    cluster_width,
-    finite,
-    in_generic_bases,
-    largest_of,
-    margin,
-)
-from jaxmg._drivers.determined.rules import checked
-from jaxmg._drivers.factor import as_rows, no_tangent
-from jaxmg._drivers.products import (
-    adjoint_times,
-    hermitian_part,
-    own_entries,
-    times,
-    transposed,
-    without_padding,
-)
-from jaxmg._matrix.redistribute import transpose
-from jaxmg._planning.plan import Plan
+from jaxmg._drivers.determined import clusters
+from jaxmg._drivers.determined.alarms import alarmed, with_alarm
+from jaxmg._drivers.determined.changes import Alarms, Setting, Spectra
+from jaxmg._drivers.determined.clusters import Spacing, finite, in_generic_bases
+from jaxmg._drivers.determined.rules import checked, checked_values
+from jaxmg._drivers.driver import Changes
+from jaxmg._matrix import DistMatrix, Distribution, Tangent
+from jaxmg._matrix.matrix import side_by_side, total
+from jaxmg._planning import Plan
 
 _WIDEST_GAP = 1 / 64  # of max|w|, or one sensitive value could count as equal to all
 
@@ -46,134 +34,135 @@ class Wanted(NamedTuple):
     def of_vectors(self) -> range:
         return self.subset if self.vectors else range(0)
 
-    def count(self, plan: Plan) -> int:
-        """Of the vectors, or the rows of scratch, that a device holds."""
-        if self.vectors:
-            return plan.layout.resized(len(self.subset)).block
-        return plan.layout.block if self.spare else 0
+    def among(self, spectrum: Array) -> Array:
+        return spectrum[self.subset.start : self.subset.stop]
+
+    def unless_unused(self, v: DistMatrix) -> DistMatrix | None:
+        return v if self.vectors or self.spare else None
 
 
 class Solution(NamedTuple):
-    """Rows of A are columns of conj(A). So if the user splits rows, the vectors are conjugated."""
+    """Of a problem whose eigenvalues are 2^-power times those that the user asked for."""
 
-    spectrum: jax.Array  # all the eigenvalues
-    vectors: jax.Array  # this device's block of the wanted ones, each whole in a row
-    status: jax.Array
-    spreads: jax.Array | None = None  # the rounding of each wanted value, if not eps max|w|
+    spectrum: Array  # all the eigenvalues
+    v: DistMatrix | None  # the wanted vectors, or scratch, in whole columns
+    status: Array
+    power: Array
+    trace: Array | None = None  # this device's terms of it, for a check
+    spreads: Array | None = None  # the rounding of each wanted value, if not eps max|w|
+
+    def unscaled(self, wanted: Wanted) -> "Solution":
+        """With a power of 0. It fails if a wanted value overflows."""
+        w, spreads = jax.tree.map(lambda x: ldexp(x, self.power), (self.spectrum, self.spreads))
+        overflowed = any_of(wanted.among(jnp.isinf(w) & jnp.isfinite(self.spectrum)))
+        status = first_failure(self.status, flag(overflowed, Status.VERIFICATION_FAILED))
+        return Solution(w, self.v, status, jnp.int32(0), spreads=spreads)
 
 
 class Eigenpairs(NamedTuple):
-    w: jax.Array
-    status: jax.Array
-    block: jax.Array  # of V, as the user splits it
+    w: Array
+    v: DistMatrix | None
+    status: Array
     spacing: Spacing
     alarms: Alarms
 
 
-def for_user(plan: Plan, wanted: Wanted, solution: Solution) -> Eigenpairs:
-    (spectrum, v, status, spreads), subset, layout = solution, wanted.subset, plan.layout
-    if wanted.vectors and not plan.matrix.transposed:
-        v = transpose(v, layout.resized(len(subset)), layout.blocks, plan.axes).conj()
-    w = spectrum[subset.start : subset.stop]
+Solve = Callable[[Wanted], Eigenpairs]
+
+
+def for_user(solution: Solution, wanted: Wanted, given: Distribution) -> Eigenpairs:
+    """The wanted pairs of an `unscaled` solution, with vectors in blocks like the ``given``."""
+    spectrum, v, spreads = solution.spectrum, solution.v, solution.spreads
+    if v is not None:
+        v = v.T if given.has_whole_rows and not wanted.vectors else v  # scratch need not move
+        v = v.to(given.resized(v.shape))
     if spreads is None:
-        spacing = Spacing.of(spectrum, subset, cluster_width(spectrum)).narrowed()
+        spacing = Spacing.of(spectrum, wanted.subset, clusters.cluster_width(spectrum)).narrowed()
     else:
-        widths = jnp.minimum(margin(spectrum) * spreads, _WIDEST_GAP * largest_of(spectrum))
-        spacing = Spacing.of(spectrum, subset, widths)
-    w, v = nan_unless_ok(status, w), nan_unless_ok(status, v)
-    return Eigenpairs(w, status, v, spacing, Alarms.silent(w))
-
-
-def spreads_of_pencil(
-    norms: tuple[jax.Array, jax.Array], w: jax.Array, lengths: jax.Array, errors: Any, size: int
-) -> jax.Array:
-    """The typical rounding of generalised eigenvalues, v^H r for a residual r of any direction.
-
-    ``norms`` are those of A and B, ``lengths`` those of the vectors, and ``errors`` ||r|| / ||v||.
-    """
-    least = jnp.finfo(w.dtype).eps * (norms[0] + jnp.abs(finite(w)) * norms[1])
-    return jnp.maximum(errors, least) * lengths * lengths / size**0.5
-
-
-def hermitian_tangent(plan: Plan, block: Any) -> jax.Array | None:
-    """That of a user's block, as rows; or None if it is zero."""
-    if isinstance(block, SymbolicZero):
-        return None
-    rows = as_rows(plan, block)
-    return hermitian_part(rows, plan.axes) if plan.symmetrises else rows
+        widths = jnp.minimum(
+            clusters.margin(spectrum) * spreads, _WIDEST_GAP * clusters.largest_of(spectrum)
+        )
+        spacing = Spacing.of(spectrum, wanted.subset, widths)
+    w = wanted.among(spectrum)
+    return Eigenpairs(w, v, solution.status, spacing, Alarms.silent(w))
 
 
 def differentiate(
-    plan: Plan,
-    wanted: Wanted,
-    solve: Callable[[Wanted], Eigenpairs],
-    da: jax.Array | None,
-    db: jax.Array | None = None,
-    dp: jax.Array | None = None,
-) -> tuple[Eigenpairs, Eigenpairs]:
-    """The pairs and their tangents, from the rows of dA and dB, where None is zero.
+    plan: Plan, wanted: Wanted, solve: Solve, da: Tangent, db: Tangent = None, dp: Tangent = None
+) -> tuple[Eigenpairs, Changes]:
+    """The pairs and their tangents, where None is zero.
 
     With R = dA V - dB V diag(w): dw = diag(V^H R), which needs only the wanted vectors. For all
     vectors U and their values u, dV = U (X - U^H dB V / 2). X_ij is M_ij / (w_j - u_i), for the
     Hermitian M = U^H dA V - U^H dB V (w_j + u_i) / 2, and zero between equal eigenvalues: see
     `determined`. If the vectors are held within the range of a projector P, dV also gets dP V.
     """
-    axes, size, subset = plan.axes, plan.layout.size, wanted.subset
-    setting = Setting(axes, subset.start, wanted.is_nested)
-
-    def rows_of(pairs: Eigenpairs) -> jax.Array:
-        block = pairs.block
-        rows = transposed(block, len(pairs.w), axes) if plan.matrix.transposed else block
-        return without_padding(rows, size, axes)
-
-    def block_of(rows: jax.Array) -> jax.Array:
-        return transposed(rows, size, axes) if plan.matrix.transposed else rows
-
-    if not subset:
-        return (none := solve(wanted)), no_tangent(none)
-    pairs = solve(Wanted(subset, is_nested=True))
-    spacing = pairs.spacing
-    if len(subset) < size:
-        status = first_failure(pairs.status, flag(spacing.cuts_cluster, Status.NO_DERIVATIVE))
-        pairs = pairs._replace(status=status)
-
+    if not wanted.subset:
+        return solve(wanted), {}
+    pairs, v, given = _solved_for_rule(plan, solve, wanted.subset)
+    setting, spacing = Setting(plan.grid, wanted.subset.start, wanted.is_nested), pairs.spacing
     # The values of a graded matrix may be accurate, and distinct, within a cluster. So they keep
     # the solver's basis, unless this is a second derivative, whose check needs a generic one.
-    v, w = rows_of(pairs), finite(pairs.w)
     v = in_generic_bases(v, spacing.clusters, is_nested=True) if wanted.is_nested else v
-    db_v = None if db is None else times(db, v, axes)
-    r = sum(([] if da is None else [times(da, v, axes)]) + ([] if db_v is None else [-db_v * w]))
-    r = r * nan_unless_ok(pairs.status, jnp.ones((), v.dtype))
-    changes, spectra = Changes((v.conj() * r).real.sum(0)), Spectra(spacing, None, spacing)
+    w, db_v = finite(pairs.w), db and db @ v
+    r = total([da and da @ v, db_v and -db_v * w]) * nan_unless_ok(pairs.status, jnp.float32(1))
+    own_dw, spectra = (v.conj() * r).own_sums(0).real, Spectra(spacing, None, spacing)
     if not wanted.vectors:
-        dw = psum(checked(setting, spectra, w, pairs.alarms, changes).values, axes)
-        scratch = vary(jnp.zeros((wanted.count(plan), size), v.dtype), varying_axes(w))
-        pairs = pairs._replace(block=scratch)
-        return pairs, no_tangent(pairs)._replace(w=vary(dw, varying_axes(w)))
+        scratch = vary(DistMatrix.zeros(given.resized(plan.shape), v.dtype), varying_axes(w))
+        dw = checked_values(setting, spectra, (w, pairs.alarms.values), own_dw)
+        return pairs._replace(v=wanted.unless_unused(scratch)), {"w": dw}
 
     if not wanted.is_nested:
-        v, r, db_v = jax.tree.map(lambda x: in_generic_bases(x, spacing.clusters), (v, r, db_v))
-    v = u = alarmed(v, pairs.alarms.right)
-    all_values, spectra = pairs.w, spectra._replace(every=spacing)
-    if len(subset) < size:  # under jit, this second solve is dropped if only the values count
-        every = solve(Wanted(range(size), is_nested=True))
-        u = _with_subset(alarmed(rows_of(every), every.alarms.right), v, subset)
-        all_values = _with_subset(every.w, pairs.w, subset)
-        values = _with_subset(every.spacing.values, spacing.values, subset)
-        spectra = spectra._replace(every=every.spacing._replace(values=values))
-
-    table = spectra.pairs(setting)._replace(gaps=w - own_entries(finite(all_values), axes))
-    stretch = 0 if db_v is None else adjoint_times(u, db_v, axes) / 2
-    m = adjoint_times(u, r, axes) + (0 if db_v is None else table.gaps * stretch)
-    changes = checked(setting, spectra, w, pairs.alarms, changes._replace(over_gaps=m))
-    dv = times(u, changes.over_gaps / table.divisors(spacing.scale) - stretch, axes)
-    dv = dv if dp is None else dv + times(dp, v, axes)
-    dv = dv if wanted.is_nested else dv + changes.alarms.right
-
-    pairs, dw = pairs._replace(block=block_of(v)), vary(psum(changes.values, axes), varying_axes(w))
-    return pairs, no_tangent(pairs)._replace(w=dw, block=block_of(dv), alarms=changes.alarms)
+        v, r = in_generic_bases(v, spacing.clusters), in_generic_bases(r, spacing.clusters)
+        db_v = db_v and in_generic_bases(db_v, spacing.clusters)
+    v = alarmed(v, pairs.alarms.right)
+    u, all_values, every = _all_pairs(plan, solve, wanted.subset, pairs, v)
+    spectra, m = spectra._replace(every=every), u.H @ r
+    stretch = db_v and u.H @ db_v / 2
+    if stretch is not None:
+        m += stretch.of(_gaps(stretch, w, all_values) * stretch.local)
+    found = checked(setting, spectra, (w, pairs.alarms.values), own_dw, m)
+    table = spectra.pairs(setting)._replace(gaps=_gaps(found.over_gaps, w, all_values))
+    x = found.over_gaps.map(lambda m: m / table.divisors(spacing.scale))
+    dv = total([u @ total([x, stretch and -stretch]), dp and dp @ v])
+    dv = dv if wanted.is_nested else with_alarm(dv, found.alarms.right)
+    return pairs._replace(v=v.to(given)), {"w": found.values, "v": dv, "alarms": found.alarms}
 
 
-def _with_subset(every: jax.Array, wanted: jax.Array, subset: range) -> jax.Array:
-    """Two solves need not agree on signs, or on the basis of a cluster."""
-    return jnp.concatenate([every[..., : subset.start], wanted, every[..., subset.stop :]], -1)
+def _gaps(like: DistMatrix, w: Array, all_values: Array) -> Array:
+    return like.for_columns(w) - like.for_rows(finite(all_values))
+
+
+def _solved_for_rule(
+    plan: Plan, solve: Solve, subset: range
+) -> tuple[Eigenpairs, DistMatrix, Distribution]:
+    """The pairs, their vectors on the grid of the products, and the user's blocks for those."""
+    pairs = solve(Wanted(subset, is_nested=True))
+    v = pairs.v
+    assert v is not None
+    if len(subset) < plan.shape[0]:
+        cuts_cluster = flag(pairs.spacing.cuts_cluster, Status.NO_DERIVATIVE)
+        pairs = pairs._replace(status=first_failure(pairs.status, cuts_cluster))
+    return pairs, plan.for_products(v.without_padding()), v.distribution
+
+
+def _all_pairs(
+    plan: Plan, solve: Solve, subset: range, pairs: Eigenpairs, v: DistMatrix
+) -> tuple[DistMatrix, Array, Spacing]:
+    """All vectors, all values and their spacing.
+
+    Two solves need not agree on signs, or on the basis of a cluster, so the wanted pairs are kept.
+    Under ``jit``, the second solve is dropped if only the values count.
+    """
+    size, first, stop = plan.shape[0], subset.start, subset.stop
+    if len(subset) == size:
+        return v, pairs.w, pairs.spacing
+
+    def with_subset(every: Array, own: Array) -> Array:
+        return jnp.concatenate([every[:first], own, every[stop:]])
+
+    every, u, _ = _solved_for_rule(plan, solve, range(size))
+    u = alarmed(u, every.alarms.right).to(u.distribution.in_rows)
+    u = side_by_side(u.select_columns(0, first), v, u.select_columns(stop, size))
+    spacing = every.spacing._replace(values=with_subset(every.spacing.values, pairs.spacing.values))
+    return plan.for_products(u), with_subset(every.w, pairs.w), spacing

@@ -1,39 +1,32 @@
 """The Hermitian eigenproblem."""
 
+import dataclasses
 import functools
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
+from jaxmg._algorithms.eigh import of_vectors
 from jaxmg._algorithms.eigh.to_band import delayed_columns
-from jaxmg._checks import eigenpairs as verify_eigh
-from jaxmg._checks import residuals as verify
-from jaxmg._checks.screen import Survey
+from jaxmg._checks import eigenpairs
+from jaxmg._checks.fingerprint import own_trace
+from jaxmg._checks.residuals import verdict
+from jaxmg._checks.screen import Screened
 from jaxmg._core.collectives import psum
-from jaxmg._core.numerics import any_of, standard_promotion
 from jaxmg._core.probes import PROBES
-from jaxmg._core.scaling import ldexp
-from jaxmg._core.status import Status, first_failure, flag, if_ok
-from jaxmg._drivers.eigen.pairs import (
-    Eigenpairs,
-    Solution,
-    Wanted,
-    differentiate,
-    for_user,
-    hermitian_tangent,
-)
-from jaxmg._drivers.factor import block_diagonal
-from jaxmg._drivers.guard import guarded
+from jaxmg._core.status import if_ok
+from jaxmg._drivers.driver import Changes, Screen, driver
+from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.factor import as_columns, symmetrised
 from jaxmg._kernels.platforms import CUDA
-from jaxmg._matrix.layout import Layout
-from jaxmg._planning.cost_model import Costs, Footprint, Routine, Speed, Traffic
-from jaxmg._planning.plan import Plan
+from jaxmg._matrix import DistMatrix, Layout
+from jaxmg._planning import Costs, Footprint, Plan, Routine, Speed, Traffic
 from jaxmg._planning.time_model import SYEVD_IN_CUSOLVERMG, TRIANGLE
 
 _BAND_COLUMNS = 700  # replicated: the band and its panels
 _CROSSED_ENTRIES = 4096 * 1024  # scratch for a run of a staircase, which XLA's plan does not show
-# In whole matrices. cuSOLVER's workspace is 4, and XLA's GPU compiler keeps one more copy.
-_LAPACKS_WORKSPACE, _MORE_FOR_LOCAL_ON_GPUS = 2, 3
+# Whole matrices: LAPACK's workspace, and what GPUs add. cuSOLVER's is 4, and XLA keeps a copy.
+_MORE_FOR_LOCAL = 2, 3
 
 
 def _more_columns(layout: Layout, platform: str, vectors: bool) -> float:
@@ -58,88 +51,78 @@ def record_for(share: float) -> Routine:
     if vectors:
         shards = {"xla": min(2.7 + 2 * share, 4.2), "cusolvermg": 2.5, "local": 2.1}
     more_columns = functools.partial(_more_columns, vectors=vectors)
-    footprint = Footprint(
-        shards, more_columns, _LAPACKS_WORKSPACE, _MORE_FOR_LOCAL_ON_GPUS, more_without_reuse=share
-    )
+    footprint = Footprint(shards, more_columns, *_MORE_FOR_LOCAL, more_without_reuse=share)
     advice = "For the generalised problem A v = w B v, use sygvd(a, b)."
-    return Routine(
-        "syevd", "syevd", speed, footprint, 4, if_given_b=advice, with_fewer_vectors=record_for
-    )
+    gradient = 4 - 2 * share  # which computes all the vectors
+    record = Routine("syevd", "syevd", speed, footprint, gradient, if_given_b=advice)
+    return dataclasses.replace(record, with_fewer_vectors=record_for)
 
 
 SYEVD = record_for(1)
 
 
-def syevd(plan: Plan, block: jax.Array, wanted: Wanted) -> tuple:
-    """The values, the status, and this device's block of V or of scratch to hold a donation."""
-    return _syevd(plan, wanted, block.astype(plan.dtype))[:3]
+def _is_whole(a: DistMatrix, wanted: Wanted) -> bool:
+    return wanted.vectors and len(wanted.subset) == a.rows.size
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _syevd(plan: Plan, wanted: Wanted, block: jax.Array) -> Eigenpairs:
-    return plan.opaque(lambda block: for_user(plan, wanted, diagonalise(plan, wanted, block)))(
-        block
-    )
+def _probes(a: DistMatrix, wanted: Wanted) -> int:
+    return eigenpairs.eigenpair_probes(a.dtype) if _is_whole(a, wanted) else PROBES
 
 
-@functools.partial(_syevd.defjvp, symbolic_zeros=True)
-@standard_promotion()
-def _(plan: Plan, wanted: Wanted, primals: tuple, tangents: tuple) -> tuple:
-    da = hermitian_tangent(plan, *tangents)
-    return differentiate(plan, wanted, lambda x: _syevd(plan, x, *primals), da)
+def _check(plan: Plan, a: Screened, found: Solution, wanted: Wanted) -> Array:
+    of_a, w = a.fingerprint, found.spectrum
+    if found.v and _is_whole(a.matrix, wanted):
+        return verdict(eigenpairs.eigenpairs(of_a, w, found.v))
+    assert found.trace is not None
+    excess = eigenpairs.eigenvalues(of_a, psum(found.trace, plan.axes), w)
+    if found.v and wanted.vectors:
+        excess = jnp.maximum(excess, eigenpairs.some_eigenpairs(of_a, w, found.v, wanted.subset))
+    return verdict(excess)
 
 
-def diagonalise(plan: Plan, wanted: Wanted, block: jax.Array, is_own: bool = False) -> Solution:
-    """Screens, solves and verifies, within the opaque part of a routine.
+def _solve(plan: Plan, wanted: Wanted, a: Screened) -> Solution:
+    storage = plan.storage(a.matrix.shape)
+    w, v, status = plan.backend.syevd(as_columns(a.scaled), storage, wanted.of_vectors)
+    trace = own_trace(a.matrix, a.fingerprint.scale)
+    return Solution(w, wanted.unless_unused(v), status, -a.power, trace)
 
-    A matrix that ``is_own``, and not the user's, is Hermitian within rounding and may be used up.
+
+@driver(screen=[Screen(is_hermitian=True, probes=_probes)], check=_check)
+def diagonalise(plan: Plan, a: Screened, wanted: Wanted) -> Solution:
+    """Of the user's matrix, within an opaque driver."""
+
+    def skip(a: Screened) -> Solution:
+        return unsolved(a, wanted, jnp.int32(0))._replace(trace=jnp.zeros_like(a.fingerprint.norm))
+
+    solve = skip if plan.is_empty else functools.partial(_solve, plan, wanted)
+    return if_ok(a.status, solve, skip, a)
+
+
+@driver(screen=[Screen(probes=_probes)], check=_check)
+def diagonalise_own(plan: Plan, a: Screened, wanted: Wanted) -> Solution:
+    """Of a matrix that we made, and that is thus Hermitian within rounding.
+
+    It has no ``cond``, which would keep that matrix alive, and cost a shard.
     """
-    layout, axes, count = plan.layout, plan.axes, wanted.count(plan)
-    is_whole = wanted.vectors and len(wanted.subset) == layout.size
+    return _solve(plan, wanted, a._replace(matrix=a.matrix.where(a.status == 0)))
 
-    def solve(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
-        trace = jnp.zeros_like(surveyed.scale)
-        if not is_whole:  # only then is it checked
-            trace = (block_diagonal(block, axes) * surveyed.scale).sum()
-        scaled = ldexp(block, -surveyed.largest_exponent)
-        w, v, status = plan.module.syevd(scaled, plan.distribution, wanted.of_vectors)
-        return w, v[:count], trace, status
 
-    def skip(block: jax.Array, surveyed: Survey) -> tuple[jax.Array, ...]:
-        w = jnp.zeros(layout.size, surveyed.scale.dtype)
-        return w, jnp.zeros_like(block[:count]), jnp.zeros_like(surveyed.scale), jnp.int32(0)
+def unsolved(a: Screened, wanted: Wanted, status: Array) -> Solution:
+    """Zeros, in the place of a solution."""
+    v = DistMatrix.zeros(of_vectors(a.matrix.distribution, wanted.of_vectors), a.matrix.dtype)
+    w = jnp.zeros(a.matrix.rows.size, a.fingerprint.norm.dtype)
+    return Solution(w, wanted.unless_unused(v), status, -a.power)
 
-    def compute(block: jax.Array, surveyed: Survey, screened: jax.Array) -> tuple[tuple, jax.Array]:
-        if is_own:  # a cond would keep it to the end
-            *found, status = solve(jnp.where(screened == 0, block, 0), surveyed)
-        else:
-            *found, status = if_ok(screened, solve if layout.size else skip, skip, block, surveyed)
-        return (*found, surveyed), status
 
-    def verdict(found: tuple) -> jax.Array:
-        w, v, trace, surveyed = found
-        of_block = surveyed.T if plan.matrix.transposed else surveyed
-        if is_whole:
-            return verify.verdict(verify_eigh.eigenpairs(of_block, w, v, axes))
-        excess = verify_eigh.eigenvalues(surveyed, psum(trace, axes), w)
-        if wanted.vectors:
-            of_vectors = verify_eigh.some_eigenpairs(of_block, w, v, wanted.subset, axes)
-            excess = jnp.maximum(excess, of_vectors)
-        return verify.verdict(excess)
+def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigenpairs, Changes]:
+    return differentiate(plan, wanted, lambda x: syevd(plan, a, wanted=x), symmetrised(plan, da))
 
-    probes = verify_eigh.eigenpair_probes(plan.dtype) if is_whole else PROBES
-    (w, v, _, surveyed), status = guarded(plan, block, compute, verdict, not is_own, probes)
-    return scaled_back(Solution(w, v, status), surveyed.largest_exponent, wanted)
+
+@driver(results=["w", "v"], jvp=_jvp, donates_to="v")
+def syevd(plan: Plan, a: DistMatrix, wanted: Wanted) -> Eigenpairs:
+    return for_user(diagonalise(plan, a, wanted=wanted).unscaled(wanted), wanted, a.distribution)
 
 
 def keeps_vectors_in_a_block(plan: Plan) -> bool:
     """Whether `diagonalise` works on the very array that it returns, and not on a padded one."""
-    return plan.module.IS_DISTRIBUTED and plan.layout.capacity == plan.layout.block
-
-
-def scaled_back(solution: Solution, power: jax.Array, wanted: Wanted) -> Solution:
-    """With 2^power times the eigenvalues. It fails if a wanted one overflows."""
-    w, subset = ldexp(solution.spectrum, power), wanted.subset
-    overflowed = flag(any_of(jnp.isinf(w[subset.start : subset.stop])), Status.VERIFICATION_FAILED)
-    spreads = None if solution.spreads is None else ldexp(solution.spreads, power)
-    return Solution(w, solution.vectors, first_failure(solution.status, overflowed), spreads)
+    return plan.backend.IS_DISTRIBUTED and plan.layout.capacity == plan.layout.block

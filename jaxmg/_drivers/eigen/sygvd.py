@@ -2,34 +2,26 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax import Array
 
-from jaxmg._blas.trmm import lower_times
-from jaxmg._checks import eigenpairs as verify_eigh
-from jaxmg._checks import residuals as verify
-from jaxmg._checks.screen import Survey, survey_lower
-from jaxmg._core.numerics import adjoint, standard_promotion
+from jaxmg._algorithms.triangular import LOWER_ADJOINT
+from jaxmg._blas.gemv import lower_times
+from jaxmg._checks import eigenpairs
+from jaxmg._checks.fingerprint import Fingerprint, fingerprint_of_lower
+from jaxmg._checks.residuals import verdict
+from jaxmg._checks.screen import Screened
+from jaxmg._core.numerics import adjoint
 from jaxmg._core.probes import probes
 from jaxmg._core.scaling import ldexp, rescaled
 from jaxmg._core.status import first_failure, if_ok
-from jaxmg._drivers.cholesky import factor_of
-from jaxmg._drivers.eigen.pairs import (
-    Eigenpairs,
-    Solution,
-    Wanted,
-    differentiate,
-    for_user,
-    hermitian_tangent,
-)
-from jaxmg._drivers.eigen.syevd import record_for, scaled_back
-from jaxmg._drivers.factor import LocalFactor, rows_of_a
-from jaxmg._drivers.guard import guarded
-from jaxmg._kernels.dense import Triangle
-from jaxmg._matrix.matrix import DistMatrix
-from jaxmg._planning.cost_model import Costs, Routine
-from jaxmg._planning.plan import Plan
+from jaxmg._drivers.cholesky import potrf
+from jaxmg._drivers.driver import Changes, Screen, driver
+from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.eigen.syevd import record_for, unsolved
+from jaxmg._drivers.factor import LocalFactor, as_columns, matrix_of, symmetrised
+from jaxmg._matrix import DistMatrix, Tangent
+from jaxmg._planning import Costs, Plan, Routine
 
 
 @functools.lru_cache(maxsize=128)
@@ -38,90 +30,76 @@ def _record(share: float) -> Routine:
     standard = record_for(share)
     speed = standard.speed._replace(flops=9, on_cpus=Costs(3, 0.3, 2.5e6), by_backend={})
     # B, its factor, and the reduced matrix where the solver cannot use that up.
-    footprint = standard.footprint.plus(xla=2.1, cusolvermg=3, local=4)._replace(
-        more_if_padded=share
+    footprint = standard.footprint.plus(xla=2.1, cusolvermg=3, local=4)
+    footprint = footprint._replace(more_if_padded=share)
+    return Routine(
+        "sygvd", "syevd", speed, footprint, 5 - 2 * share, True, with_fewer_vectors=_record
     )
-    return Routine("sygvd", "syevd", speed, footprint, 5, True, with_fewer_vectors=_record)
 
 
 SYGVD = _record(1)
 
 
-def sygvd(plan: Plan, a: jax.Array, b: jax.Array, wanted: Wanted) -> tuple:
-    """As `syevd`."""
-    return with_factor(plan, a, factor_of(plan, b, copy=False, verified=True), wanted)
+@driver(donates_to="v")
+def sygvd(plan: Plan, a: DistMatrix, b: DistMatrix, wanted: Wanted) -> Eigenpairs:
+    return with_factor(plan, a, potrf(plan, b), wanted=wanted)
 
 
-def with_factor(plan: Plan, a: jax.Array, shard: LocalFactor, wanted: Wanted) -> tuple:
-    shard = shard._replace(packed=shard.packed.astype(plan.dtype))
-    return _sygvd(plan, wanted, a.astype(plan.dtype), shard)[:3]
+def _jvp(
+    plan: Plan, a: DistMatrix, b: LocalFactor, da: Tangent, db: LocalFactor | None, wanted: Wanted
+) -> tuple[Eigenpairs, Changes]:
+    def solve(wanted: Wanted) -> Eigenpairs:
+        return with_factor(plan, a, b, wanted=wanted)
+
+    return differentiate(plan, wanted, solve, da and symmetrised(plan, da), db and matrix_of(db))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _sygvd(plan: Plan, wanted: Wanted, a: jax.Array, shard: LocalFactor) -> Eigenpairs:
-    def solve(a: jax.Array, shard: LocalFactor) -> Eigenpairs:
-        def compute(a: jax.Array, of_a: Survey, screened: jax.Array) -> tuple[Solution, jax.Array]:
-            solve = functools.partial(_solve, plan, wanted) if plan.layout.size else skip
-            found = if_ok(first_failure(screened, shard.status), solve, skip, a, of_a, shard)
-            return found, found.status
+@driver(screen=[Screen(is_hermitian=True)], results=["w", "v"], jvp=_jvp, donates_to="v")
+def with_factor(plan: Plan, a: Screened, factor: LocalFactor, wanted: Wanted) -> Eigenpairs:
+    def skip(a: Screened, factor: LocalFactor) -> Solution:
+        found = unsolved(a, wanted, factor.status)
+        return found._replace(spreads=wanted.among(found.spectrum) if wanted.vectors else None)
 
-        found, status = guarded(plan, a, compute, None, hermitian=True)
-        return for_user(plan, wanted, found._replace(status=status))
-
-    def skip(a: jax.Array, of_a: Survey, shard: LocalFactor) -> Solution:
-        w = jnp.zeros(plan.layout.size, of_a.norm.dtype)
-        spreads = w[: len(wanted.subset)] if wanted.vectors else None
-        return Solution(w, jnp.zeros_like(a[: wanted.count(plan)]), shard.status, spreads)
-
-    return plan.opaque(solve)(a, shard)
+    solve = skip if plan.is_empty else functools.partial(_solve, plan, wanted)
+    found = if_ok(first_failure(a.status, factor.status), solve, skip, a, factor)
+    return for_user(found, wanted, a.matrix.distribution)
 
 
-@functools.partial(_sygvd.defjvp, symbolic_zeros=True)
-@standard_promotion()
-def _(plan: Plan, wanted: Wanted, primals: tuple, tangents: tuple) -> tuple:
-    da, of_factor = hermitian_tangent(plan, tangents[0]), tangents[1]
-    db = None if isinstance(of_factor.packed, SymbolicZero) else rows_of_a(plan, of_factor)
-    return differentiate(plan, wanted, lambda x: _sygvd(plan, x, *primals), da, db)
-
-
-def _solve(plan: Plan, wanted: Wanted, a: jax.Array, of_a: Survey, shard: LocalFactor) -> Solution:
-    backend, factor, axes = plan.module, plan.unpack(shard.packed), plan.axes
+def _solve(plan: Plan, wanted: Wanted, a: Screened, factor: LocalFactor) -> Solution:
+    backend, lower, scaling = plan.backend, factor.packed, factor.scaling
     # A gets the size of L, which keeps both it and C within the range.
-    of_b, of_l = shard.scaling.largest_entry, shard.scaling.of_root.largest_entry
-    columns = ldexp(a if plan.matrix.transposed else a.conj(), of_l - of_a.largest_exponent)
-
-    c, of_c = _normalised(backend.sygst(columns, factor))
-    pencil = verify_eigh.Pencil(of_a, shard.survey, of_l - of_b - of_c.largest_exponent)
-    square = factor.of(c.local)
-    trace, forms = square.diagonal().real.sum(), _forms(square, factor, of_b)
-    reduced = verify.verdict(pencil.reduction(forms, of_c.norm))
+    of_b, of_l = scaling.largest_entry, scaling.of_root.largest_entry
+    c, of_c = _normalised(backend.sygst(as_columns(a.matrix.ldexp(of_l + a.power)), lower))
+    power_of_c = of_l - of_b - of_c.largest_exponent
+    pencil = eigenpairs.Pencil(a.fingerprint, factor.fingerprint, power_of_c)
+    square = lower.of(c.local)
+    trace, forms = square.diagonal().real.sum(), _forms(square, lower, of_b)
+    reduced = verdict(pencil.reduction(forms, of_c.norm))
 
     # An overflow must not reach the backend. This also makes XLA check C before it works in place.
-    w, y, status = backend.diagonalise(c.of(jnp.where(reduced == 0, c.local, 0)), wanted.of_vectors)
-    excess = verify_eigh.eigenvalues(of_c._replace(scale=jnp.ones_like(trace)), trace, w)
-    v = y = y[: wanted.count(plan)]
+    w, v, status = backend.diagonalise(c.where(reduced == 0), wanted.of_vectors)
+    excess = eigenpairs.eigenvalues(of_c._replace(scale=jnp.ones_like(trace)), trace, w)
     spreads = None
     if wanted.vectors:
-        orthonormal = verify_eigh.orthonormal(y, len(wanted.subset), axes)
-        v = backend.substitute(factor, y, [Triangle(lower=True, adjoint=True)], not axes)
-        v = rescaled(v, shard.scaling.of_root.power)
-        residual, spreads = pencil.eigenpairs(w, v, wanted.subset, axes)
+        orthonormal = eigenpairs.orthonormal(v)
+        v = backend.substitute(lower, v, [LOWER_ADJOINT])
+        v = v.of(rescaled(v.local, scaling.of_root.power))
+        residual, spreads = pencil.eigenpairs(w, v, wanted.subset)
         excess = jnp.stack([excess, orthonormal, residual]).max()
-        v = v if plan.matrix.transposed else v.conj()
 
-    status = first_failure(reduced, status, verify.verdict(excess))
-    power = of_a.largest_exponent - shard.survey.largest_exponent - pencil.power
-    return scaled_back(Solution(w, v, status, spreads), power, wanted)
+    status = first_failure(reduced, status, verdict(excess))
+    power = -a.power - factor.fingerprint.largest_exponent - pencil.power
+    return Solution(w, wanted.unless_unused(v), status, power, spreads=spreads).unscaled(wanted)
 
 
-def _normalised(c: DistMatrix) -> tuple[DistMatrix, Survey]:
+def _normalised(c: DistMatrix) -> tuple[DistMatrix, Fingerprint]:
     """A lower triangle, scaled to entries of O(1), with zeros above it."""
-    lower = c.of(jnp.where(c.own_rows >= c.own_columns[:, None], c.local, 0))
-    surveyed = survey_lower(lower)
-    return c.of(lower.local * surveyed.scale), surveyed
+    lower = c.tril()
+    of_c = fingerprint_of_lower(lower)
+    return lower * of_c.scale, of_c
 
 
-def _forms(c: DistMatrix, factor: DistMatrix, of_b: jax.Array) -> jax.Array:
+def _forms(c: DistMatrix, factor: DistMatrix, of_b: Array) -> Array:
     """p^T L C L^H q / 2^of_b for each two probes, from the lower triangle T of C = T + T^H - D."""
     z = lower_times(factor, probes(c.columns.size).astype(c.local.dtype), adjoint=True)
     z = ldexp(z, -(of_b // 2))

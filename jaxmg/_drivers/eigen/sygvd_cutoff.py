@@ -4,132 +4,108 @@ For B = U diag(s) U^H, X = U diag(s)^(-1/2) has zeros in the place of the droppe
 problem is that of X^H A X, with v = X y.
 """
 
-import functools
-
-import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxmg._checks.screen import Survey, survey
-from jaxmg._core.numerics import abs_squared, standard_promotion, typical_rounding
+from jaxmg._checks.eigenpairs import spreads_of_pencil
+from jaxmg._checks.fingerprint import Fingerprint, fingerprint
+from jaxmg._checks.screen import Screened
+from jaxmg._core.numerics import abs_squared, typical_rounding
+from jaxmg._core.scaling import ldexp
 from jaxmg._core.slicing import indices
-from jaxmg._core.status import first_failure, flag
+from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok
 from jaxmg._core.workarounds.schedule import written_over
 from jaxmg._drivers.determined.clusters import rounding_of, tolerance
-from jaxmg._drivers.eigen.pairs import (
-    Eigenpairs,
-    Solution,
-    Wanted,
-    differentiate,
-    for_user,
-    hermitian_tangent,
-    spreads_of_pencil,
-)
-from jaxmg._drivers.eigen.syevd import diagonalise, keeps_vectors_in_a_block
-from jaxmg._drivers.factor import as_rows
-from jaxmg._drivers.functions import funm
-from jaxmg._drivers.guard import guarded
-from jaxmg._drivers.matmul import Use, multiply_rows
-from jaxmg._drivers.products import (
-    adjoint_times,
-    hermitian_part,
-    own_entries,
-    past_diagonal,
-    times,
-    whole_rows,
-)
-from jaxmg._planning.plan import Plan
-
-_Solved = tuple[Solution, jax.Array]  # with the rows of y, whose memory the result may take
+from jaxmg._drivers.driver import Changes, Screen, driver
+from jaxmg._drivers.eigen.basis import Decomposition, adjoint_of_vectors, decompose
+from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.eigen.syevd import diagonalise_own, keeps_vectors_in_a_block
+from jaxmg._drivers.factor import symmetrised
+from jaxmg._drivers.matmul import product
+from jaxmg._matrix import DistMatrix, Tangent
+from jaxmg._matrix.matrix import total
+from jaxmg._planning import Plan
 
 
-def sygvd(plan: Plan, a: jax.Array, b: jax.Array, _: tuple, wanted: Wanted, cutoff: float) -> tuple:
-    """As `syevd`. The cutoff is an input too, so that several processes compare theirs."""
-    spectrum = funm.decompose(plan, b)
-    return _sygvd(plan, wanted, cutoff, a.astype(plan.dtype), *spectrum)[:3]
+@driver(donates_to="v")
+def sygvd(
+    plan: Plan, a: DistMatrix, b: DistMatrix, _: tuple[Array], wanted: Wanted, cutoff: float
+) -> Eigenpairs:
+    """The cutoff is an input too, so that several processes compare theirs."""
+    return _sygvd(plan, a, decompose(plan, b), wanted=wanted, cutoff=cutoff)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _sygvd(
+def _jvp(
     plan: Plan,
+    a: DistMatrix,
+    of_b: Decomposition,
+    da: Tangent,
+    moved: Decomposition | None,
     wanted: Wanted,
     cutoff: float,
-    a: jax.Array,
-    s: jax.Array,
-    of_b: jax.Array,
-    basis: jax.Array,
+) -> tuple[Eigenpairs, Changes]:
+    """The kept directions rotate with B. For their projector P, dA gains dP A + A dP."""
+    da, db, dp = da and symmetrised(plan, da), None, None
+    if moved is not None:
+        s, m = of_b.w, plan.for_products(moved.basis)
+        uh = adjoint_of_vectors(plan, s, of_b.basis, None)
+        kept = _is_kept(s, cutoff).astype(s.dtype)
+        steps, gaps = m.for_rows(kept) - m.for_columns(kept), m.for_rows(s) - m.for_columns(s)
+        is_blurred = jnp.abs(gaps) * tolerance(s) <= rounding_of(s)  # the cutoff is in a cluster
+        is_blurred &= 2 * jnp.abs(gaps) < jnp.maximum(m.for_rows(s), m.for_columns(s))
+        differences = steps / jnp.where(steps == 0, 1, jnp.where(is_blurred, jnp.nan, gaps))
+        db, dp = (uh.H @ (x @ uh) for x in (m, m.of(differences * m.local)))
+        da = total([da, (dp @ a).hermitian_part() * 2])
+    return differentiate(
+        plan, wanted, lambda x: _sygvd(plan, a, of_b, wanted=x, cutoff=cutoff), da, db, dp
+    )
+
+
+@driver(screen=[Screen(is_hermitian=True)], results=["w"], jvp=_jvp)
+def _sygvd(
+    plan: Plan, a: Screened, of_b: Decomposition, wanted: Wanted, cutoff: float
 ) -> Eigenpairs:
-    def solve(a: jax.Array, s: jax.Array, of_b: jax.Array, basis: jax.Array) -> Eigenpairs:
-        def compute(a: jax.Array, of_a: Survey, _: jax.Array) -> tuple[_Solved, jax.Array]:
-            u = funm.stored_rows(plan, basis)
-            found, y = _solve(plan, wanted, a, u, s, _is_kept(s, cutoff))
-            found = _with_spreads(plan, wanted, found, of_a, s) if wanted.vectors else found
-            # If no eigenvalue of B is positive, neither is its first entry.
-            return (found, y), first_failure(of_b, flag(s[-1] <= 0, 1), found.status)
+    s, is_kept = of_b.w, _is_kept(of_b.w, cutoff)
+    rows = of_b.basis.distribution.in_rows
+    xh = of_b.basis.to(rows) * jnp.where(is_kept, s, jnp.inf)[:, None] ** -0.5
+    half = product(plan, xh, a.matrix, target=rows)
+    c = product(plan, half.x, xh.H, target=rows)
+    found = diagonalise_own(plan, _with_dropped_last(c.x, is_kept), wanted=wanted)
 
-        (found, y), status = guarded(plan, a, compute, None, hermitian=True)
-        pairs = for_user(plan, wanted, found._replace(status=status))
-        if wanted.vectors and keeps_vectors_in_a_block(plan):
-            return pairs._replace(block=written_over(y, pairs.block))
-        return pairs
+    is_last, y = indices(len(s)) >= is_kept.sum(), found.v
+    spectrum = jnp.where(is_last, jnp.inf, ldexp(found.spectrum, found.power))
+    overflows = wanted.among(jnp.isinf(spectrum) & ~is_last).any()
+    not_positive = flag(s[-1] <= 0, 1)  # if no eigenvalue of B is, neither is its first entry
+    status = first_failure(of_b.status, not_positive, half.status, c.status, found.status)
+    status = first_failure(status, flag(overflows, Status.VERIFICATION_FAILED))
+    found = Solution(spectrum, y, status, jnp.int32(0))
+    if y is None or not wanted.vectors:
+        return for_user(found, wanted, a.matrix.distribution)
 
-    return plan.opaque(solve)(a, s, of_b, basis)
+    v = product(plan, xh.H, y.where(y.for_columns(~wanted.among(is_last))), target=y.distribution)
+    spreads = _spreads(a.fingerprint, s, wanted.among(spectrum), v.x, spectrum)
+    found = found._replace(v=v.x, status=first_failure(status, v.status), spreads=spreads)
+    pairs = for_user(found, wanted, a.matrix.distribution)
+    assert pairs.v is not None
+    # The decorator would spoil V after it is written over Y, and XLA would then not reuse Y.
+    spoilt = nan_unless_ok(first_failure(a.status, pairs.status), pairs.v.local)
+    reused = written_over(y.local, spoilt) if keeps_vectors_in_a_block(plan) else spoilt
+    return pairs._replace(v=pairs.v.of(reused))
 
 
-def _with_spreads(
-    plan: Plan, wanted: Wanted, found: Solution, of_a: Survey, s: jax.Array
-) -> Solution:
-    subset, w = wanted.subset, found.spectrum
-    lengths = whole_rows(jnp.sqrt(abs_squared(found.vectors).sum(1)), len(subset), plan.axes)
-    norms = of_a.norm / of_a.scale, s[-1] * jnp.linalg.norm(s / s[-1])
-    spreads = spreads_of_pencil(norms, w[subset.start : subset.stop], lengths, 0, len(w))
-    return found._replace(spreads=jnp.maximum(spreads, rounding_of(w) / 8))
-
-
-def _is_kept(s: jax.Array, cutoff: float) -> jax.Array:
+def _is_kept(s: Array, cutoff: float) -> Array:
     """Below the rounding of B, a direction would be noise, and its pair could be the lowest."""
     return (s >= max(cutoff, typical_rounding(len(s), s.dtype)) * s[-1]) & (s > 0)
 
 
-def _solve(
-    plan: Plan, wanted: Wanted, a: jax.Array, u: jax.Array, s: jax.Array, is_kept: jax.Array
-) -> _Solved:
-    """``u`` has this device's rows of U^H."""
-    layout, axes, square = plan.layout, plan.axes, Use((plan.layout.size,) * 2)
-    x = u * own_entries(jnp.where(is_kept, s, jnp.inf) ** -0.5, axes)
-    x = x.conj() if plan.matrix.transposed else x  # columns of A are rows of its conjugate
-
-    first, half = multiply_rows(plan, x, a, square, square)
-    second, c = multiply_rows(plan, half, x, square, square.H)
-
-    # The dropped directions are coupled to no other. A value above all others puts them last.
-    surveyed = survey(c, axes)
-    above = jnp.where(surveyed.norm > 0, 2 * surveyed.norm / surveyed.scale, 1)
-    is_dropped = own_entries(~is_kept, axes) & (past_diagonal(len(c), layout.size, axes) == 0)
-    w, y, solved, _ = diagonalise(plan, wanted, jnp.where(is_dropped, above, c), is_own=True)
-
-    v, status = y, first_failure(first, second, solved)
-    is_last, subset = indices(layout.size) >= is_kept.sum(), wanted.subset
-    if wanted.vectors:
-        kept = jnp.where(own_entries(~is_last[subset.start : subset.stop], axes), y, 0)
-        third, v = multiply_rows(plan, kept, x, Use((len(subset), layout.size)), square)
-        status = first_failure(status, third)
-    return Solution(jnp.where(is_last, jnp.inf, w), v, status), y
+def _with_dropped_last(c: DistMatrix, is_kept: Array) -> DistMatrix:
+    """The dropped directions are coupled to no other. A value above all others puts them last."""
+    of_c = fingerprint(c)
+    above = jnp.where(of_c.norm > 0, 2 * of_c.norm / of_c.scale, 1)
+    return c.where(~(c.for_rows(~is_kept) & (c.past_diagonal == 0)), above)
 
 
-@functools.partial(_sygvd.defjvp, symbolic_zeros=True)
-@standard_promotion()
-def _(plan: Plan, wanted: Wanted, cutoff: float, primals: tuple, tangents: tuple) -> tuple:
-    """The kept directions turn with B. For their projector P, dA gains dP A + A dP."""
-    (a, s, _, basis), axes = primals, plan.axes
-    da, m = hermitian_tangent(plan, tangents[0]), funm.tangent_in_basis(plan, tangents[-1])
-    db = dp = None
-    if m is not None:
-        u, kept = funm.rows_of_basis(plan, s, basis), _is_kept(s, cutoff).astype(s.dtype)
-        steps, gaps = own_entries(kept, axes) - kept, own_entries(s, axes) - s
-        is_blurred = jnp.abs(gaps) * tolerance(s) <= rounding_of(s)  # the cutoff is in a cluster
-        is_blurred &= 2 * jnp.abs(gaps) < jnp.maximum(own_entries(s, axes), s)
-        differences = steps / jnp.where(steps == 0, 1, jnp.where(is_blurred, jnp.nan, gaps))
-        db, dp = (adjoint_times(u, times(x, u, axes), axes) for x in (m, differences * m))
-        turned = 2 * hermitian_part(times(dp, as_rows(plan, a), axes), axes)
-        da = turned if da is None else da + turned
-    return differentiate(plan, wanted, lambda x: _sygvd(plan, x, cutoff, *primals), da, db, dp)
+def _spreads(of_a: Fingerprint, s: Array, w: Array, v: DistMatrix, spectrum: Array) -> Array:
+    lengths = jnp.sqrt(v.map(abs_squared).sum(0))
+    norms = of_a.norm / of_a.scale, s[-1] * jnp.linalg.norm(s / s[-1])
+    return jnp.maximum(spreads_of_pencil(norms, w, lengths, 0, len(s)), rounding_of(spectrum) / 8)

@@ -15,16 +15,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.slicing import indices
-from jaxmg._core.types import Arrays
+from jaxmg._core.types import Arrays, Pair
 from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
 from jaxmg._drivers.determined.clusters import cluster_width
-from jaxmg._drivers.factor import no_tangent
+from jaxmg._drivers.driver import no_tangent
 from jaxmg._drivers.functions.divided_differences import Profile
 from jaxmg._drivers.functions.spectral_function import (
     SpectralFunction,
@@ -43,7 +43,7 @@ _TRIAL_STEP, _TRIAL_ERROR = 0.37, 0.03  # see `_trial_points`
 _ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**18, 64  # of the Jacobian, and of its columns
 
 
-def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
+def profile_of(f: Callable, w: Array, values: Array) -> Profile | None:
     """The profile is found only when A is differentiated. Otherwise f need have no derivative.
 
     ``w`` and ``values`` are those of a whole batch, and f takes the eigenvalues of one matrix.
@@ -53,7 +53,7 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
     jaxpr, constants = traced(f, w)
 
     @jax.custom_jvp
-    def on_demand(values: jax.Array, w: jax.Array, *_: object) -> Profile:
+    def on_demand(values: Array, w: Array, *_: object) -> Profile:
         return Profile.blank(values + w)
 
     @standard_promotion()
@@ -75,22 +75,22 @@ def profile_of(f: Callable, w: jax.Array, values: jax.Array) -> Profile | None:
 class _Gaps(NamedTuple):
     """How f behaves between each two neighbouring eigenvalues."""
 
-    h: jax.Array
-    rise: jax.Array
-    left: jax.Array  # the slopes at both ends
-    right: jax.Array
-    correction: jax.Array
+    h: Array
+    rise: Array
+    left: Array  # the slopes at both ends
+    right: Array
+    correction: Array
 
     @property
-    def rule(self) -> jax.Array:
+    def rule(self) -> Array:
         return (self.left + self.right) / 2 - self.correction
 
     @property
-    def discrepancy(self) -> jax.Array:
+    def discrepancy(self) -> Array:
         return abs(self.rise - self.h * self.rule)
 
 
-def _profile(jaxpr: Jaxpr, constants: Arrays, values: jax.Array, w: jax.Array) -> Profile:
+def _profile(jaxpr: Jaxpr, constants: Arrays, values: Array, w: Array) -> Profile:
     f = SpectralFunction.of(jaxpr, constants, w)
     slopes = bends = None
     if is_elementwise(jaxpr):
@@ -107,17 +107,17 @@ def _profile(jaxpr: Jaxpr, constants: Arrays, values: jax.Array, w: jax.Array) -
 
 
 @jax.jit
-def _of_elementwise(w: jax.Array, values: jax.Array, slopes: jax.Array, bends: jax.Array) -> _Gaps:
+def _of_elementwise(w: Array, values: Array, slopes: Array, bends: Array) -> _Gaps:
     h = jnp.diff(w)
     correction = h * jnp.diff(finite_or_zero(bends)) / 12
     return _Gaps(h, jnp.diff(values), slopes[:-1], slopes[1:], correction)
 
 
-def _of_coupled(f: SpectralFunction, w: jax.Array, values: jax.Array) -> _Gaps:
+def _of_coupled(f: SpectralFunction, w: Array, values: Array) -> _Gaps:
     """It takes a derivative of f for each gap, and holds only a strip of the Jacobian."""
     size = len(w)
 
-    def end_slopes(k: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def end_slopes(k: Array) -> Pair:
         is_left, is_right = indices(size) == k, indices(size) == k + 1
         _, change = f.along(w, is_left.astype(w.dtype) - is_right)
         return jnp.where(is_left, change, 0).sum(), -jnp.where(is_right, change, 0).sum()
@@ -127,7 +127,7 @@ def _of_coupled(f: SpectralFunction, w: jax.Array, values: jax.Array) -> _Gaps:
     return _Gaps(jnp.diff(w), jnp.diff(values), left, right, jnp.zeros_like(left))
 
 
-def _judged(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, jax.Array]:
+def _judged(w: Array, values: Array, gaps: _Gaps) -> Pair:
     """The gaps where the rule serves, and those where it serves unless f proves to be accurate."""
     (h, rise, left, right, _), rule, discrepancy = gaps, gaps.rule, gaps.discrepancy
     eps, slope, bend = jnp.finfo(w.dtype).eps, jnp.minimum(abs(left), abs(right)), abs(right - left)
@@ -146,7 +146,7 @@ def _judged(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, ja
 
 
 @jax.jit
-def _trial_points(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Array, jax.Array]:
+def _trial_points(w: Array, values: Array, gaps: _Gaps) -> Pair:
     """The points and the steps to them, outwards from either end of each doubtful gap.
 
     Over a step, f should change by a part of the discrepancy. If the discrepancy is the rounding of
@@ -161,12 +161,12 @@ def _trial_points(w: jax.Array, values: jax.Array, gaps: _Gaps) -> tuple[jax.Arr
 
 @jax.jit
 def _assembled(
-    w: jax.Array,
-    values: jax.Array,
+    w: Array,
+    values: Array,
     gaps: _Gaps,
-    slopes: jax.Array | None,
-    bends: jax.Array | None,
-    trials: tuple[jax.Array, jax.Array, jax.Array],
+    slopes: Array | None,
+    bends: Array | None,
+    trials: tuple[Array, Array, Array],
     ties: Ties,
 ) -> Profile:
     (serves, is_doubtful), (steps, reached, expected) = _judged(w, values, gaps), trials
@@ -194,16 +194,16 @@ def _assembled(
     )
 
 
-def _at_ends(trials: jax.Array) -> jax.Array:
+def _at_ends(trials: Array) -> Array:
     """For each gap, the first trial at its left end and the second at its right."""
     return jnp.stack([trials[0, :-1], trials[1, 1:]])
 
 
-def _from_zero(terms: jax.Array) -> jax.Array:
+def _from_zero(terms: Array) -> Array:
     return jnp.cumsum(jnp.pad(terms, (1, 0)), dtype=terms.dtype)
 
 
-def _resolution(w: jax.Array, slopes: jax.Array, bends: jax.Array | None) -> jax.Array:
+def _resolution(w: Array, slopes: Array, bends: Array | None) -> Array:
     """A small part of the length over which the slope of f changes by its own size."""
     bend = finite_or_zero(largest(slopes - slopes[0]) / (w[-1] - w[0]))
     bend = bend if bends is None else jnp.maximum(bend, largest(bends))

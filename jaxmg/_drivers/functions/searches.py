@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
-from jaxmg._core.types import Arrays
+from jaxmg._core.types import Arrays, Pair
 from jaxmg._drivers.functions.spectral_function import for_whole_batch, largest, traced
 
 _DECISIONS = frozenset({"lt", "le", "gt", "ge", "sign", "argmin", "argmax"})
@@ -28,7 +28,7 @@ _DIRECTIONS = 4
 _ROUNDING = 16  # of f, in eps
 
 
-def with_searches_tried(f: Callable, w: jax.Array, values: jax.Array) -> jax.Array:
+def with_searches_tried(f: Callable, w: Array, values: Array) -> Array:
     """The ``values`` of f for the batch ``w``, with a derivative that is right or NaN."""
     if values.size == 0:
         return values
@@ -37,11 +37,11 @@ def with_searches_tried(f: Callable, w: jax.Array, values: jax.Array) -> jax.Arr
         return values
 
     @jax.custom_jvp
-    def tried(values: jax.Array, *_: object) -> jax.Array:
+    def tried(values: Array, *_: object) -> Array:
         return values
 
     @standard_promotion()
-    def rule(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    def rule(primals: Arrays, tangents: Arrays) -> Pair:
         (values, *inputs), (df, *moves) = primals, tangents
         is_moved = [not isinstance(x, SymbolicZero) for x in moves]
         if _searches(jaxpr, is_moved):
@@ -99,19 +99,19 @@ def _decisions_of_loop(body: Jaxpr, of_inputs: Sequence[int]) -> int:
 
 
 def _nan_if_refuted(
-    jaxpr: Jaxpr, is_moved: Sequence[bool], constants: Arrays, values: jax.Array, w: jax.Array
-) -> jax.Array:
+    jaxpr: Jaxpr, is_moved: Sequence[bool], constants: Arrays, values: Array, w: Array
+) -> Array:
     """Zeros, or NaN if finite differences agree with each other and not with JAX."""
     inputs, steps, eps = [*constants, w], jnp.asarray(_STEPS, w.dtype), jnp.finfo(w.dtype).eps
 
-    def at(direction: jax.Array, step: jax.Array) -> jax.Array:
+    def at(direction: Array, step: Array) -> Array:
         *constants, w = (
             x + step.astype(x.dtype) * _directions(jnp.asarray(x))[direction] if moved else x
             for x, moved in zip(inputs, is_moved, strict=True)
         )
         return jax.core.eval_jaxpr(jaxpr, constants, w)[0]
 
-    def is_refuted(direction: jax.Array) -> jax.Array:
+    def is_refuted(direction: Array) -> Array:
         along, both_ways = functools.partial(at, direction), jnp.concatenate([steps, -steps])
         slope = jax.jvp(along, (jnp.zeros((), w.dtype),), (jnp.ones((), w.dtype),))[1]
         quotients = (lax.map(along, both_ways) - values) / both_ways[:, None]
@@ -133,7 +133,7 @@ def _nan_if_refuted(
     return jnp.where(fails, jnp.nan, jnp.zeros_like(values))
 
 
-def _directions(x: jax.Array) -> jax.Array:
+def _directions(x: Array) -> Array:
     """Shifts and waves of several scales. Each has some scatter, which alone would average out."""
     scatter = probes(x.size, 1).astype(x.dtype).reshape(x.shape) / 2
     wave = jnp.cos(jnp.linspace(0, 5, x.size)).astype(x.dtype).reshape(x.shape) + scatter

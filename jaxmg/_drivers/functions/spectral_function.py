@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxmg._core.types import Arrays, Tree
+from jaxmg._core.types import Arrays, Pair, Tree
 
 # No entry of a result of these depends on another entry. One that is missing here only costs time.
 _ELEMENTWISE = frozenset({
@@ -31,7 +31,7 @@ class SpectralFunction:
     has_forward_mode: bool  # to second order; a custom rule may give only a gradient
 
     @classmethod
-    def of(cls, jaxpr: Jaxpr, constants: Arrays, w: jax.Array) -> "SpectralFunction":
+    def of(cls, jaxpr: Jaxpr, constants: Arrays, w: Array) -> "SpectralFunction":
         f = cls(jaxpr, constants, has_forward_mode=True)
         try:
             jax.eval_shape(f.slopes_and_bends, w)
@@ -39,14 +39,14 @@ class SpectralFunction:
             return cls(jaxpr, constants, has_forward_mode=False)
         return f
 
-    def __call__(self, w: jax.Array) -> jax.Array:
+    def __call__(self, w: Array) -> Array:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, w)[0]
 
     def frozen(self) -> "SpectralFunction":
         """The same function, with no derivative in the values that it closes over."""
         return dataclasses.replace(self, constants=lax.stop_gradient(self.constants))
 
-    def along(self, w: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def along(self, w: Array, direction: Array) -> Pair:
         """f(w), and the Jacobian times the direction. Without forward mode, its transpose."""
         direction = jnp.zeros_like(w) + direction
         if self.has_forward_mode:
@@ -58,7 +58,7 @@ class SpectralFunction:
             change -= 1j * pull_back(1j * weights)[0]
         return values, change
 
-    def slopes_and_bends(self, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def slopes_and_bends(self, w: Array) -> Pair:
         """f' and f'' of an elementwise f. Without forward mode, the latter is zero."""
         ones = jnp.ones_like(w)
         if self.has_forward_mode:
@@ -67,7 +67,7 @@ class SpectralFunction:
         return slopes, jnp.zeros_like(slopes)
 
 
-def traced(f: Callable, w: jax.Array) -> tuple[Jaxpr, Arrays]:
+def traced(f: Callable, w: Array) -> tuple[Jaxpr, Arrays]:
     """f for the eigenvalues of one matrix of the batch ``w``, and what it closes over.
 
     A rule may be traced after `funm` has returned, so it must not close over what f does.
@@ -83,13 +83,13 @@ def for_whole_batch(
     blank: Callable[..., Tree],
     jaxpr: Jaxpr,
     constants: Arrays,
-    values: jax.Array,
-    w: jax.Array,
+    values: Array,
+    w: Array,
 ) -> Tree:
     """Maps ``of_one(constants, values, w)``. The results have the types of ``blank(values)``."""
     mesh = jax.typeof(w).sharding.mesh
 
-    def find(constants: Arrays, values: jax.Array, w: jax.Array) -> Tree:
+    def find(constants: Arrays, values: Array, w: Array) -> Tree:
         zeros, bound = blank(values + w), functools.partial(of_one, constants)
         if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr, counts_all=True):
             # JAX fails to map the derivative of a softmax over an Explicit axis.
@@ -124,7 +124,7 @@ def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:
     return True
 
 
-def for_each(function: Callable[..., Tree], *stacks: jax.Array, at_once: int | None = None) -> Tree:
+def for_each(function: Callable[..., Tree], *stacks: Array, at_once: int | None = None) -> Tree:
     """Maps a function that calls f over the first axes, at most ``at_once`` entries at a time."""
     try:
         if at_once is None or len(stacks[0]) <= at_once:
@@ -136,10 +136,10 @@ def for_each(function: Callable[..., Tree], *stacks: jax.Array, at_once: int | N
         return lax.map(lambda arrays: function(*arrays), stacks)
 
 
-def finite_or_zero(x: jax.Array) -> jax.Array:
+def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
-def largest(x: jax.Array) -> jax.Array:
+def largest(x: Array) -> Array:
     """The largest finite magnitude."""
     return abs(finite_or_zero(x)).max(initial=0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxmg._core.probes import probes
 from jaxmg._core.slicing import indices
@@ -27,11 +28,11 @@ _LEAST_DISTANCE = 4  # in eps max|w|: rounding may have put both on one side of 
 
 
 class Ties(NamedTuple):
-    is_broken: jax.Array  # f(A) has a derivative in no direction that can be told
-    has_kink: jax.Array  # for each eigenvalue: none in the directions that move its cluster
+    is_broken: Array  # f(A) has a derivative in no direction that can be told
+    has_kink: Array  # for each eigenvalue: none in the directions that move its cluster
 
 
-def examine_ties(f: SpectralFunction, w: jax.Array) -> Ties:
+def examine_ties(f: SpectralFunction, w: Array) -> Ties:
     sides, points, directions = _trials(w, is_elementwise(f.jaxpr))
     flat = (x.reshape(-1, len(w)) for x in (points, directions))
     values, changes = (x.reshape(points.shape) for x in for_each(f.along, *flat))
@@ -39,7 +40,7 @@ def examine_ties(f: SpectralFunction, w: jax.Array) -> Ties:
 
 
 @jax.jit(static_argnums=1)
-def _trials(w: jax.Array, is_diagonal: bool) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _trials(w: Array, is_diagonal: bool) -> tuple[Array, Array, Array]:
     """``sides[round]``, and the points and directions, both ``[direction, distance, round]``.
 
     Pairs that start at an even index make one round, and the others a second. ``sides`` is -1 for
@@ -63,9 +64,7 @@ def _trials(w: jax.Array, is_diagonal: bool) -> tuple[jax.Array, jax.Array, jax.
 
 
 @jax.jit
-def _verdict(
-    w: jax.Array, sides: jax.Array, directions: jax.Array, values: jax.Array, changes: jax.Array
-) -> Ties:
+def _verdict(w: Array, sides: Array, directions: Array, values: Array, changes: Array) -> Ties:
     digits = jnp.finfo(w.dtype).eps ** 0.5
     jumps = _persists(abs(values - _swapped(values, sides)), digits * largest(values))
     mean_slope = largest(values[0] - values[0, :, :1]) / abs(w).max()
@@ -82,12 +81,12 @@ def _verdict(
     return Ties(jumps.any() | is_kinked.any(), jnp.zeros_like(w, bool))
 
 
-def _persists(asymmetry: jax.Array, least: jax.Array) -> jax.Array:
+def _persists(asymmetry: Array, least: Array) -> Array:
     """Whether the asymmetry stays at all distances. A NaN, from outside f's domain, is ignored."""
     at_centre, near, farther = asymmetry[0], asymmetry[1], asymmetry[2:]
     # One farther point would not do: the asymmetry can be the same on both sides of a pole.
     return (at_centre > least) | ((near > least) & (abs(farther - near) < near / 3).all(0))
 
 
-def _swapped(x: jax.Array, sides: jax.Array) -> jax.Array:
+def _swapped(x: Array, sides: Array) -> Array:
     return jnp.where(sides < 0, jnp.roll(x, -1, -1), jnp.where(sides > 0, jnp.roll(x, 1, -1), x))

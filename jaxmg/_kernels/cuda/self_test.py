@@ -9,21 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxmg._core.extension import extension
-from jaxmg._kernels import platforms
+from jaxmg._kernels import householder, platforms
 from jaxmg._kernels.bulge import apply_groups, chase_bulges
 from jaxmg._kernels.cuda.build import type_index
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute, swap_rows
 from jaxmg._kernels.forms import Choice, chosen
-from jaxmg._kernels.householder import (
-    apply_reflectors,
-    delay_reflection,
-    factor_panel,
-    factor_wide_panel,
-)
 from jaxmg._kernels.products import mirror_lower, multiply_staircase, update_staircase
 from jaxmg._kernels.secular import secular_roots
 from jaxmg._kernels.window import Staircase, Window
@@ -48,7 +43,7 @@ def failure(
     mesh = Mesh(np.array(devices), ("x",))
 
     def run(function: Callable, *arrays: ArrayLike) -> Iterator[tuple[np.ndarray, ...]]:
-        def stacked(*arrays: jax.Array) -> Sequence[jax.Array]:
+        def stacked(*arrays: Array) -> Sequence[Array]:
             return jax.tree.map(lambda result: result[None], function(*arrays))
 
         whole, split = jax.P(), jax.P("x")
@@ -94,16 +89,19 @@ def _random(rows: int, cols: int, dtype: np.dtype) -> np.ndarray:
 def _panel_qr(run: Run, dtype: np.dtype) -> Pairs:
     a, width = _random(300, _B + 2, dtype), _B + 2
 
-    def factor(a: jax.Array) -> tuple[jax.Array, ...]:
-        narrow, _ = factor_panel(Window(a)[:, :2], width=2)
-        return *factor_wide_panel(Window(a), width=width), narrow
+    def factor(a: Array) -> tuple[Array, ...]:
+        narrow, _ = householder.factor_panel(Window(a)[:, :2], width=2)
+        return *householder.factor_wide_panel(Window(a), width=width), narrow
 
     for packed, t, narrow in run(factor, a.T):
         v, r = np.tril(packed.T, -1) + np.eye(*a.shape, dtype=dtype), np.triu(packed.T)
         yield r - v @ t.T @ (v.conj().T @ r), a
         yield narrow[:2], packed[:2]
     for [product] in run(
-        lambda r, v, tau: [apply_reflectors(Window(r), Window(v), tau)], r.T, v.T, np.diag(t)
+        lambda r, v, tau: [householder.apply_reflectors(Window(r), Window(v), tau)],
+        r.T,
+        v.T,
+        np.diag(t),
     ):
         yield product.T, a
 
@@ -117,7 +115,7 @@ def _sweeps(run: Run, dtype: np.dtype) -> Pairs:
     for k in range(_B + 1):
         band[: size - k, k] = np.diag(a, -k)
 
-    def reduce_and_undo(band: jax.Array, blocks: jax.Array, x: jax.Array) -> tuple[jax.Array, ...]:
+    def reduce_and_undo(band: Array, blocks: Array, x: Array) -> tuple[Array, ...]:
         firsts = jax.numpy.arange(groups, dtype="int32") * groups
         band, blocks = chase_bulges(band, blocks, firsts, size=size)
         return band, apply_groups(x, blocks.reshape(groups, groups, _B, _B), 0)
@@ -142,7 +140,7 @@ def _back_transformation(run: Run, dtype: np.dtype, multiprocessors: int) -> Pai
             v, rows = np.array([1, *rest]), expected[sweep + 1 + step * _B :][:_B]
             rows -= np.outer(tau * v, v.conj() @ rows)
 
-    def apply(x: jax.Array, blocks: jax.Array) -> list[jax.Array]:
+    def apply(x: Array, blocks: Array) -> list[Array]:
         counts = 1, multiprocessors // 2 + 1
         return [apply_groups(jax.lax.broadcast(x, [count]), blocks, 0) for count in counts]
 
@@ -155,9 +153,9 @@ def _step_to_band(run: Run, dtype: np.dtype) -> Pairs:
     full = np.tril(a, -1) + np.tril(a, -1).conj().T + np.diag(a.diagonal().real)
     q, room = np.eye(100, dtype=dtype) - v @ t @ v.conj().T, np.zeros((2 * _B, 100), dtype)
 
-    def step(a: jax.Array, t: jax.Array, *panels: jax.Array) -> tuple[jax.Array, ...]:
+    def step(a: Array, t: Array, *panels: Array) -> tuple[Array, ...]:
         left, right, v, y = map(Window, panels)
-        return mirror_lower(Window(a)), *delay_reflection(left, right, v, y, t)
+        return mirror_lower(Window(a)), *householder.delay_reflection(left, right, v, y, t)
 
     for mirrored, left, right in run(step, a.T, t.T, room, room, v.T, (full @ v).T):
         yield mirrored.T, full
@@ -173,7 +171,7 @@ def _secular_roots(run: Run, dtype: np.dtype) -> Pairs:
 
 
 def _lu(run: Run, dtype: np.dtype) -> Pairs:
-    def eliminate(a: jax.Array) -> tuple[jax.Array, ...]:
+    def eliminate(a: Array) -> tuple[Array, ...]:
         packed, swaps, info = lu_panel(Window(a), width=_B)
         how = {"lower": True, "adjoint": False, "unit_diagonal": True}
         swapped = swap_rows(Window(a), swaps - 1)
@@ -189,7 +187,7 @@ def _cholesky(run: Run, dtype: np.dtype) -> Pairs:
     lower = np.tril(_random(rows, _B, dtype), -1) + 8 * np.eye(rows, _B, dtype=dtype)
     a = lower @ lower[:_B].conj().T
 
-    def factor(a: jax.Array) -> tuple[jax.Array, ...]:
+    def factor(a: Array) -> tuple[Array, ...]:
         return *cholesky_panel(Window(a)[:100, :], width=_B), *cholesky_panel(Window(a), width=_B)
 
     for short, short_info, tall, tall_info in run(factor, a.T):
@@ -202,7 +200,7 @@ def _staircases(run: Run, dtype: np.dtype) -> Pairs:
     tops = 3 * np.arange(_B, dtype=np.int32)
     counts = np.arange(100)[:, None] >= tops
 
-    def use(a: jax.Array, x: jax.Array, y: jax.Array, tops: jax.Array) -> tuple[jax.Array, ...]:
+    def use(a: Array, x: Array, y: Array, tops: Array) -> tuple[Array, ...]:
         stairs = Staircase(Window(a), tops)
         updated = update_staircase(stairs, Window(y), Window(y), tops, width=8, sign=-1)
         return updated, *multiply_staircase(stairs, Window(x), Window(y))

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxmg._core.arguments import Matrix
+from jaxmg._core.types import Matrix
 
 # For two buffers that a device's first call makes: one of OpenBLAS, and its thread's heap.
 _FIRST_CALL_BYTES = 96 * 2**20

@@ -2,26 +2,28 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax.sharding import AbstractMesh, Mesh
 
+from jaxmg._core.types import Result
 from jaxmg._core.workarounds.context_mesh import on_context_devices
 from jaxmg._launch.workarounds import address_space
-from jaxmg._launch.workarounds.lock import in_turn, is_tracing
-from jaxmg._matrix.placement import AnyMesh, Placement
+from jaxmg._launch.workarounds.lock import locked
+from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._planning.meshes import concrete_context_mesh, outside_context_mesh
 
 # Only a part of jit's cache key. JAX would reuse a trace under a `set_mesh` of another shape.
 _rearranged_mesh = jax.make_user_context(default_value=None)
 
 
-def launcher(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., Any]:
+def launcher(placement: Placement, jitted: Callable[..., Result]) -> Callable[..., Result]:
     """Calls a jitted function safely, whatever the present context mesh is."""
     mesh, launch = placement.mesh, jitted
     if mesh.size > 1 and placement.platform == "cpu" and not mesh.manual_axes:
-        launch = functools.partial(in_turn, functools.partial(_if_room, jitted, mesh))
+        launch = functools.partial(
+            locked, jitted, before=functools.partial(_require_room, jitted, mesh)
+        )
     if (rearranged := on_context_devices(mesh)) is not mesh:
         launch = functools.partial(_traced_for, rearranged, launch)
     needs_context = isinstance(mesh, AbstractMesh) and not mesh.empty
@@ -30,13 +32,12 @@ def launcher(placement: Placement, jitted: Callable[..., Any]) -> Callable[..., 
     return launch
 
 
-def _traced_for(mesh: AnyMesh, launch: Callable[..., Any], *arrays: Any) -> Any:
+def _traced_for(mesh: AnyMesh, launch: Callable[..., Result], *arrays: object) -> Result:
     with _rearranged_mesh(mesh):
         return launch(*arrays)
 
 
-def _if_room(jitted: Callable[..., Any], mesh: AnyMesh, *arrays: Any) -> Any:
-    if address_space.is_limited() and not is_tracing():
+def _require_room(jitted: Callable, mesh: AnyMesh, *arrays: object) -> None:
+    if address_space.is_limited():
         devices = len(mesh.local_devices) if isinstance(mesh, Mesh) else mesh.size
         address_space.require_room(jitted, arrays, devices)
-    return jitted(*arrays)

@@ -1,30 +1,32 @@
-"""Programs on several CPU devices take turns, and each is waited for.
+"""A lock, so that one program at a time runs on several CPU devices. Each is waited for.
 
 XLA's CPU client admits 32 programs to a device. Further ones wait in the threads that the first
 need to reach their collectives, which is a deadlock. It makes no difference whether many threads
 launch them or one that never waits.
 
 Under ``grad`` JAX launches the backward program itself, after our call has returned. So a call
-stands between two identities, which take and end the turn when they are evaluated eagerly, and
+stands between two identities, which take and release the lock when they are evaluated eagerly, and
 swap places when they are transposed. In a compiled program they are nothing.
 """
 
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-# An exception in a backward pass skips the end of its turn. So a turn lapses after this long,
+from jaxmg._core.types import Result, Tree
+
+# An exception in a backward pass skips the release. So the lock lapses after this long,
 # unless its program is running. A slow compilation thus lets in one more thread, which is harmless.
 _LAPSE_SECONDS = 30.0
 
 
-class _Turn:
-    """A lock that a thread may take or end any number of times."""
+class _Lock:
+    """A lock that a thread may take or release any number of times."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -38,14 +40,14 @@ class _Turn:
                 self._changed.wait(_LAPSE_SECONDS)
             self._holder, self._lapses_at = thread, time.monotonic() + _LAPSE_SECONDS
 
-    def end(self, results: Any) -> None:
+    def release(self, results: object) -> None:
         thread = threading.get_ident()
         with self._changed:
             if self._holder == thread:
                 self._lapses_at = float("inf")
         try:
             for result in jax.tree.leaves(results):
-                if isinstance(result, jax.Array):
+                if isinstance(result, Array):
                     result.block_until_ready()
         finally:
             with self._changed:
@@ -54,20 +56,23 @@ class _Turn:
                     self._changed.notify()
 
 
-_turn = _Turn()
+_lock = _Lock()
 
 
-def in_turn(function: Callable[..., Any], *arrays: Any) -> Any:
-    """``function(*arrays)``, for a function that launches a program."""
+def locked(
+    function: Callable[..., Result], *arrays: object, before: Callable[..., None] = lambda *_: None
+) -> Result:
+    """``function(*arrays)``, which launches a program. If it does so now, ``before`` runs first."""
     results = None
     try:
         if is_tracing():
             return _marked(function(*_marked(arrays, takes=True)), takes=False)
-        _turn.take()
+        _lock.take()
+        before(*arrays)
         results = function(*arrays)
         return results
     finally:
-        _turn.end(results)
+        _lock.release(results)
 
 
 def is_tracing() -> bool:
@@ -79,26 +84,26 @@ def is_tracing() -> bool:
     return False
 
 
-def _marked(tree: Any, takes: bool) -> Any:
+def _marked(tree: Tree, takes: bool) -> Tree:
     return jax.tree.map(lambda array: _mark.bind(array, takes=takes), tree)
 
 
-_mark = Primitive("jaxmg_turn")
+_mark = Primitive("jaxmg_lock")
 _mark.def_abstract_eval(lambda array, takes: array)
 mlir.register_lowering(_mark, lambda _, array, takes: [array])
 batching.defvectorized(_mark)
 
 
 @_mark.def_impl
-def _(array: Any, takes: bool) -> Any:
+def _(array: Array, takes: bool) -> Array:
     if takes:
-        _turn.take()
+        _lock.take()
     else:
-        _turn.end(array)
+        _lock.release(array)
     return array
 
 
-def _transposed(cotangent: Any, _: Any, takes: bool) -> list[Any]:
+def _transposed(cotangent: Array, _: object, takes: bool) -> list[Array]:
     return [_mark.bind(cotangent, takes=not takes)]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax import Array
 from jax.extend import core, linear_util
 from jax.extend.mlir import ir
 from jax.interpreters import ad, mlir
@@ -52,7 +53,7 @@ def _transpose(
         return [None] * len(arrays)
 
     def transposed(given: Arrays, cotangents: Arrays) -> Arrays:
-        def function(*own: jax.Array) -> Arrays:
+        def function(*own: Array) -> Arrays:
             fixed, moving = iter(given), iter(own)
             merged = (next(moving if is_linear else fixed) for is_linear in linear)
             results = jax.core.eval_jaxpr(jaxpr, (), *merged)

@@ -7,7 +7,7 @@ import jax
 
 from jaxmg._backends.choice import platform_for
 from jaxmg._core.types import Result
-from jaxmg._matrix.placement import Placement
+from jaxmg._matrix import Placement
 
 XLA_LOSES_THE_ORDER = jax.__version_info__ < (0, 12, 1)
 if XLA_LOSES_THE_ORDER:

@@ -1,0 +1,31 @@
+from collections.abc import Callable
+from typing import Any, Unpack, overload
+
+from jax.typing import ArrayLike
+
+from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Tile, Two, Yes
+
+Function = Callable[[Array], ArrayLike]
+
+# fmt: off
+@overload
+def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_status: No = ..., **options: Unpack[Options]) -> Array: ...
+@overload
+def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_status: Yes, **options: Unpack[Options]) -> Two: ...
+@overload
+def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_status: bool = ..., **options: Unpack[Options]) -> Any: ...
+@overload
+def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
+                  in_specs: Specs = ..., *, return_status: No = ...,
+                  **options: Unpack[Options]) -> Array: ...
+@overload
+def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
+                  in_specs: Specs = ..., *, return_status: Yes,
+                  **options: Unpack[Options]) -> Two: ...
+@overload
+def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
+                  in_specs: Specs = ..., *, return_status: bool = ...,
+                  **options: Unpack[Options]) -> Any: ...

@@ -1,0 +1,53 @@
+from typing import Any, Unpack, overload
+
+from jax.typing import DTypeLike
+
+from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
+from jaxmg._api.factor import Factor
+from jaxmg._matrix import GridShape
+
+# fmt: off
+class LUFactor(Factor):
+    @overload
+    def solve(self, b: Matrix, trans: str = ..., *, return_status: No = ...) -> Array: ...
+    @overload
+    def solve(self, b: Matrix, trans: str = ..., *, return_status: Yes) -> Two: ...
+    @overload
+    def solve(self, b: Matrix, trans: str = ..., *, return_status: bool = ...) -> Any: ...
+    def slogdet(self) -> Two: ...
+    def rcond(self) -> Array: ...
+    @overload
+    def inverse(self, *, return_status: No = ...) -> Array: ...
+    @overload
+    def inverse(self, *, return_status: Yes) -> Two: ...
+    @overload
+    def inverse(self, *, return_status: bool = ...) -> Any: ...
+    def packed(self, *, with_columns: bool = ...,
+               return_status: bool = ...) -> tuple[Array, ...]: ...
+    @classmethod
+    def from_packed(cls, lu: Matrix, pivots: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
+                    in_specs: Specs = ..., *, columns: Matrix | None = ..., backend: str = ...,
+                    grid: GridShape | None = ...) -> LUFactor: ...
+
+def getrf(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ...,
+          **options: Unpack[Options]) -> LUFactor: ...
+@overload
+def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_rcond: No = ..., return_status: No = ..., factor_dtype: DTypeLike | None = ...,
+         **options: Unpack[Options]) -> Array: ...
+@overload
+def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_rcond: No = ..., return_status: Yes, factor_dtype: DTypeLike | None = ...,
+         **options: Unpack[Options]) -> Two: ...
+@overload
+def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_rcond: Yes, return_status: No = ..., factor_dtype: DTypeLike | None = ...,
+         **options: Unpack[Options]) -> Two: ...
+@overload
+def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_rcond: Yes, return_status: Yes, factor_dtype: DTypeLike | None = ...,
+         **options: Unpack[Options]) -> Three: ...
+@overload
+def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+         return_rcond: bool = ..., return_status: bool = ..., factor_dtype: DTypeLike | None = ...,
+         **options: Unpack[Options]) -> Any: ...

@@ -1,0 +1,32 @@
+"""The routines that the tile helpers and `jaxmg check` know by name."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from jaxmg._drivers.cholesky import POTRF, POTRI, POTRS
+from jaxmg._drivers.eigen.syevd import SYEVD
+from jaxmg._drivers.eigen.sygvd import SYGVD
+from jaxmg._drivers.functions.funm import FUNM
+from jaxmg._drivers.lu import GESV, GETRF
+from jaxmg._drivers.qr import GELS, GEQRF
+from jaxmg._drivers.singular.gesvd import GESVD, POLAR
+from jaxmg._planning import Routine
+
+Function = TypeVar("Function", bound=Callable)
+
+_OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
+ROUTINES = {record.name: record for record in (*_OF_SQUARE, GEQRF, GELS, POLAR, GESVD)}
+SOLVERS: dict[str, Callable] = {}
+
+
+def solver(record: Routine) -> Callable[[Function], Function]:
+    """Registers a public function that is called as `gesv` is, and that solves A x = b.
+
+    The tile helpers, `jaxmg check` and the API reference then include it.
+    """
+
+    def register(function: Function) -> Function:
+        ROUTINES[record.name], SOLVERS[record.name] = record, function
+        return function
+
+    return register

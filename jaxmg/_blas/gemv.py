@@ -1,0 +1,34 @@
+"""Products of a matrix or a triangle with a few replicated vectors, stored one to a row."""
+
+from jax import Array
+
+from jaxmg._core.collectives import psum
+from jaxmg._core.numerics import matmul
+from jaxmg._core.slicing import resized
+from jaxmg._kernels.products import multiply_staircase
+from jaxmg._kernels.window import Staircase, Window
+from jaxmg._matrix import DistMatrix
+
+
+def own_images(a: DistMatrix, vectors: Array) -> Array:
+    """This device's entries of A x, for each vector x."""
+    by_rows = a.values if a.distribution.row_major else a.values.T
+    own = resized(a.columns.part_of(vectors), (len(vectors), by_rows.shape[1]))
+    return psum(matmul(by_rows, own.T).T, a.grid.own_row)
+
+
+def gemv(a: DistMatrix, vectors: Array) -> Array:
+    """All of A x, on every device."""
+    return a.rows.whole(own_images(a, vectors))
+
+
+def lower_times(a: DistMatrix, vectors: Array, adjoint: bool = False) -> Array:
+    """L x, or L^H x, for the lower triangle or trapezoid L of A."""
+    part, columns = a[:, :], a.columns.own(a.columns.capacity)
+    x, y = (vectors.take(own, 1, mode="fill", fill_value=0) for own in (columns, a.own_rows))
+    lower = Staircase(part, a.rows.before(a.own_columns))
+    windows = Window(x)[part.left : part.right, :], Window(y)[part.top : part.bottom, :]
+    down, across = multiply_staircase(lower, *windows)
+    if adjoint:
+        return a.columns.whole(psum(across, a.grid.own_column))
+    return a.rows.whole(psum(down, a.grid.own_row))
