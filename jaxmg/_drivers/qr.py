@@ -43,9 +43,8 @@ def geqrf(plan: Plan, a: DistMatrix) -> LocalQR:
 @driver(donates_to="packed")
 def gels(plan: Plan, a: DistMatrix, b: DistMatrix) -> Outcome:
     """A wide A is the transpose of a tall one."""
-    is_wide = a.rows.size < a.columns.size
-    qr = geqrf(plan, a.T if is_wide else a)
-    return solve(plan, qr, b, "T" if is_wide else "N")._replace(packed=qr.packed)
+    qr = geqrf(plan, a.T if a.is_wide else a)
+    return solve(plan, qr, b, "T" if a.is_wide else "N")._replace(packed=qr.packed)
 
 
 def solve(plan: Plan, qr: LocalQR, b: DistMatrix, trans: str) -> Outcome:

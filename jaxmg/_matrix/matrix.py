@@ -75,6 +75,10 @@ class DistMatrix:
         return self.distribution.shape
 
     @property
+    def is_wide(self) -> bool:
+        return self.rows.size < self.columns.size
+
+    @property
     def dtype(self) -> np.dtype:
         return self.local.dtype
 

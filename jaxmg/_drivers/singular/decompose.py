@@ -32,7 +32,7 @@ def upright(a: DistMatrix) -> DistMatrix:
     It is split by rows if a device has few columns, or their images of the probes would outweigh
     them.
     """
-    a = a.T if a.rows.size < a.columns.size else a
+    a = a.T if a.is_wide else a
     is_thin = a.columns.block < _FEW_COLUMNS and a.rows.size > MOST_NEARLY_SQUARE * a.columns.size
     return a.to(a.distribution.in_rows) if is_thin and a.grid.columns > 1 else a
 

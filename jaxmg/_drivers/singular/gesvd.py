@@ -37,14 +37,10 @@ GESVD = _record("gesvd", None, GEQRF.speed._replace(flops=32), _FOOTPRINT, 5)
 GELS_BY_SVD = dataclasses.replace(GESVD, name="gels", takes_b=True, if_given_b="")
 
 
-def is_wide(a: DistMatrix) -> bool:
-    return a.rows.size < a.columns.size
-
-
 @driver(donates_to="u")
 def gesvd(plan: Plan, a: DistMatrix, vectors: bool, is_complete: bool = False) -> Svd:
     """The thin factors, or square ones if it ``is_complete``."""
-    if is_wide(a):  # A^T = U s V^H is A = (V^H)^T s U^T
+    if a.is_wide:  # A^T = U s V^H is A = (V^H)^T s U^T
         u, s, vh, status = gesvd(plan, a.T, vectors, is_complete)
         return Svd(vh and vh.T, s, u and u.T, status)
     a, (height, width) = upright(a), a.shape
@@ -69,7 +65,7 @@ def polar(
 
     With an ``rcond``, both leave out the singular values below that times the largest.
     """
-    if is_wide(a):  # A^T = H U is A = U^T H^T
+    if a.is_wide:  # A^T = H U is A = U^T H^T
         u, h, status = polar(plan, a.T, rcond, on_left=not on_left)
         return Polar(u.T, h.T, status)
     a, order = upright(a), a.rows.size if on_left else a.columns.size
@@ -108,7 +104,7 @@ def gels(plan: Plan, a: DistMatrix, b: DistMatrix, rcond: tuple[Array]) -> Least
 
     def solve(b: DistMatrix) -> DistMatrix:
         of_b = powers_for_columns(b)
-        if is_wide(a):  # the pseudo-inverse of the transpose is conj(Z)
+        if a.is_wide:  # the pseudo-inverse of the transpose is conj(Z)
             x = functions.solve(plan, tall, kept, b.conj().ldexp(of_b), adjoint=False).conj()
         else:
             x = functions.solve(plan, tall, kept, b.ldexp(of_b), adjoint=True)
@@ -120,7 +116,7 @@ def gels(plan: Plan, a: DistMatrix, b: DistMatrix, rcond: tuple[Array]) -> Least
 
 
 def pseudo_inverse(plan: Plan, a: DistMatrix, rcond: tuple[Array]) -> DistMatrix:
-    if is_wide(a):
+    if a.is_wide:
         return pseudo_inverse(plan, a.T, rcond).T
     if plan.is_empty:
         return a.T
