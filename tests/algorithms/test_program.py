@@ -87,5 +87,5 @@ def test_a_call_redistributes_once_each_way(routine, shape, spec, most):
     sharding = jax.NamedSharding(grid((2, 2), (EXPLICIT,) * 2), spec)
     a = jax.ShapeDtypeStruct(shape, "float64", sharding=sharding)
     b = [] if routine == "gesvd" else [np.ones(len(a))]
-    call = jax.jit(lambda a: getattr(jaxmg, routine)(a, *b, 16, in_specs=spec))
+    call = jax.jit(lambda a: getattr(jaxmg, routine)(a, *b, 16, in_specs=spec, backend="xla"))
     assert 1 <= call.lower(a).as_text().count("stablehlo.all_to_all") <= most
