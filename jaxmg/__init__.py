@@ -19,14 +19,20 @@ from jaxmg._core.progress import progress
 from jaxmg._core.status import Status, check
 from jaxmg._kernels import targets as _targets
 from jaxmg._kernels.forms import kernel_form
+from jaxmg._launch.gathers import GatherWarning
+from jaxmg._launch.sharded_matrix import ShardedMatrix
 from jaxmg._planning.tile_size import TileSizeWarning
+from jaxmg._programs.distribute import distribute
+from jaxmg._programs.other_jaxmg import potrs_jit_ctx, potrs_shardmap_ctx, qr, syevd_shardmap_ctx
 from jaxmg._tools.plot import plot_block_to_cyclic
 from jaxmg._tools.tune import Tuning, tune_tile_size
 
 __all__ = [
     "CholeskyFactor",
+    "GatherWarning",
     "LUFactor",
     "QRFactor",
+    "ShardedMatrix",
     "Status",
     "TileSizeWarning",
     "Tuning",
@@ -35,6 +41,7 @@ __all__ = [
     "check",
     "choose_tile_size",
     "cyclic_to_block",
+    "distribute",
     "estimate_memory",
     "funm",
     "funm_multiply",
@@ -52,9 +59,13 @@ __all__ = [
     "potrf",
     "potri",
     "potrs",
+    "potrs_jit_ctx",
+    "potrs_shardmap_ctx",
     "progress",
+    "qr",
     "scipy",
     "syevd",
+    "syevd_shardmap_ctx",
     "sygvd",
     "tridiagonal_solve",
     "trsm",

@@ -2,8 +2,12 @@
 
 Each function also takes a keyword ``mesh``, whose default is the mesh of its arguments. As in JAX,
 a numerical failure gives NaN. The routines of `jaxmg` give the reason, and have more options.
+
+It has every name of the installed JAX's module. Those that are not listed here, such as ``norm``,
+``matrix_power`` and ``eig``, are JAX's own under `jaxmg.distribute`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,32 +24,17 @@ from jaxmg._api.mirrors import placed, result_type
 from jaxmg._api.svd import gesvd
 from jaxmg._core.arguments import SUPPORTED_TYPES, working_type
 from jaxmg._core.numerics import abs_squared, largest_part, normalizer, standard_promotion
-from jaxmg._core.types import Matrix
-from jaxmg._drivers import determinant
+from jaxmg._core.types import PlainArray
 from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular import rank
 from jaxmg._drivers.singular.gesvd import GESVD, pseudo_inverse
 from jaxmg._launch.call import run
+from jaxmg._launch.whole_function import takes_sharded_matrices
 from jaxmg._matrix import AnyMesh
 from jaxmg._planning import REPLICATED
+from jaxmg._programs.mirrored import mirror_of, mirrored, names_of
 
-__all__ = [
-    "cholesky",
-    "cond",
-    "det",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "lstsq",
-    "matmul",
-    "matrix_rank",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "svd",
-    "svdvals",
-]
+__all__ = names_of(jnp.linalg)
 
 
 def cholesky(
@@ -73,8 +62,7 @@ def cond(x: ArrayLike, p: rank.Norm = None, *, mesh: AnyMesh | None = None) -> A
 def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
     """The determinant. Unlike `slogdet`, it has derivatives at a singular matrix too."""
     mesh, matrix = placed(mesh, a=a)
-    plan = mirrors.default_plan(GETRF, matrix, mesh)
-    return run(plan, determinant.det, [(matrix, plan.input_spec)], REPLICATED)
+    return mirrors.det(matrix, mesh)
 
 
 def eigh(
@@ -132,10 +120,10 @@ def lstsq(
         kept = jnp.where(jnp.isnan(s).any(), rank.NO_RANK, kept)
         if numpy_resid and (kept < columns or rows <= columns):
             return x, jnp.asarray([]), kept, s
-        fitted = _matmul(matrix, x, mesh=mesh)
-        return x, _squared_lengths(_sharded_like(fitted, given) - fitted), kept, s
+        return x, _squared_distances(given, _matmul(matrix, x, mesh=mesh)), kept, s
 
 
+@takes_sharded_matrices
 def matmul(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -150,9 +138,8 @@ def matmul(
     with standard_promotion():
         dtype = jnp.result_type(a, b, *filter(None, [preferred_element_type]))
     if not jnp.issubdtype(dtype, jnp.inexact):
-        raise NotImplementedError(
-            f"A product in {dtype} is not distributed. Pass preferred_element_type='float32'."
-        )
+        options = {"precision": precision, "preferred_element_type": preferred_element_type}
+        return mirrored(jnp.linalg.matmul)(a, b, mesh=mesh, **options)
     a, b = (x.astype(dtype if dtype.name in SUPPORTED_TYPES else np.float32) for x in (a, b))
     if a.ndim != 1:
         found = _matmul(a, b, mesh=mesh)
@@ -205,13 +192,11 @@ def pinv(
 
 def qr(a: ArrayLike, mode: str = "reduced", *, mesh: AnyMesh | None = None) -> Any:
     """The named tuple of Q and R, or R alone for ``mode="r"``."""
-    if mode == "raw":
-        raise NotImplementedError(
-            "mode='raw' is not distributed. jaxmg.geqrf keeps the reflectors, and applies them."
-        )
-    if mode not in ("reduced", "r", "full", "complete"):
-        raise ValueError(f"mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
     mesh, matrix = placed(mesh, a=a)
+    if mode == "raw":
+        return mirrored(jnp.linalg.qr)(matrix, mode, mesh=mesh)
+    if mode not in ("reduced", "r", "full", "complete"):
+        raise ValueError(f"mode must be 'reduced', 'complete', 'r' or 'raw', got {mode!r}.")
     factors = mirrors.qr_factors(matrix, mesh, mode == "complete", with_q=mode != "r")
     return factors[0] if mode == "r" else result_type(jnp.linalg.qr)(*factors)
 
@@ -242,9 +227,8 @@ def svd(
     """The named tuple of U, s and V^H, or s alone. Unless ``full_matrices``, they are thin."""
     mesh, matrix = placed(mesh, a=a)
     if subset_by_index is not None and tuple(subset_by_index) != (0, min(matrix.shape[-2:])):
-        raise NotImplementedError(
-            "subset_by_index is not distributed for the SVD. Take all, or use that of jaxmg.syevd."
-        )
+        options = full_matrices, compute_uv, hermitian, subset_by_index
+        return mirrored(jnp.linalg.svd)(matrix, *options, mesh=mesh)
     matrix = mirrors.symmetrised(matrix, mesh) if hermitian else matrix
     if not compute_uv:
         return gesvd(matrix, mesh=mesh, compute_uv=False)
@@ -254,6 +238,14 @@ def svd(
 def svdvals(x: ArrayLike, /, *, mesh: AnyMesh | None = None) -> Array:
     """The descending singular values."""
     return svd(x, compute_uv=False, mesh=mesh)
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    return mirror_of(jnp.linalg, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def _triangle(uplo: str | None, symmetrize: bool) -> str | None:
@@ -269,6 +261,11 @@ def _only_one(**aliases: ArrayLike | None) -> ArrayLike | None:
     return given[0] if given else None
 
 
+@takes_sharded_matrices
+def _squared_distances(given: Any, fitted: Any) -> Array:
+    return _squared_lengths(_sharded_like(fitted, given) - fitted)
+
+
 @jax.jit
 def _squared_lengths(columns: Array) -> Array:
     """They are scaled first, since each square may underflow though the sum does not."""
@@ -276,7 +273,7 @@ def _squared_lengths(columns: Array) -> Array:
     return jnp.atleast_1d(abs_squared(columns * unit).sum(0) / unit / unit)
 
 
-def _sharded_like(model: Array, array: Matrix) -> Matrix:
+def _sharded_like(model: Array, array: PlainArray) -> PlainArray:
     """On Explicit axes, arrays that are split differently cannot be subtracted."""
     sharding = jax.typeof(model).sharding
     if not (sharding.mesh.explicit_axes and any(jax.typeof(array).sharding.spec)):

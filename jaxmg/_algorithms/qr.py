@@ -15,7 +15,8 @@ from jaxmg._core.collectives import gather, position, psum
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import count_up, in_steps
 from jaxmg._core.numerics import adjoint, matmul
-from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.slicing import indices, pad_to, window, with_window
+from jaxmg._kernels.dense import Triangle
 from jaxmg._kernels.householder import factor_any_panel, unpack
 from jaxmg._kernels.moves import take_columns
 from jaxmg._kernels.products import add_product
@@ -53,6 +54,24 @@ def geqrf(s: DistMatrix, depth: int | None = None) -> Reflectors:
     panels = ceil_div(min(s.rows.size, s.columns.size), tile)
     t = jnp.zeros((panels, tile, tile), s.local.dtype)
     return in_steps("QR", panels, step, Reflectors(s, t))
+
+
+def from_scalars(s: DistMatrix, tau: Array) -> Reflectors:
+    """From LAPACK's form, which has only the diagonal ``tau`` of each T."""
+    tile = s.rows.tile
+    panels, upper = ceil_div(len(tau), tile), Triangle(lower=False, unit_diagonal=True)
+    tau = pad_to(tau, (panels * tile,))
+
+    def step(k: Array, t: Array) -> Array:
+        v = unpack(_fetch_panel(s, k * tile), k * tile, s.own_columns)
+        own, overlaps = (
+            window(tau, (k * tile,), (tile,)),
+            psum(matmul(v, adjoint(v)), s.grid.own_row),
+        )
+        # T = (I + diag(tau) U)^-1 diag(tau), where U is V^H V above its diagonal.
+        return with_window(t, (k, 0, 0), upper.solve(overlaps * own, jnp.diag(own))[None])
+
+    return Reflectors(s, count_up(panels, step, jnp.zeros((panels, tile, tile), s.dtype)))
 
 
 def apply_q(

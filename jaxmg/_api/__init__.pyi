@@ -4,10 +4,12 @@ from typing import Literal, TypeAlias, TypedDict
 
 from jax import Array as Array
 
-from jaxmg._core.types import Matrix as Matrix
+from jaxmg._core import types
 from jaxmg._matrix import AnyMesh, GridShape
 from jaxmg._planning import resolve
 
+Matrix: TypeAlias = types.PlainArray
+AnyMatrix: TypeAlias = types.Matrix  # with a ShardedMatrix, the results are no plain arrays
 Tile: TypeAlias = int | None
 Mesh: TypeAlias = AnyMesh | None
 Specs: TypeAlias = resolve.Specs | None

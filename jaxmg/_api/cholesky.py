@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxmg._api.factor import Factor, prepare_solve, x_and_status
 from jaxmg._api.records import solver
-from jaxmg._core.arguments import is_mixed_precision, require_array
+from jaxmg._core.arguments import is_mixed_precision, is_traced, require_array
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers import cholesky, plain_factors, refinement
 from jaxmg._drivers.solve import rcond, solve
@@ -103,7 +103,7 @@ def potrf(
     a = require_array("a", a)
     plan = make_plan(cholesky.POTRF, a, None, T_A, mesh, in_specs, backend, grid)
     # Under jit, only XLA knows whether the factor may take the place of a.
-    copy = not donate and not isinstance(a, jax.core.Tracer)
+    copy = not donate and not is_traced(a)
     inputs = [(a, plan.input_spec)]
     return CholeskyFactor._made(plan, cholesky.potrf, inputs, donate, copy=copy, with_norm=True)
 
@@ -178,5 +178,5 @@ def potri(
     a = require_array("a", a)
     plan = make_plan(cholesky.POTRI, a, None, T_A, mesh, in_specs, backend, grid)
     inputs, outputs = [(a, plan.input_spec)], x_and_status(plan.input_spec, return_status)
-    copy = not donate and not isinstance(a, jax.core.Tracer)
+    copy = not donate and not is_traced(a)
     return run(plan, cholesky.potri, inputs, outputs, donate, copy=copy)

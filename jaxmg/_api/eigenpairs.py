@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._core.arguments import require_subset
-from jaxmg._core.types import ArrayTuple
 from jaxmg._drivers.eigen.pairs import Wanted
 from jaxmg._launch.call import Input, prepare
+from jaxmg._launch.sharded_matrix import ShardedMatrix
 from jaxmg._planning import REPLICATED, Plan, only_if
 
 Subset = tuple[int, int]
@@ -44,10 +44,11 @@ def prepare_eigenproblem(
     outputs = {"w": REPLICATED, "v": of_v, "status": only_if(return_status or has_no_vector)}
     call = prepare(plan, driver, inputs, outputs, wanted.spare, wanted=wanted, **options)
 
-    def with_empty_v() -> ArrayTuple:
+    def with_empty_v() -> tuple[Any, ...]:
         w, status = call(*arrays)
         rows = jax.tree.leaves(arrays)[0].shape[-2]
-        v = jnp.zeros_like(w, plan.dtype, shape=(*w.shape[:-1], rows, 0))
+        v: Any = jnp.zeros_like(w, plan.dtype, shape=(*w.shape[:-1], rows, 0))
+        v = ShardedMatrix(v, (size, 0)) if plan.keeps_padding else v
         return (w, v, status) if return_status else (w, v)
 
     return with_empty_v if has_no_vector else functools.partial(call, *arrays)

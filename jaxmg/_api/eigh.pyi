@@ -1,6 +1,6 @@
 from typing import Any, Unpack, overload
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
 from jaxmg._api.eigenpairs import Subset
 
 # fmt: off
@@ -21,6 +21,6 @@ def syevd(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *
           return_eigenvectors: Yes = ..., return_status: Yes, subset_by_index: Subset | None = ...,
           **options: Unpack[Options]) -> Three: ...
 @overload
-def syevd(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def syevd(a: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
           return_eigenvectors: bool = ..., return_status: bool = ...,
           subset_by_index: Subset | None = ..., **options: Unpack[Options]) -> Any: ...

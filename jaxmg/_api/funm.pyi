@@ -3,7 +3,7 @@ from typing import Any, Unpack, overload
 
 from jax.typing import ArrayLike
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Tile, Two, Yes
 
 Function = Callable[[Array], ArrayLike]
 
@@ -15,7 +15,7 @@ def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Sp
 def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
          return_status: Yes, **options: Unpack[Options]) -> Two: ...
 @overload
-def funm(a: Matrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def funm(a: AnyMatrix, f: Function, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
          return_status: bool = ..., **options: Unpack[Options]) -> Any: ...
 @overload
 def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
@@ -26,6 +26,6 @@ def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh
                   in_specs: Specs = ..., *, return_status: Yes,
                   **options: Unpack[Options]) -> Two: ...
 @overload
-def funm_multiply(a: Matrix, f: Function, b: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
+def funm_multiply(a: AnyMatrix, f: Function, b: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ...,
                   in_specs: Specs = ..., *, return_status: bool = ...,
                   **options: Unpack[Options]) -> Any: ...

@@ -1,8 +1,10 @@
 """The generalised Hermitian eigenproblem."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec as P
@@ -82,7 +84,8 @@ def sygvd(
         inputs, given = [(a, plan.input_spec), *factor._inputs(plan)], made.placement.spec
         return prepare_eigenproblem(plan, _with_factor, inputs, wanted, return_status, spec=given)()
 
-    lower = factor.lower().astype(np.result_type(made.dtype, np.finfo(plan.dtype).dtype))
+    precise = np.result_type(made.dtype, np.finfo(plan.dtype).dtype)
+    lower = jax.tree.map(lambda x: x.astype(precise), factor.lower())
     spec = made.placement.spec if made.placement.axes else None
     multiplied_out = _require_matrix(matmul(lower, lower, in_specs=spec, trans_b="C"))
     *results, status = _with_matrix(plan, a, multiplied_out, wanted, True, cutoff)
@@ -142,7 +145,8 @@ def _plan_beside(
         has_same_devices = resolve(a, mesh, in_specs, b=factor._packed).axes == made.axes
         if grid is None and has_same_devices and backend in ("auto", "xla"):
             grid = own.rows, own.columns
-    return make_plan(generalised.SYGVD, a, factor._packed, T_A, mesh, in_specs, backend, grid)
+    plan = make_plan(generalised.SYGVD, a, factor._packed, T_A, mesh, in_specs, backend, grid)
+    return dataclasses.replace(plan, keeps_padding=plan.keeps_padding or made.keeps_padding)
 
 
 def _require_matrix(b: object) -> Matrix:

@@ -1,6 +1,6 @@
 from typing import Any, Unpack, overload
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
 from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.eigenpairs import Subset
 
@@ -26,7 +26,7 @@ def sygvd(a: Matrix, b: Matrix | CholeskyFactor, T_A: Tile = ..., mesh: Mesh = .
           subset_by_index: Subset | None = ..., cutoff: float | None = ...,
           **options: Unpack[Options]) -> Three: ...
 @overload
-def sygvd(a: Matrix, b: Matrix | CholeskyFactor, T_A: Tile = ..., mesh: Mesh = ...,
+def sygvd(a: AnyMatrix, b: AnyMatrix | CholeskyFactor, T_A: Tile = ..., mesh: Mesh = ...,
           in_specs: Specs = ..., *, return_eigenvectors: bool = ..., return_status: bool = ...,
           subset_by_index: Subset | None = ..., cutoff: float | None = ...,
           **options: Unpack[Options]) -> Any: ...

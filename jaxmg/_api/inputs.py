@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmg._core.types import Matrix
 from jaxmg._launch.call import Input
+from jaxmg._launch.sharded_matrix import plain
 from jaxmg._matrix import Shape
 from jaxmg._planning import REPLICATED, ArgSpec, Plan
 from jaxmg._planning.rhs import rectangular_rhs_specs
@@ -24,6 +25,6 @@ def rectangular_rhs(
     """``b`` as a matrix, and the spec of the result. ``heights`` has the rows of each."""
     if b.ndim == 0:
         raise ValueError(f"b must have shape ({heights[0]},) or ({heights[0]}, K), got a scalar.")
-    columns = b[:, None] if b.ndim == 1 else b
+    columns = plain(b)[:, None] if b.ndim == 1 else b
     of_b, of_x = rectangular_rhs_specs(plan, columns, *heights, batch, dtype)
     return (columns, of_b), of_x

@@ -2,7 +2,7 @@ from typing import Any, Unpack, overload
 
 from jax.typing import DTypeLike
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
 from jaxmg._api.factor import Factor
 from jaxmg._matrix import GridShape
 
@@ -13,7 +13,7 @@ class LUFactor(Factor):
     @overload
     def solve(self, b: Matrix, trans: str = ..., *, return_status: Yes) -> Two: ...
     @overload
-    def solve(self, b: Matrix, trans: str = ..., *, return_status: bool = ...) -> Any: ...
+    def solve(self, b: AnyMatrix, trans: str = ..., *, return_status: bool = ...) -> Any: ...
     def slogdet(self) -> Two: ...
     def rcond(self) -> Array: ...
     @overload
@@ -25,11 +25,11 @@ class LUFactor(Factor):
     def packed(self, *, with_columns: bool = ...,
                return_status: bool = ...) -> tuple[Array, ...]: ...
     @classmethod
-    def from_packed(cls, lu: Matrix, pivots: Matrix, T_A: Tile = ..., mesh: Mesh = ...,
-                    in_specs: Specs = ..., *, columns: Matrix | None = ..., backend: str = ...,
+    def from_packed(cls, lu: AnyMatrix, pivots: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ...,
+                    in_specs: Specs = ..., *, columns: AnyMatrix | None = ..., backend: str = ...,
                     grid: GridShape | None = ...) -> LUFactor: ...
 
-def getrf(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ...,
+def getrf(a: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ...,
           **options: Unpack[Options]) -> LUFactor: ...
 @overload
 def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
@@ -48,6 +48,6 @@ def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Spec
          return_rcond: Yes, return_status: Yes, factor_dtype: DTypeLike | None = ...,
          **options: Unpack[Options]) -> Three: ...
 @overload
-def gesv(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def gesv(a: AnyMatrix, b: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
          return_rcond: bool = ..., return_status: bool = ..., factor_dtype: DTypeLike | None = ...,
          **options: Unpack[Options]) -> Any: ...

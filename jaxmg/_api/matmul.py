@@ -5,6 +5,7 @@ from jaxmg._core.arguments import require_array, require_trans
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers import matmul as products
 from jaxmg._launch.call import as_vector, run
+from jaxmg._launch.sharded_matrix import plain
 from jaxmg._matrix import AnyMesh, GridShape
 from jaxmg._planning import Specs
 from jaxmg._planning.operands import plan_product
@@ -53,7 +54,7 @@ def matmul(
             "a must have shape (..., M, K), and b (..., K, N) or, unless it is transposed, (K,); "
             f"got {a.shape} and {b.shape}."
         )
-    b = b[:, None] if is_vector else b
+    b = plain(b)[:, None] if is_vector else b
     how = T_A, mesh, in_specs, backend, grid
     plan, of_a, of_b, of_c = plan_product(products.MATMUL, a, b, trans, *how)
     inputs, outputs = [(a, of_a), (b, of_b)], x_and_status(of_c, return_status)

@@ -1,4 +1,4 @@
-"""What `jaxmg.linalg` and `jaxmg.scipy.linalg` share."""
+"""What `jaxmg.linalg`, `jaxmg.scipy.linalg` and `distribute` share."""
 
 import dataclasses
 import functools
@@ -14,12 +14,13 @@ from jaxmg._api.eigenpairs import prepare_eigenproblem, require_wanted
 from jaxmg._api.inputs import rectangular_rhs, threshold
 from jaxmg._api.qr import geqrf
 from jaxmg._core.arguments import require_array
-from jaxmg._core.types import ArrayTuple, Matrix
-from jaxmg._drivers import cholesky, mirrors, qr
+from jaxmg._core.types import ArrayTuple, Matrix, Pair
+from jaxmg._drivers import cholesky, determinant, mirrors, qr
 from jaxmg._drivers.eigen.syevd import SYEVD
+from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular import gesvd as singular
-from jaxmg._launch.call import run
-from jaxmg._launch.hidden_mesh import watched
+from jaxmg._launch.call import as_vector, run
+from jaxmg._launch.gathers import watched
 from jaxmg._matrix import AnyMesh
 from jaxmg._planning import REPLICATED, Plan, Routine, make_plan, only_if
 from jaxmg._planning.meshes import mesh_of
@@ -48,8 +49,9 @@ def default_plan(
     mesh: AnyMesh | None,
     b: Matrix | None = None,
     triangle: str | None = None,
+    backend: str = "auto",
 ) -> Plan:
-    plan = make_plan(routine, a, b, None, mesh, None, "auto", None)
+    plan = make_plan(routine, a, b, None, mesh, None, backend, None)
     return dataclasses.replace(plan, symmetrises=triangle is None)
 
 
@@ -58,18 +60,36 @@ def symmetrised(a: Matrix, mesh: AnyMesh | None, beside: Matrix | None = None) -
     return run(plan, mirrors.hermitian, [(a, plan.input_spec)], plan.input_spec)
 
 
-def cholesky_factor(a: Matrix, mesh: AnyMesh | None, triangle: str | None, upper: bool) -> Array:
-    plan = default_plan(cholesky.POTRF, a, mesh, triangle=triangle)
+def cholesky_factor(
+    a: Matrix, mesh: AnyMesh | None, triangle: str | None, upper: bool, backend: str = "auto"
+) -> Array:
+    plan = default_plan(cholesky.POTRF, a, mesh, None, triangle, backend)
     inputs = [(a, plan.input_spec)]
     return run(plan, mirrors.factor, inputs, plan.input_spec, triangle=triangle, upper=bool(upper))
 
 
 def eigenpairs(
-    a: Matrix, mesh: AnyMesh | None, triangle: str | None, vectors: bool, subset: object = None
+    a: Matrix,
+    mesh: AnyMesh | None,
+    triangle: str | None,
+    vectors: bool,
+    subset: object = None,
+    backend: str = "auto",
 ) -> Any:
-    plan = default_plan(SYEVD, a, mesh, triangle=triangle)
+    plan = default_plan(SYEVD, a, mesh, None, triangle, backend)
     wanted, inputs = require_wanted(plan, subset, vectors, False), [(a, plan.input_spec)]
     return prepare_eigenproblem(plan, mirrors.syevd, inputs, wanted, False, triangle=triangle)()
+
+
+def packed_lu(a: Matrix, mesh: AnyMesh | None, backend: str = "auto") -> Pair:
+    plan = default_plan(GETRF, a, mesh, backend=backend)
+    outputs = {"lu": plan.input_spec, "pivots": REPLICATED}
+    return run(plan, mirrors.lu_factor, [(a, plan.input_spec)], outputs)
+
+
+def det(a: Matrix, mesh: AnyMesh | None, backend: str = "auto") -> Array:
+    plan = default_plan(GETRF, a, mesh, backend=backend)
+    return run(plan, determinant.det, [(a, plan.input_spec)], REPLICATED)
 
 
 def least_squares(a: Matrix, b: Matrix, rcond: ArrayLike, mesh: AnyMesh | None) -> ArrayTuple:
@@ -78,23 +98,27 @@ def least_squares(a: Matrix, b: Matrix, rcond: ArrayLike, mesh: AnyMesh | None) 
     columns, of_x = rectangular_rhs(plan, b, plan.shape, (), plan.dtype)
     inputs = [(a, plan.input_spec), columns, threshold(plan, rcond)]
     x, s, kept = run(plan, singular.gels, inputs, {"x": of_x, "s": REPLICATED, "rank": REPLICATED})
-    return x.squeeze(-1) if b.ndim == 1 else x, s, kept
+    return as_vector(x) if b.ndim == 1 else x, s, kept
 
 
-def qr_factors(a: Matrix, mesh: AnyMesh | None, is_complete: bool, with_q: bool) -> ArrayTuple:
+def qr_factors(
+    a: Matrix, mesh: AnyMesh | None, is_complete: bool, with_q: bool, backend: str = "auto"
+) -> ArrayTuple:
     """Q, if it is wanted, and R."""
-    plan = default_plan(qr.GEQRF, a, mesh)
+    plan = default_plan(qr.GEQRF, a, mesh, backend=backend)
     rows, columns = plan.shape
     if is_complete and rows > columns:
         outputs = {"q": only_if(with_q, plan.matrix_spec((rows, rows))), "r": plan.input_spec}
         found = run(plan, mirrors.complete_qr, [(a, plan.input_spec)], outputs)
         return found if with_q else (found,)
-    factor = geqrf(a, mesh=mesh)
+    factor = geqrf(a, mesh=mesh, backend=backend)
     return (factor.q(), factor.r()) if with_q else (factor.r(),)
 
 
-def svd_factors(a: Matrix, mesh: AnyMesh | None, is_complete: bool) -> ArrayTuple:
-    plan = default_plan(singular.GESVD, a, mesh)
+def svd_factors(
+    a: Matrix, mesh: AnyMesh | None, is_complete: bool, backend: str = "auto"
+) -> ArrayTuple:
+    plan = default_plan(singular.GESVD, a, mesh, backend=backend)
     (rows, columns), short = plan.shape, min(plan.shape)
     of_u = plan.matrix_spec((rows, rows if is_complete else short))
     of_vh = plan.matrix_spec((columns if is_complete else short, columns))

@@ -18,6 +18,7 @@ from jaxmg._drivers import qr
 from jaxmg._drivers.qr_steps import LocalQR
 from jaxmg._drivers.singular import gesvd as singular
 from jaxmg._launch.call import as_vector, run
+from jaxmg._launch.whole_function import takes_sharded_matrices
 from jaxmg._matrix import AnyMesh, GridShape, Shape
 from jaxmg._planning import Specs, make_plan
 
@@ -66,9 +67,7 @@ class QRFactor(Factor):
             raise ValueError(f"trans={trans!r} needs a tall matrix. Factor the transpose instead.")
         projected = self._on_vectors(qr.apply, b, (rows, rows), False, adjoint=True)
         r, spec = self.r(), plan.placement.spec if plan.placement.axes else None
-        sizes, tolerance = abs(r).max(-1, initial=0), typical_rounding(columns, plan.dtype)
-        is_lost = (sizes <= tolerance * sizes.max(-1, keepdims=True, initial=0))[..., None]
-        r, backend = jnp.where(is_lost, 0, r), plan.backend_name
+        r, backend = _without_lost_rows(r), plan.backend_name
         return gels(r, projected, in_specs=spec, backend=backend, return_status=return_status)
 
     def _on_vectors(
@@ -79,6 +78,14 @@ class QRFactor(Factor):
         columns, of_x = rectangular_rhs(self._plan, b, heights, self.status.shape, dtype)
         found = self._run(driver, x_and_status(of_x, return_status), columns, **options)
         return as_vector(found) if b.ndim == 1 else found
+
+
+@takes_sharded_matrices
+def _without_lost_rows(r: Array) -> Array:
+    """With zeros for those that are within the rounding of the largest."""
+    sizes, tolerance = abs(r).max(-1, initial=0), typical_rounding(r.shape[-1], r.dtype)
+    is_lost = sizes <= tolerance * sizes.max(-1, keepdims=True, initial=0)
+    return jnp.where(is_lost[..., None], 0, r)
 
 
 def geqrf(

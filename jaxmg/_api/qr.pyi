@@ -1,6 +1,6 @@
 from typing import Any, Unpack, overload
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Tile, Two, Yes
 from jaxmg._api.factor import Factor
 
 # fmt: off
@@ -12,15 +12,15 @@ class QRFactor(Factor):
     @overload
     def apply(self, b: Matrix, adjoint: bool = ..., *, return_status: Yes) -> Two: ...
     @overload
-    def apply(self, b: Matrix, adjoint: bool = ..., *, return_status: bool = ...) -> Any: ...
+    def apply(self, b: AnyMatrix, adjoint: bool = ..., *, return_status: bool = ...) -> Any: ...
     @overload
     def solve(self, b: Matrix, trans: str = ..., *, return_status: No = ...) -> Array: ...
     @overload
     def solve(self, b: Matrix, trans: str = ..., *, return_status: Yes) -> Two: ...
     @overload
-    def solve(self, b: Matrix, trans: str = ..., *, return_status: bool = ...) -> Any: ...
+    def solve(self, b: AnyMatrix, trans: str = ..., *, return_status: bool = ...) -> Any: ...
 
-def geqrf(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ...,
+def geqrf(a: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ...,
           **options: Unpack[Options]) -> QRFactor: ...
 @overload
 def gels(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
@@ -30,6 +30,6 @@ def gels(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Spec
 def gels(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
          return_status: Yes, rcond: float | None = ..., **options: Unpack[Options]) -> Two: ...
 @overload
-def gels(a: Matrix, b: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def gels(a: AnyMatrix, b: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
          return_status: bool = ..., rcond: float | None = ...,
          **options: Unpack[Options]) -> Any: ...

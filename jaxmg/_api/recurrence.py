@@ -17,9 +17,11 @@ from jaxmg._core.types import Matrix
 from jaxmg._drivers import recurrence
 from jaxmg._launch import chains as split
 from jaxmg._launch.moving import move_all
+from jaxmg._launch.whole_function import takes_sharded_matrices
 from jaxmg._matrix import AnyMesh, Placement
 
 
+@takes_sharded_matrices
 def linear_recurrence(
     a: Matrix,
     b: Matrix,

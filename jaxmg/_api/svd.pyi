@@ -1,6 +1,6 @@
 from typing import Any, Unpack, overload
 
-from jaxmg._api import Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
+from jaxmg._api import AnyMatrix, Array, Matrix, Mesh, No, Options, Specs, Three, Tile, Two, Yes
 
 # fmt: off
 @overload
@@ -17,7 +17,7 @@ def gesvd(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *
           compute_uv: Yes = ..., return_status: Yes,
           **options: Unpack[Options]) -> tuple[Array, Array, Array, Array]: ...
 @overload
-def gesvd(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def gesvd(a: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
           compute_uv: bool = ..., return_status: bool = ..., **options: Unpack[Options]) -> Any: ...
 @overload
 def polar(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
@@ -27,6 +27,6 @@ def polar(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *
 def polar(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
           rcond: float | None = ..., return_status: Yes, **options: Unpack[Options]) -> Three: ...
 @overload
-def polar(a: Matrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
+def polar(a: AnyMatrix, T_A: Tile = ..., mesh: Mesh = ..., in_specs: Specs = ..., *,
           rcond: float | None = ..., return_status: bool = ...,
           **options: Unpack[Options]) -> Any: ...

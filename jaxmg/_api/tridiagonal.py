@@ -16,9 +16,11 @@ from jaxmg._drivers import tridiagonal
 from jaxmg._launch import chains as split
 from jaxmg._launch.call import bare_if_single
 from jaxmg._launch.moving import move_all
+from jaxmg._launch.whole_function import takes_sharded_matrices
 from jaxmg._matrix import AnyMesh, Placement
 
 
+@takes_sharded_matrices
 def tridiagonal_solve(
     dl: Matrix,
     d: Matrix,

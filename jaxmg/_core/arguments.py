@@ -11,23 +11,36 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxmg._core.numerics import standard_promotion
-from jaxmg._core.types import Matrix
+from jaxmg._core.types import Matrix, PaddedMatrix, PlainArray
 
 SUPPORTED_TYPES = ("float32", "float64", "complex64", "complex128")
+_USE_OF_SOURCE = " To read it block by block, pass jaxmg.ShardedMatrix.from_source({})."
 
 
 def require_array(name: str, value: object) -> Matrix:
     if isinstance(value, np.ndarray):
         refuse_mask(name, value)
         return _for_jax(np.asarray(value))
+    if isinstance(value, PaddedMatrix):
+        return value
     if not isinstance(value, Array):
         raise TypeError(
             f"{name} must be a JAX or NumPy array, got {type(value).__name__}."
             + (_use_of_factor(value) if is_factor(value) else "")
+            + (_USE_OF_SOURCE.format(name) if hasattr(value, "shape") else "")
         )
     if not isinstance(value.dtype, np.dtype):
         raise TypeError(f"{name} must be an array of numbers, got dtype {value.dtype}.")
     return value
+
+
+def stored(value: Any) -> PlainArray:
+    """The array that holds the entries, with any padding."""
+    return value.padded if isinstance(value, PaddedMatrix) else value
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(stored(value), jax.core.Tracer)
 
 
 def refuse_mask(name: str, value: object) -> None:
@@ -88,7 +101,7 @@ def working_type(**arrays: Matrix) -> np.dtype:
     """The one type in which arrays are solved together; 32-bit unless JAX has 64 bits enabled."""
     for name, array in arrays.items():
         floating_type(name, array.dtype)
-    common = floating_type("the input", jnp.result_type(*arrays.values()))
+    common = floating_type("the input", jnp.result_type(*map(stored, arrays.values())))
     return jax.dtypes.canonicalize_dtype(common)
 
 

@@ -1,5 +1,6 @@
-"""Type variables, and names for the types of arrays and of what JAX passes to a primitive."""
+"""Type variables, and the types of arrays and of what JAX passes to a primitive."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import ParamSpec, TypeVar
 
@@ -12,7 +13,32 @@ Result = TypeVar("Result")
 State = TypeVar("State")  # of a loop
 Tree = TypeVar("Tree")  # a pytree of arrays
 
-Matrix = Array | np.ndarray  # as a user gives it
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PaddedMatrix:
+    """What the planner knows of a `ShardedMatrix`. The values in the padding are never read."""
+
+    padded: Array
+    _sides: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The true shape."""
+        return (*self.padded.shape[:-2], *self._sides)
+
+    @property
+    def ndim(self) -> int:
+        """2, or more for a batch."""
+        return self.padded.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the entries."""
+        return self.padded.dtype
+
+
+PlainArray = Array | np.ndarray
+Matrix = PlainArray | PaddedMatrix  # as a user gives it
 Results = Array | tuple[Array, ...]  # of a call; a single one is not in a tuple
 Arrays = Sequence[Array]
 ArrayTuple = tuple[Array, ...]

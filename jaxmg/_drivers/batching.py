@@ -173,7 +173,7 @@ def as_batch_element(
     return call
 
 
-def _replaced(values: Sequence[Tree], wanted: list[bool], others: Sequence[Tree]) -> list[Tree]:
+def replaced(values: Sequence[Tree], wanted: list[bool], others: Sequence[Tree]) -> list[Tree]:
     rest = iter(others)
     return [next(rest) if is_wanted else x for x, is_wanted in zip(values, wanted, strict=True)]
 
@@ -237,7 +237,7 @@ def _jvp(
     function = _at_once(element.plain, levels)
     own, d_own = (list(itertools.compress(x, moving)) for x in (arrays, tangents))
     with element.context():
-        results, changes = jax.jvp(lambda *x: function(*_replaced(arrays, moving, x)), own, d_own)
+        results, changes = jax.jvp(lambda *x: function(*replaced(arrays, moving, x)), own, d_own)
     return results, [
         ad.Zero(jax.typeof(x).to_tangent_aval()) if dx.dtype == jax.dtypes.float0 else dx
         for x, dx in zip(results, changes, strict=True)
@@ -252,7 +252,7 @@ def _transpose(
     used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
 
     def function(*own: Array) -> Arrays:
-        results = _at_once(element.plain, levels)(*_replaced(arrays, linear, own))
+        results = _at_once(element.plain, levels)(*replaced(arrays, linear, own))
         return list(itertools.compress(results, used))
 
     types = [x.aval for x in itertools.compress(arrays, linear)]
@@ -269,7 +269,7 @@ def _transpose(
         else:
             transposed = jax.linear_transpose(function, *types)
         found = transposed(list(itertools.compress(cotangents, used)))
-    return _replaced([None] * len(arrays), linear, found)
+    return replaced([None] * len(arrays), linear, found)
 
 
 _primitive.def_impl(_run)

@@ -57,11 +57,22 @@ def product(
 def matmul(plan: Plan, a: DistMatrix, b: DistMatrix, trans: tuple[str, str]) -> Outcome:
     """op(A) op(B)"""
     target = a.distribution
-    a, b = ({"N": x, "T": x.T, "C": x.H}[op] for x, op in zip((a, b), trans, strict=True))
+    a, b = map(_op, (a, b), trans)
     if plan.is_empty:
         return Outcome(a @ b, jnp.int32(0))
     target = target.resized((a.rows.size, b.columns.size))
     return product(plan, a, b, target=target, grid=plan.operators.grid, width=plan.layout.tile)
+
+
+def unverified_matmul(
+    plan: Plan, a: DistMatrix, b: DistMatrix, trans: tuple[str, str]
+) -> DistMatrix:
+    """As in BLAS, NaN and Inf spread only along their row of A or their column of B."""
+    return _op(a, trans[0]) @ _op(b, trans[1])
+
+
+def _op(a: DistMatrix, trans: str) -> DistMatrix:
+    return {"N": a, "T": a.T, "C": a.H}[trans]
 
 
 def mixed_product(plan: Plan, a: DistMatrix, b: DistMatrix, target: Distribution) -> Outcome:

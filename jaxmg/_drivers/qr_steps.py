@@ -97,13 +97,13 @@ def factor(plan: Plan, a: ScaledColumns) -> LocalQR:
 
 def _images(a: ScaledColumns, packed: DistMatrix) -> DistMatrix:
     """(A p)^H, beside the factor."""
-    target = _beside(packed, (a.matrix.rows.size, PROBES))
+    target = beside(packed, (a.matrix.rows.size, PROBES))
     if a.given.has_whole_rows:
         return DistMatrix(a.images, a.given.resized(target.T.shape)).H.to(target)
     return DistMatrix(target.rows.part_of(a.images.conj()), target)
 
 
-def _beside(packed: DistMatrix, shape: Shape) -> Distribution:
+def beside(packed: DistMatrix, shape: Shape) -> Distribution:
     """For the adjoint of a matrix of this shape."""
     (height, count), tile = shape, packed.columns.tile
     tiles = min(tile, ceil_div(count, packed.grid.rows)), tile
@@ -156,7 +156,7 @@ def times_q(
 
     A B that ``is_upper`` is square, and takes as many columns of Q as it has.
     """
-    x = b.matrix.H.to(_beside(qr.packed, b.matrix.shape)).with_columns(qr.given.rows.size)
+    x = b.matrix.H.to(beside(qr.packed, b.matrix.shape)).with_columns(qr.given.rows.size)
     in_order = adjoint and qr.short <= _MOST_IN_ORDER and x.rows.size <= _MOST_VECTORS_IN_ORDER
     x = plan.backend.apply_q(Reflectors(qr.packed, qr.t), x, adjoint, is_upper, in_order)
     # The reflections must keep the norm of each column.

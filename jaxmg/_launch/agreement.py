@@ -50,16 +50,25 @@ def require_equal(placement: Placement, arrays: Sequence[object]) -> bool:
     if not own:
         return True
     with jax.transfer_guard("allow"):
-        differ = launcher(placement, _comparison(placement, _exactly))(_digest(own))
-        if isinstance(differ, jax.core.Tracer):
+        differs = launcher(placement, _comparison(placement, _exactly))(_digest(own))
+        if isinstance(differs, jax.core.Tracer):
             return False
-        if differ:
+        if differs:
             raise ValueError(
                 "The processes passed different arrays. A NumPy array, or a JAX array on one "
                 "process's devices, must be whole and equal in all of them. To join a part from "
                 "each, use jax.make_array_from_process_local_data."
             )
     return True
+
+
+def differ(placement: Placement, numbers: Sequence[int]) -> bool:
+    """Whether the processes of the mesh gave different numbers. Each waits for all the others."""
+    if placement.single_process:
+        return False
+    compare = launcher(placement, _comparison(placement, _exactly))
+    with jax.transfer_guard("allow"):
+        return bool(compare(np.array(numbers, np.uint32)))
 
 
 def bind(placement: Placement, jitted: Callable[..., Result]) -> Callable[..., Result]:

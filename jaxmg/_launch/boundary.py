@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.collectives import broadcast, joined, position
 from jaxmg._core.integers import round_up
-from jaxmg._core.slicing import pad_to
+from jaxmg._core.slicing import pad_to, resized
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._matrix import AnyMesh, DistMatrix
 from jaxmg._matrix.placement import entry_axes
@@ -41,6 +41,12 @@ def for_user(plan: Plan, mesh: AnyMesh, array: Array, arg: ArgSpec) -> Array:
             # The results are constants, so only this tells jit of the devices.
             return jax.tree.map(lambda leaf: constrained(mesh, leaf, P()), array)
         return array
+    if arg.keeps_padding:
+        if _is_split_both_ways(arg):
+            array = constrained(mesh, _in_equal_shards(plan, array), device_spec(plan, arg))
+            array = constrained(mesh, array, arg.spec)
+        array = resized(array, placement.padded(arg.spec, arg.shape))
+        return constrained(mesh, array, arg.spec) if placement.free_axes else array
     final = placement.of_result(arg.spec, arg.shape)
     changes_sides = final != placement.even(arg.spec, arg.shape)
     spec = final if changes_sides else arg.spec  # within jit, shards may be unequal
@@ -55,6 +61,12 @@ def for_user(plan: Plan, mesh: AnyMesh, array: Array, arg: ArgSpec) -> Array:
     if is_short and jnp.issubdtype(array.dtype, jnp.inexact):
         return _moved(mesh, spec, final, array)
     return constrained(mesh, array, spec)
+
+
+def final_shape(plan: Plan, arg: ArgSpec) -> tuple[int, ...] | None:
+    """That of what `for_user` gives."""
+    has_padding = arg.shape is not None and arg.keeps_padding
+    return plan.placement.padded(arg.spec, arg.shape or ()) if has_padding else arg.shape
 
 
 def device_spec(plan: Plan, arg: ArgSpec) -> P:

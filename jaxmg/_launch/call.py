@@ -10,12 +10,16 @@ from jax import Array
 from jax.sharding import NamedSharding
 from jax.stages import Wrapped
 
+from jaxmg._core.arguments import stored
 from jaxmg._core.compiled import kept
-from jaxmg._core.types import Matrix, Results
+from jaxmg._core.types import PlainArray, Results
 from jaxmg._drivers.batching import split_batch
+from jaxmg._launch import gathers
 from jaxmg._launch.agreement import bind
+from jaxmg._launch.boundary import final_shape
 from jaxmg._launch.moving import move_all
 from jaxmg._launch.program import Program
+from jaxmg._launch.sharded_matrix import ShardedMatrix, plain
 from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning import ArgSpec, Plan
 from jaxmg._planning.meshes import mesh_of, named_sharding
@@ -58,26 +62,42 @@ def prepare(
         if isinstance(outputs, ArgSpec)
         else {name: spec for name, spec in outputs.items() if spec is not None}
     )
-    count, heir = len(made), getattr(driver, "donates_to", None)
+    keeps_padding = plan.keeps_padding or any(isinstance(x, ShardedMatrix) for x in examples)
+    made = {name: _with_padding(spec, keeps_padding) for name, spec in made.items()}
+    wanted, heir = tuple(made.values()), getattr(driver, "donates_to", None)
     if donate and heir:
-        spec = made.get(heir) or (plan.factor_spec if heir == "packed" else plan.input_spec)
-        donate = _fits(plan, examples[0], spec)
+        spare = plan.factor_spec if heir == "packed" else plan.input_spec
+        spec = made.get(heir) or _with_padding(spare, keeps_padding)
+        donate = _fits(plan, stored(examples[0]), spec)
         made |= {heir: spec} if donate else {}
 
     placement, batches = plan.placement, tuple(map(_leading_axes, examples, specs))
-    shares = _shares_batch(plan, examples, batches)
+    shares = not keeps_padding and _shares_batch(plan, examples, batches)
     names, of_results, static = tuple(made), tuple(made.values()), tuple(options.items())
     program = Program(plan, driver, static, specs, batches, names, of_results, shares)
     jitted = bind(placement, _jitted(program, bool(donate and heir)))
     meshes = map(mesh_of, jax.tree.leaves(examples))
     in_place = not placement.mesh.empty and all(mesh == placement.mesh for mesh in meshes)
+    ragged = [x for x in wanted if x.is_matrix and not x.keeps_padding]
+    gathered = [x.shape for x in ragged if gathers.is_replicated(placement, x.spec, x.shape)]
 
-    def call(*arrays: object) -> object:
+    def call(*given: object) -> object:
+        arrays = tuple(map(stored, given))
         if not in_place:
             arrays = tuple(move_all(placement, arrays, [x.spec for x in specs], batches))
-        return bare_if_single(jitted(*arrays)[:count])
+        for shape in gathered:
+            gathers.warn_of_result(placement, shape)
+        return bare_if_single(list(map(_for_user, jitted(*arrays), wanted)))
 
     return call
+
+
+def _with_padding(spec: ArgSpec, keeps_padding: bool) -> ArgSpec:
+    return spec._replace(keeps_padding=True) if keeps_padding and spec.is_matrix else spec
+
+
+def _for_user(result: Array, spec: ArgSpec) -> Any:
+    return ShardedMatrix(result, spec.shape or ()) if spec.keeps_padding else result
 
 
 def _shares_batch(
@@ -99,12 +119,12 @@ def _shares_batch(
     return bool(used) or not batch  # a vmap may bring one
 
 
-def _fits(plan: Plan, array: Matrix, result: ArgSpec) -> bool:
+def _fits(plan: Plan, array: PlainArray, result: ArgSpec) -> bool:
     """XLA reuses a donated buffer only for a result of the same type and size."""
     if isinstance(array, jax.core.Tracer | np.ndarray) or array.dtype != plan.dtype:
         return False
     assert result.distribution is not None
-    shape, mesh = result.shape, plan.placement.mesh
+    shape, mesh = final_shape(plan, result), plan.placement.mesh
     if shape is None:
         count, length = result.distribution.packed_shape
         shape = count * plan.layout.parts, length
@@ -141,6 +161,8 @@ def bare_if_single(results: Sequence[Array]) -> Results:
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def as_vector(found: Results) -> Results:
+def as_vector(found: Any) -> Any:
     """The results of a call, with the first, which has one column, as a vector."""
-    return (found[0].squeeze(-1), *found[1:]) if isinstance(found, tuple) else found.squeeze(-1)
+    if isinstance(found, tuple):
+        return as_vector(found[0]), *found[1:]
+    return plain(found).squeeze(-1)

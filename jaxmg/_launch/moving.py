@@ -12,7 +12,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.compiled import kept
-from jaxmg._core.types import Matrix, Tree
+from jaxmg._core.types import PlainArray, Tree
 from jaxmg._launch import agreement
 from jaxmg._launch.workarounds.lock import locked
 from jaxmg._matrix import Placement
@@ -40,7 +40,7 @@ def move_all(
     ]
 
 
-def _move(placement: Placement, array: Matrix, spec: P, batch: Shape) -> Matrix:
+def _move(placement: Placement, array: PlainArray, spec: P, batch: Shape) -> PlainArray:
     """Puts a concrete array on the mesh, padded with zeros if only then it can be split."""
     if isinstance(array, jax.core.Tracer) or not isinstance(placement.mesh, Mesh):
         return array
@@ -63,7 +63,7 @@ def _move(placement: Placement, array: Matrix, spec: P, batch: Shape) -> Matrix:
         return locked(move, array)
 
 
-def _padded_and_put(array: Matrix, padding: Padding, sharding: NamedSharding) -> Array:
+def _padded_and_put(array: PlainArray, padding: Padding, sharding: NamedSharding) -> Array:
     if any(after for _, after in padding):
         array = np.pad(array, padding) if isinstance(array, np.ndarray) else _pad(padding)(array)
     # Between processes, device_put would gather all their copies in order to compare them.
@@ -77,7 +77,7 @@ def _pad(padding: Padding) -> Callable[..., Array]:
     return jax.jit(functools.partial(jnp.pad, pad_width=padding))
 
 
-def _beside(first: Matrix, array: Matrix) -> Matrix:
+def _beside(first: PlainArray, array: PlainArray) -> PlainArray:
     if isinstance(array, jax.core.Tracer):
         return off_other_meshes(array, AbstractMesh((), ()))
     if isinstance(first, jax.core.Tracer) or isinstance(array, np.ndarray):

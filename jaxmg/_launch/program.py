@@ -45,7 +45,9 @@ class Program:
         placement, batch = self.plan.placement, jnp.broadcast_shapes(*self.batches)
         on_mesh = self._batched if batch or self.shares_batch else self._split
         if placement.free_axes:
-            specs = [placement.boundary_spec(x.spec, x.shape, batch) for x in self.outputs]
+            shapes = (boundary.final_shape(self.plan, x) for x in self.outputs)
+            pairs = zip(self.outputs, shapes, strict=True)
+            specs = [placement.boundary_spec(x.spec, shape, batch) for x, shape in pairs]
             function = functools.partial(on_auto_axes, placement.mesh, on_mesh, specs)
         else:
             function = functools.partial(on_mesh, placement.mesh)

@@ -1,6 +1,7 @@
 """Where a call runs: its mesh and partition specs."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from jax.sharding import AbstractMesh, Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.collectives import Axes
+from jaxmg._core.integers import round_up
 from jaxmg._core.platform import platform_of
 from jaxmg._matrix.grid import GridShape
 
@@ -69,6 +71,11 @@ class Placement:
         """``spec``, less the entries that cannot split ``shape`` into equal shards."""
         pairs = zip(spec, shape, strict=False)
         return P(*(e if size % self.count(entry_axes(e)) == 0 else None for e, size in pairs))
+
+    def padded(self, spec: P, shape: Sequence[int]) -> tuple[int, ...]:
+        """The least shape that holds ``shape``, and that ``spec`` splits into equal shards."""
+        counts = (self.count(entry_axes(entry)) for entry in spec)
+        return tuple(itertools.starmap(round_up, itertools.zip_longest(shape, counts, fillvalue=1)))
 
     def of_result(self, spec: P, shape: Sequence[int]) -> P:
         """As `even`, but axes that do not divide their side of a matrix take the other if they can.

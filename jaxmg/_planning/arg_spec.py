@@ -25,6 +25,11 @@ class ArgSpec(NamedTuple):
     dtype: np.dtype | None = None  # to which an input is converted
     may_be_split: bool = False  # else it is replicated on any backend
     linear: bool = False  # the routine is linear in this input, and so can be transposed
+    keeps_padding: bool = False  # the result leaves in equal shards, for a `ShardedMatrix`
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.shape is not None and len(self.shape) == 2
 
     @property
     def is_split(self) -> bool:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmg._core.types import Result
+from jaxmg._core.types import PaddedMatrix, Result
 from jaxmg._kernels.choice import as_on_gpus
 from jaxmg._kernels.forms import switch
 from jaxmg._planning.meshes import concrete_context_mesh
@@ -43,6 +43,8 @@ def by_signature(function: Callable[..., Result]) -> Callable[..., Result]:
 def _signature(value: object) -> object:
     if type(value) in _AS_THEY_ARE:  # the test for a JAX array is slow
         return value
+    if isinstance(value, PaddedMatrix):
+        return value.shape, _signature(value.padded)
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype
     if isinstance(value, Array) and not isinstance(value, jax.core.Tracer):

@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._core.arguments import stored
 from jaxmg._core.collectives import Axes
 from jaxmg._core.types import Matrix, Tree
 from jaxmg._core.workarounds.context_mesh import on_context_devices
@@ -17,7 +18,8 @@ from jaxmg._matrix import AnyMesh
 from jaxmg._matrix.placement import entry_axes
 
 
-def named_sharding(array: Matrix) -> NamedSharding | None:
+def named_sharding(matrix: Matrix) -> NamedSharding | None:
+    array = stored(matrix)
     if isinstance(array, np.ndarray):
         return None
     sharding = jax.typeof(array).sharding if isinstance(array, jax.core.Tracer) else array.sharding
@@ -27,6 +29,12 @@ def named_sharding(array: Matrix) -> NamedSharding | None:
 def mesh_of(array: Matrix) -> AnyMesh | None:
     sharding = named_sharding(array)
     return sharding.mesh if sharding else None
+
+
+def line_of(devices_of: Callable[..., list[jax.Device]]) -> Mesh:
+    """One Auto axis, of ``jax.devices`` or ``jax.local_devices`` on the default platform."""
+    default = jax.default_device.value
+    return Mesh(devices_of(backend=getattr(default, "platform", default)), ("x",))
 
 
 def concrete_context_mesh() -> Mesh | None:
@@ -69,13 +77,13 @@ def on_auto_axes(
     Only Auto axes can hold shards of unequal size, and so pad and slice without a gather.
     The results get ``out_specs`` on the axes that were Explicit.
     """
-    auto = on_context_devices(_with_auto_axes(mesh))
+    auto = on_context_devices(with_auto_axes(mesh))
     # Unlike an AbstractMesh that the user built, this one knows its kind of device.
     on_auto = _on_abstract_mesh(auto)(functools.partial(function, auto))
     with typed_here(mesh, arrays) as arrays:
         if not mesh.explicit_axes:
             return on_auto(*arrays)
-        typed_specs = tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)
+        typed_specs = tuple(only_on(mesh.explicit_axes, spec) for spec in out_specs)
         axes = mesh.explicit_axes
         return jax.sharding.auto_axes(on_auto, axes=axes, out_sharding=typed_specs)(*arrays)
 
@@ -92,14 +100,14 @@ def off_other_meshes(array: Array, mesh: AnyMesh) -> Array:
     own = mesh_of(array)
     if own is None or own == mesh.abstract_mesh or not own.explicit_axes:
         return array
-    with jax.sharding.use_abstract_mesh(_with_auto_axes(own).abstract_mesh):
+    with jax.sharding.use_abstract_mesh(with_auto_axes(own).abstract_mesh):
         return jax.sharding.reshard(array, P())
 
 
-def _with_auto_axes(mesh: AnyMesh) -> AnyMesh:
+def with_auto_axes(mesh: AnyMesh) -> AnyMesh:
     types = (AxisType.Auto if kind == AxisType.Explicit else kind for kind in mesh.axis_types)
     return mesh.update(axis_types=tuple(types))
 
 
-def _only(axes: Axes, spec: P) -> P:
+def only_on(axes: Axes, spec: P) -> P:
     return P(*(tuple(a for a in entry_axes(entry) if a in axes) or None for entry in spec))

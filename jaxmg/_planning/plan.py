@@ -29,6 +29,7 @@ class Plan:
     has_default_spec: bool = dataclasses.field(default=False, compare=False)
     symmetrises: bool = True  # the tangent of a Hermitian matrix; some of JAX's functions do not
     is_promoted: bool = False  # the matrix was given in 32 bits or fewer, and the work is in 64
+    keeps_padding: bool = False  # the matrix was a `ShardedMatrix`, as its factor's results will be
 
     def __getstate__(self) -> dict[str, object]:
         """A factor is pickled with its plan, whose cached values refer to modules."""

@@ -8,7 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._backends.choice import BACKENDS, Problem, require_name, select
 from jaxmg._core.arguments import require_integer, working_type
-from jaxmg._core.types import Matrix
+from jaxmg._core.types import Matrix, PaddedMatrix
 from jaxmg._matrix import AnyMesh, Distribution, Grid, GridShape, Layout, Placement, Shape
 from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.cost_model import Routine
@@ -45,7 +45,11 @@ def make_plan(
         order_of(a, placement, routine.matrix_name)
     shape = whole_shape(a, placement, placement.spec)
     plan = plan_on(placement, routine, shape, dtype, T_A, backend, grid, _count_of_vectors(b))
-    plan = dataclasses.replace(plan, has_default_spec=in_specs is None and not plan.axes)
+    plan = dataclasses.replace(
+        plan,
+        has_default_spec=in_specs is None and not plan.axes,
+        keeps_padding=isinstance(a, PaddedMatrix),
+    )
     if not routine.is_square:
         return plan
     setting = setting_of(routine, dtype, placement.platform, plan.backend_name, placement.parts)

@@ -7,8 +7,9 @@ from jax import Array
 from jax.sharding import AbstractMesh, Mesh
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._core.arguments import is_traced
 from jaxmg._core.collectives import Axes
-from jaxmg._core.types import Matrix
+from jaxmg._core.types import Matrix, PaddedMatrix
 from jaxmg._core.workarounds.context_mesh import mesh_that_is_set
 from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._matrix.placement import entry_axes
@@ -34,6 +35,8 @@ def resolve(
             f"Manual axes only, as P({mesh.manual_axes[0]!r}, None) does; got {specs[0]}."
         )
     batch_axes = tuple(tuple(x for x in axes if x not in mesh.manual_axes) for axes in batch)
+    if manual and (isinstance(a, PaddedMatrix) or isinstance(b, PaddedMatrix)):
+        raise ValueError("A ShardedMatrix is a whole matrix. Pass it outside shard_map.")
     b_spec = specs[1] if len(specs) == 2 else None
     batch_axes = batch_axes if any(batch_axes) else ()
     return Placement(mesh, rows, columns, b_spec, batch_axes, bool(manual))
@@ -75,8 +78,7 @@ def _default_spec(a: Matrix, mesh: AnyMesh, is_square: bool) -> P:
     """Inside ``shard_map``, a matrix is a problem of its own, unless its shape shows it a block."""
     if is_square and mesh.manual_axes and a.ndim >= 2 and a.shape[-2] != a.shape[-1]:
         return P(tuple(mesh.manual_axes))
-    is_traced = isinstance(a, jax.core.Tracer)
-    return own_spec(a, mesh) or P(usable_axes(mesh) if is_traced else _not_manual(mesh))
+    return own_spec(a, mesh) or P(usable_axes(mesh) if is_traced(a) else _not_manual(mesh))
 
 
 def _not_manual(mesh: AnyMesh) -> Axes:

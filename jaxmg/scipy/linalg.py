@@ -2,11 +2,15 @@
 
 Each function also takes a keyword ``mesh``, as in `jaxmg.linalg`. The arguments that JAX ignores,
 such as ``overwrite_a`` and ``check_finite``, are ignored here too.
+
+It has every name of the installed JAX's module. Those that are not listed here, such as ``lu``,
+``qr_multiply`` and ``expm``, are JAX's own under `jaxmg.distribute`.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import jax.scipy.linalg
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -19,30 +23,16 @@ from jaxmg._api.trsm import trsm
 from jaxmg._core.types import Matrix
 from jaxmg._drivers import mirrors as on_device
 from jaxmg._drivers.cholesky import POTRS
-from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular.gesvd import POLAR
 from jaxmg._drivers.singular.gesvd import polar as polar_on_device
-from jaxmg._launch.call import run
+from jaxmg._launch.call import as_vector, run
+from jaxmg._launch.sharded_matrix import plain
 from jaxmg._matrix import AnyMesh
-from jaxmg._planning import REPLICATED
 from jaxmg._planning.meshes import mesh_of
 from jaxmg._planning.rhs import rhs_spec
+from jaxmg._programs.mirrored import mirror_of, mirrored, names_of
 
-__all__ = [
-    "cho_factor",
-    "cho_solve",
-    "cholesky",
-    "det",
-    "eigh",
-    "inv",
-    "lu_factor",
-    "lu_solve",
-    "polar",
-    "qr",
-    "solve",
-    "solve_triangular",
-    "svd",
-]
+__all__ = names_of(jax.scipy.linalg)
 
 _TRANS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
@@ -149,12 +139,8 @@ def lu_factor(
     """The pair that `lu_solve` takes. `jaxmg.getrf` also guards against growth, and is verified."""
     mesh, matrix = placed(mesh, a=a)
     if matrix.ndim >= 2 and matrix.shape[-2] != matrix.shape[-1]:
-        raise NotImplementedError(
-            f"LU is distributed only for a square matrix, got shape {matrix.shape}. Use qr."
-        )
-    plan = mirrors.default_plan(GETRF, matrix, mesh)
-    outputs = {"lu": plan.input_spec, "pivots": REPLICATED}
-    return run(plan, on_device.lu_factor, [(matrix, plan.input_spec)], outputs)
+        return mirrored(jax.scipy.linalg.lu_factor)(matrix, mesh=mesh)
+    return mirrors.packed_lu(matrix, mesh)
 
 
 def lu_solve(
@@ -204,13 +190,11 @@ def qr(
     mesh: AnyMesh | None = None,
 ) -> tuple[Array, ...]:
     """Q and R, or R in a tuple for ``mode="r"``. For a long matrix, set ``mode="economic"``."""
-    if pivoting:
-        raise NotImplementedError(
-            "pivoting=True is not distributed. Use qr without it, or svd to find the rank."
-        )
     if mode not in ("full", "r", "economic"):
         raise ValueError(f"mode must be 'full', 'economic' or 'r', got {mode!r}.")
     mesh, matrix = placed(mesh, a=a)
+    if pivoting:
+        return mirrored(jax.scipy.linalg.qr)(matrix, mode=mode, pivoting=True, mesh=mesh)
     return mirrors.qr_factors(matrix, mesh, mode != "economic", with_q=mode != "r")
 
 
@@ -275,10 +259,18 @@ def svd(
     return tuple(found) if compute_uv else found
 
 
+def __getattr__(name: str) -> Callable[..., Any]:
+    return mirror_of(jax.scipy.linalg, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 def _for_vectors_too(solver: Callable[[Matrix], Array], a: Matrix, b: Matrix) -> Array:
     """As in JAX, a ``b`` with one axis fewer than a batch of matrices is a batch of vectors."""
     if 1 < b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1]:
-        return solver(b[..., None])[..., 0]
+        return as_vector(solver(plain(b)[..., None]))
     return solver(b)
 
 

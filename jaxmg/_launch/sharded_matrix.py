@@ -1,0 +1,206 @@
+"""A matrix of any size, in equal shards."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxmg._core.arguments import floating_type, require_integer
+from jaxmg._core.compiled import kept
+from jaxmg._core.slicing import pad_to
+from jaxmg._core.types import PaddedMatrix
+from jaxmg._launch import gathers, storage
+from jaxmg._launch.boundary import constrained
+from jaxmg._launch.moving import move_all
+from jaxmg._launch.workarounds.launcher import launcher
+from jaxmg._matrix import AnyMesh, Placement
+from jaxmg._planning import Specs
+from jaxmg._planning.meshes import context_mesh, line_of, mesh_of, on_auto_axes
+from jaxmg._planning.resolve import resolve
+
+Sides = tuple[int, ...]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ShardedMatrix(PaddedMatrix):
+    """A matrix that stays split whether or not the devices divide its sides.
+
+    JAX refuses unequal shards at a ``jit`` boundary. So this is a pytree of a padded array and the
+    true shape. Every routine and mirror takes one, and then gives its matrix results, and those of
+    its factors, as one.
+
+    Attributes:
+        padded: The one leaf. Its values beyond the true shape are never read.
+        shape, ndim, dtype: As for the matrix without its padding.
+    """
+
+    @classmethod
+    def from_source(
+        cls,
+        source: Any,
+        mesh: AnyMesh | None = None,
+        in_specs: Specs | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> "ShardedMatrix":
+        """Reads a matrix in small pieces. Each process reads only the blocks of its own devices.
+
+        All processes of the mesh must call it. If it fails in one, it raises in all.
+
+        Args:
+            source: Anything with a 2-D ``shape`` that can be sliced: a NumPy array or memmap, an
+                h5py or Zarr array, or a SciPy sparse matrix. A JAX array is padded where it is,
+                also under ``jit``.
+            mesh: The default is the mesh of ``source``, else the context mesh, else all devices.
+            in_specs: How to split it, as in `syevd`. The default is by rows.
+            dtype: The default is that of ``source``. Integers become floating, as in `syevd`.
+        """
+        if not isinstance(source, Array):
+            placement = _placement(_NO_ARRAY, mesh, in_specs)
+            return cls(*storage.read(placement, source, dtype))
+        sides, placement = storage.require_sides(source), _placement(source, mesh, in_specs)
+        convert = _converter(placement, sides, storage.type_for(source.dtype, dtype))
+        moved = move_all(placement, [source], [placement.spec], [()])
+        return cls(launcher(placement, convert)(*moved)[0], sides)
+
+    @classmethod
+    def from_function(
+        cls,
+        f: Callable[[Array, Array], ArrayLike],
+        shape: Sequence[int],
+        mesh: AnyMesh | None = None,
+        in_specs: Specs | None = None,
+    ) -> "ShardedMatrix":
+        """The matrix with the entries f(i, j). Each device computes its own block.
+
+        Args:
+            f: A JAX function, applied entry by entry to arrays of row and column indices. It may
+                close over traced values, and can be differentiated in them.
+            shape: The numbers of rows and of columns.
+            mesh, in_specs: As in `ShardedMatrix.from_source`.
+        """
+        if not callable(f):
+            raise TypeError(f"f must be a function of (i, j), got {type(f).__name__}.")
+        if np.shape(shape) != (2,):
+            raise ValueError(f"shape must be a pair (rows, columns), got {shape!r}.")
+        sides = tuple(require_integer("each side of shape", side, 0) for side in shape)
+        placement = _placement(_NO_ARRAY, mesh, in_specs)
+        entries = functools.partial(_entries, f, placement, sides)
+        build = jax.jit(lambda: on_auto_axes(placement.mesh, entries, [placement.spec]))
+        return cls(launcher(placement, build)()[0], sides)
+
+    @property
+    def array(self) -> Array:
+        """The plain array. It is free if the devices divide the sides.
+
+        Otherwise it stays split only inside ``jit`` on Auto axes.
+        """
+        if self.padded.shape == self.shape:
+            return self.padded
+        placement = self._placement
+        if gathers.is_replicated(placement, placement.spec, self._sides):
+            remedy = "use the ShardedMatrix itself, or take its array inside jit on Auto axes"
+            gathers.warn_of_result(placement, self._sides, remedy)
+        return launcher(placement, _trimmer(placement, self.shape))(self.padded)[0]
+
+    def write(self, target: Any) -> None:
+        """Each process assigns its devices' blocks to slices of ``target``, in small pieces.
+
+        All processes of the mesh must call it. If it fails in one, it raises in all.
+
+        Args:
+            target: Of the same shape, such as a NumPy array or memmap, or an h5py or Zarr array.
+
+        Raises:
+            TypeError, ValueError: if the target does not fit, or if the matrix is the NaN of a
+                failed call. Nothing is written then.
+        """
+        storage.write(self._placement, self, target)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(np.asarray(self.padded)[_within(self.shape)], dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if not hasattr(self.padded, "shape"):  # as in a tree of shardings
+            return f"ShardedMatrix({self.padded!r})"
+        return f"ShardedMatrix(shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    def _placement(self) -> Placement:
+        return resolve(self, None, None, is_square=False)
+
+
+_NO_ARRAY = np.empty((0, 0))
+
+
+def plain(matrix: Any) -> Any:
+    """The array of a `ShardedMatrix`, or any other array as it is."""
+    return matrix.array if isinstance(matrix, ShardedMatrix) else matrix
+
+
+def padded_here(placement: Placement, mesh: AnyMesh, array: Array) -> Array:
+    """Within ``jit`` on the Auto axes of ``mesh``, a matrix or a batch in equal shards."""
+    batch, sides = array.shape[:-2], array.shape[-2:]
+    array = pad_to(array, batch + placement.padded(placement.spec, sides))
+    return (
+        array
+        if mesh.empty
+        else constrained(mesh, array, placement.boundary_spec(placement.spec, None, batch))
+    )
+
+
+def _within(shape: Sides) -> tuple[slice, ...]:
+    return tuple(map(slice, shape))
+
+
+def _placement(a: Any, mesh: AnyMesh | None, in_specs: Specs | None) -> Placement:
+    if mesh is None and mesh_of(a) is None and context_mesh().empty:
+        mesh = line_of(jax.devices)
+    placement = resolve(a, mesh, in_specs, is_square=False)
+    if placement.mesh.manual_axes:
+        raise ValueError("A ShardedMatrix is a whole matrix. Make it outside shard_map.")
+    return placement
+
+
+def _entries(f: Callable, placement: Placement, sides: Sides, mesh: AnyMesh) -> tuple[Array]:
+    """The padding repeats the last row and column, so that f sees no index beyond them."""
+    shape, index_type = placement.padded(placement.spec, sides), jax.dtypes.canonicalize_dtype(int)
+
+    def indices(axis: int) -> Array:
+        every = jnp.minimum(lax.broadcasted_iota(index_type, shape, axis), sides[axis] - 1)
+        return constrained(mesh, every, placement.spec)
+
+    entries = jnp.asarray(f(indices(0), indices(1)))
+    if entries.shape not in (shape, ()):
+        raise ValueError(
+            f"f must give one number for each pair of indices, but for indices of shape {shape} "
+            f"it gives the shape {entries.shape}."
+        )
+    entries = jnp.full(shape, entries, floating_type("the result of f", entries.dtype))
+    return (padded_here(placement, mesh, entries),)
+
+
+@kept
+def _converter(placement: Placement, sides: Sides, dtype: np.dtype) -> Callable:
+    def convert(mesh: AnyMesh, array: Array) -> tuple[Array]:
+        return (padded_here(placement, mesh, array[_within(sides)].astype(dtype)),)
+
+    return jax.jit(functools.partial(on_auto_axes, placement.mesh, convert, [placement.spec]))
+
+
+@kept
+def _trimmer(placement: Placement, shape: Sides) -> Callable:
+    def trim(_: AnyMesh, padded: Array) -> tuple[Array]:
+        return (padded[_within(shape)],)
+
+    if placement.mesh.empty:
+        return jax.jit(functools.partial(trim, placement.mesh))
+    spec = placement.boundary_spec(placement.spec, shape[-2:], shape[:-2])
+    return jax.jit(functools.partial(on_auto_axes, placement.mesh, trim, [spec]))

@@ -1,0 +1,1 @@
+"""Distributes programs that were written for JAX, or for the other package named jaxmg."""
