@@ -88,7 +88,7 @@ clean:
 
 $(VENV)/installed: $(NATIVE)
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable '.[examples,lineax,test]'
+	$(@D)/bin/python -m pip install --quiet --editable '.[examples,lineax,test,test-libraries]'
 	touch $@
 
 $(VENV)-%/installed: $(NATIVE)

@@ -13,6 +13,7 @@ from jaxmg._api.records import SOLVERS
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
+    "Any program, any matrix": "distribute ShardedMatrix GatherWarning",
     "Eigenproblems and matrix functions": "syevd sygvd funm funm_multiply",
     "Square systems": "potrs gesv trsm potri potrf CholeskyFactor getrf LUFactor",
     "Any shape": "matmul gels gesvd polar geqrf QRFactor",
@@ -20,6 +21,7 @@ SECTIONS = {
     "Status, progress and kernels": "check Status progress kernel_form",
     "Tile size and memory": "choose_tile_size tune_tile_size Tuning TileSizeWarning "
     "estimate_memory calculate_padding plot_block_to_cyclic block_to_cyclic cyclic_to_block",
+    "Calls of the other jaxmg": "potrs_shardmap_ctx potrs_jit_ctx syevd_shardmap_ctx qr",
 }
 _LISTED = " ".join(SECTIONS.values()).split()
 SECTIONS["Square systems"] += "".join(f" {name}" for name in SOLVERS if name not in _LISTED)
@@ -71,7 +73,7 @@ def blocks() -> Iterator[str]:
             yield from entry(name, getattr(jaxmg, name))
     for module in MODULES:
         yield from (f"## {module.__name__}", prose(module))
-        for name in module.__all__:
+        for name in filter(vars(module).__contains__, module.__all__):
             yield from entry(name, getattr(module, name), module.__name__)
 
 

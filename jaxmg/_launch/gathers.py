@@ -12,10 +12,11 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec as P
 
 from jaxmg._backends.choice import largest_local_order, platform_for
-from jaxmg._core.types import Matrix
+from jaxmg._core.types import Arrays, Matrix
 from jaxmg._launch.workarounds.lock import is_tracing
 from jaxmg._matrix import Placement
 from jaxmg._matrix.placement import entry_axes
+from jaxmg._planning.meshes import mesh_of
 from jaxmg._planning.resolve import resolve_mesh
 
 _PASS_SHARDED = "pass the input as a jaxmg.ShardedMatrix"
@@ -52,6 +53,13 @@ def warn_of_result(placement: Placement, shape: object, remedy: str = _PASS_SHAR
             GatherWarning,
             stacklevel=1,
         )
+
+
+def warn_of_replicated(placement: Placement, results: Arrays) -> None:
+    """For the results of a program in which XLA chose how to split them."""
+    for x in results:
+        if is_replicated(placement, placement.spec, x.shape[-2:]) and mesh_of(x):
+            warn_of_result(placement, x.shape[-2:])
 
 
 def watched(a: Matrix) -> Matrix:

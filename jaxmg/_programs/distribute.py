@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxmg._core.arguments import require_integer
 from jaxmg._core.types import Arguments, Arrays, Result
-from jaxmg._launch import whole_function
+from jaxmg._launch import gathers, whole_function
 from jaxmg._launch.whole_function import Function, Split
 from jaxmg._matrix import AnyMesh
 from jaxmg._planning.meshes import line_of
@@ -107,6 +107,7 @@ class Distributor:
         traced, mesh = self._trace(mesh, inputs)
         jitted = self._jitted(traced.jaxpr.jaxpr, mesh)
         found = whole_function.launch(mesh, jitted, (list(traced.jaxpr.consts), inputs.arrays))
+        gathers.warn_of_replicated(whole_function.by_rows(mesh), found)
         return jax.tree.unflatten(jax.tree.structure(traced.outputs), found).tree
 
     def report(self, mesh: AnyMesh | None, args: tuple, kwargs: dict) -> str:

@@ -43,6 +43,16 @@ def test_signatures(module):
     assert found == {name: [*parameters(getattr(theirs, name)), mesh] for name in ours.__all__}
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize("module", ["np", "sp"])
+def test_every_name_of_the_installed_jax_is_there(module):
+    ours, theirs = getattr(OURS, module), getattr(JAXS, module)
+    names = [name for name in dir(theirs) if not name.startswith("_")]
+    assert ours.__all__ == dir(ours) == names
+    assert all(callable(getattr(ours, name)) for name in names)
+    assert not hasattr(ours, "syevd")
+
+
 def unphased(w, v):
     return w, v * v.conj().sum(-2, keepdims=True)
 
@@ -148,6 +158,46 @@ def test_on_a_mesh(name, axes, jit, request):
     assert_close((jax.jit(ours) if jit else ours)(*placed), ON_A_MESH[name](JAXS, a, t))
 
 
+# These are JAX's own under `distribute`, whose replacements have tests of their own.
+FROM_JAX = {
+    "products": lambda m, a: [m.np.multi_dot([a, a, a]), m.np.matrix_power(a, -2)],
+    "norm": lambda m, a: [m.np.norm(a, x) for x in (None, 1, -np.inf, "nuc", 2)],
+    "lu": lambda m, a: [m.sp.lu(a), m.sp.lu_factor(a[:, :280])],
+    "qr": lambda m, a: [m.sp.qr_multiply(a, a), m.np.qr(a, "raw")],
+    "tensorsolve": lambda m, a: m.np.tensorsolve(a.reshape(20, 16, 320), a[0].reshape(20, 16)),
+    "expm": lambda m, a: m.sp.expm(a),
+}
+
+
+@pytest.mark.one_case
+@pytest.mark.parametrize("name", FROM_JAX)
+def test_jaxs_other_functions_gather_nothing(name):
+    a = positive_definite(320) + gaussian((320, 320)) / 900
+    placed = place(a, line(4, EXPLICIT), P("x"))
+    compiled = jax.jit(functools.partial(FROM_JAX[name], OURS)).lower(placed).compile()
+    assert_close(compiled(placed), FROM_JAX[name](JAXS, a))
+    assert largest_buffer(compiled) < a.size
+
+
+@pytest.mark.every_value
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m, a: m.sp.qr(a, pivoting=True),
+        lambda m, a: m.np.matmul(a.astype(int), a.astype(int)),
+        lambda m, a: m.np.eigvals(a),
+        lambda m, a: m.sp.sqrtm(a),
+        lambda m, a: m.sp.rsf2csf(a, a),
+    ],
+    ids=["pivoted QR", "integers", "eigvals", "sqrtm", "rsf2csf"],
+)
+def test_what_cannot_be_distributed_goes_to_jax_and_warns_if_it_is_large(call):
+    a, mesh = np.diag(np.arange(1.0, 261)), line(2, EXPLICIT)
+    with pytest.warns(jaxmg.GatherWarning, match="is not distributed"):
+        assert_close(call(OURS, place(a, mesh, P("x"))), call(JAXS, a))
+    jax.eval_shape(lambda small: [call(OURS, small), call(OURS, a)], place(a[:4, :4], mesh, P("x")))
+
+
 @pytest.mark.quick
 def test_result_types():
     a = np.arange(9).reshape(3, 3) ** 2
@@ -250,12 +300,7 @@ def test_eigh_takes_what_scipys_does():
 @pytest.mark.parametrize(
     ("call", "error"),
     [
-        (lambda a: OURS.sp.qr(a, pivoting=True), NotImplementedError),
-        (lambda a: OURS.np.qr(a, "raw"), NotImplementedError),
-        (lambda a: OURS.np.svd(a, subset_by_index=(0, 1)), NotImplementedError),
         (lambda a: OURS.sp.eigh(a, a, type=2), NotImplementedError),
-        (lambda a: OURS.sp.lu_factor(a[1:]), NotImplementedError),
-        (lambda a: OURS.np.matmul(a.astype(int), a.astype(int)), NotImplementedError),
         (lambda a: OURS.np.eigh(a, "X"), ValueError),
         (lambda a: OURS.np.cond(a, 3), ValueError),
         (lambda a: OURS.np.pinv(a, 0.1, rcond=0.1), ValueError),

@@ -113,7 +113,7 @@ FAULTS = {
     # A call raises if its spec names an Auto axis of a mesh that also has an Explicit one.
     "auto-axes-in-the-type-of-a-result": Fault(
         "jaxmg/_planning/meshes.py",
-        "tuple(_only(mesh.explicit_axes, spec) for spec in out_specs)",
+        "tuple(only_on(mesh.explicit_axes, spec) for spec in out_specs)",
         "tuple(out_specs)",
         "launch/test_placement.py::test_specs",
     ),

@@ -2,10 +2,12 @@
 
 import signal
 
+import numpy as np
 import pytest
 
 from processes.launch import WORKER, assert_all_agree, launch
 from support.devices import ROOT
+from support.matrices import positive_definite
 from support.selection import full
 
 pytestmark = pytest.mark.slow
@@ -70,5 +72,20 @@ def test_the_commands(tmp_path):
 )
 def test_different_arrays_fail_in_every_process(task, axes):
     for code, output in launch(2, WORKER.with_name("different.py"), task, axes):
+        assert code == 0, output
+        assert "passed" in output
+
+
+def test_reading_and_writing_files(tmp_path):
+    import h5py
+    import zarr
+
+    a = positive_definite(21)
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "lower.npy", np.ones_like(a))
+    zarr.create_array(tmp_path / "lower.zarr", shape=a.shape, dtype=a.dtype, chunks=a.shape)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = a
+    for code, output in launch(2, WORKER.with_name("files.py"), tmp_path):
         assert code == 0, output
         assert "passed" in output

@@ -18,6 +18,7 @@ NO_ROUTINES = {
     "check",
     "choose_tile_size",
     "cyclic_to_block",
+    "distribute",
     "estimate_memory",
     "kernel_form",
     "plot_block_to_cyclic",
@@ -25,7 +26,8 @@ NO_ROUTINES = {
     "tune_tile_size",
 }
 FUNCTIONS = {name for name in jaxmg.__all__ if name.islower() and callable(getattr(jaxmg, name))}
-PUBLIC_ROUTINES = FUNCTIONS - NO_ROUTINES
+SECOND_NAMES = {"potrs_jit_ctx", "potrs_shardmap_ctx", "qr", "syevd_shardmap_ctx"}
+PUBLIC_ROUTINES = FUNCTIONS - NO_ROUTINES - SECOND_NAMES
 
 
 def attributes_in(*objects):
@@ -57,9 +59,14 @@ def test_every_method_of_a_factor_is_held_against_lapack(factor, routine):
 
 
 def test_every_mirror_is_held_against_lapack():
-    """Each has an entry of its own, or is called by that of another."""
+    """Each has an entry of its own, or is called by that of another. The rest are JAX's code."""
     import jaxmg.lineax  # an extra, which not every environment that collects this file has
 
     modules = {"linalg": jaxmg.linalg, "scipy": jaxmg.scipy.linalg, "lineax": jaxmg.lineax}
-    public = {f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__}
+    public = {
+        f"{prefix}.{name}"
+        for prefix, module in modules.items()
+        for name in module.__all__
+        if name in vars(module)
+    }
     assert public - set(re.findall(r"\w+\.\w+", inspect.getsource(mirrors))) == set()

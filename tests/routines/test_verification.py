@@ -72,6 +72,7 @@ def test_a_library_that_reports_success_for_a_wrong_result(call, corrupted, dtyp
 
 @pytest.mark.every_value
 @each_backend
+@pytest.mark.filterwarnings("ignore::jaxmg.GatherWarning")
 def test_no_false_alarm_where_rounding_adds_up(backend, kernels, subtests):
     how = {"T_A": 32, "mesh": line(2), "backend": backend}
     ones = np.ones(257, "float32")
