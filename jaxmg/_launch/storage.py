@@ -23,7 +23,6 @@ from jaxmg._core.arguments import floating_type, is_traced, refuse_mask
 from jaxmg._core.compiled import kept
 from jaxmg._core.types import PaddedMatrix
 from jaxmg._launch import agreement
-from jaxmg._launch.workarounds.launcher import launcher
 from jaxmg._launch.workarounds.lock import is_tracing
 from jaxmg._matrix import Placement
 from jaxmg._planning.meshes import outside_context_mesh
@@ -62,16 +61,18 @@ def read(placement: Placement, source: Any, dtype: DTypeLike | None) -> tuple[Ar
 def write(placement: Placement, matrix: PaddedMatrix, target: Any) -> None:
     if is_traced(matrix) or is_tracing():
         raise TypeError("A matrix cannot be written under jit or grad. Return it first.")
-    with _in_every_process(placement, "checking the target"):
+    with _in_every_process(placement, "checking the target"), _on_single_devices():
         _require_target(matrix, target)
-    if launcher(placement, _failure_test(matrix.shape))(matrix.padded):
+        found = _find_number_and_nan(_own_pieces(matrix, target))
+    # A failed call fills its result with NaN, or the triangle of a triangular one.
+    has_number, has_nan = (_in_any_process(placement, flag) for flag in found)
+    if has_nan and not has_number:
         raise ValueError(
             "The matrix is the NaN of a failed call, so nothing was written. For the reason, pass "
             "return_status=True to that call, and its status to jaxmg.check."
         )
     # Two processes that rewrite one chunk at once would lose the entries of one of them.
-    has_to_wait = _shares_chunks(matrix, target)
-    takes_turns = agreement.differ(placement, [has_to_wait]) or has_to_wait
+    takes_turns = _in_any_process(placement, _shares_chunks(matrix, target))
     devices: Any = matrix.padded.devices()
     processes = sorted({device.process_index for device in devices})
     for writers in [[process] for process in processes] if takes_turns else [processes]:
@@ -103,6 +104,10 @@ def type_for(given: np.dtype, dtype: DTypeLike | None) -> np.dtype:
     if given.kind == "c" and held.kind != "c":
         raise TypeError(f"source is {given}, and dtype={held} would drop its imaginary parts.")
     return jax.dtypes.canonicalize_dtype(held)
+
+
+def _in_any_process(placement: Placement, holds: bool) -> bool:
+    return agreement.differ(placement, [holds]) or holds
 
 
 @contextlib.contextmanager
@@ -230,20 +235,6 @@ def _require_target(matrix: PaddedMatrix, target: Any) -> None:
         raise ValueError("target is read-only.")
 
 
-@kept
-def _failure_test(shape: Sides) -> Callable[[Array], Array]:
-    """A failed call fills its result with NaN, or the triangle of a triangular one."""
-
-    def has_failed(padded: Array) -> Array:
-        def has(kind: Array) -> Array:
-            rows, columns = (lax.broadcasted_iota(np.int32, padded.shape, k) for k in (0, 1))
-            return (kind & (rows < shape[0]) & (columns < shape[1])).any()
-
-        return has(jnp.isnan(padded)) & ~has(~jnp.isnan(padded) & (padded != 0))
-
-    return jax.jit(has_failed)
-
-
 def _shares_chunks(matrix: PaddedMatrix, target: object) -> bool:
     """Whether the edge of some shard runs through a chunk."""
     shard = matrix.padded.sharding.shard_shape(matrix.padded.shape)
@@ -251,18 +242,31 @@ def _shares_chunks(matrix: PaddedMatrix, target: object) -> bool:
     return any(own < whole and own % chunk for own, whole, chunk in sides)
 
 
-def _write_own_blocks(matrix: PaddedMatrix, target: Any) -> None:
+def _own_pieces(matrix: PaddedMatrix, target: object) -> Iterator[tuple[Block, np.ndarray]]:
+    """Those of this process's devices, on the host. Of equal blocks, only one device's count."""
     for shard in matrix.padded.addressable_shards:
-        if shard.replica_id:  # another device has the same block
-            continue
         block = _ranges(shard.index, matrix.shape)
-        for piece in _pieces(target, block):
-            values = np.asarray(_extractor(_sides_of(piece))(shard.data, _corner(piece, block)))
-            try:
-                target[piece] = values
-            except Exception as error:
-                error.add_note(f"jaxmg could not write the slice [{_name_of(piece)}].")
-                raise
+        for piece in _pieces(target, block) if shard.replica_id == 0 else ():
+            yield piece, np.asarray(_extractor(_sides_of(piece))(shard.data, _corner(piece, block)))
+
+
+def _find_number_and_nan(pieces: Iterator[tuple[Block, np.ndarray]]) -> tuple[bool, bool]:
+    """Whether they have a number other than zero and, before that, a NaN."""
+    has_nan = False
+    for _, values in pieces:
+        if (abs(values) > 0).any():
+            return True, has_nan
+        has_nan |= bool(np.isnan(values).any())
+    return False, has_nan
+
+
+def _write_own_blocks(matrix: PaddedMatrix, target: Any) -> None:
+    for piece, values in _own_pieces(matrix, target):
+        try:
+            target[piece] = values
+        except Exception as error:
+            error.add_note(f"jaxmg could not write the slice [{_name_of(piece)}].")
+            raise
     if hasattr(target, "flush"):
         target.flush()
 
