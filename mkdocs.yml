@@ -16,7 +16,9 @@ plugins:
 nav:
   - Install: index.md
   - Overview: overview.md
+  - Distribute a program: distribute.md
   - Port a program: porting.md
+  - Load and save a matrix: files.md
   - Guide: guide.md
   - Eigenproblems and matrix functions: eigen.md
   - Linear systems: solves.md
@@ -27,6 +29,7 @@ nav:
   - Tridiagonal systems and recurrences: chains.md
   - Many GPUs and many hosts: clusters.md
   - Threads, many shapes and saved programs: programs.md
+  - NetKet and the other jaxmg: other_jaxmg.md
   - Accuracy and failure: accuracy.md
   - Performance: performance.md
   - Limits: limits.md

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,8 +52,12 @@ def test_the_gaussian_process_agrees_with_scipy(run):
     assert "agrees with SciPy" in run(example("gaussian_process"))
 
 
-def test_fitting_finds_the_hyperparameters_that_made_the_data(run):
-    output = run(example("fit_hyperparameters"), "--size", "300")
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize("name", ["fit_hyperparameters", "distribute_tinygp"])
+def test_fitting_finds_the_hyperparameters_that_made_the_data(name, run):
+    is_distributed = name == "distribute_tinygp"  # the preamble of `run` would prevent that
+    output = (partial(run_python, "-c") if is_distributed else run)(example(name), "--size", "300")
+    assert output.count("distributed") == 2 * is_distributed
     rows = re.findall(r"true +([\d.]+) +fitted +([\d.]+)", output)
     assert len(rows) == 3
     assert all(0.6 < float(fitted) / float(true) < 1.6 for true, fitted in rows)

@@ -1,6 +1,6 @@
 """What each device does for those functions of JAX's that no routine matches as it stands.
 
-JAX's functions either symmetrise their input or read one triangle, "L" or "U". Those that read a
+JAX's functions either symmetrise their input or read one triangle, "L" or "U". Most that read a
 triangle still take the whole tangent, as it is. Their plan does not symmetrise it, either.
 """
 
@@ -18,6 +18,8 @@ from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.matrix import hermitian_from
 from jaxmg._planning import Plan
 
+_CHOLESKY_READS_A_TRIANGLE_OF_ITS_TANGENT = jax.__version_info__ >= (0, 11, 2)
+
 
 def hermitian(plan: Plan, a: DistMatrix, triangle: str | None = None) -> DistMatrix:
     if triangle is None:
@@ -29,6 +31,8 @@ def factor(plan: Plan, a: DistMatrix, triangle: str | None, upper: bool) -> Dist
     """L or L^H. After a failure only its own triangle is NaN."""
     if triangle is None:
         a = hermitian(plan, a)
+    elif _CHOLESKY_READS_A_TRIANGLE_OF_ITS_TANGENT:
+        a = hermitian_from(a, triangle)
     else:  # our rule for L takes the adjoint of the tangent that JAX's takes
         a = _from_triangle(plan, a, triangle=triangle, adjoint_tangent=triangle == "L")
     lower = cholesky.lower(plan, cholesky.potrf(plan, a)).x.tril()

@@ -196,7 +196,7 @@ def _read_piece(source: Any, piece: Block) -> np.ndarray:
 def _read_block(
     source: Any, block: tuple[range, ...], shape: Sides, dtype: np.dtype, device: jax.Device
 ) -> Array:
-    shard = _zeros(shape, dtype, device)()
+    shard = _filler(shape)(jax.device_put(np.zeros((), dtype), device))
     for piece in _pieces(source, block):
         values = _read_piece(source, piece).astype(dtype, "C", "same_kind", copy=False)
         # Waiting keeps pieces from piling up in a queue.
@@ -205,9 +205,8 @@ def _read_block(
 
 
 @kept
-def _zeros(shape: Sides, dtype: np.dtype, device: jax.Device) -> Callable[[], Array]:
-    on_device = jax.sharding.SingleDeviceSharding(device)
-    return jax.jit(functools.partial(jnp.zeros, shape, dtype), out_shardings=on_device)
+def _filler(shape: Sides) -> Callable[[Array], Array]:
+    return jax.jit(functools.partial(lax.broadcast, sizes=shape))
 
 
 @kept

@@ -1,6 +1,7 @@
 """The ``jaxmg`` command."""
 
 import argparse
+import importlib.metadata
 import os
 import sys
 from collections.abc import Sequence
@@ -106,6 +107,8 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     parser = argparse.ArgumentParser("jaxmg", description="Dense linear algebra for JAX.")
+    version = f"jaxmg {importlib.metadata.version('jaxmg')}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     check = commands.add_parser(

@@ -108,6 +108,7 @@ def test_values(name):
 PASSED_ON = ("cond", "inv", "lstsq", "matmul", "pinv", "polar", "qr", "solve", "svd")
 
 
+@pytest.mark.quick  # JAX has changed its rule for the Cholesky factor
 @pytest.mark.every_value
 @pytest.mark.parametrize("name", [full(name) if name in PASSED_ON else name for name in CASES])
 def test_derivatives(name):
@@ -164,7 +165,7 @@ FROM_JAX = {
     "norm": lambda m, a: [m.np.norm(a, x) for x in (None, 1, -np.inf, "nuc", 2)],
     "lu": lambda m, a: [m.sp.lu(a), m.sp.lu_factor(a[:, :280])],
     "qr": lambda m, a: [m.sp.qr_multiply(a, a), m.np.qr(a, "raw")],
-    "tensorsolve": lambda m, a: m.np.tensorsolve(a.reshape(20, 16, 320), a[0].reshape(20, 16)),
+    "tensorsolve": lambda m, a: m.np.tensorsolve(a.reshape(20, 16, 320), np.ones((20, 16))),
     "expm": lambda m, a: m.sp.expm(a),
 }
 

@@ -1,5 +1,7 @@
 """The jaxmg command."""
 
+import importlib.metadata
+
 import matplotlib.pyplot as plt
 import pytest
 
@@ -10,6 +12,12 @@ from jaxmg._tools.command import main
 from jaxmg._tools.residuals import RESIDUALS
 from support.devices import line
 from support.selection import full
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"jaxmg {importlib.metadata.version('jaxmg')}\n"
 
 
 def test_check_lists_the_machine_and_tries_what_a_backend_has(capsys):
