@@ -48,7 +48,7 @@ def prepare_eigenproblem(
         w, status = call(*arrays)
         rows = jax.tree.leaves(arrays)[0].shape[-2]
         v: Any = jnp.zeros_like(w, plan.dtype, shape=(*w.shape[:-1], rows, 0))
-        v = ShardedMatrix(v, (size, 0)) if plan.keeps_padding else v
+        v = ShardedMatrix(v, (size, 0), plan.placement.spec) if plan.keeps_padding else v
         return (w, v, status) if return_status else (w, v)
 
     return with_empty_v if has_no_vector else functools.partial(call, *arrays)

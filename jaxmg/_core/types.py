@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from jax import Array
 from jax.interpreters import ad
+from jax.sharding import PartitionSpec as P
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -20,6 +21,8 @@ class PaddedMatrix:
 
     padded: Array
     _sides: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    # Of the last two axes. The padding follows from it, and under jit Auto axes would hide it.
+    spec: P = dataclasses.field(metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:

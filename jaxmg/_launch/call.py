@@ -97,7 +97,7 @@ def _with_padding(spec: ArgSpec, keeps_padding: bool) -> ArgSpec:
 
 
 def _for_user(result: Array, spec: ArgSpec) -> Any:
-    return ShardedMatrix(result, spec.shape or ()) if spec.keeps_padding else result
+    return ShardedMatrix(result, spec.shape or (), spec.spec) if spec.keeps_padding else result
 
 
 def _shares_batch(

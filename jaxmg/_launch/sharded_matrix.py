@@ -6,16 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmg._core.arguments import floating_type, require_integer
+from jaxmg._core.arguments import require_integer, stored
 from jaxmg._core.compiled import kept
 from jaxmg._core.slicing import pad_to
 from jaxmg._core.types import PaddedMatrix
-from jaxmg._launch import gathers, storage
+from jaxmg._launch import formulas, gathers, storage
 from jaxmg._launch.boundary import constrained
 from jaxmg._launch.moving import move_all
 from jaxmg._launch.workarounds.launcher import launcher
@@ -38,6 +37,7 @@ class ShardedMatrix(PaddedMatrix):
 
     Attributes:
         padded: The one leaf. Its values beyond the true shape are never read.
+        spec: How the rows and the columns are split.
         shape, ndim, dtype: As for the matrix without its padding.
     """
 
@@ -56,19 +56,19 @@ class ShardedMatrix(PaddedMatrix):
 
         Args:
             source: Anything with a 2-D ``shape`` that can be sliced: a NumPy array or memmap, an
-                h5py or Zarr array, or a SciPy sparse matrix. A JAX array is padded where it is,
-                also under ``jit``.
+                h5py or Zarr array, or a SciPy sparse matrix. A JAX array, or a `ShardedMatrix` for
+                another mesh or type, stays on the devices, and may be traced.
             mesh: The default is the mesh of ``source``, else the context mesh, else all devices.
             in_specs: How to split it, as in `syevd`. The default is by rows.
             dtype: The default is that of ``source``. Integers become floating, as in `syevd`.
         """
-        if not isinstance(source, Array):
+        if not isinstance(source, Array | ShardedMatrix):
             placement = _placement(_NO_ARRAY, mesh, in_specs)
-            return cls(*storage.read(placement, source, dtype))
+            return cls(*storage.read(placement, source, dtype), placement.spec)
         sides, placement = storage.require_sides(source), _placement(source, mesh, in_specs)
         convert = _converter(placement, sides, storage.type_for(source.dtype, dtype))
-        moved = move_all(placement, [source], [placement.spec], [()])
-        return cls(launcher(placement, convert)(*moved)[0], sides)
+        moved = move_all(placement, [stored(source)], [placement.spec], [()])
+        return cls(launcher(placement, convert)(*moved)[0], sides, placement.spec)
 
     @classmethod
     def from_function(
@@ -92,9 +92,8 @@ class ShardedMatrix(PaddedMatrix):
             raise ValueError(f"shape must be a pair (rows, columns), got {shape!r}.")
         sides = tuple(require_integer("each side of shape", side, 0) for side in shape)
         placement = _placement(_NO_ARRAY, mesh, in_specs)
-        entries = functools.partial(_entries, f, placement, sides)
-        build = jax.jit(lambda: on_auto_axes(placement.mesh, entries, [placement.spec]))
-        return cls(launcher(placement, build)()[0], sides)
+        build = jax.jit(functools.partial(formulas.evaluate, f, placement, sides))
+        return cls(launcher(placement, build)(), sides, placement.spec)
 
     @property
     def array(self) -> Array:
@@ -117,6 +116,7 @@ class ShardedMatrix(PaddedMatrix):
 
         Args:
             target: Of the same shape, such as a NumPy array or memmap, or an h5py or Zarr array.
+                Its type must hold the matrix's. Several processes need parallel HDF5 for h5py.
 
         Raises:
             TypeError, ValueError: if the target does not fit, or if the matrix is the NaN of a
@@ -167,24 +167,6 @@ def _placement(a: Any, mesh: AnyMesh | None, in_specs: Specs | None) -> Placemen
     if placement.mesh.manual_axes:
         raise ValueError("A ShardedMatrix is a whole matrix. Make it outside shard_map.")
     return placement
-
-
-def _entries(f: Callable, placement: Placement, sides: Sides, mesh: AnyMesh) -> tuple[Array]:
-    """The padding repeats the last row and column, so that f sees no index beyond them."""
-    shape, index_type = placement.padded(placement.spec, sides), jax.dtypes.canonicalize_dtype(int)
-
-    def indices(axis: int) -> Array:
-        every = jnp.minimum(lax.broadcasted_iota(index_type, shape, axis), sides[axis] - 1)
-        return constrained(mesh, every, placement.spec)
-
-    entries = jnp.asarray(f(indices(0), indices(1)))
-    if entries.shape not in (shape, ()):
-        raise ValueError(
-            f"f must give one number for each pair of indices, but for indices of shape {shape} "
-            f"it gives the shape {entries.shape}."
-        )
-    entries = jnp.full(shape, entries, floating_type("the result of f", entries.dtype))
-    return (padded_here(placement, mesh, entries),)
 
 
 @kept

@@ -40,8 +40,8 @@ def read(placement: Placement, source: Any, dtype: DTypeLike | None) -> tuple[Ar
         raise TypeError("A source cannot be read under jit or grad. Pass the ShardedMatrix in.")
     with _in_every_process(placement, "checking the source"):
         sides = require_sides(source)
-        source = _sliceable(source)
-        held = type_for(_read_piece(source, (slice(0, 0), slice(0, 0))).dtype, dtype)
+        source = source.tocsr() if scipy.sparse.issparse(source) else source
+        held = type_for(_type_of_slices(source), dtype)
     if agreement.differ(placement, [*sides, held.num]):
         raise ValueError(f"The processes gave different shapes or types: {sides} and {held} here.")
 
@@ -172,12 +172,14 @@ def _name_of(piece: Block) -> str:
 # Reading.
 
 
-def _sliceable(source: Any) -> Any:
-    if scipy.sparse.issparse(source):
-        return source.tocsr()
-    if not hasattr(source, "__getitem__"):
-        raise TypeError(f"source must allow slices, and a {type(source).__name__} does not.")
-    return source
+def _type_of_slices(source: Any) -> np.dtype:
+    try:
+        return _read_piece(source, (slice(0, 0), slice(0, 0))).dtype
+    except (TypeError, LookupError) as error:
+        raise TypeError(
+            f"source must allow slices such as [0:2, 0:3]; of a DataFrame, pass .to_numpy(). This "
+            f"{type(source).__name__} gave: {error}"
+        ) from error
 
 
 def _read_piece(source: Any, piece: Block) -> np.ndarray:
@@ -228,8 +230,17 @@ def _require_target(matrix: PaddedMatrix, target: Any) -> None:
     if tuple(target.shape) != matrix.shape:
         raise ValueError(f"target must have the shape {matrix.shape}, got {tuple(target.shape)}.")
     dtype = getattr(target, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind not in {"c", matrix.dtype.kind}:
-        raise TypeError(f"target has dtype {dtype}, which cannot hold entries of {matrix.dtype}.")
+    if isinstance(dtype, np.dtype) and not np.can_cast(matrix.dtype, dtype):
+        raise TypeError(
+            f"target has dtype {dtype}, which cannot hold entries of {matrix.dtype}. To round "
+            "them, first convert with ShardedMatrix.from_source(a, dtype=...)."
+        )
+    driver = getattr(getattr(target, "file", None), "driver", None)
+    if driver not in (None, "mpio") and not matrix.padded.is_fully_addressable:
+        raise ValueError(
+            "Several processes would corrupt an HDF5 file unless it has the driver 'mpio'. Write "
+            "to a Zarr array instead, or within one host to a memmap."
+        )
     if isinstance(target, np.ndarray) and not target.flags.writeable:
         raise ValueError("target is read-only.")
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,14 +14,15 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
+from jaxmg._core.arguments import is_traced, stored
 from jaxmg._core.compiled import kept
-from jaxmg._core.types import Arguments, Result
-from jaxmg._launch import gathers
+from jaxmg._core.types import Arguments, Result, Tree
+from jaxmg._launch import agreement, gathers
 from jaxmg._launch.sharded_matrix import ShardedMatrix, padded_here
 from jaxmg._launch.workarounds.lock import locked
 from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._planning.meshes import mesh_of, only_on, typed_here, with_auto_axes
-from jaxmg._planning.resolve import resolve_mesh
+from jaxmg._planning.resolve import matrix_entries, own_spec, resolve_mesh
 
 
 @jax.tree_util.register_dataclass
@@ -51,7 +53,7 @@ Function = Callable[[Split], Split]
 def _is_array(leaf: object) -> bool:
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind not in "OSUMm"
-    return isinstance(leaf, Array | np.inexact | jax.ShapeDtypeStruct)
+    return isinstance(leaf, Array | jax.Ref | np.inexact | jax.ShapeDtypeStruct)
 
 
 def of_arrays(function: Callable) -> Function:
@@ -76,11 +78,17 @@ def _is_sharded(value: object) -> bool:
     return isinstance(value, ShardedMatrix)
 
 
+def _placement_like(matrix: ShardedMatrix, mesh: AnyMesh) -> Placement:
+    rows, columns = matrix_entries(own_spec(matrix, mesh) or by_rows(mesh).spec)[-2:]
+    return Placement(mesh, rows, columns)
+
+
 def with_plain_arrays(function: Function, mesh: AnyMesh) -> Function:
     """It gets an array for each `ShardedMatrix`, and its matrix results become such matrices."""
 
     def call(inputs: Split) -> Split:
-        rank = min(x.ndim for x in sharded_matrices(inputs.tree))
+        matrices = sharded_matrices(inputs.tree)
+        rank, placement = min(x.ndim for x in matrices), _placement_like(matrices[0], mesh)
 
         def plain(leaf: Any) -> object:
             return leaf.padded[tuple(map(slice, leaf.shape))] if _is_sharded(leaf) else leaf
@@ -89,8 +97,8 @@ def with_plain_arrays(function: Function, mesh: AnyMesh) -> Function:
             is_floating = isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)
             if not is_floating or leaf.ndim < rank:
                 return leaf
-            padded = padded_here(by_rows(mesh), with_auto_axes(mesh), leaf)
-            return ShardedMatrix(padded, leaf.shape[-2:])
+            padded = padded_here(placement, with_auto_axes(mesh), leaf)
+            return ShardedMatrix(padded, leaf.shape[-2:], placement.spec)
 
         found = function(Split.of(jax.tree.map(plain, inputs.tree, is_leaf=_is_sharded)))
         return Split.of(jax.tree.map(sharded, found.tree, is_leaf=_is_sharded))
@@ -98,32 +106,50 @@ def with_plain_arrays(function: Function, mesh: AnyMesh) -> Function:
     return call
 
 
-def under_auto_axes(function: Function, mesh: AnyMesh) -> Function:
+def under_auto_axes(function: Function, mesh: AnyMesh, written: Sequence[Any] = ()) -> Function:
     """It runs with the Explicit axes of the mesh made Auto.
 
-    A result is then split as an argument of its shape was, or by rows if it is a large matrix.
+    ``written`` has the types of its results on Explicit axes, if it can be traced on those.
     """
     if not mesh.explicit_axes:
         return function
-    placement = by_rows(mesh)
 
     def call(inputs: Split) -> Split:
         with typed_here(with_auto_axes(mesh), inputs) as on_auto:
             found = function(on_auto)
-        typed = (x for x in reversed(inputs.arrays) if mesh_of(x) == mesh.abstract_mesh)
-        given = {x.shape: jax.typeof(x).sharding.spec for x in typed}
-        padded = {x.padded.shape for x in sharded_matrices(found.tree)}
+        given = [jax.typeof(x) for x in inputs.arrays if mesh_of(x) == mesh.abstract_mesh]
+        fixed = {id(x.padded): x.spec for x in sharded_matrices(found.tree)}
 
-        def explicit(x: Array) -> Array:
-            spec = given.get(x.shape, P())
-            if x.shape not in given and (x.shape in padded or gathers.is_large(placement, x.shape)):
-                spec = placement.boundary_spec(placement.spec, x.shape[-2:], x.shape[:-2])
+        def explicit(x: Array, own: Any) -> Array:
+            if id(x) in fixed:
+                spec = P(*[None] * (x.ndim - 2), *fixed[id(x)])
+            else:
+                spec = _spec_of_result(mesh, x.shape, own, given)
             return jax.sharding.reshard(x, only_on(mesh.explicit_axes, spec))
 
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            return jax.tree.map(explicit, found)
+            arrays = itertools.starmap(explicit, itertools.zip_longest(found.arrays, written))
+            return dataclasses.replace(found, arrays=list(arrays))
 
     return call
+
+
+def _spec_of_result(mesh: AnyMesh, shape: tuple[int, ...], written: Any, given: Sequence[Any]) -> P:
+    """That which JAX would give, but a large matrix is replicated only if such an argument is."""
+    alike = [x.sharding.spec for x in given if x.shape == shape]
+    default = _default_spec(by_rows(mesh), shape)
+    if written is not None:
+        spec = written.sharding.spec
+        if any(spec) or spec in alike or not any(default):
+            return spec
+    return alike[0] if alike else default
+
+
+def _default_spec(placement: Placement, shape: tuple[int, ...]) -> P:
+    """A large matrix is split, if the devices divide a side. All else is replicated."""
+    if not gathers.is_large(placement, shape):
+        return P()
+    return placement.boundary_spec(placement.spec, shape[-2:], shape[:-2])
 
 
 def mesh_for(given: AnyMesh | None, arrays: Sequence[Array]) -> AnyMesh:
@@ -142,13 +168,13 @@ def _on_meshes(arrays: Iterable[Array]) -> Iterator[Array]:
 
 
 def launch(mesh: AnyMesh, jitted: Callable[..., Result], arrays: Any) -> Result:
-    """``jitted(arrays)``. Arrays that are committed to other devices first move to the mesh."""
+    """``jitted(arrays)``, guarded as the launch of a routine is."""
     placement = by_rows(mesh)
-    if isinstance(mesh, Mesh):
-        arrays = jax.tree.map(functools.partial(_moved, placement), arrays)
-    return (
-        locked(jitted, arrays) if placement.platform == "cpu" and mesh.size > 1 else jitted(arrays)
-    )
+    if isinstance(mesh, Mesh) and mesh.is_multi_process:
+        leaves = jax.tree.leaves(arrays)
+        agreement.require_equal(placement, [x for x in leaves if isinstance(x.dtype, np.dtype)])
+    is_on_cpus = placement.platform == "cpu" and mesh.size > 1
+    return locked(jitted, arrays) if is_on_cpus else jitted(arrays)
 
 
 def _concrete(array: Any) -> Any:
@@ -157,15 +183,23 @@ def _concrete(array: Any) -> Any:
     return value if isinstance(value, Array) else array
 
 
-def _moved(placement: Placement, array: Array) -> Array:
-    value, mesh = _concrete(array), placement.mesh
-    is_committed = not isinstance(value, jax.core.Tracer) and getattr(value, "committed", False)
-    if not is_committed or mesh_of(value) == mesh:
-        return array
-    spec = P()
-    if gathers.is_large(placement, array.shape):
-        spec = placement.boundary_spec(placement.spec, array.shape[-2:], array.shape[:-2])
-    return jax.device_put(array, jax.NamedSharding(mesh, spec))
+def moved(mesh: AnyMesh, tree: Tree) -> Tree:
+    """With the arrays that are committed to other devices put on the mesh."""
+
+    def move(leaf: Any) -> object:
+        value = _concrete(stored(leaf))
+        is_committed = isinstance(value, Array) and not is_traced(value) and value.committed
+        if not (is_committed and isinstance(mesh, Mesh)) or mesh_of(value) == mesh:
+            return leaf
+        if _is_sharded(leaf):
+            return ShardedMatrix.from_source(leaf, mesh)
+        if mesh.is_multi_process and agreement.is_own(leaf):
+            return np.asarray(leaf)
+        return jax.device_put(
+            leaf, jax.NamedSharding(mesh, _default_spec(by_rows(mesh), leaf.shape))
+        )
+
+    return jax.tree.map(move, tree, is_leaf=_is_sharded)
 
 
 def takes_sharded_matrices(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -178,7 +212,7 @@ def takes_sharded_matrices(function: Callable[Arguments, Result]) -> Callable[Ar
             return function(*args, **kwargs)
         bound = inspect.signature(function).bind(*args, **kwargs)
         mesh = mesh_for(bound.arguments.pop("mesh", None), [matrices[0].padded])
-        inputs = Split.of((bound.args, bound.kwargs))
+        inputs = Split.of(moved(mesh, (bound.args, bound.kwargs)))
         return launch(mesh, _jitted(function, mesh), inputs).tree
 
     return call

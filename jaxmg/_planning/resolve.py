@@ -68,10 +68,12 @@ def order_of(a: Matrix, placement: Placement, name: str = "a") -> int:
 def own_spec(array: Matrix, mesh: AnyMesh) -> P | None:
     """The full spec of an array, if it is visible, names an axis and makes sense on ``mesh``."""
     sharding = named_sharding(array)
-    named = set(_named(sharding.spec)) if sharding else set()
-    if not (sharding and named and named <= set(mesh.axis_names)):
+    spec = sharding.spec if sharding else P()
+    if isinstance(array, PaddedMatrix) and is_traced(array) and not _named(spec):
+        spec = P(*[None] * (array.ndim - 2), *array.spec)
+    if not _named(spec) or not set(_named(spec)) <= set(mesh.axis_names):
         return None
-    return P(*sharding.spec, *[None] * (array.ndim - len(sharding.spec)))
+    return P(*spec, *[None] * (array.ndim - len(spec)))
 
 
 def _default_spec(a: Matrix, mesh: AnyMesh, is_square: bool) -> P:

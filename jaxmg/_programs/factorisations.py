@@ -15,7 +15,7 @@ from jaxmg._api.lu import getrf
 from jaxmg._api.svd import gesvd
 from jaxmg._core.numerics import matmul
 from jaxmg._core.slicing import pad_to
-from jaxmg._core.types import Arrays
+from jaxmg._core.types import Arrays, Pair
 from jaxmg._drivers import reflectors
 from jaxmg._drivers.qr import GEQRF
 from jaxmg._drivers.trsm import TRSM, substitute
@@ -26,9 +26,19 @@ from jaxmg._planning.arg_spec import MOST_NARROW
 from jaxmg._planning.rhs import rhs_spec
 from jaxmg._programs.site import Site
 
+_BELOW_OVERFLOW = 2.0**-10
+
 
 def cholesky(site: Site, a: Array) -> Arrays:
-    return [mirrors.cholesky_factor(site.by_rows(a), site.mesh, "L", False, site.backend)]
+    finite, is_infinite = _with_finite_diagonal(site.by_rows(a))
+    lower = mirrors.cholesky_factor(finite, site.mesh, "L", False, site.backend)
+    return [jnp.where(is_infinite & ~jnp.isnan(lower), jnp.inf, lower)]
+
+
+def _with_finite_diagonal(a: Array) -> Pair:
+    """Also where it was +Inf. LAPACK takes that, and users mask a point by an infinite variance."""
+    is_infinite = jnp.eye(a.shape[-1], dtype=bool) & (jnp.linalg.diagonal(a) == jnp.inf)[..., None]
+    return jnp.where(is_infinite, jnp.finfo(a.dtype).max * _BELOW_OVERFLOW, a), is_infinite
 
 
 def lu(site: Site, a: Array) -> Arrays:
@@ -133,7 +143,8 @@ def slogdet(site: Site, a: Array) -> Arrays:
 
 def solve(site: Site, a: Array, b: Array) -> Arrays:
     a = site.by_rows(a)
-    factor = getrf(lax.stop_gradient(a), mesh=site.mesh, backend=site.backend)
+    finite, _ = _with_finite_diagonal(lax.stop_gradient(a))
+    factor = getrf(finite, mesh=site.mesh, backend=site.backend)
 
     def inverse(trans: str, _: Callable, b: Array) -> Array:
         """As in JAX, a column that is not finite spoils no other."""

@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from jaxmg._core.types import Arrays
-from jaxmg._programs import jaxprs, libraries, rules
+from jaxmg._programs import libraries, rules
 from jaxmg._programs.site import Site
 
 Step = tuple[JaxprEqn, tuple[bool, ...]]  # with whether each result is used
@@ -17,32 +17,29 @@ Step = tuple[JaxprEqn, tuple[bool, ...]]  # with whether each result is used
 
 def with_transposes_folded(steps: Iterable[Step]) -> Iterator[Step]:
     """A product takes A in the place of its transpose, which would have to be redistributed."""
-    origins: dict[Any, Any] = {}
+    origins: dict[Var, Any] = {}
     for equation, used in steps:
-        if equation.primitive is lax.transpose_p and tuple(equation.params["permutation"]) == (
-            1,
-            0,
-        ):
+        if equation.primitive is lax.transpose_p and list(equation.params["permutation"]) == [1, 0]:
             origins[equation.outvars[0]] = equation.invars[0]
-        elif equation.primitive is lax.dot_general_p:
-            summed, batch = equation.params["dimension_numbers"]
-            if len(summed[0]) == 1 and not batch[0]:
-                folds = [isinstance(x, Var) and x in origins for x in equation.invars]
-                operands = [
-                    origins[x] if fold else x
-                    for x, fold in zip(equation.invars, folds, strict=True)
-                ]
-                summed = tuple(
-                    (1 - k,) if fold else (k,) for (k,), fold in zip(summed, folds, strict=True)
-                )
-                parameters = equation.params | {"dimension_numbers": (summed, batch)}
-                equation = equation.replace(invars=operands, params=parameters)
-        yield equation, used
+        is_product = equation.primitive is lax.dot_general_p
+        yield _product_of_origins(equation, origins) if is_product else equation, used
 
 
-def kept_split(site: Site, equation: JaxprEqn) -> Callable[..., Arrays]:
-    """The function of an equation that is no linear algebra."""
-    function, name = jaxprs.function_of(equation), equation.primitive.name
+def _product_of_origins(product: JaxprEqn, origins: dict[Var, Any]) -> JaxprEqn:
+    summed, batch = product.params["dimension_numbers"]
+    if len(summed[0]) != 1 or batch[0]:
+        return product
+    operands, axes = list(product.invars), list(summed)
+    for k, operand in enumerate(product.invars):
+        if isinstance(operand, Var) and operand in origins:
+            operands[k], axes[k] = origins[operand], (1 - summed[k][0],)
+    parameters = product.params | {"dimension_numbers": (tuple(axes), batch)}
+    return product.replace(invars=operands, params=parameters)
+
+
+def kept_split(site: Site, equation: JaxprEqn, function: Callable) -> Callable[..., Arrays]:
+    """The ``function`` of an equation that is no linear algebra, with constraints around it."""
+    name = equation.primitive.name
     if libraries.is_error_callback(equation):
         return functools.partial(libraries.raise_without_results, equation)
     axes = _AXES[name](site, equation) if name in _AXES else None
@@ -57,17 +54,17 @@ def kept_split(site: Site, equation: JaxprEqn) -> Callable[..., Arrays]:
 
 
 def has_rule(equation: JaxprEqn) -> bool:
-    return equation.primitive.name in _AXES or libraries.is_error_callback(equation)
+    return equation.primitive.name in (*_AXES, "iota") or libraries.is_error_callback(equation)
 
 
-def made_of_vectors(site: Site, jaxpr: Jaxpr) -> set[Var]:
+def results_made_of_vectors(site: Site, jaxpr: Jaxpr) -> list[Var]:
     """The large matrices that come from no other. Nothing would tell XLA to split them."""
     found: set[Var] = set()
     for equation in jaxpr.eqns:
         sources = (x for x in equation.invars if isinstance(x, Var) and site.is_large(x.aval))
         if found.issuperset(sources):
             found.update(x for x in equation.outvars if site.is_large(x.aval))
-    return found
+    return [x for x in jaxpr.outvars if isinstance(x, Var) and x in found]
 
 
 # XLA gathers a matrix that is split along an axis which an operation indexes or scans. These find
@@ -82,32 +79,33 @@ def _other_axis(site: Site, shape: Sequence[int], untouched: Sequence[int]) -> i
     return free[0] if 0 < len(free) < len(long) else None
 
 
-def _windows(
-    site: Site, whole: Any, parts: Any, dropped: Sequence[int], kept: Sequence[int]
-) -> Any:
-    """The axis of a matrix, and that of the parts which are gathered from it or scattered to it."""
-    pairs = zip((k for k in range(whole.ndim) if k not in dropped), kept, strict=True)
-    axes = {own: other for own, other in pairs if whole.shape[own] == parts.shape[other]}
-    axis = _other_axis(site, whole.shape, list(axes))
-    return None if axis is None or not site.is_large(parts) else (axis, axes[axis])
+def _whole_slices(
+    site: Site, matrix: Any, slices: Any, dropped: Sequence[int], kept: Sequence[int]
+) -> tuple[int, int] | None:
+    """An axis that a gather or scatter of large ``slices`` takes whole, in the matrix and in those.
+
+    The axes of the matrix that are not ``dropped`` are, in order, the ``kept`` ones of the slices.
+    """
+    pairs = zip((k for k in range(matrix.ndim) if k not in dropped), kept, strict=True)
+    whole = {own: other for own, other in pairs if matrix.shape[own] == slices.shape[other]}
+    axis = _other_axis(site, matrix.shape, list(whole))
+    return None if axis is None or not site.is_large(slices) else (axis, whole[axis])
 
 
 def _of_gather(site: Site, equation: JaxprEqn) -> Axes | None:
-    how, whole, parts = (
-        equation.params["dimension_numbers"],
-        equation.invars[0],
-        equation.outvars[0],
-    )
+    matrix, slices = equation.invars[0].aval, equation.outvars[0].aval
+    how = equation.params["dimension_numbers"]
     dropped = *how.collapsed_slice_dims, *how.operand_batching_dims
-    axes = _windows(site, whole.aval, parts.aval, dropped, how.offset_dims)
-    return axes and ([axes[0]], [axes[1]])
+    axes = _whole_slices(site, matrix, slices, dropped, how.offset_dims)
+    return None if axes is None else ([axes[0]], [axes[1]])
 
 
 def _of_scatter(site: Site, equation: JaxprEqn) -> Axes | None:
-    how, (whole, _, parts) = equation.params["dimension_numbers"], equation.invars
+    matrix, _, slices = (x.aval for x in equation.invars)
+    how = equation.params["dimension_numbers"]
     dropped = *how.inserted_window_dims, *how.operand_batching_dims
-    axes = _windows(site, whole.aval, parts.aval, dropped, how.update_window_dims)
-    return axes and ([axes[0], None, axes[1]], [axes[0]])
+    axes = _whole_slices(site, matrix, slices, dropped, how.update_window_dims)
+    return None if axes is None else ([axes[0], None, axes[1]], [axes[0]])
 
 
 def _of_dynamic_slice(site: Site, equation: JaxprEqn) -> Axes | None:
@@ -117,18 +115,41 @@ def _of_dynamic_slice(site: Site, equation: JaxprEqn) -> Axes | None:
     return None if axis is None else ([axis, axis if is_update else None], [axis])
 
 
-def _of_scan_or_sort(site: Site, equation: JaxprEqn) -> Axes | None:
-    shape, along = (
-        rules.shapes_of(equation)[0],
-        equation.params.get("axis", equation.params.get("dimension")),
-    )
+def _along_one_axis(site: Site, equation: JaxprEqn) -> Axes | None:
+    shape, options = getattr(equation.outvars[0].aval, "shape", ()), equation.params
+    along = options.get("axis", options.get("dimension"))
     axis = _other_axis(site, shape, [k for k in range(len(shape)) if k != along])
     return None if axis is None else ([axis] * len(equation.invars), [axis] * len(equation.outvars))
+
+
+def _of_pad(site: Site, equation: JaxprEqn) -> Axes | None:
+    padding = equation.params["padding_config"]
+    axis = _other_axis(
+        site, rules.shapes_of(equation)[0], [k for k, x in enumerate(padding) if not any(x)]
+    )
+    return None if axis is None else ([axis], [axis])
+
+
+def _of_scan(site: Site, equation: JaxprEqn) -> Axes:
+    """It indexes the first axis of the arrays that have one more than in its body."""
+
+    def axis_of(outer: Any, inner: Any) -> int | None:
+        shape = getattr(outer.aval, "shape", ())
+        is_stacked = len(shape) > getattr(inner, "ndim", 0)
+        return _other_axis(site, shape, range(1, len(shape))) if is_stacked else None
+
+    body = equation.params["jaxpr"]
+    of_operands = list(map(axis_of, equation.invars, body.in_avals))
+    return of_operands, list(map(axis_of, equation.outvars, body.out_avals))
 
 
 _AXES: dict[str, Callable[[Site, JaxprEqn], Axes | None]] = {
     "gather": _of_gather,
     **dict.fromkeys(("scatter", "scatter-add", "scatter-mul"), _of_scatter),
     **dict.fromkeys(("dynamic_slice", "dynamic_update_slice"), _of_dynamic_slice),
-    **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "sort"), _of_scan_or_sort),
+    **dict.fromkeys(
+        ("cumsum", "cumprod", "cummax", "cummin", "sort", "concatenate"), _along_one_axis
+    ),
+    "pad": _of_pad,
+    "scan": _of_scan,
 }

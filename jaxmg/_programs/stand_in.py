@@ -11,31 +11,47 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Effects, Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Effects, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from jaxmg._core.types import Arrays, BatchAxes, Cotangents, Operand, Tangents
 from jaxmg._drivers.batching import replaced
+from jaxmg._programs.jaxprs import function_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Original:
-    name: str
-    function: Callable[..., Arrays]
-    result_types: Sequence[Any]
+    equation: JaxprEqn
     call: Callable[..., Any]  # ``call(f, *args)`` is ``f(*args)``, distributed
 
+    @property
+    def function(self) -> Callable[..., Arrays]:
+        return function_of(self.equation)
+
     def __repr__(self) -> str:
-        return self.name
+        return self.equation.primitive.name
 
 
 def stand_in(original: Original, distributed: Callable[..., Arrays], *arrays: Array) -> Arrays:
     return _primitive.bind(*arrays, original=original, jaxpr=jax.make_jaxpr(distributed)(*arrays))
 
 
+def seeing_originals(policy: Callable) -> Callable:
+    """A policy of ``remat``, such as ``dots_saveable``, that treats a stand-in as its original."""
+
+    def decide(primitive: Primitive, *types: object, **parameters: Any) -> object:
+        if primitive is _primitive:
+            equation = parameters["original"].equation
+            primitive, parameters = equation.primitive, equation.params
+        return policy(primitive, *types, **parameters)
+
+    return decide
+
+
 def _result_types(*_: object, original: Original, jaxpr: ClosedJaxpr) -> tuple[list, Effects]:
-    return list(original.result_types), jaxpr.effects
+    return [x.aval for x in original.equation.outvars], jaxpr.effects
 
 
 def _run(*arrays: Array, original: Original, jaxpr: ClosedJaxpr) -> Arrays:
@@ -62,7 +78,7 @@ def _jvp(
         ]
 
     return original.call(
-        jvp, list(map(jax.numpy.asarray, arrays)), list(itertools.compress(tangents, moving))
+        jvp, list(map(jnp.asarray, arrays)), list(itertools.compress(tangents, moving))
     )
 
 

@@ -16,6 +16,7 @@ from jaxmg._matrix import AnyMesh
 from jaxmg._programs import jaxprs, libraries, rules
 from jaxmg._programs.rules import Rule
 
+ONE_DEVICE, _IN_SHARD_MAP = "there is one device", "it is inside shard_map"
 _FOLDER_OF_JAX = os.path.dirname(jax.__file__) + os.sep
 _FOLDER_OF_JAXMG = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -81,7 +82,7 @@ class Policy:
         if 0 in sides or rule.size(equation) < least:
             return Choice(rule, f"its size is below {least}")
         if self.mesh.size <= 1:
-            return Choice(rule, "there is one device")
+            return Choice(rule, ONE_DEVICE)
         if self.mesh.manual_axes:
             return Choice(rule, _IN_SHARD_MAP)
         obstacle = rules.obstacle(rule, equation)
@@ -105,9 +106,6 @@ class Policy:
                     own_caller = _source_of(equation, caller) if is_jaxs else None
                     found = self.operations(inner, jaxprs.used_within(equation, flags), own_caller)
                     yield from (_within(equation, operation) for operation in found)
-
-
-_IN_SHARD_MAP = "it is inside shard_map"
 
 
 def _within(equation: JaxprEqn, operation: Operation) -> Operation:

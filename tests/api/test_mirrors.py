@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg._backends import choice
 from support.adverse import wilkinson_growth
-from support.devices import AUTO, EXPLICIT, largest_buffer, line, place
+from support.devices import AUTO, EXPLICIT, assert_sharded, largest_buffer, line, place
 from support.matrices import gaussian, positive_definite, with_singular_values
 from support.selection import full
 from support.twins import assert_close, assert_same_derivatives, hermitian_part
@@ -199,6 +199,26 @@ def test_what_cannot_be_distributed_goes_to_jax_and_warns_if_it_is_large(call):
     jax.eval_shape(lambda small: [call(OURS, small), call(OURS, a)], place(a[:4, :4], mesh, P("x")))
 
 
+def test_options_of_jaxs_functions_are_taken_anew_at_each_call():
+    a = place(ARGUMENTS[0], line(2, AUTO), P("x"))
+    assert_close(OURS.np.norm(a, np.float64(1)), JAXS.np.norm(a, 1))
+    scales = [1.0]
+
+    def scaled(x):
+        return scales[-1] * x
+
+    for scale in (2.0, 3.0):
+        scales.append(scale)
+        assert_close(OURS.sp.funm(a, scaled), scale * a)
+
+
+@pytest.mark.parametrize("axis_type", [EXPLICIT, full(AUTO)], ids=str)
+def test_a_large_matrix_is_made_on_the_mesh(axis_type):
+    found = OURS.sp.hilbert(300, mesh=line(4, axis_type))
+    assert_close(found, scipy.linalg.hilbert(300))
+    assert_sharded(found, line(4, axis_type), P("x"))
+
+
 @pytest.mark.quick
 def test_result_types():
     a = np.arange(9).reshape(3, 3) ** 2
@@ -319,6 +339,8 @@ def test_a_mesh_that_jit_hides_is_no_silent_gather():
     rows, a = jax.NamedSharding(line(2, AUTO), P("x")), np.eye(600)
     with pytest.warns(RuntimeWarning, match="shows no mesh"):
         jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a)
+    with pytest.warns(RuntimeWarning, match="shows no mesh"):
+        jax.jit(jaxmg.scipy.linalg.lu, in_shardings=rows).lower(a)
     jax.jit(jaxmg.linalg.det).lower(a)
     jax.jit(jaxmg.linalg.det, in_shardings=rows).lower(a[:8, :8])
 

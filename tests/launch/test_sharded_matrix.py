@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from jaxmg import ShardedMatrix, linalg
 from jaxmg.scipy import linalg as scipy_linalg
-from support.devices import AUTO, EXPLICIT, assert_sharded, grid, largest_buffer, line
+from support.devices import AUTO, EXPLICIT, assert_sharded, grid, largest_buffer, line, place
 from support.matrices import gaussian, positive_definite
 from support.twins import assert_close
 
@@ -113,6 +113,25 @@ def test_gradients_and_batches_ignore_the_padding():
     assert_close(plain([jax.vmap(jaxmg.potri)(batch), jaxmg.potri(batch)]), [inverses] * 2)
 
 
+@pytest.mark.every_value
+@pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
+def test_a_result_can_take_the_place_of_its_input(axis_type):
+    def step(carry, _):
+        a, b = carry
+        return (linalg.matrix_power(jaxmg.potri(a), 1), jaxmg.potrs(a, b)), None
+
+    mesh = grid((2, 2), (axis_type,) * 2)
+    carry = ShardedMatrix.from_source(A, mesh, P("x", "y")), ShardedMatrix.from_source(T, mesh)
+    assert_close(plain(jax.lax.scan(step, carry, None, 2)[0]), (A, T))
+
+
+def test_it_moves_to_another_mesh():
+    a, other = ShardedMatrix.from_source(A, line(4)), line(3, AUTO)
+    for moved in (ShardedMatrix.from_source(a, other), linalg.matrix_power(a, 1, mesh=other)):
+        assert_sharded(moved.padded, other, P("x"))
+        assert_close(plain(moved), A)
+
+
 def test_donation():
     a = ShardedMatrix.from_source(A, line(3))
     assert_close(plain(jaxmg.potri(a, donate=True, backend="xla")), np.linalg.inv(A))
@@ -122,7 +141,8 @@ def test_donation():
 @pytest.mark.quick
 @pytest.mark.parametrize("axis_type", [EXPLICIT, AUTO], ids=str)
 def test_from_function(axis_type):
-    mesh, x = line(3, axis_type), jnp.arange(1.0, 8.0)
+    mesh = line(3, axis_type)
+    x = place(np.arange(1.0, 8.0), mesh, P())
 
     def kernel(length):
         def entry(i, j):
@@ -130,7 +150,7 @@ def test_from_function(axis_type):
 
         return ShardedMatrix.from_function(entry, (7, 5), mesh)
 
-    expected = np.log(np.add.outer(x, x[:5]))
+    expected = np.log(np.add.outer(np.arange(1, 8), np.arange(1, 6)))
     assert_sharded(kernel(2.0).padded, mesh, P("x"))
     assert_close(plain(kernel(2.0)), expected / 2)
     with jax.set_mesh(mesh):
@@ -174,6 +194,12 @@ def test_a_large_result_that_is_replicated_warns():
     with pytest.warns(jaxmg.GatherWarning, match=r"\(301, 301\) is replicated.*ShardedMatrix"):
         jaxmg.matmul(a, a, mesh=mesh)
     jax.jit(lambda a: jaxmg.matmul(a, a, mesh=mesh).sum()).lower(a)
+
+
+@pytest.mark.slow
+def test_ragged_blocks_on_a_diagonal_are_never_whole():
+    a = ShardedMatrix.from_source(np.eye(301), line(8, AUTO))
+    assert largest_buffer(jax.jit(scipy_linalg.block_diag).lower(a, a).compile()) < 301**2
 
 
 @pytest.mark.parametrize("routine", [jaxmg.syevd, linalg.eigh, linalg.norm])

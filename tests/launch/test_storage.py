@@ -119,6 +119,7 @@ def test_a_wrong_source(source, dtype, error, message):
     [
         (np.zeros((13, 12)), ValueError, r"must have the shape \(13, 11\)"),
         (np.zeros(A.shape, int), TypeError, "cannot hold"),
+        (np.zeros(A.shape, "float32"), TypeError, "To round"),
         (np.broadcast_to(0.0, A.shape), ValueError, "read-only"),
         ("", TypeError, "Make a file first"),
     ],

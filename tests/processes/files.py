@@ -52,4 +52,11 @@ with fails_in_the_last(ValueError):
 assert not target.visits.any()
 with fails_in_the_last(OSError):
     lower.write(Recorder(np.zeros_like(whole), fails_at=(-1, 0)))
+with (
+    h5py.File(folder / f"{rank}.h5", "w") as file,
+    pytest.raises(ValueError, match="would corrupt"),
+):
+    lower.write(file.create_dataset("lower", lower.shape, lower.dtype))
+with pytest.raises(ValueError, match="passed different arrays"):
+    jaxmg.linalg.multi_dot([lower, whole + rank])
 print("passed")

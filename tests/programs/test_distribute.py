@@ -97,7 +97,7 @@ TRANSFORMATIONS = {
 @pytest.mark.every_value
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
 def test_it_composes_in_either_order(name):
-    transformed, a = TRANSFORMATIONS[name], jnp.asarray(A)
+    transformed, a = TRANSFORMATIONS[name], jnp.asarray(A[1:, 1:])  # in unequal shards
     for ours in (transformed(distributed(loss)), distributed(transformed(loss))):
         assert_close(ours(a), transformed(loss)(a))
 
@@ -202,10 +202,51 @@ def test_a_matrix_that_is_closed_over_stays_split(caplog):
     assert "Compiling" not in caplog.text
 
 
-def test_the_mesh_may_come_from_a_constraint():
+@pytest.mark.every_value
+@pytest.mark.parametrize(
+    "placed",
+    [
+        lax.with_sharding_constraint,
+        jax.device_put,
+        lambda a, rows: jax.jit(jnp.copy, out_shardings=rows)(a),
+    ],
+    ids=["constraint", "device_put", "jit"],
+)
+def test_the_function_may_name_the_mesh(placed):
     rows = jax.NamedSharding(line(3, AUTO), P("x"))
-    ours = jaxmg.distribute(lambda a: square(lax.with_sharding_constraint(a, rows)), min_size=8)
+    ours = jaxmg.distribute(lambda a: square(placed(a, rows)), min_size=8)
     assert_sharded(jax.jit(ours)(A), rows.mesh, P("x"))
+
+
+def test_an_object_that_has_changed_is_traced_again():
+    class Model:
+        @jaxmg.distribute(min_size=8)
+        def __call__(self, x):
+            return self.weights @ x
+
+    model = Model()
+    for weights in (A, 2 * A):
+        model.weights = weights
+        assert_close(model(A), model.weights @ A)
+
+
+@pytest.mark.quick
+def test_a_ref_is_updated():
+    def add_square(total, a):
+        total[...] += square(a)
+
+    total = jax.new_ref(place(A, line(4, AUTO), P("x")))
+    distributed(add_square)(total, A)
+    assert_close(total[...], A + square(A))
+
+
+@pytest.mark.quick
+def test_a_policy_of_remat_sees_the_products():
+    def count_of_products(policy):
+        function = jax.checkpoint(lambda a: jnp.sin(square(a)).sum(), policy=policy)
+        return str(jax.make_jaxpr(jax.grad(distributed(function)))(A)).count("jaxmg_stand_in")
+
+    assert count_of_products(jax.checkpoint_policies.dots_saveable) < count_of_products(None)
 
 
 def test_an_array_on_another_device_moves_to_the_mesh():
@@ -246,6 +287,18 @@ def test_a_program_that_names_its_explicit_axes():
             jax.grad(lambda a: ours(a).sum())(a),
             jax.grad(lambda a: (a.T @ a).sum())(jnp.asarray(A)),
         )
+
+
+@pytest.mark.quick
+def test_explicit_types_stay_as_jax_gives_them():
+    mesh = line(4, EXPLICIT)
+    rows, whole = place(A, mesh, P("x")), place(A, mesh, P())
+    found = jaxmg.distribute(lambda a, b: (a @ b, b @ b), min_size=8)(rows, whole)
+    assert [jax.typeof(x) for x in found] == [jax.typeof(rows), jax.typeof(whole)]
+    batch = place(np.stack([A] * 4), mesh, P("x"))
+    found = jax.vmap(jaxmg.distribute(square, min_size=8))(batch)
+    assert_close(found, square(np.asarray(batch)))
+    assert_sharded(found, mesh, P("x"))
 
 
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)

@@ -123,6 +123,29 @@ def test_nan_and_inf_spread_as_in_jax():
         np.testing.assert_allclose(found[:, 5:], expected[:, 5:], atol=1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", full("complex128")])
+def test_an_infinite_variance_masks_a_point(dtype):
+    def program(a, b):
+        factor = jsl.cho_factor(a, lower=True)
+        return factor[0], jsl.cho_solve(factor, b), jnp.linalg.solve(a, b)
+
+    a, b, kept = positive_definite(SIZE, dtype), gaussian((SIZE,), dtype), np.arange(SIZE) != 3
+    a[3, 3] = np.inf
+    lower, *solutions = distributed(program)(a, b)
+    assert lower[3, 3] == np.inf
+    expected = np.insert(np.linalg.solve(a[kept][:, kept], b[kept]), 3, 0)
+    np.testing.assert_allclose(solutions, [expected] * 2, atol=300 * np.finfo(dtype).eps)
+
+
+def test_the_work_is_in_the_precision_of_the_result():
+    def program(a, b):
+        return jnp.linalg.solve(a, b), jnp.matmul(a, a, preferred_element_type=float)
+
+    a, b = A.real.astype("float32"), T.real
+    assert_close(distributed(program)(a, b), program(a, b))
+
+
 def test_a_vmap_over_vectors_is_one_operation():
     def solve(a, b):
         return jsl.solve_triangular(a, a @ b)
@@ -164,6 +187,7 @@ STEPS = {
     "row": lambda a: a[a[0, 0].astype(int)],
     "update": lambda a: lax.dynamic_update_slice(a, a[:9], (a[0, 0].astype(int), 0)),
     "cumsum": lambda a: a.cumsum(0),
+    "map": lambda a: lax.map(jnp.cumsum, a),
     "sort": lambda a: jnp.sort(a, 0),
     "identity": lambda a: (a, jnp.eye(len(a))),
 }

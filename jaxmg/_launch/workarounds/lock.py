@@ -85,7 +85,7 @@ def is_tracing() -> bool:
 
 
 def _marked(tree: Tree, takes: bool) -> Tree:
-    return jax.tree.map(lambda array: _mark.bind(array, takes=takes), tree)
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Ref) else _mark.bind(x, takes=takes), tree)
 
 
 _mark = Primitive("jaxmg_lock")
