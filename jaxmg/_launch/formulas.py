@@ -2,61 +2,48 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import floating_type
-from jaxmg._core.collectives import position
 from jaxmg._launch.boundary import constrained
+from jaxmg._launch.workarounds.retyping import without_explicit_axes
 from jaxmg._matrix import AnyMesh, Placement
-from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.meshes import on_auto_axes
 
-Sides = tuple[int, ...]
 
-
-def evaluate(f: Callable, placement: Placement, sides: Sides) -> Array:
+def evaluate(f: Callable, placement: Placement, sides: tuple[int, ...]) -> Array:
     """The padding repeats the last row and column, so that f sees no index beyond them."""
-    on_mesh = functools.partial(_of_whole_arrays, f, placement, sides)
+    shape, spec = placement.padded(placement.spec, sides), placement.spec
+    index = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(int))
+
+    def entries(f: Callable, mesh: AnyMesh, *constants: Array) -> tuple[Array]:
+        every = (lax.broadcasted_iota(index.dtype, shape, axis) for axis in (0, 1))
+        i, j = (
+            constrained(mesh, jnp.minimum(x, n - 1), spec)
+            for x, n in zip(every, sides, strict=True)
+        )
+        return (constrained(mesh, _as_entries(f(*constants, i, j), shape), spec),)
+
     try:
-        return on_auto_axes(placement.mesh, on_mesh, [placement.spec])[0]
+        return on_auto_axes(placement.mesh, functools.partial(entries, f), [spec])[0]
     except ValueError:  # JAX refuses to mix Auto axes with an Explicit array that f closes over
         if not placement.mesh.explicit_axes:
             raise
-    on_device = functools.partial(_entry_by_entry, f, placement, sides)
-    how: dict[str, Any] = {"in_specs": (), "out_specs": placement.spec, "check_vma": False}
-    return jax.shard_map(on_device, mesh=placement.mesh, **how)()
+    traced = jax.make_jaxpr(f)(index, index)
+
+    def retyped(*arrays: Array) -> Array:
+        (found,) = without_explicit_axes(traced.jaxpr, arrays[:-2], *arrays[-2:])
+        return found
+
+    return on_auto_axes(
+        placement.mesh, functools.partial(entries, retyped), [spec], *traced.consts
+    )[0]
 
 
-def _of_whole_arrays(
-    f: Callable, placement: Placement, sides: Sides, mesh: AnyMesh
-) -> tuple[Array]:
-    shape = placement.padded(placement.spec, sides)
-
-    def indices(axis: int) -> Array:
-        every = lax.broadcasted_iota(jax.dtypes.canonicalize_dtype(int), shape, axis)
-        return constrained(mesh, jnp.minimum(every, sides[axis] - 1), placement.spec)
-
-    return (constrained(mesh, _as_entries(f(indices(0), indices(1)), shape), placement.spec),)
-
-
-def _entry_by_entry(f: Callable, placement: Placement, sides: Sides) -> Array:
-    """Given a block, an f that used only its shape would silently repeat on every device."""
-
-    def own_indices(side: int, entry: Any) -> Array:
-        (padded,), axes = placement.padded(P(entry), (side,)), entry_axes(entry)
-        count = padded // placement.count(axes)
-        return jnp.minimum(jnp.arange(count) + jnp.asarray(position(axes), int) * count, side - 1)
-
-    of_row = jax.vmap(lambda i, j: _as_entries(f(i, j), ()), (None, 0))
-    return jax.vmap(of_row, (0, None))(*map(own_indices, sides, placement.spec))
-
-
-def _as_entries(found: Array, shape: Sides) -> Array:
+def _as_entries(found: Array, shape: tuple[int, ...]) -> Array:
     entries = jnp.asarray(found)
     if entries.shape not in (shape, ()):
         raise ValueError(

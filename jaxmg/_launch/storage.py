@@ -19,7 +19,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 
-from jaxmg._core.arguments import floating_type, is_traced, refuse_mask
+from jaxmg._core.arguments import SUPPORTED_TYPES, floating_type, is_traced, refuse_mask
 from jaxmg._core.compiled import kept
 from jaxmg._core.types import PaddedMatrix
 from jaxmg._launch import agreement
@@ -97,10 +97,9 @@ def type_for(given: np.dtype, dtype: DTypeLike | None) -> np.dtype:
     """The type in which a source is held."""
     if not (jnp.issubdtype(given, jnp.number) or given.kind == "b"):
         raise TypeError(f"source must hold numbers, got dtype {given}.")
-    try:
-        held = floating_type("source", given) if dtype is None else floating_type("dtype", dtype)
-    except TypeError as error:
-        raise TypeError(f"{error} Name one as dtype=.") from None
+    if dtype is None and jnp.issubdtype(given, jnp.inexact) and given.name not in SUPPORTED_TYPES:
+        raise TypeError(f"source has dtype {given}. Convert it with dtype='float32' or another.")
+    held = floating_type("the matrix", given if dtype is None else dtype)
     if given.kind == "c" and held.kind != "c":
         raise TypeError(f"source is {given}, and dtype={held} would drop its imaginary parts.")
     return jax.dtypes.canonicalize_dtype(held)

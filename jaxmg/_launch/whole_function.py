@@ -18,6 +18,7 @@ from jaxmg._core.arguments import is_traced, stored
 from jaxmg._core.compiled import kept
 from jaxmg._core.types import Arguments, Result, Tree
 from jaxmg._launch import agreement, gathers
+from jaxmg._launch.boundary import constrained
 from jaxmg._launch.sharded_matrix import ShardedMatrix, padded_here
 from jaxmg._launch.workarounds.lock import locked
 from jaxmg._matrix import AnyMesh, Placement
@@ -114,9 +115,13 @@ def under_auto_axes(function: Function, mesh: AnyMesh, written: Sequence[Any] = 
     if not mesh.explicit_axes:
         return function
 
+    def on_these_devices(x: Array) -> Array:
+        """It moves nothing. Without it, jit would not know the devices unless an argument does."""
+        return constrained(with_auto_axes(mesh), x, P(*[P.UNCONSTRAINED] * x.ndim))
+
     def call(inputs: Split) -> Split:
         with typed_here(with_auto_axes(mesh), inputs) as on_auto:
-            found = function(on_auto)
+            found = jax.tree.map(on_these_devices, function(on_auto))
         given = [jax.typeof(x) for x in inputs.arrays if mesh_of(x) == mesh.abstract_mesh]
         fixed = {id(x.padded): x.spec for x in sharded_matrices(found.tree)}
 

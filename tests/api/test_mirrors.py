@@ -217,6 +217,7 @@ def test_a_large_matrix_is_made_on_the_mesh(axis_type):
     found = OURS.sp.hilbert(300, mesh=line(4, axis_type))
     assert_close(found, scipy.linalg.hilbert(300))
     assert_sharded(found, line(4, axis_type), P("x"))
+    assert_close(OURS.np.matrix_transpose(ARGUMENTS[1], mesh=line(4, axis_type)), ARGUMENTS[1].T)
 
 
 @pytest.mark.quick
