@@ -14,9 +14,10 @@ from jaxmg._core.arguments import require_integer, stored
 from jaxmg._core.compiled import kept
 from jaxmg._core.slicing import pad_to
 from jaxmg._core.types import PaddedMatrix
-from jaxmg._launch import formulas, gathers, storage
+from jaxmg._launch import formulas, gathers
 from jaxmg._launch.boundary import constrained
 from jaxmg._launch.moving import move_all
+from jaxmg._launch.storage import reading, writing
 from jaxmg._launch.workarounds.launcher import launcher
 from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._planning import Specs
@@ -64,9 +65,9 @@ class ShardedMatrix(PaddedMatrix):
         """
         if not isinstance(source, Array | ShardedMatrix):
             placement = _placement(_NO_ARRAY, mesh, in_specs)
-            return cls(*storage.read(placement, source, dtype), placement.spec)
-        sides, placement = storage.require_sides(source), _placement(source, mesh, in_specs)
-        convert = _converter(placement, sides, storage.type_for(source.dtype, dtype))
+            return cls(*reading.read(placement, source, dtype), placement.spec)
+        sides, placement = reading.require_sides(source), _placement(source, mesh, in_specs)
+        convert = _converter(placement, sides, reading.type_for(source.dtype, dtype))
         moved = move_all(placement, [stored(source)], [placement.spec], [()])
         return cls(launcher(placement, convert)(*moved)[0], sides, placement.spec)
 
@@ -122,7 +123,7 @@ class ShardedMatrix(PaddedMatrix):
             TypeError, ValueError: if the target does not fit, or if the matrix is the NaN of a
                 failed call. Nothing is written then.
         """
-        storage.write(self._placement, self, target)
+        writing.write(self._placement, self, target)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(np.asarray(self.padded)[_within(self.shape)], dtype, copy=copy)

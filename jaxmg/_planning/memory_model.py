@@ -38,6 +38,8 @@ def bytes_needed(distribution: Distribution, setting: Setting, count: int) -> in
     needed = _bytes_with_results_reused(distribution, setting, count)
     sums = setting.dtype.itemsize * _partial_sums(layout, setting, count)
     needed += max(sums, _bytes_for_leaves(Layout.fitted(width, width, layout.parts), setting))
+    if layout.size % layout.parts:  # an input is copied, to clear its padding
+        needed += setting.dtype.itemsize * layout.block * width
     if setting.platform == "gpu" and not _REUSES_RESULTS_ON_GPUS:
         columns = footprint.more_without_reuse * width + count
     elif setting.platform != "cpu" and layout.capacity != layout.block:

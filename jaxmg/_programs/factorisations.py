@@ -37,7 +37,7 @@ def cholesky(site: Site, a: Array) -> Arrays:
 
 def _with_finite_diagonal(a: Array) -> Pair:
     """Also where it was +Inf. LAPACK takes that, and users mask a point by an infinite variance."""
-    is_infinite = jnp.eye(a.shape[-1], dtype=bool) & (jnp.linalg.diagonal(a) == jnp.inf)[..., None]
+    is_infinite = jnp.eye(a.shape[-1], dtype=bool) & (a == jnp.inf)
     return jnp.where(is_infinite, jnp.finfo(a.dtype).max * _BELOW_OVERFLOW, a), is_infinite
 
 

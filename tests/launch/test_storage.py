@@ -8,7 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxmg
 from jaxmg import ShardedMatrix
-from jaxmg._launch import storage
+from jaxmg._launch.storage import pieces
 from support.devices import AUTO, assert_sharded, grid, line
 from support.matrices import gaussian
 from support.recorder import Recorder
@@ -19,7 +19,7 @@ A = gaussian((13, 11))
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(storage, "_FEWEST_ENTRIES", 24)
+    monkeypatch.setattr(pieces, "_FEWEST_ENTRIES", 24)
 
 
 def in_hdf5(path):

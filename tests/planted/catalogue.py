@@ -6,8 +6,17 @@ from planted import (
     in_cpu_kernels,
     in_cuda_kernels,
     in_launch,
+    in_programs,
     in_routines,
 )
 
-MODULES = (in_launch, in_routines, in_algorithms, in_cpu_kernels, in_cuda_kernels, in_benchmarks)
+MODULES = (
+    in_programs,
+    in_launch,
+    in_routines,
+    in_algorithms,
+    in_cpu_kernels,
+    in_cuda_kernels,
+    in_benchmarks,
+)
 FAULTS = {name: fault for module in MODULES for name, fault in module.FAULTS.items()}

@@ -88,6 +88,18 @@ def test_values_on_two_axes(name):
     assert_close(ours(A, T), jax.jit(CASES[name])(A, T))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", ["cuda", full("lax")], indirect=True)
+def test_the_steps_that_no_routine_has_in_the_forms_for_gpus(kernels):
+    def program(a, t):
+        packed, tau = jnp.linalg.qr(t, "raw")
+        return jsl.solve_triangular(a, lax.linalg.ormqr(packed.T, tau, a), lower=True)
+
+    a, t = A.real, gaussian((SIZE, 40))
+    a = np.where(np.tri(SIZE), a, 7)
+    assert_close(distributed(program)(a, t), program(a, t))
+
+
 # The others take their routine's derivative, or JAX's own rule as the Cholesky factor does.
 IN_CI = "products", "cholesky", "solve"
 

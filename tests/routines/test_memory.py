@@ -133,6 +133,18 @@ def test_any_shape(routine, rows, columns):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("routine", ["getrf", *map(full, ("syevd", "sygvd", "potri", "polar"))])
+def test_a_sharded_matrix_that_the_devices_do_not_divide(routine):
+    size, rows = 12001, jax.NamedSharding(line(8), P("x", None))
+    padded = jax.ShapeDtypeStruct((12008, size), "float64", sharding=rows)
+    a = jaxmg.ShardedMatrix(padded, (size, size), rows.spec)
+    arguments = [a, a] if routine == "sygvd" else [a]
+    memory = jax.jit(getattr(jaxmg, routine)).lower(*arguments).compile().memory_analysis()
+    seen = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    assert 1 <= jaxmg.estimate_memory(size, 8, routine) / seen < 1.4
+
+
+@pytest.mark.slow
 def test_an_svd_whose_short_side_is_split():
     wide = (16, N * N // 16), P("x")
     assert temporary_shards(lambda a: jaxmg.gesvd(a, backend="xla"), line(8), wide) < 3.5
