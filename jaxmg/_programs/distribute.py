@@ -50,9 +50,9 @@ def distribute(
             from which the backend ``"auto"`` distributes.
 
     Returns:
-        A function like ``f``. Its ``report(*args)`` runs nothing, and gives a table of each
-        operation: its source line, its shapes, and whether it is distributed or why not. A large
-        one that stays whole also gives a `GatherWarning`, once.
+        A function like ``f``. Its ``report(*args)`` runs nothing, and gives a table with the
+        source line and the shapes of each operation, and whether it is distributed or why not. A
+        large one that stays whole also gives a `GatherWarning`, once.
     """
     if not isinstance(mesh, AnyMesh | None):
         raise TypeError(f"mesh must be a Mesh, an AbstractMesh or None, got {mesh!r}.")
