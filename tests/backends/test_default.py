@@ -55,6 +55,7 @@ EIGENSOLVER = ("ChaseBulges", "gemm flops")
 @pytest.mark.parametrize(
     ("devices", "dtype"), [slow(1, "float32"), full(3, "complex64"), full(4, "float64")]
 )
+@pytest.mark.filterwarnings("ignore::jaxmg.GatherWarning")
 def test_syevd(devices, dtype, subtests):
     for name, a in eigenproblems(SIZE, dtype).items():
         with subtests.test(name):
@@ -112,6 +113,7 @@ def test_solves(solve, systems, work, devices, dtype, subtests, monkeypatch):
         full(4, "float64", (SIZE, 40)),
     ],
 )
+@pytest.mark.filterwarnings("ignore::jaxmg.GatherWarning")
 def test_gesvd(devices, dtype, shape, subtests):
     work = (*EIGENSOLVER, "potrf flops")  # of QDWH
     for name, a in rectangles(shape, dtype).items():

@@ -94,6 +94,7 @@ def test_eigenproblem_families(shape, kernels, dtype, subtests):
     ("size", "tile", "shape"),
     [full(1, 1, (2, 2)), (3, 2, (4, 2)), full(64, 1000, (2, 2)), (610, 48, (3, 2))],
 )
+@pytest.mark.filterwarnings("ignore::jaxmg.GatherWarning")
 def test_shapes(size, tile, shape):
     a, b = positive_definite(size), gaussian((size, WIDE))
     how = on_grid(shape, T_A=tile)

@@ -191,6 +191,7 @@ def test_a_large_mean_costs_no_more_digits_than_in_lapack(rows, columns, backend
     indirect=["kernels"],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore::jaxmg.GatherWarning")
 def test_the_error_does_not_grow_with_the_length(kernels, shape, devices, dtype):
     """The limits are in eps. LAPACK has 20 and 150 for equal entries, and 2 for the others."""
     for a, limit in ((np.full(shape, 0.1, dtype), 100), (1000 + gaussian(shape, dtype), 10)):
