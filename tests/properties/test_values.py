@@ -196,7 +196,7 @@ def complaints(problem, example, found):
     ]
 
 
-@pytest.mark.filterwarnings("ignore::jaxmg.TileSizeWarning")
+@pytest.mark.filterwarnings("ignore::jaxmg.TileSizeWarning", "ignore::jaxmg.GatherWarning")
 @pytest.mark.parametrize(
     ("program", "count", "kernels"), list(all_programs()), indirect=["kernels"]
 )
