@@ -12,19 +12,18 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmg._core.arguments import require_integer, stored
 from jaxmg._core.compiled import kept
-from jaxmg._core.slicing import pad_to
+from jaxmg._core.slicing import pad_to, resized
 from jaxmg._core.types import PaddedMatrix
 from jaxmg._launch import formulas, gathers
 from jaxmg._launch.boundary import constrained
 from jaxmg._launch.moving import move_all
 from jaxmg._launch.storage import reading, writing
+from jaxmg._launch.storage.pieces import Sides
 from jaxmg._launch.workarounds.launcher import launcher
 from jaxmg._matrix import AnyMesh, Placement
 from jaxmg._planning import Specs
 from jaxmg._planning.meshes import context_mesh, line_of, mesh_of, on_auto_axes
 from jaxmg._planning.resolve import resolve
-
-Sides = tuple[int, ...]
 
 
 @jax.tree_util.register_dataclass
@@ -126,7 +125,8 @@ class ShardedMatrix(PaddedMatrix):
         writing.write(self._placement, self, target)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(np.asarray(self.padded)[_within(self.shape)], dtype, copy=copy)
+        rows, columns = self._sides
+        return np.array(np.asarray(self.padded)[..., :rows, :columns], dtype, copy=copy)
 
     def __repr__(self) -> str:
         if not hasattr(self.padded, "shape"):  # as in a tree of shardings
@@ -157,10 +157,6 @@ def padded_here(placement: Placement, mesh: AnyMesh, array: Array) -> Array:
     )
 
 
-def _within(shape: Sides) -> tuple[slice, ...]:
-    return tuple(map(slice, shape))
-
-
 def _placement(a: Any, mesh: AnyMesh | None, in_specs: Specs | None) -> Placement:
     if mesh is None and mesh_of(a) is None and context_mesh().empty:
         mesh = line_of(jax.devices)
@@ -173,7 +169,7 @@ def _placement(a: Any, mesh: AnyMesh | None, in_specs: Specs | None) -> Placemen
 @kept
 def _converter(placement: Placement, sides: Sides, dtype: np.dtype) -> Callable:
     def convert(mesh: AnyMesh, array: Array) -> tuple[Array]:
-        return (padded_here(placement, mesh, array[_within(sides)].astype(dtype)),)
+        return (padded_here(placement, mesh, resized(array, sides).astype(dtype)),)
 
     return jax.jit(functools.partial(on_auto_axes, placement.mesh, convert, [placement.spec]))
 
@@ -181,7 +177,7 @@ def _converter(placement: Placement, sides: Sides, dtype: np.dtype) -> Callable:
 @kept
 def _trimmer(placement: Placement, shape: Sides) -> Callable:
     def trim(_: AnyMesh, padded: Array) -> tuple[Array]:
-        return (padded[_within(shape)],)
+        return (resized(padded, shape),)
 
     if placement.mesh.empty:
         return jax.jit(functools.partial(trim, placement.mesh))

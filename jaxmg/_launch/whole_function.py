@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmg._core.arguments import is_traced, stored
 from jaxmg._core.compiled import kept
+from jaxmg._core.slicing import resized
 from jaxmg._core.types import Arguments, Result, Tree
 from jaxmg._launch import agreement, gathers
 from jaxmg._launch.boundary import constrained
@@ -92,7 +93,7 @@ def with_plain_arrays(function: Function, mesh: AnyMesh) -> Function:
         rank, placement = min(x.ndim for x in matrices), _placement_like(matrices[0], mesh)
 
         def plain(leaf: Any) -> object:
-            return leaf.padded[tuple(map(slice, leaf.shape))] if _is_sharded(leaf) else leaf
+            return resized(leaf.padded, leaf.shape) if _is_sharded(leaf) else leaf
 
         def sharded(leaf: Any) -> object:
             is_floating = isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)

@@ -54,6 +54,7 @@ def kept_split(site: Site, equation: JaxprEqn, function: Callable) -> Callable[.
 
 
 def has_rule(equation: JaxprEqn) -> bool:
+    """Whether this module may change its jaxpr. An iota may start a matrix that comes from none."""
     return equation.primitive.name in (*_AXES, "iota") or libraries.is_error_callback(equation)
 
 

@@ -21,6 +21,7 @@ def names_of(module: ModuleType) -> list[str]:
     return [name for name in dir(module) if name[0] != "_" and callable(getattr(module, name))]
 
 
+@functools.cache
 def mirror_of(module: ModuleType, name: str) -> Callable[..., Any]:
     if name not in names_of(module):
         raise AttributeError(f"{module.__name__} has no function {name!r}, nor has its mirror.")

@@ -54,7 +54,7 @@ class Rewriter:
         def distributed(constants: Arrays, arrays: Arrays) -> Arrays:
             return self._evaluate(jaxpr, constants, None, *arrays)
 
-        # Only within jit can a constraint give unequal shards, so it must last through grad.
+        # Unequal shards exist only within jit. This one also holds the backward pass of a grad.
         return (jax.jit(distributed) if self._splits else distributed)(constants, arrays)
 
     def _note(self, operation: Operation) -> None:
