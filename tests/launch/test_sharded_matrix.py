@@ -12,6 +12,7 @@ from jaxmg import ShardedMatrix, linalg
 from jaxmg.scipy import linalg as scipy_linalg
 from support.devices import AUTO, EXPLICIT, assert_sharded, grid, largest_buffer, line, place
 from support.matrices import gaussian, positive_definite
+from support.selection import full
 from support.twins import assert_close
 
 pytestmark = pytest.mark.usefixtures("implicit_promotion")
@@ -79,6 +80,18 @@ def test_every_routine_and_mirror_takes_one(name, axis_type):
         *map(jax.tree.leaves, (plain(found), CALLS[name](A, T))), strict=True
     ):
         np.testing.assert_allclose(ours, expected, atol=1e-10, strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gesv", "matmul", "gels", full("syevd"), full("gesvd")])
+def test_on_the_distributed_backend(name):
+    given = {"syevd": [A], "gesvd": [T], "gels": [T, A]}.get(name, [A, T])
+    sharded = [ShardedMatrix.from_source(x, line(3)) for x in given]
+    found = getattr(jaxmg, name)(*sharded, backend="xla")
+    assert_matrices_are_sharded(found)
+    expected = getattr(jaxmg, name)(*given, backend="local")
+    signed = name not in ("syevd", "gesvd")  # the signs of vectors are free
+    assert_close(*(x if signed else jax.tree.map(abs, x) for x in (plain(found), expected)))
 
 
 @pytest.mark.quick

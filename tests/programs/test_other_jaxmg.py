@@ -12,12 +12,13 @@ from support.matrices import gaussian, positive_definite
 from support.selection import full
 from support.twins import assert_close
 
-A, B = positive_definite(12), gaussian((12,))
+SIZE = 260  # these calls take no backend, and "auto" distributes from 257 on
+A, B = positive_definite(SIZE), gaussian((SIZE,))
 
 
 def test_on_blocks_of_rows_as_tachys_calls_them():
     def on_rows(a, b):
-        _, x, status = jaxmg.potrs_shardmap_ctx(a, b, 2, P("x", None))
+        _, x, status = jaxmg.potrs_shardmap_ctx(a, b, 16, P("x", None))
         return x, status[0]
 
     solve = per_device(on_rows, 4, P("x"), (P("x"), P()))
@@ -29,7 +30,7 @@ def test_on_blocks_of_rows_as_tachys_calls_them():
 @pytest.mark.slow
 def test_eigenpairs_on_blocks_of_rows():
     def on_rows(a):
-        return jaxmg.syevd_shardmap_ctx(a, 2, P("x", None))
+        return jaxmg.syevd_shardmap_ctx(a, 16, P("x", None))
 
     a, w, v, status = per_device(on_rows, 4, P("x"), (P("x"), P(), P("x"), P()))(A)
     assert_close([a, (v * w[None]) @ v.T], [A, A])
@@ -37,7 +38,7 @@ def test_eigenpairs_on_blocks_of_rows():
 
 
 def test_qr_is_thin():
-    mesh, tall = line(4, AUTO), gaussian((12, 5))
+    mesh, tall = line(4, AUTO), gaussian((SIZE, 5))
     q, r = jaxmg.qr(tall, 2, mesh, matrix_specs=P("x", None), donate=False)
     assert_close((q, r), np.linalg.qr(tall))
     assert_sharded(q, mesh, P("x"))

@@ -1,5 +1,7 @@
 """Each routine as a function of (a, b), beside the same function in jax.numpy.linalg."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,9 @@ from jax.scipy.linalg import solve_triangular
 
 import jaxmg
 from support.matrices import gaussian
+
+OURS = SimpleNamespace(np=jaxmg.linalg, sp=jaxmg.scipy.linalg)
+JAXS = SimpleNamespace(np=jnp.linalg, sp=jax.scipy.linalg)
 
 
 def hermitian_part(a):
