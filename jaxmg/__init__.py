@@ -5,6 +5,7 @@ from jaxmg._api.cholesky import CholeskyFactor, potrf, potri, potrs
 from jaxmg._api.cyclic import block_to_cyclic, cyclic_to_block
 from jaxmg._api.eigh import syevd
 from jaxmg._api.funm import funm, funm_multiply
+from jaxmg._api.general import expm, geev, hessenberg, schur, solve_sylvester
 from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor, gesv, getrf
 from jaxmg._api.matmul import matmul
@@ -43,13 +44,16 @@ __all__ = [
     "cyclic_to_block",
     "distribute",
     "estimate_memory",
+    "expm",
     "funm",
     "funm_multiply",
+    "geev",
     "gels",
     "geqrf",
     "gesv",
     "gesvd",
     "getrf",
+    "hessenberg",
     "kernel_form",
     "linalg",
     "linear_recurrence",
@@ -63,7 +67,9 @@ __all__ = [
     "potrs_shardmap_ctx",
     "progress",
     "qr",
+    "schur",
     "scipy",
+    "solve_sylvester",
     "syevd",
     "syevd_shardmap_ctx",
     "sygvd",

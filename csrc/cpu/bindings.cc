@@ -42,6 +42,7 @@ void Bind(py::module_ module) {
     handlers.merge(MergeHandlers());
     handlers.merge(PassHandlers());
     handlers.merge(ChainHandlers());
+    handlers.merge(SchurHandlers());
     return Capsules(handlers);
   });
 }

@@ -11,9 +11,9 @@
 
 namespace jaxmg::cpu {
 
-enum Routine { kGemm, kGemv, kTrsm, kPotrf, kGetrf, kLarfg, kStedc, kRoutineCount };
+enum Routine { kGemm, kGemv, kTrsm, kPotrf, kGetrf, kLarfg, kStedc, kLaqr3, kRoutineCount };
 inline constexpr std::array<const char*, kRoutineCount> kRoutineNames = {
-    "gemm", "gemv", "trsm", "potrf", "getrf", "larfg", "stedc"};
+    "gemm", "gemv", "trsm", "potrf", "getrf", "larfg", "stedc", "laqr3"};
 inline constexpr std::array<char, 4> kTypePrefixes = {'s', 'd', 'c', 'z'};
 
 // Filled once, before any handler is registered.

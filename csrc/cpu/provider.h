@@ -24,6 +24,7 @@ class Cpu {
   template <typename T>
   static constexpr int64_t kLongestSum = sizeof(Real<T>) == 4 ? 64 : INT32_MAX;
   static constexpr int64_t kLargestInParts = INT64_MAX;
+  static constexpr int64_t kEntriesInCache = 1 << 16;
 
   template <typename T>
   static int64_t GramChunk(int64_t rows, Matrix<T> c) {
@@ -126,6 +127,8 @@ class Cpu {
   }
 
   void CopyBytes(const void* from, void* to, size_t bytes) { std::memcpy(to, from, bytes); }
+  void ToHost(const void* from, void* to, size_t bytes) { CopyBytes(from, to, bytes); }
+  void FromHost(const void* from, void* to, size_t bytes) { CopyBytes(from, to, bytes); }
 
   template <typename T>
   void Copy(Matrix<T> from, Matrix<T> to) {

@@ -60,6 +60,7 @@ inline constexpr unsigned kEventWithoutTiming = 2;
                  void** parameters))                                                             \
   X(cuMemAllocHost_v2, DriverStatus(void** memory, size_t bytes))                                \
   X(cuMemcpyDtoHAsync_v2, DriverStatus(void* to, Address from, size_t bytes, Stream))            \
+  X(cuMemcpyHtoDAsync_v2, DriverStatus(Address to, const void* from, size_t bytes, Stream))      \
   X(cuMemcpyDtoDAsync_v2, DriverStatus(Address to, Address from, size_t bytes, Stream))          \
   X(cuMemsetD8Async, DriverStatus(Address to, unsigned char value, size_t bytes, Stream))        \
   X(cuEventCreate, DriverStatus(Event*, unsigned flags))                                         \

@@ -1,5 +1,6 @@
 #include "cuda/handlers.h"
 
+#include "cpu/staged.h"
 #include "cuda/panel.h"
 #include "cuda/provider.h"
 #include "kernels/handlers.h"
@@ -138,6 +139,7 @@ HandlerTable WaitingHandlers() {
   HandlerTable handlers = HandlersOverProvider<Libraries>();
   handlers["factor_wide_panel"] = Handler<OnFactorWidePanel>;
   handlers["merge_strip"] = Handler<OnMergeStrip>;
+  handlers.merge(cpu::StagedHandlers<Libraries>());
   return handlers;
 }
 

@@ -25,6 +25,7 @@ class Libraries : public Queue {
   }
   // A larger result fills the GPU by itself, and so many parts of it would take time to add up.
   static constexpr int64_t kLargestInParts = 1 << 18;
+  static constexpr int64_t kEntriesInCache = 1 << 22;
 
   // A narrow result, as in the QR of a narrow matrix, has room for many short sums.
   template <typename T>

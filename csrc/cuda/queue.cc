@@ -18,17 +18,32 @@ Queue::Queue(Stream stream, ffi::ScratchAllocator scratch)
     : stream_(stream), scratch_(std::move(scratch)), gpu_(Gpu::Current()), lock_(gpu_.Lock()) {}
 
 std::span<const int32_t> Queue::Read(const Descriptor& descriptor) {
-  // A copy to pageable memory would block inside the driver, behind any collective on the stream.
-  const std::span<int32_t> pinned = gpu_.pinned();
   descriptor_.resize(descriptor.element_count());
-  for (size_t first = 0; first < descriptor_.size(); first += pinned.size()) {
-    const size_t count = std::min(pinned.size(), descriptor_.size() - first);
-    Cuda().cuMemcpyDtoHAsync_v2(pinned.data(), Address(descriptor.typed_data() + first),
-                                count * sizeof(int32_t), stream_);
-    Wait();
-    std::copy_n(pinned.data(), count, descriptor_.data() + first);
-  }
+  ToHost(descriptor.typed_data(), descriptor_.data(), descriptor.size_bytes());
   return descriptor_;
+}
+
+// A copy to pageable memory would block inside the driver, behind any collective on the stream.
+void Queue::ToHost(const void* from, void* to, size_t bytes) {
+  const std::span<std::byte> pinned = std::as_writable_bytes(gpu_.pinned());
+  for (size_t first = 0; first < bytes; first += pinned.size()) {
+    const size_t count = std::min(pinned.size(), bytes - first);
+    Cuda().cuMemcpyDtoHAsync_v2(pinned.data(), Address(from) + first, count, stream_);
+    Wait();
+    std::copy_n(pinned.data(), count, static_cast<std::byte*>(to) + first);
+  }
+}
+
+// It waits for the last piece too, since a handler on another stream may use the pinned memory
+// next.
+void Queue::FromHost(const void* from, void* to, size_t bytes) {
+  const std::span<std::byte> pinned = std::as_writable_bytes(gpu_.pinned());
+  for (size_t first = 0; first < bytes; first += pinned.size()) {
+    const size_t count = std::min(pinned.size(), bytes - first);
+    std::copy_n(static_cast<const std::byte*>(from) + first, count, pinned.data());
+    Cuda().cuMemcpyHtoDAsync_v2(Address(to) + first, pinned.data(), count, stream_);
+    Wait();
+  }
 }
 
 // cuEventSynchronize spins too, but has no deadline. The stream itself may never be idle, if other

@@ -34,8 +34,10 @@ class Queue {
   }
   Queue(Stream stream, ffi::ScratchAllocator scratch);
 
-  // Waits for the stream. No other member does.
+  // These three wait for the stream. No other member does.
   std::span<const int32_t> Read(const Descriptor& descriptor);
+  void ToHost(const void* from, void* to, size_t bytes);
+  void FromHost(const void* from, void* to, size_t bytes);
 
   // XLA takes it back when the handler returns, but gives it only to later work on the stream.
   template <typename T>

@@ -68,6 +68,14 @@ void OnAddProduct(P& p, Array c, Array left, Array right, Descriptor descriptor,
 }
 
 template <Provider P>
+void OnTransformRows(P& p, Array x, Array u, Descriptor descriptor, ArrayResult transformed) {
+  const auto in = Unpack<Bounds>(p.Read(descriptor));
+  WithType(x, [&]<typename T>() {
+    TransformRows(p, InPlace<T>(p, x, transformed).Window(in), As<T>(u));
+  });
+}
+
+template <Provider P>
 void OnUpdateStaircase(P& p, Array a, Array left, Array right, Indices picks, Descriptor descriptor,
                        ArrayResult updated, Option<"sign"> sign) {
   WithType(a, [&]<typename T>() {
@@ -119,6 +127,7 @@ HandlerTable HandlersOverProvider() {
       {"lu_panel", Handler<OnLuPanel<P>>},
       {"substitute", Handler<OnSubstitute<P>>},
       {"add_product", Handler<OnAddProduct<P>>},
+      {"transform_rows", Handler<OnTransformRows<P>>},
       {"update_staircase", Handler<OnUpdateStaircase<P>>},
       {"multiply_staircase", Handler<OnMultiplyStaircase<P>>},
       {"apply_reflectors", Handler<OnApplyReflectors<P>>},

@@ -45,6 +45,20 @@ void AddProduct(P& p, int sign, Op left_op, Matrix<T> left, Op right_op, Matrix<
 }
 
 template <Provider P, typename T>
+void TransformRows(P& p, Matrix<T> x, Matrix<T> u) {
+  if (x.Empty()) return;
+  Require(u.rows >= x.rows && u.cols >= x.rows, "U is smaller than the window");
+  const Matrix<T> old =
+      p.template Scratch<T>(x.rows, Clamp(P::kEntriesInCache / x.rows, 1, x.cols));
+  for (int64_t left = 0; left < x.cols; left += old.cols) {
+    const Matrix<T> part = x.Cols(left, std::min(left + old.cols, x.cols));
+    p.Copy(part, old.Cols(0, part.cols));
+    p.Gemm(1, Op::kAdjoint, u.Rows(0, x.rows).Cols(0, x.rows), Op::kNone, old.Cols(0, part.cols), 0,
+           part);
+  }
+}
+
+template <Provider P, typename T>
 void UpdateStaircase(P& p, Staircase<T> a, Matrix<T> left, Matrix<T> right, const int32_t* picks,
                      int sign) {
   if (a.Empty() || left.cols == 0) return;

@@ -49,6 +49,9 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   p.MoveUpper(a, n, a);
   p.ScaleColumns(a, factors);
   p.Zero(factors, n);
+  // These copy bytes, and return only when the host's side may be used again.
+  p.ToHost(factors, factors, sizeof n);
+  p.FromHost(factors, factors, sizeof n);
   // Uninitialised, and valid until the handler's work is done.
   { p.template Scratch<double>(n, n) } -> std::same_as<Matrix<double>>;
   // The rows of each partial sum in a product with reflectors: of a staircase, and of a panel.
@@ -58,6 +61,8 @@ concept Provider = requires(P& p, Matrix<double> a, double* factors, int32_t* in
   { P::kLargestInParts } -> std::convertible_to<int64_t>;
   // The terms of each partial sum in its other products. Both chunks may depend on the result.
   { P::ProductChunk(n, a) } -> std::same_as<int64_t>;
+  // The entries of a copy that is made just before it is used.
+  { P::kEntriesInCache } -> std::convertible_to<int64_t>;
   { P::kStaircase } -> std::convertible_to<StaircaseBlocking>;
 };
 

@@ -7,6 +7,10 @@ from jaxmg._drivers.cholesky import POTRF, POTRI, POTRS
 from jaxmg._drivers.eigen.syevd import SYEVD
 from jaxmg._drivers.eigen.sygvd import SYGVD
 from jaxmg._drivers.functions.funm import FUNM
+from jaxmg._drivers.general.expm import EXPM
+from jaxmg._drivers.general.forms import HESSENBERG, SCHUR
+from jaxmg._drivers.general.geev import GEEV
+from jaxmg._drivers.general.sylvester import SOLVE_SYLVESTER
 from jaxmg._drivers.lu import GESV, GETRF
 from jaxmg._drivers.qr import GELS, GEQRF
 from jaxmg._drivers.singular.gesvd import GESVD, POLAR
@@ -15,7 +19,9 @@ from jaxmg._planning import Routine
 Function = TypeVar("Function", bound=Callable)
 
 _OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
-ROUTINES = {record.name: record for record in (*_OF_SQUARE, GEQRF, GELS, POLAR, GESVD)}
+_OF_GENERAL = SCHUR, HESSENBERG, GEEV, EXPM, SOLVE_SYLVESTER
+_OF_ANY_SHAPE = GEQRF, GELS, POLAR, GESVD
+ROUTINES = {record.name: record for record in (*_OF_SQUARE, *_OF_GENERAL, *_OF_ANY_SHAPE)}
 SOLVERS: dict[str, Callable] = {}
 
 

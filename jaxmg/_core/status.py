@@ -26,6 +26,7 @@ class Status(enum.IntEnum):
     NO_DERIVATIVE = -5
     RANK_DEFICIENT = -6
     COLUMNS_SHUFFLED = -7
+    SINGULAR = -8
 
 
 _EXPLANATIONS: dict[int, str] = {
@@ -55,6 +56,10 @@ _EXPLANATIONS: dict[int, str] = {
     Status.COLUMNS_SHUFFLED: (
         "entries grew under partial pivoting, so the factor has shuffled columns, which LAPACK's "
         "form cannot hold. Use packed(with_columns=True), and give all three to from_packed."
+    ),
+    Status.SINGULAR: (
+        "a and -b share an eigenvalue, to within rounding, so A X + X B = C has no unique solution. "
+        "Add a multiple of the identity to one of them, or try a 64-bit type."
     ),
 }
 

@@ -176,15 +176,15 @@ def as_opaque(plan: Plan, function: Callable[..., Result]) -> Callable[..., Resu
         """The form is chosen at each trace, as ``vmap`` makes one after the call has returned."""
         # Right-hand sides may have a wider type than their factor.
         types = (x.dtype for x in jax.tree.leaves(arrays) if x.dtype.kind in "fc")
-        dtype, is_distributed = np.result_type(plan.dtype, *types), plan.backend.IS_DISTRIBUTED
-        kernels = plan.operators.kernels(dtype) if is_distributed else contextlib.nullcontext()
+        dtype = np.result_type(plan.dtype, *types)
+        kernels = plan.kernels(dtype) if plan.has_kernels else contextlib.nullcontext()
         with kernels, is_opaque(True), standard_promotion(), varying_as(arrays):
             return vary(function(*vary(no_derivative(arrays))))
 
     if is_opaque.value:
         return with_kernels
     wrapped: Callable[..., Result] = with_kernels
-    if plan.backend.IS_DISTRIBUTED:
+    if plan.has_kernels:
         wrapped = jax.custom_batching.sequential_vmap(wrapped)
     if plan.free_axes() or (plan.placement.mesh.empty and not plan.is_empty):
         wrapped = as_batch_element(wrapped, plan.free_axes, one_at_a_time=False)

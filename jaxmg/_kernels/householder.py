@@ -36,6 +36,18 @@ def reflector(x: Array) -> tuple[Array, Array, Array]:
     return v, (beta - head) / jnp.where(is_zero, 1, beta), beta / scale
 
 
+def reflector_from(x: Array, first: Array) -> tuple[Array, Array, Array]:
+    """`reflector` of ``x[first:]``, with zeros before it. As in LAPACK, H is I if that will do."""
+    index = indices(len(x))
+    head, tail = x[first], jnp.where(index > first, x, 0)
+    is_done, largest = (tail == 0).all() & (head.imag == 0), jnp.abs(tail).max()
+    scale = normalizer(jnp.maximum(largest, jnp.abs(head)))
+    head, norm = head * scale, jnp.sqrt(abs_squared(head * scale) + abs_squared(tail * scale).sum())
+    beta = jnp.where((head.real < 0) != is_done, norm, -norm)
+    v = jnp.where(index == first, 1, tail * scale / jnp.where(is_done, 1, head - beta))
+    return v, jnp.where(is_done, 0, (beta - head) / beta), beta / scale
+
+
 def gram(v: Array) -> Array:
     return matmul(v, adjoint(v))
 

@@ -13,6 +13,9 @@ class Platform(NamedTuple):
     lanes: tuple[int, int, int]  # vectors that `apply_groups` interleaves, of 4, 8 and 16 bytes
     groups_at_once: int  # of sweeps, in the back-transformation
     reflectors_at_once: int  # of the panels, in the back-transformation
+    # The Schur form.
+    largest_deflation_window: int
+    longest_chain: int  # in bulges
     # Factoring a panel takes as long as updating this many times its own entries.
     cholesky_panel_cost: float
     lu_panel_cost: float
@@ -34,6 +37,8 @@ CPU = Platform(
     lanes=(48, 24, 12),  # three registers of AVX-512
     groups_at_once=1,
     reflectors_at_once=192,
+    largest_deflation_window=256,
+    longest_chain=32,
     cholesky_panel_cost=1.1,
     lu_panel_cost=1.5,
     panel_pieces=16,
@@ -54,6 +59,8 @@ CUDA = Platform(
     lanes=(32, 32, 32),
     groups_at_once=8,  # the warps of a block
     reflectors_at_once=512,
+    largest_deflation_window=256,
+    longest_chain=32,
     cholesky_panel_cost=2,
     lu_panel_cost=6,
     panel_pieces=4,  # each costs a wait of the host

@@ -59,6 +59,18 @@ def add_product(
     return over_blocks(jnp.where(is_occupied(left), c.cols, 0), width, down, c.array)
 
 
+@kernel(updates=1)
+def transform_rows(x: Window, u: Array) -> Array:
+    """X <- U^H X. U is square, and only as many of its rows and columns count as X has rows."""
+    width = strip_width(len(x.array), BLOCKS_PER_SIDE)
+
+    def transform(col: Array, array: Array) -> Array:
+        old = x.of(array).read(0, col, len(u), width)
+        return x.of(array).write(0, col, matmul(old, adjoint(u)))
+
+    return over_blocks(x.cols, width, transform, x.array)
+
+
 def matmul_in_short_sums(a: Array, b: Array, fewest_parts: int = 1) -> Array:
     """a @ b. A library may add one term at a time, and then rounding errors of one sign add up."""
     is_narrow = max(len(a), b.shape[1]) <= _SHORT_SUM

@@ -38,7 +38,7 @@ def handlers(form: str) -> dict[str, object]:
 
 
 def waiting_targets() -> frozenset[str]:
-    """The CUDA handlers that wait once for their descriptor. The others never wait."""
+    """The CUDA handlers that wait for their descriptor, or for the host. The others never wait."""
     return frozenset(_target("cuda", kernel) for kernel in extension().cuda.waiting_handlers())
 
 
@@ -48,8 +48,8 @@ def _target(form: str, kernel: str) -> str:
 
 @functools.cache
 def _registered(form: str) -> frozenset[str]:
+    extension().cpu.load_lapack()  # GPUs leave their small Schur forms to the host
     if form == "cpu":
-        extension().cpu.load_lapack()
         extension().cpu.control_blas_threads(*blas_threads.addresses())
     capsules = handlers(form)
     for target, capsule in capsules.items():

@@ -67,6 +67,7 @@ class Routine:
     takes_b: bool = False
     transposes_wide: bool = False  # it works on the transpose of a wide matrix
     is_svd: bool = False  # on one device, the local backend spends its time in JAX's SVD
+    needs_kernels: bool = False  # JAX lacks it on some platform, so "local" runs our algorithm
     matrix_name: str = "a"
     if_given_b: str = ""  # advice for a user who passes an array in the place of T_A
     tile_place: str | None = None  # among the arguments, unless it follows ``a`` or ``b``

@@ -1,6 +1,8 @@
-"""Checks the operands of a product, and plans it."""
+"""Checks the operands of a call that has several matrices of different shapes, and plans it."""
 
 import dataclasses
+import itertools
+import math
 
 from jax.sharding import PartitionSpec as P
 
@@ -67,6 +69,41 @@ def plan_product(
     left = plan.input_spec._replace(linear=True)
     right = plan.matrix_spec(of_b, spec_of_b)._replace(dtype=dtype, linear=True)
     return plan, left, right, plan.matrix_spec((rows, columns))
+
+
+@by_signature
+def plan_sylvester(
+    routine: Routine,
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    T_A: int | None,
+    mesh: AnyMesh | None,
+    in_specs: Specs | None,
+    backend: str,
+    grid: GridShape | None,
+) -> tuple[Plan, ArgSpec, ArgSpec, ArgSpec]:
+    """For A X + X B = C, with the specs of the three. The plan is that of the larger square."""
+    dtype, matrices = working_type(a=a, b=b, c=c), (a, b, c)
+    expected = "a, b and c must have the shapes (..., M, M), (..., N, N) and (..., M, N)"
+    if min(x.ndim for x in matrices) < 2:
+        raise ValueError(f"{expected}, got {a.shape}, {b.shape} and {c.shape}.")
+    by_size = sorted(matrices, key=lambda x: (not mesh_of(x), -math.prod(x.shape[-2:])))
+    mesh = resolve_mesh(by_size[0], mesh)
+    leader = next((x for x in by_size if own_spec(x, mesh)), by_size[0])
+    placement = resolve(leader, None if mesh.empty else mesh, in_specs, is_square=False)
+    of_a, of_b, (rows, columns) = shapes = [
+        whole_shape(x, placement, placement.spec) for x in matrices
+    ]
+    if (of_a, of_b) != ((rows, rows), (columns, columns)):
+        blocks = ", or be this device's blocks of those" if placement.manual else ""
+        raise ValueError(f"{expected}{blocks}, got {a.shape}, {b.shape} and {c.shape}.")
+    for first, second in itertools.combinations(matrices, 2):
+        require_broadcast(first.shape[:-2], second.shape[:-2])
+    plan = plan_on(placement, routine, max(of_a, of_b), dtype, T_A, backend, grid)
+    plan = dataclasses.replace(plan, has_default_spec=in_specs is None and not plan.axes)
+    spec_of_a, spec_of_b, spec_of_c = (plan.matrix_spec(x)._replace(dtype=dtype) for x in shapes)
+    return plan, spec_of_a, spec_of_b, spec_of_c._replace(linear=True)
 
 
 def _placement(a: Matrix, b: Matrix, mesh: AnyMesh | None, in_specs: Specs | None) -> Placement:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.operators import CallOperators
 from jaxmg._backends.protocol import Backend
 from jaxmg._core.collectives import Axes
+from jaxmg._kernels.choice import kernels_for
 from jaxmg._matrix import DistMatrix, Distribution, Grid, GridShape, Layout, Placement, Shape
 from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.arg_spec import ArgSpec
@@ -30,6 +32,7 @@ class Plan:
     symmetrises: bool = True  # the tangent of a Hermitian matrix; some of JAX's functions do not
     is_promoted: bool = False  # the matrix was given in 32 bits or fewer, and the work is in 64
     keeps_padding: bool = False  # the matrix was a `ShardedMatrix`, as its factor's results will be
+    needs_kernels: bool = False  # as in `Routine`
 
     def __getstate__(self) -> dict[str, object]:
         """A factor is pickled with its plan, whose cached values refer to modules."""
@@ -43,6 +46,16 @@ class Plan:
     def axes(self) -> Axes:
         """The axes that the work is split over."""
         return self.placement.axes if self.backend.IS_DISTRIBUTED else ()
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the work is done by our own algorithms."""
+        return self.backend.IS_DISTRIBUTED or self.needs_kernels
+
+    def kernels(self, dtype: np.dtype) -> AbstractContextManager[None]:
+        """A context in which those are traced."""
+        may_use_cuda = self.backend.USES_CUDA_FORMS or self.needs_kernels
+        return kernels_for(self.placement.mesh, dtype, may_use_cuda)
 
     @property
     def is_empty(self) -> bool:

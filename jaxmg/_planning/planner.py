@@ -84,7 +84,8 @@ def plan_on(
         size = _shared_side(shape, routine) if min(shape) else 0
         has_panels = not routine.is_square and placement.platform == "cpu"
         tile = min(_TILE_OF_QR_ON_ONE_CPU if has_panels else size, *shape)
-        return Plan(placement, shape, Layout.fitted(size, tile, 1), "local", dtype)
+        layout = Layout.fitted(size, tile, 1)
+        return Plan(placement, shape, layout, "local", dtype, needs_kernels=routine.needs_kernels)
     grid = grid or placement.own_grid
     if BACKENDS[backend].TAKES_ANY_GRID:
         storage = choose_storage(shape, parts, tile, grid, setting)

@@ -143,6 +143,19 @@ EXPORT int cuMemcpyDtoHAsync_v2(void* to, unsigned long long from, size_t bytes,
   });
 }
 
+EXPORT int cuMemcpyHtoDAsync_v2(unsigned long long to, const void* from, size_t bytes,
+                                void* stream) {
+  return EnterDriver(__func__, [&] {
+    Visit& visit = Visit::On(stream);
+    const Extent target = BytesAt("the target", kWritten, to, bytes);
+    CheckExtents({target});
+    Require(IsPinned(from, bytes), "the source is not pinned memory");
+    if (!HasContents(target)) return 0;
+    visit.Enqueue("a copy", [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
+    return 0;
+  });
+}
+
 EXPORT int cuMemcpyDtoDAsync_v2(unsigned long long to, unsigned long long from, size_t bytes,
                                 void* stream) {
   return EnterDriver(__func__, [&] {

@@ -1,0 +1,1 @@
+"""Matrices that need not be Hermitian: their forms, eigenpairs, functions and equations."""

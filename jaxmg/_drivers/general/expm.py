@@ -1,0 +1,179 @@
+"""The exponential, by scaling and squaring of a Pade approximant.
+
+The degrees and their ranges are Higham's (SIAM J. Matrix Anal. Appl. 26, 2005). As in Al-Mohy and
+Higham (the same journal, 31, 2009), the scaling follows the norms of powers of A, which can be far
+below the powers of its norm, and a triangular matrix gets its exact diagonal.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmg._algorithms.general.schur import diagonal_of
+from jaxmg._checks.columns import largest_exponent
+from jaxmg._checks.fingerprint import one_norm
+from jaxmg._core.linear_map import linear_map
+from jaxmg._core.numerics import real_type
+from jaxmg._core.progress import stage
+from jaxmg._core.scaling import ldexp
+from jaxmg._core.status import first_failure
+from jaxmg._core.varying import uniformly_varying, while_loop
+from jaxmg._drivers import lu
+from jaxmg._drivers.driver import Changes, Outcome, driver
+from jaxmg._drivers.matmul import product
+from jaxmg._matrix import DistMatrix
+from jaxmg._matrix.matrix import total
+from jaxmg._planning import Plan
+
+EXPM = dataclasses.replace(
+    lu.GETRF,
+    name="expm",
+    speed=lu.GETRF.speed._replace(flops=20),
+    footprint=lu.GETRF.footprint.plus(xla=6, cusolvermg=6, local=6),
+    gradient_shards=10,
+    if_given_b="For the product of exp(A) and b, use matmul(expm(a), b).",
+)
+
+
+class _Approximant(NamedTuple):
+    degree: int
+    radius: float  # within which its backward error is below rounding
+
+    @property
+    def coefficients(self) -> list[float]:
+        """Of the numerator. The denominator is the numerator at -A."""
+        m = self.degree
+        return [math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
+
+
+_APPROXIMANTS = {32: _Approximant(7, 3.9), 64: _Approximant(13, 4.25)}  # by the bits of the type
+
+
+def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
+    """JAX can differentiate this in forward mode."""
+    approximant, statuses = _APPROXIMANTS[jnp.finfo(a.dtype).bits], []
+
+    def times(x: DistMatrix, y: DistMatrix) -> DistMatrix:
+        found = product(plan, x, y, target=a.distribution)
+        statuses.append(found.status)
+        return found.x
+
+    # The first halvings only keep the sixth power from overflowing.
+    first = _halvings(_log2_norm(a) - jnp.finfo(a.dtype).maxexp / 6.5)
+    scaled = _halved(a, first)
+    a2 = times(scaled, scaled)
+    a4 = times(a2, a2)
+    a6 = times(a4, a2)
+    size = jnp.maximum(_log2_norm(a4) / 4, _log2_norm(a6) / 6)
+    more = _halvings(size - math.log2(approximant.radius))
+    powers = _halved(a2, 2 * more), _halved(a4, 4 * more), _halved(a6, 6 * more)
+
+    def polynomial(coefficients: Sequence[float]) -> DistMatrix:
+        """In A^2"""
+        constant, low, high = coefficients[0], coefficients[1:4], coefficients[4:]
+        terms = [DistMatrix.identity(a.distribution, a.dtype) * constant, _sum(powers, low)]
+        return total([*terms, times(powers[2], _sum(powers, high)) if high else None])
+
+    even, odd = (polynomial(approximant.coefficients[parity::2]) for parity in (0, 1))
+    odd = times(_halved(a, first + more), odd)
+    # The two commute, and their transposes are in the columns that LU works on.
+    found = lu.gesv(plan, (even - odd).T, (even + odd).T)
+    start = Outcome(found.x.T.to(a.distribution), first_failure(*statuses, found.status))
+    return _squared(plan, start, first + more, lax.stop_gradient(a))
+
+
+def _sum(matrices: Sequence[DistMatrix], weights: Sequence[float]) -> DistMatrix:
+    return total(x * weight for x, weight in zip(matrices, weights, strict=True))
+
+
+def _log2_norm(a: DistMatrix) -> Array:
+    a, one = lax.stop_gradient(a), jnp.ones((), real_type(a.local))
+    largest = jnp.clip(largest_exponent(a), *(x * (jnp.finfo(a.dtype).maxexp - 2) for x in (-1, 1)))
+    return jnp.log2(one_norm(a, ldexp(one, -largest))) + largest
+
+
+def _halvings(log2_excess: Array) -> Array:
+    return jnp.where(jnp.isfinite(log2_excess), jnp.ceil(log2_excess).clip(0), 0).astype(jnp.int32)
+
+
+def _halved(a: DistMatrix, times: Array) -> DistMatrix:
+    """In two steps, since 2^-times may be subnormal."""
+    one = jnp.ones((), real_type(a.local))
+    return a * ldexp(one, -(times // 2)) * ldexp(one, times // 2 - times)
+
+
+@stage("squaring")
+def _squared(plan: Plan, start: Outcome, count: Array, a: DistMatrix) -> Outcome:
+    """From exp(A / 2^count) to exp(A). All devices have the same count, as they share their sums."""
+    entries = a.map(lambda x: (x != 0).astype(real_type(x)))
+    is_triangular = (entries.tril(-1).sum() == 0) | (entries.triu(1).sum() == 0)
+    diagonal = diagonal_of(a)
+
+    def with_exact_diagonal(x: DistMatrix, left: Array) -> DistMatrix:
+        is_known = is_triangular & (x.past_diagonal == 0) & x.is_inside
+        return x.of(_corrected(x.values, is_known, x.for_rows(jnp.exp(ldexp(diagonal, -left)))))
+
+    def square(state: tuple[Array, Outcome]) -> tuple[Array, Outcome]:
+        left, (x, *_) = state
+        x = with_exact_diagonal(x, left)
+        return left - 1, product(plan, x, x, target=x.distribution)
+
+    left, last = while_loop(lambda x: (x[0] > 0) & (x[1].status == 0), square, (count, start))
+    return last._replace(x=with_exact_diagonal(last.x, left))
+
+
+@jax.custom_jvp
+def _corrected(values: Array, is_known: Array, exact: Array) -> Array:
+    """The tangent stays as it is, since that of A need not be triangular."""
+    return jnp.where(is_known, exact, values)
+
+
+_corrected.defjvp(lambda primals, tangents: (_corrected(*primals), tangents[0]))
+
+Point = tuple[DistMatrix, ...]  # A, and the directions of the earlier derivatives
+
+
+@dataclasses.dataclass(frozen=True)
+class _Frechet:
+    """A `LinearRule`: the derivative of exp at A along the earlier directions, and along one more.
+
+    The number of squarings is data, so JAX cannot reverse them. But tr(G D exp(A)[E1, ..., Ek]) is
+    symmetric in G and all the E, so the transpose is this same map, and needs no more memory.
+    """
+
+    plan: Plan
+
+    def __call__(self, point: Point, direction: DistMatrix) -> DistMatrix:
+        return linear_map(self, None, point, direction.to(point[0].distribution))
+
+    def apply(self, _: None, point: Point, direction: DistMatrix) -> DistMatrix:
+        def derivative(a: DistMatrix, *directions: DistMatrix) -> DistMatrix:
+            if not directions:
+                return _exponential(self.plan, a).x
+            return jax.jvp(lambda a: derivative(a, *directions[1:]), (a,), directions[:1])[1]
+
+        return uniformly_varying(derivative)(*point, direction)
+
+    def transpose(self, _: None, point: Point, cotangent: DistMatrix) -> DistMatrix:
+        return self(point, cotangent.T).T.to(cotangent.distribution)
+
+    def tangent(
+        self, _: None, point: Point, last: DistMatrix, d_point: Point, d_last: DistMatrix
+    ) -> DistMatrix:
+        (a, *directions), (da, *changes) = (*point, last), (*d_point, d_last)
+        without = ((a, *directions[:k], *directions[k + 1 :]) for k in range(len(directions)))
+        return total([self((a, *directions), da), *map(self, without, changes)])
+
+
+def _d_expm(plan: Plan, found: Outcome, a: DistMatrix, da: DistMatrix) -> Changes:
+    return {"x": da if plan.is_empty else _Frechet(plan)((plan.for_products(a),), da)}
+
+
+@driver(results=["x"], tangent=_d_expm, donates_to="x")
+def expm(plan: Plan, a: DistMatrix) -> Outcome:
+    return Outcome(a, jnp.int32(0)) if plan.is_empty else _exponential(plan, plan.for_products(a))

@@ -1,0 +1,175 @@
+"""The eigenvalues and eigenvectors of a general matrix."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmg._algorithms.general.balance import equilibrate, isolate, scaled_similarly
+from jaxmg._algorithms.general.eigenvectors import Packing, eigenvectors
+from jaxmg._algorithms.general.interleaved import diagonals, interleaved
+from jaxmg._algorithms.general.schur import schur
+from jaxmg._blas.gemv import gemv
+from jaxmg._checks import general
+from jaxmg._checks.fingerprint import fingerprint
+from jaxmg._checks.residuals import verdict
+from jaxmg._checks.screen import Screened
+from jaxmg._core.collectives import pmax
+from jaxmg._core.loops import usually_once
+from jaxmg._core.numerics import abs_squared, typical_rounding
+from jaxmg._core.probes import PROBES
+from jaxmg._core.scaling import exponents_of, ldexp
+from jaxmg._core.status import first_failure
+from jaxmg._core.varying import while_loop
+from jaxmg._drivers.driver import Changes, Screen, driver, scaled_back
+from jaxmg._drivers.general.eigen_derivatives import (
+    Balanced,
+    Eigensystem,
+    d_eigensystem,
+    rows_of_largest,
+)
+from jaxmg._drivers.general.forms import SCHUR, identity_in_rows
+from jaxmg._drivers.general.panels import panel_width
+from jaxmg._drivers.general.simple import are_simple
+from jaxmg._kernels.moves import zeros_after
+from jaxmg._kernels.schur.pairs import complex_type
+from jaxmg._matrix import DistMatrix
+from jaxmg._planning import Plan
+
+GEEV = dataclasses.replace(
+    SCHUR,
+    name="geev",
+    speed=SCHUR.speed._replace(flops=21),
+    footprint=SCHUR.footprint.plus(xla=3, local=3),
+    gradient_shards=16,
+)
+_SOUND_RESIDUAL = 2  # in typical roundings
+
+
+class Wanted(NamedTuple):
+    right: bool
+    left: bool = False
+    balanced: bool = False  # what the derivatives need
+
+
+class _Attempt(NamedTuple):
+    w: Array
+    left: DistMatrix | None  # packed
+    right: DistMatrix | None
+    packing: Packing
+    balanced: Balanced | None
+    error: Array  # of the eigenpairs, relative to the norm of A
+    was_scaled: Array
+    status: Array
+
+
+def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Attempt:
+    width, matrix = panel_width(plan), interleaved(a.matrix)
+    matrix = matrix.where(a.status == 0)
+    order, is_in_core = isolate(matrix)
+    exponents = equilibrate(matrix, is_in_core & may_scale)
+    b, power = scaled_similarly(matrix, exponents)  # B = 2^power D^-1 A D
+
+    # B = Z T Z^H. Without vectors, the probes alone pass through Z.
+    of_b, p = fingerprint(b), general.probes_like(b)
+    has_vectors = wanted.right or wanted.left
+    rows = identity_in_rows(b) if has_vectors else DistMatrix.replicated(p, plan.grid)
+    t, z, status = schur(b, order, rows, width)
+    excess = general.similarity(of_b, t, gemv(z.T, p) if has_vectors else z.values)
+    w, packing = diagonals(t).eigenvalues, Packing.of(t)
+
+    # The vectors of A are D Z X, or D^-1 Z X on the left, for those of T.
+    vectors, errors, log2_conditions = {}, [jnp.zeros_like(excess)], jnp.zeros_like(w.real)
+    for is_left in [False] * wanted.right + [True] * wanted.left:
+        x, log2_lengths = eigenvectors(t, width, is_left)
+        vectors[is_left] = _unit_vectors(z @ x, -exponents if is_left else exponents, packing)
+        errors.append(_error(a, ldexp(w, a.power - power), vectors[is_left], packing, is_left))
+        log2_conditions += log2_lengths
+
+    w, overflowed = scaled_back(w, -power)
+    return _Attempt(
+        w,
+        vectors.get(True),
+        vectors.get(False),
+        packing,
+        Balanced(t, z, exponents, power, are_simple(t, log2_conditions))
+        if wanted.balanced
+        else None,
+        jnp.stack(errors).max(),
+        (exponents != 0).any(),
+        first_failure(status, verdict(excess), overflowed),
+    )
+
+
+def _unit_vectors(x: DistMatrix, exponents: Array, packing: Packing) -> DistMatrix:
+    """The packed vectors with their rows times 2^exponents, and then of length 1, in whole rows."""
+    x, count = x.to(x.distribution.in_rows), x.columns.size
+    sizes = jnp.where(x.local == 0, -(2**20), exponents_of(x.local) + x.for_rows(exponents))
+    largest = jnp.maximum(*packing.parts(pmax(sizes.max(0), x.grid.axes)))
+    x = x.of(ldexp(x.local, x.for_rows(exponents) - packing.for_columns(largest, count)))
+    squares = packing.squared_lengths(x.map(abs_squared).sum(0))
+    return x * packing.for_columns(1 / jnp.sqrt(squares), count)
+
+
+def _error(a: Screened, w: Array, packed: DistMatrix, packing: Packing, is_left: bool) -> Array:
+    """A left vector is a right one of A^H."""
+    of_a = a.fingerprint.T.conj() if is_left else a.fingerprint
+    rows = jnp.concatenate([of_a.probes_times, general.probes_like(packed)])
+    probed = packing.unpacked(gemv(packed.T, rows))
+    w = w.conj() if is_left else w
+    return general.eigenpair_error(of_a, w, probed[:PROBES], probed[PROBES:])
+
+
+def _best_attempt(plan: Plan, wanted: Wanted, a: Screened) -> _Attempt:
+    """Scaling can spoil the vectors (Watkins, ETNA 23, 2006). They are then found without it."""
+    attempt = functools.partial(_attempt, plan, wanted, a)
+    sound = _SOUND_RESIDUAL * typical_rounding(plan.shape[0], plan.dtype)
+
+    def is_needed(state: tuple[Array, _Attempt]) -> Array:
+        number, last = state
+        is_spoilt = last.was_scaled & ((last.error > sound) | (last.status != 0))
+        return (number == 0) | (pmax(jnp.int32(is_spoilt), plan.axes) > 0)
+
+    # The attempt is traced once, for its types and for the loop.
+    attempt, nothing = jax.jit(attempt), a.fingerprint.norm
+    types = attempt.eval_shape(a.status == 0)
+    blank = jax.tree.map(lambda x: zeros_after(x.shape, nothing).astype(x.dtype), types)
+    with usually_once():
+        first = jnp.int32(0), blank
+        return while_loop(is_needed, lambda x: (x[0] + 1, attempt(x[0] == 0)), first)[1]
+
+
+def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
+    """With the largest entry of each vector real and positive."""
+    size = packed.rows.size
+    v = DistMatrix(packing.unpacked(packed.local), packed.distribution.resized((size, size)))
+    is_pivot = v.row_index == rows_of_largest(v.map(abs_squared))
+    pivots = v.where(is_pivot).sum(0)
+    v = v * (pivots.conj() / jnp.abs(pivots))
+    return v.where(~is_pivot, v.map(jnp.real))
+
+
+def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigensystem, Changes]:
+    found = eigensystem(plan, a, wanted=Wanted(True, True, True))
+    changes = d_eigensystem(plan, found, a, da, wanted.right, wanted.left)
+    unwanted = {name: None for name, is_wanted in wanted._asdict().items() if not is_wanted}
+    return found._replace(**unwanted), changes
+
+
+@driver(screen=[Screen()], results=["w", "left", "right"], jvp=_jvp, donates_to="right")
+def eigensystem(plan: Plan, a: Screened, wanted: Wanted) -> Eigensystem:
+    if plan.is_empty:
+        empty = a.matrix.astype(complex_type(a.matrix.local))
+        vectors = (empty if x else None for x in (wanted.left, wanted.right))
+        return Eigensystem(jnp.zeros(0, empty.dtype), *vectors, None, jnp.int32(0))
+    if not (wanted.right or wanted.left):
+        found = _attempt(plan, wanted, a, jnp.bool_(True))
+        return Eigensystem(found.w, None, None, None, found.status)
+    found = _best_attempt(plan, wanted, a)
+    left, right = (x and _unpacked(x, found.packing) for x in (found.left, found.right))
+    excess = found.error / general.tolerance(plan.shape[0], plan.dtype)
+    status = first_failure(found.status, verdict(excess))
+    return Eigensystem(found.w, left, right, found.balanced, status)
