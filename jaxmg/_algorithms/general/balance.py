@@ -11,10 +11,12 @@ from jaxmg._core.numerics import largest_part
 from jaxmg._core.progress import stage
 from jaxmg._core.scaling import exponents_of, ldexp
 from jaxmg._core.slicing import indices, window, with_window
+from jaxmg._core.types import Pair
 from jaxmg._core.varying import while_loop
-from jaxmg._matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, strips
 from jaxmg._matrix.redistribute import permute_columns
 
+OF_ZERO = -(2**20)  # below every exponent
 _MOST_PASSES = 200
 
 
@@ -71,15 +73,14 @@ def isolate(a: DistMatrix) -> Isolation:
 
 def permuted(a: DistMatrix, order: Array) -> DistMatrix:
     """A[order][:, order], in place."""
-    (count, size), is_needed = a.local.shape, (order != indices(len(order))).any()
-    a, width = permute_columns(a, order, is_needed), strip_width(count)
+    is_needed = (order != indices(len(order))).any()
 
-    def step(start: Array, fresh: Array, local: Array) -> Array:
-        strip = window(local, (start, 0), (width, size))
-        return with_window(local, (start, 0), jnp.where(fresh[:, None], strip[:, order], strip))
+    def permute_rows(state: Pair) -> Pair:
+        return strips.rewritten(a.of(state[0]), lambda strip, _: strip[:, order]), jnp.bool_(False)
 
     with rarely():
-        return a.of(over_strips(count, width, step, a.local, end=is_needed * count))
+        first = permute_columns(a, order, is_needed).local, is_needed
+        return a.of(while_loop(lambda state: state[1], permute_rows, first)[0])
 
 
 @stage("balance")
@@ -117,8 +118,19 @@ def _logarithm(x: Array) -> Array:
 
 def scaled_similarly(a: DistMatrix, exponents: Array) -> tuple[DistMatrix, Array]:
     """2^power D^-1 A D, whose entries are O(1), and that power."""
-    relative, lowest = a.for_columns(exponents) - a.for_rows(exponents), -(2**20)
-    is_zero = ldexp(a.local, jnp.int32(jnp.finfo(a.dtype).nmant)) == 0  # subnormal ones are not
-    largest = pmax(jnp.where(is_zero, lowest, exponents_of(a.local) + relative).max(), a.grid.axes)
-    power = jnp.where(largest == lowest, 0, -largest)
-    return a.of(ldexp(a.local, relative + power)), power
+
+    def relative(columns: Array) -> Array:
+        return exponents.take(columns, mode="clip") - exponents
+
+    def highest(strip: Array, columns: Array) -> Array:
+        return shifted_exponents(strip, relative(columns)).max()
+
+    largest = pmax(strips.largest(a, highest, jnp.int32(OF_ZERO)), a.grid.axes)
+    power = jnp.where(largest == OF_ZERO, 0, -largest)
+    return a.of(strips.rewritten(a, lambda x, columns: ldexp(x, relative(columns) + power))), power
+
+
+def shifted_exponents(x: Array, shifts: Array) -> Array:
+    """Those of x 2^shifts, and `OF_ZERO` for a zero."""
+    is_zero = ldexp(x, jnp.int32(jnp.finfo(x.dtype).nmant)) == 0  # a subnormal number is none
+    return jnp.where(is_zero, OF_ZERO, exponents_of(x) + shifts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._algorithms.general.interleaved import diagonals
+from jaxmg._algorithms.general.interleaved import diagonals, read_rows, with_rows
 from jaxmg._algorithms.general.schur import block_edges
 from jaxmg._core.collectives import position
 from jaxmg._core.integers import divide
@@ -118,12 +118,13 @@ def _substitute(
     def step(k: Array, state: Pair) -> Pair:
         (x, powers), k = state, k if is_adjoint else count - 1 - k
         top, end = edges[k], edges[k + 1]
-        panel = Window(fetch_columns(t, top, room))[:, : end - top]
-        block, above = panel[top:end, :].clipped().read(0, 0, room, room), panel[:top, :]
-        own = Window(x)[top:end, :].clipped()
+        panel, size = fetch_columns(t, top, room), end - top
+        block = jnp.where(indices(room)[:, None] < size, read_rows(panel, top, size, room), 0)
+        above, rows = Window(panel)[:top, :size], read_rows(x, top, size, room)
         if is_adjoint:
-            own = own.of(_minus_projection(own, above, room))
-        rows = own.read(0, 0, room, len(x)).T
+            known = Window(x)[:top, :]
+            rows = add_product(Window(rows)[:size, :], above, known, sign=-1, adjoint_left=True)
+        rows = rows.T
         if not jnp.iscomplexobj(x):
             imaginary = jnp.where(columns.begins_pair, jnp.roll(rows, -1, 1), 0)
             rows = jnp.where(is_imaginary, 0, rows + 1j * imaginary)
@@ -133,19 +134,12 @@ def _substitute(
         if not jnp.iscomplexobj(x):
             rows = jnp.where(is_imaginary, jnp.roll(rows.imag, 1, 1), rows.real)
             power = jnp.where(is_imaginary, preceding(power), power)
-        x = own.of(rescaled(own.array, power[:, None])).write(0, 0, rows.T)
+        x = with_rows(rescaled(x, power[:, None]), top, size, rows.T)
         if not is_adjoint:
-            x = add_product(Window(x)[:top, :], above, Window(rows.T)[: end - top, :], sign=-1)
+            x = add_product(Window(x)[:top, :], above, Window(rows.T)[:size, :], sign=-1)
         return x, powers + power
 
     return in_steps("eigenvectors", count, step, (x, jnp.zeros(len(x), jnp.int32)))
-
-
-def _minus_projection(own: Window, above: Window, room: int) -> Array:
-    """X[top:end] <- X[top:end] - T[:top, top:end]^H X[:top]"""
-    zeros = Window(jnp.zeros((len(own.array), room), own.array.dtype))[: own.rows, :]
-    sums = add_product(zeros, above, own[0 : own.top, :], sign=-1, adjoint_left=True)
-    return own.write(0, 0, sums, add=True)
 
 
 def _solve_block(

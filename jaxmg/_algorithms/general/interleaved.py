@@ -1,12 +1,15 @@
 """Reads and changes parts of an interleaved matrix."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._core.collectives import gather
-from jaxmg._core.integers import ceil_div, divide
+from jaxmg._core.collectives import gather, position
+from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import over_strips
 from jaxmg._core.slicing import Offset, indices, window, with_window
+from jaxmg._kernels.moves import copied
 from jaxmg._kernels.products import add_product, transform_rows
 from jaxmg._kernels.schur.pairs import Diagonals, following
 from jaxmg._kernels.window import Window
@@ -27,20 +30,6 @@ def diagonals(t: DistMatrix) -> Diagonals:
     return Diagonals(main, below, following(above))
 
 
-def fetch_block(a: DistMatrix, start: Offset, size: Offset, room: int) -> Array:
-    """The square block on the diagonal from ``start``, padded with zeros to the order ``room``."""
-    own = _own_part(a, start, size).read(0, 0, room, ceil_div(room, a.columns.parts))
-    slot, _ = divide(indices(room), a.columns.parts)
-    return gather(own, a.columns.among)[a.columns.owner(start + indices(room)), slot]
-
-
-def with_block(a: DistMatrix, start: Offset, size: Offset, block: Array) -> DistMatrix:
-    """Undoes `fetch_block`."""
-    part = _own_part(a, start, size)
-    columns = _own_columns(a, part.left, ceil_div(len(block), a.columns.parts)) - start
-    return a.of(part.write(0, 0, block.take(columns, 0, mode="clip")))
-
-
 def with_zero(a: DistMatrix, row: Array, column: Array) -> DistMatrix:
     """With a zero at that place, unless the column is negative."""
     corner = a.columns.to_local(jnp.maximum(column, 0)), row
@@ -48,21 +37,81 @@ def with_zero(a: DistMatrix, row: Array, column: Array) -> DistMatrix:
     return a.of(with_window(a.local, corner, entry))
 
 
+def read_rows(columns: Array, top: Offset, size: Offset, room: int) -> Array:
+    """``size`` rows of some columns, padded with zeros to ``room``.
+
+    `Window.read` would gather them, and XLA's CPU compiler then transposes the whole array.
+    """
+    corner, length = _fitted(top, room, columns.shape[1])
+    found = _shifted(window(columns, (0, corner), (len(columns), length)), top - corner, room)
+    return jnp.where(indices(room) < size, found, 0)
+
+
+def with_rows(columns: Array, top: Offset, size: Offset, rows: Array) -> Array:
+    """Undoes `read_rows`."""
+    corner, length = _fitted(top, rows.shape[1], columns.shape[1])
+    old, row = window(columns, (0, corner), (len(columns), length)), corner - top + indices(length)
+    new = jnp.where((row >= 0) & (row < size), _shifted(rows, corner - top, length), old)
+    return with_window(columns, (0, corner), copied(new))
+
+
+def _fitted(first: Offset, count: int, size: int) -> tuple[Array, int]:
+    """The start and the length of a slice that lies within an axis, and covers those indices."""
+    return jnp.minimum(first, max(size - count, 0)), min(count, size)
+
+
+def _shifted(rows: Array, by: Array, length: int) -> Array:
+    """rows[:, by : by + length], with zeros beyond both ends."""
+    return window(jnp.pad(rows, ((0, 0), (length, length))), (0, length + by), (len(rows), length))
+
+
+class _Columns(NamedTuple):
+    """Local columns that cover a range of the matrix's. Every device has as many."""
+
+    first: Array
+    count: int
+    own: Array  # their places in the range; its padded length for any outside
+    gathered: Array  # the same of all devices, one after another
+
+    @classmethod
+    def of(cls, a: DistMatrix, start: Offset, size: Offset, room: int) -> "_Columns":
+        parts, me = a.columns.parts, position(a.columns.among)
+        part = indices(parts)[:, None]
+        firsts, count = _fitted(
+            a.columns.count_below(part, start), ceil_div(room, parts), len(a.local)
+        )
+        places = a.columns.to_global(part, firsts + indices(count)) - start
+        places = jnp.where((places >= 0) & (places < size), places, room)
+        return cls(firsts[me, 0], count, places[me], places.ravel())
+
+
+def fetch_block(a: DistMatrix, start: Offset, size: Offset, room: int) -> Array:
+    """The square block on the diagonal from ``start``, padded with zeros to the order ``room``."""
+    columns, (corner, length) = _Columns.of(a, start, size, room), _fitted(start, room, a.rows.size)
+    own = window(a.local, (columns.first, corner), (columns.count, length))
+    found = gather(read_rows(own, start - corner, size, room), a.columns.among).reshape(-1, room)
+    source = (indices(room)[:, None] == columns.gathered).argmax(1)
+    return jnp.where(indices(room)[:, None] < size, found[source], 0)
+
+
+def with_block(a: DistMatrix, start: Offset, size: Offset, block: Array) -> DistMatrix:
+    """Undoes `fetch_block`."""
+    room = len(block)
+    columns, (corner, length) = _Columns.of(a, start, size, room), _fitted(start, room, a.rows.size)
+    old = window(a.local, (columns.first, corner), (columns.count, length))
+    new = with_rows(old, start - corner, size, block.take(columns.own, 0, mode="clip"))
+    new = jnp.where(columns.own[:, None] < size, new, old)
+    return a.of(with_window(a.local, (columns.first, corner), copied(new)))
+
+
 def transform_around(h: DistMatrix, start: Array, size: Array, u: Array) -> DistMatrix:
     """U^H on the rows to the right of a block on the diagonal, and U on the columns above it."""
-    end, parts = start + size, h.columns.parts
-    h = h.of(transform_rows(h[start:end, end:], u))
+    h = h.of(transform_rows(h[start : start + size, start + size :], u))
 
     # Each device gathers the columns, a strip of their rows at a time, and makes its own new ones.
-    count, height = min(ceil_div(len(u), parts), len(h.local)), h.rows.size
-    part = indices(parts)[:, None]
-    firsts = jnp.minimum(h.columns.count_below(part, start), len(h.local) - count)
-    gathered = h.columns.to_global(part, firsts + indices(count)).ravel() - start
-    first = jnp.minimum(h.columns.before(start), len(h.local) - count)
-    own = _own_columns(h, first, count) - start
-    own, gathered = (jnp.where((x >= 0) & (x < size), x, len(u)) for x in (own, gathered))
+    first, count, own, gathered = _Columns.of(h, start, size, len(u))
     weights = u.take(own, 0, mode="fill", fill_value=0).take(gathered, 1, mode="fill", fill_value=0)
-    length = piece_length(height, len(u))
+    length = piece_length(h.rows.size, len(u))
 
     def transform(top: Array, fresh: Array, local: Array) -> Array:
         old = window(local, (first, top), (count, length))
@@ -73,12 +122,4 @@ def transform_around(h: DistMatrix, start: Array, size: Array, u: Array) -> Dist
         new = add_product(Window(kept)[rows, :], Window(strip)[rows, :], Window(weights))
         return with_window(local, (first, top), new)
 
-    return h.of(over_strips(height, length, transform, h.local, end=start))
-
-
-def _own_part(a: DistMatrix, start: Offset, size: Offset) -> Window:
-    return a[start : start + size, start : start + size].clipped()
-
-
-def _own_columns(a: DistMatrix, first: Offset, count: int) -> Array:
-    return a.own_columns[0] + a.columns.parts * (first + indices(count))
+    return h.of(over_strips(h.rows.size, length, transform, h.local, end=start))

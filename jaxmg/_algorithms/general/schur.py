@@ -18,13 +18,17 @@ class Schur(NamedTuple):
     status: Array
 
 
-def schur(a: DistMatrix, order: Array, rows: DistMatrix, width: int) -> Schur:
+def schur(a: DistMatrix, order: Array, width: int, vectors: Array | None = None) -> Schur:
     """For an interleaved A with entries of O(1), which is first put in that ``order``.
 
-    In the place of Z it gives R Z, for the whole, contiguous ``rows`` of any R.
+    Z is in whole rows. With a few real ``vectors``, one to a row, their products with Z replace it.
     """
-    x = rows.H.map(lambda columns: columns[:, order])
-    packed, _, x = to_hessenberg(permuted(a, order), x, width)
+    if vectors is None:
+        rows = DistMatrix.zeros(a.distribution.in_rows, a.dtype)
+        rows = rows.of((rows.row_index == order).astype(a.dtype))
+    else:
+        rows = DistMatrix.replicated(vectors[:, order], a.grid)
+    packed, _, x = to_hessenberg(permuted(a, order), rows.T, width)
     (t, x), status = qr_algorithm(Similarity(packed.triu(-1), x))
     return Schur(t, x.H, status)
 

@@ -12,7 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmg._algorithms.general.interleaved import diagonals, fetch_block, with_block
+from jaxmg._algorithms.general.interleaved import (
+    diagonals,
+    fetch_block,
+    read_rows,
+    with_block,
+    with_rows,
+)
 from jaxmg._algorithms.general.schur import block_edges
 from jaxmg._core.loops import count_up, in_steps
 from jaxmg._core.numerics import largest_part, matmul
@@ -122,7 +128,7 @@ def _solve_rows(
     is_wanted: Mask,
 ) -> tuple[DistMatrix, Window]:
     """Solves A Y + Y B = X[top:end] for a small A. Gives X with Y in those rows, and Y."""
-    height, own = len(a.t), Window(x.local)[top:end, :].clipped()
+    height = len(a.t)
     row, column = indices(height)[:, None], indices(of_b.room)
     of_rows = Distribution.of((height, x.columns.size), (1, 1), x.grid)
 
@@ -138,6 +144,7 @@ def _solve_rows(
         found = Window(y.T)[:, : right - left]
         return rows.of(add_product(rows[:, right:], found, b[left:right, right:], sign=-1))
 
-    rows = DistMatrix(own.read(0, 0, height, len(x.local)), of_rows)
+    rows = DistMatrix(read_rows(x.local, top, end - top, height), of_rows)
     rows = fori_loop(jnp.int32(first_block), jnp.int32(of_b.number), step, rows)
-    return x.of(own.write(0, 0, rows.local)), Window(rows.local)[:, x.columns.span()]
+    x = x.of(with_rows(x.local, top, end - top, rows.local))
+    return x, Window(rows.local)[:, x.columns.span()]

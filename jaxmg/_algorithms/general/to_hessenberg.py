@@ -67,11 +67,11 @@ def to_hessenberg(a: DistMatrix, x: DistMatrix, width: int) -> Reduction:
 
 
 def _reflect(x: Window, v: Array, t: Array) -> Array:
-    """X <- X - V T^H V^H X"""
-    rows = Window(v)[x.top : x.bottom, :]
+    """X <- X - V (V T)^H X"""
+    rows = slice(x.top, x.bottom)
     zeros = Window(jnp.zeros((len(x.array), len(v)), v.dtype))[:, x.left : x.right]
-    weights = matmul(add_product(zeros, rows, x, adjoint_left=True), adjoint(t))
-    return add_product(x, rows, zeros.of(weights), sign=-1)
+    weights = add_product(zeros, Window(adjoint(matmul(t, v)))[:, rows], x)
+    return add_product(x, Window(v)[rows, :], zeros.of(weights), sign=-1)
 
 
 def _factor_panel(a: DistMatrix, start: Array, width: int) -> _Panel:

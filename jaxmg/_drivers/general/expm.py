@@ -14,19 +14,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmg._algorithms.general.schur import diagonal_of
-from jaxmg._checks.columns import largest_exponent
-from jaxmg._checks.fingerprint import one_norm
+from jaxmg._checks.fingerprint import fingerprint, one_norm
+from jaxmg._core.collectives import pmax
 from jaxmg._core.linear_map import linear_map
 from jaxmg._core.numerics import real_type
 from jaxmg._core.progress import stage
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import first_failure
 from jaxmg._core.varying import uniformly_varying, while_loop
+from jaxmg._core.workarounds.schedule import after
 from jaxmg._drivers import lu
 from jaxmg._drivers.driver import Changes, Outcome, driver
 from jaxmg._drivers.matmul import product
-from jaxmg._matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, strips
 from jaxmg._matrix.matrix import total
 from jaxmg._planning import Plan
 
@@ -64,41 +64,46 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
         return found.x
 
     # The first halvings only keep the sixth power from overflowing.
-    first = _halvings(_log2_norm(a) - jnp.finfo(a.dtype).maxexp / 6.5)
+    first = _halvings(_log2_norm(a) - jnp.finfo(a.dtype).maxexp / 6.5, a)
     scaled = _halved(a, first)
     a2 = times(scaled, scaled)
     a4 = times(a2, a2)
     a6 = times(a4, a2)
     size = jnp.maximum(_log2_norm(a4) / 4, _log2_norm(a6) / 6)
-    more = _halvings(size - math.log2(approximant.radius))
+    more = _halvings(size - math.log2(approximant.radius), a)
     powers = _halved(a2, 2 * more), _halved(a4, 4 * more), _halved(a6, 6 * more)
 
-    def polynomial(coefficients: Sequence[float]) -> DistMatrix:
+    def polynomial(coefficients: Array) -> DistMatrix:
         """In A^2"""
         constant, low, high = coefficients[0], coefficients[1:4], coefficients[4:]
         terms = [DistMatrix.identity(a.distribution, a.dtype) * constant, _sum(powers, low)]
-        return total([*terms, times(powers[2], _sum(powers, high)) if high else None])
+        return total([*terms, times(powers[2], _sum(powers, high)) if len(high) else None])
 
-    even, odd = (polynomial(approximant.coefficients[parity::2]) for parity in (0, 1))
-    odd = times(_halved(a, first + more), odd)
+    # One step after another, or XLA would hold the operands of all three at once.
+    coefficients = jnp.array(approximant.coefficients, real_type(a.local))
+    even = polynomial(coefficients[::2])
+    odd = polynomial(after(even.local, coefficients[1::2]))
+    odd = times(_halved(a, after(odd.local, first + more)), odd)
     # The two commute, and their transposes are in the columns that LU works on.
     found = lu.gesv(plan, (even - odd).T, (even + odd).T)
     start = Outcome(found.x.T.to(a.distribution), first_failure(*statuses, found.status))
     return _squared(plan, start, first + more, lax.stop_gradient(a))
 
 
-def _sum(matrices: Sequence[DistMatrix], weights: Sequence[float]) -> DistMatrix:
+def _sum(matrices: Sequence[DistMatrix], weights: Array) -> DistMatrix:
     return total(x * weight for x, weight in zip(matrices, weights, strict=True))
 
 
 def _log2_norm(a: DistMatrix) -> Array:
-    a, one = lax.stop_gradient(a), jnp.ones((), real_type(a.local))
-    largest = jnp.clip(largest_exponent(a), *(x * (jnp.finfo(a.dtype).maxexp - 2) for x in (-1, 1)))
-    return jnp.log2(one_norm(a, ldexp(one, -largest))) + largest
+    a = lax.stop_gradient(a)
+    scale = fingerprint(a).scale
+    return jnp.log2(one_norm(a, scale)) - jnp.log2(scale)
 
 
-def _halvings(log2_excess: Array) -> Array:
-    return jnp.where(jnp.isfinite(log2_excess), jnp.ceil(log2_excess).clip(0), 0).astype(jnp.int32)
+def _halvings(log2_excess: Array, a: DistMatrix) -> Array:
+    """The same on all devices, even if their logarithms round differently."""
+    count = jnp.where(jnp.isfinite(log2_excess), jnp.ceil(log2_excess).clip(0), 0)
+    return pmax(count.astype(jnp.int32), a.grid.axes)
 
 
 def _halved(a: DistMatrix, times: Array) -> DistMatrix:
@@ -109,10 +114,8 @@ def _halved(a: DistMatrix, times: Array) -> DistMatrix:
 
 @stage("squaring")
 def _squared(plan: Plan, start: Outcome, count: Array, a: DistMatrix) -> Outcome:
-    """From exp(A / 2^count) to exp(A). All devices have the same count, as they share their sums."""
-    entries = a.map(lambda x: (x != 0).astype(real_type(x)))
-    is_triangular = (entries.tril(-1).sum() == 0) | (entries.triu(1).sum() == 0)
-    diagonal = diagonal_of(a)
+    """From exp(A / 2^count) to exp(A)."""
+    is_triangular, diagonal = _is_triangular(a), a.column_major.diagonal()
 
     def with_exact_diagonal(x: DistMatrix, left: Array) -> DistMatrix:
         is_known = is_triangular & (x.past_diagonal == 0) & x.is_inside
@@ -125,6 +128,14 @@ def _squared(plan: Plan, start: Outcome, count: Array, a: DistMatrix) -> Outcome
 
     left, last = while_loop(lambda x: (x[0] > 0) & (x[1].status == 0), square, (count, start))
     return last._replace(x=with_exact_diagonal(last.x, left))
+
+
+def _is_triangular(a: DistMatrix) -> Array:
+    def has_entries(strip: Array, rows: Array) -> Array:
+        sides = a.own_columns < rows, a.own_columns > rows
+        return jnp.stack([((strip != 0) & side).any() for side in sides]).astype(jnp.int32)
+
+    return pmax(strips.largest(a, has_entries, jnp.zeros(2, jnp.int32)), a.grid.axes).min() == 0
 
 
 @jax.custom_jvp

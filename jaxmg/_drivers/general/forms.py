@@ -40,10 +40,6 @@ def usable(a: Screened) -> DistMatrix:
     return moved.scaled.where(a.status == 0)
 
 
-def identity_in_rows(a: DistMatrix) -> DistMatrix:
-    return DistMatrix.identity(a.distribution.in_rows, a.dtype)
-
-
 def _check_similarity(a: Screened, t: DistMatrix, z: DistMatrix) -> Array:
     return verdict(general.similarity(a.fingerprint, t, gemv(z.T, general.probes_like(z))))
 
@@ -62,8 +58,7 @@ def schur(plan: Plan, a: Screened, is_complex: bool = False) -> Schur:
         empty = a.matrix.astype(complex_type(a.matrix.local)) if is_complex else a.matrix
         return Schur(empty, empty, jnp.int32(0))
     scaled = usable(a)
-    rows = identity_in_rows(scaled)
-    t, z, status = algorithm.schur(scaled, isolate(scaled).order, rows, panel_width(plan))
+    t, z, status = algorithm.schur(scaled, isolate(scaled).order, panel_width(plan))
     if is_complex and t.dtype.kind != "c":
         t, z = to_complex(t, z)
     return Schur(t, z, status)
@@ -101,7 +96,8 @@ def hessenberg(plan: Plan, a: Screened) -> Hessenberg:
     if plan.is_empty:
         return Hessenberg(a.matrix, a.matrix, jnp.int32(0))
     scaled = usable(a)
-    packed, _, adjoint = to_hessenberg(scaled, identity_in_rows(scaled).T, panel_width(plan))
+    identity = DistMatrix.identity(scaled.distribution.in_columns, plan.dtype)
+    packed, _, adjoint = to_hessenberg(scaled, identity, panel_width(plan))
     return Hessenberg(packed.triu(-1), adjoint.H, jnp.int32(0))
 
 

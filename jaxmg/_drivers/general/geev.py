@@ -8,7 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._algorithms.general.balance import equilibrate, isolate, scaled_similarly
+from jaxmg._algorithms.general.balance import (
+    OF_ZERO,
+    equilibrate,
+    isolate,
+    scaled_similarly,
+    shifted_exponents,
+)
 from jaxmg._algorithms.general.eigenvectors import Packing, eigenvectors
 from jaxmg._algorithms.general.interleaved import diagonals, interleaved
 from jaxmg._algorithms.general.schur import schur
@@ -17,11 +23,12 @@ from jaxmg._checks import general
 from jaxmg._checks.fingerprint import fingerprint
 from jaxmg._checks.residuals import verdict
 from jaxmg._checks.screen import Screened
-from jaxmg._core.collectives import pmax
+from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.loops import usually_once
 from jaxmg._core.numerics import abs_squared, typical_rounding
 from jaxmg._core.probes import PROBES
-from jaxmg._core.scaling import exponents_of, ldexp
+from jaxmg._core.scaling import ldexp
+from jaxmg._core.slicing import indices
 from jaxmg._core.status import first_failure
 from jaxmg._core.varying import while_loop
 from jaxmg._drivers.driver import Changes, Screen, driver, scaled_back
@@ -31,12 +38,12 @@ from jaxmg._drivers.general.eigen_derivatives import (
     d_eigensystem,
     rows_of_largest,
 )
-from jaxmg._drivers.general.forms import SCHUR, identity_in_rows
+from jaxmg._drivers.general.forms import SCHUR
 from jaxmg._drivers.general.panels import panel_width
 from jaxmg._drivers.general.simple import are_simple
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.schur.pairs import complex_type
-from jaxmg._matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, strips
 from jaxmg._planning import Plan
 
 GEEV = dataclasses.replace(
@@ -76,8 +83,7 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
     # B = Z T Z^H. Without vectors, the probes alone pass through Z.
     of_b, p = fingerprint(b), general.probes_like(b)
     has_vectors = wanted.right or wanted.left
-    rows = identity_in_rows(b) if has_vectors else DistMatrix.replicated(p, plan.grid)
-    t, z, status = schur(b, order, rows, width)
+    t, z, status = schur(b, order, width, None if has_vectors else p)
     excess = general.similarity(of_b, t, gemv(z.T, p) if has_vectors else z.values)
     w, packing = diagonals(t).eigenvalues, Packing.of(t)
 
@@ -107,9 +113,15 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
 def _unit_vectors(x: DistMatrix, exponents: Array, packing: Packing) -> DistMatrix:
     """The packed vectors with their rows times 2^exponents, and then of length 1, in whole rows."""
     x, count = x.to(x.distribution.in_rows), x.columns.size
-    sizes = jnp.where(x.local == 0, -(2**20), exponents_of(x.local) + x.for_rows(exponents))
-    largest = jnp.maximum(*packing.parts(pmax(sizes.max(0), x.grid.axes)))
-    x = x.of(ldexp(x.local, x.for_rows(exponents) - packing.for_columns(largest, count)))
+
+    def highest(strip: Array, rows: Array) -> Array:
+        return shifted_exponents(strip, exponents.take(rows, mode="clip")).max(0)
+
+    largest = pmax(strips.largest(x, highest, jnp.full(count, OF_ZERO, jnp.int32)), x.grid.axes)
+    shifts = packing.for_columns(jnp.maximum(*packing.parts(largest)), count)
+    x = x.of(
+        strips.rewritten(x, lambda y, rows: ldexp(y, exponents.take(rows, mode="clip") - shifts))
+    )
     squares = packing.squared_lengths(x.map(abs_squared).sum(0))
     return x * packing.for_columns(1 / jnp.sqrt(squares), count)
 
@@ -144,12 +156,18 @@ def _best_attempt(plan: Plan, wanted: Wanted, a: Screened) -> _Attempt:
 
 def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
     """With the largest entry of each vector real and positive."""
-    size = packed.rows.size
-    v = DistMatrix(packing.unpacked(packed.local), packed.distribution.resized((size, size)))
-    is_pivot = v.row_index == rows_of_largest(v.map(abs_squared))
-    pivots = v.where(is_pivot).sum(0)
-    v = v * (pivots.conj() / jnp.abs(pivots))
-    return v.where(~is_pivot, v.map(jnp.real))
+    size, dtype = packed.rows.size, complex_type(packed.local)
+    room = zeros_after((len(packed.local), size), packed.local[0, 0].astype(dtype))
+    local = strips.rewritten(packed, lambda strip, _: packing.unpacked(strip), into=room)
+    v = DistMatrix(local, packed.distribution.resized((size, size)))
+    rows = rows_of_largest(v.map(abs_squared))
+    own = local[jnp.clip(rows - v.own_rows[0], 0, len(local) - 1), indices(size)]
+    pivots = psum(jnp.where(v.rows.owns(rows), own, 0), v.grid.axes)
+
+    def rotated(strip: Array, lines: Array) -> Array:
+        return jnp.where(lines == rows, jnp.abs(pivots), strip * (pivots.conj() / jnp.abs(pivots)))
+
+    return v.of(strips.rewritten(v, rotated))
 
 
 def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigensystem, Changes]:
