@@ -1,3 +1,5 @@
+#include <cfenv>
+
 #include "cpu/chase_chain.h"
 #include "cpu/handlers.h"
 #include "cpu/lapack.h"
@@ -5,6 +7,23 @@
 #include "cpu/staged.h"
 
 namespace jaxmg::cpu {
+namespace {
+
+// XLA's threads take subnormal numbers for zero. LAPACK's rotations of tiny entries then fail to be
+// unitary.
+class GradualUnderflow {
+ public:
+  GradualUnderflow() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~GradualUnderflow() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_;
+};
+
+}  // namespace
 
 template <typename T>
 void SmallSchur<T>::Chase(Matrix<T> h, Matrix<T> u, Matrix<Complex<T>> shifts, int64_t lead,
@@ -24,6 +43,7 @@ int32_t SmallSchur<T>::Deflate(Matrix<T> h, Matrix<T> u, bool has_spike, Complex
   constexpr int64_t kWorkPerRow = 128;  // room for the blocked forms of what it calls
   const int64_t n = h.rows, length = kWorkPerRow * n;
   const Scratch<T> v(n, n), t(n, n), strip(n, n), work(length, 1), parts(n, 2);
+  const GradualUnderflow as_lapack_expects;
   int undeflated = 0, deflated = 0;
   const auto call = [&](auto*... eigenvalues) {
     fortran::Call<T>(kLaqr3, kTrue, kTrue, n, 1, n, n - has_spike, h.data, h.stride, 1, n, u.data,

@@ -14,13 +14,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmg._blas.gemv import gemv
 from jaxmg._checks.fingerprint import fingerprint, one_norm
+from jaxmg._checks.screen import screen_finite
 from jaxmg._core.collectives import pmax
 from jaxmg._core.linear_map import linear_map
-from jaxmg._core.numerics import real_type
+from jaxmg._core.numerics import largest_part, normalizer, real_type
+from jaxmg._core.probes import probed_norm
 from jaxmg._core.progress import stage
 from jaxmg._core.scaling import ldexp
-from jaxmg._core.status import first_failure
+from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._core.varying import uniformly_varying, while_loop
 from jaxmg._core.workarounds.schedule import after
 from jaxmg._drivers import lu
@@ -69,8 +72,7 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
     a2 = times(scaled, scaled)
     a4 = times(a2, a2)
     a6 = times(a4, a2)
-    size = jnp.maximum(_log2_norm(a4) / 4, _log2_norm(a6) / 6)
-    more = _halvings(size - math.log2(approximant.radius), a)
+    more = _halvings(_log2_size(a4, a6, approximant.degree) - math.log2(approximant.radius), a)
     powers = _halved(a2, 2 * more), _halved(a4, 4 * more), _halved(a6, 6 * more)
 
     def polynomial(coefficients: Array) -> DistMatrix:
@@ -84,8 +86,9 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
     even = polynomial(coefficients[::2])
     odd = polynomial(after(even.local, coefficients[1::2]))
     odd = times(_halved(a, after(odd.local, first + more)), odd)
-    # The two commute, and their transposes are in the columns that LU works on.
-    found = lu.gesv(plan, (even - odd).T, (even + odd).T)
+    # The approximant is I + 2 odd / (even - odd). Those commute, so we may solve with their
+    # transposes, which are in the columns that LU works on.
+    found = lu.gesv(plan, (even - odd).T, (odd * 2).T)
     start = Outcome(found.x.T.to(a.distribution), first_failure(*statuses, found.status))
     return _squared(plan, start, first + more, lax.stop_gradient(a))
 
@@ -100,6 +103,23 @@ def _log2_norm(a: DistMatrix) -> Array:
     return jnp.log2(one_norm(a, scale)) - jnp.log2(scale)
 
 
+def _log2_size(a4: DistMatrix, a6: DistMatrix, degree: int) -> Array:
+    """Of a bound on ||A^k||^(1/k), for all the even k in the approximant's error.
+
+    The norms of the powers 2 p and 2 p + 2 give one if p (p - 1) is at most the degree. Those of
+    the powers that we do not have come from probes.
+    """
+    a4, a6 = lax.stop_gradient((a4, a6))
+    of_a4, sizes = fingerprint(a4), [_log2_norm(a4) / 4, _log2_norm(a6) / 6]
+    for power, a in ((8, a4), (10, a6))[: 2 if degree >= 12 else 1]:
+        images = gemv(a, of_a4.times_probes)
+        scale = normalizer(largest_part(images).max())
+        sizes.append(
+            (jnp.log2(probed_norm(images * scale) / scale) - jnp.log2(of_a4.scale)) / power
+        )
+    return jnp.nanmin(jnp.maximum(jnp.stack(sizes[:-1]), jnp.stack(sizes[1:])))
+
+
 def _halvings(log2_excess: Array, a: DistMatrix) -> Array:
     """The same on all devices, even if their logarithms round differently."""
     count = jnp.where(jnp.isfinite(log2_excess), jnp.ceil(log2_excess).clip(0), 0)
@@ -112,22 +132,47 @@ def _halved(a: DistMatrix, times: Array) -> DistMatrix:
     return a * ldexp(one, -(times // 2)) * ldexp(one, times // 2 - times)
 
 
+class _Power(NamedTuple):
+    """exp(A / 2^left) = Y + diag(ones)"""
+
+    left: Array
+    y: DistMatrix
+    ones: Array  # of zeros and ones
+    status: Array
+
+
 @stage("squaring")
 def _squared(plan: Plan, start: Outcome, count: Array, a: DistMatrix) -> Outcome:
-    """From exp(A / 2^count) to exp(A)."""
+    """From exp(A / 2^count) - I to exp(A).
+
+    Adding a one would round away the slow modes of a stiff matrix, and each squaring would double
+    that error. So a one is only added once its diagonal entry has decayed, or at the end.
+    """
     is_triangular, diagonal = _is_triangular(a), a.column_major.diagonal()
 
-    def with_exact_diagonal(x: DistMatrix, left: Array) -> DistMatrix:
-        is_known = is_triangular & (x.past_diagonal == 0) & x.is_inside
-        return x.of(_corrected(x.values, is_known, x.for_rows(jnp.exp(ldexp(diagonal, -left)))))
+    def settled(power: _Power) -> _Power:
+        left, y, old_ones, _ = power
+        entries = lax.stop_gradient(y).column_major.diagonal() + old_ones
+        ones = jnp.where((left > 0) & (jnp.abs(entries) > 1 / 2), old_ones, 0)
+        is_diagonal, exponents = (y.past_diagonal == 0) & y.is_inside, ldexp(diagonal, -left)
+        values = jnp.where(is_diagonal, y.values + y.for_rows(old_ones - ones), y.values)
+        exact = y.for_rows(jnp.where(ones == 0, jnp.exp(exponents), jnp.expm1(exponents)))
+        return power._replace(
+            y=y.of(_corrected(values, is_diagonal & is_triangular, exact)), ones=ones
+        )
 
-    def square(state: tuple[Array, Outcome]) -> tuple[Array, Outcome]:
-        left, (x, *_) = state
-        x = with_exact_diagonal(x, left)
-        return left - 1, product(plan, x, x, target=x.distribution)
+    def square(power: _Power) -> _Power:
+        left, y, ones, _ = settled(power)
+        found = product(plan, y, y, target=y.distribution)
+        y = found.x + y.of(y.values * (y.for_rows(ones) + y.for_columns(ones)))
+        return _Power(left - 1, y, ones, found.status)
 
-    left, last = while_loop(lambda x: (x[0] > 0) & (x[1].status == 0), square, (count, start))
-    return last._replace(x=with_exact_diagonal(last.x, left))
+    first = _Power(count, start.x, jnp.ones(a.rows.size, real_type(a.local)), start.status)
+    last = settled(while_loop(lambda x: (x.left > 0) & (x.status == 0), square, first))
+    return Outcome(
+        last.y,
+        first_failure(last.status, flag(screen_finite(last.y) != 0, Status.VERIFICATION_FAILED)),
+    )
 
 
 def _is_triangular(a: DistMatrix) -> Array:
