@@ -3,8 +3,8 @@
 Each function also takes a keyword ``mesh``, whose default is the mesh of its arguments. As in JAX,
 a numerical failure gives NaN. The routines of `jaxmg` give the reason, and have more options.
 
-It has every name of the installed JAX's module. Those that are not listed here, such as ``norm``,
-``matrix_power`` and ``eig``, are JAX's own under `jaxmg.distribute`.
+It has every name of the installed JAX's module. Those that are not listed here, such as ``norm``
+and ``matrix_power``, are JAX's own under `jaxmg.distribute`.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmg._api import mirrors
+from jaxmg._api.general import geev
 from jaxmg._api.inputs import threshold
 from jaxmg._api.lu import gesv, getrf
 from jaxmg._api.matmul import matmul as _matmul
@@ -65,6 +66,12 @@ def det(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
     return mirrors.det(matrix, mesh)
 
 
+def eig(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Any:
+    """The named tuple of the eigenvalues and the eigenvectors, which has derivatives of both."""
+    mesh, matrix = placed(mesh, a=a)
+    return result_type(jnp.linalg.eig)(*geev(matrix, mesh=mesh))
+
+
 def eigh(
     a: ArrayLike,
     UPLO: str | None = None,
@@ -76,6 +83,12 @@ def eigh(
     mesh, matrix = placed(mesh, a=a)
     pairs = mirrors.eigenpairs(matrix, mesh, _triangle(UPLO, symmetrize_input), vectors=True)
     return result_type(jnp.linalg.eigh)(*pairs)
+
+
+def eigvals(a: ArrayLike, *, mesh: AnyMesh | None = None) -> Array:
+    """The eigenvalues, in no particular order."""
+    mesh, matrix = placed(mesh, a=a)
+    return geev(matrix, mesh=mesh, return_eigenvectors=False)
 
 
 def eigvalsh(

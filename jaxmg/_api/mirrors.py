@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,17 +14,20 @@ from jax.typing import ArrayLike
 from jaxmg._api.eigenpairs import prepare_eigenproblem, require_wanted
 from jaxmg._api.inputs import rectangular_rhs, threshold
 from jaxmg._api.qr import geqrf
-from jaxmg._core.arguments import require_array
+from jaxmg._core.arguments import require_array, require_broadcast
 from jaxmg._core.types import ArrayTuple, Matrix, Pair
 from jaxmg._drivers import cholesky, determinant, mirrors, qr
 from jaxmg._drivers.eigen.syevd import SYEVD
+from jaxmg._drivers.general import expm, forms, functions
+from jaxmg._drivers.general.sylvester import SOLVE_SYLVESTER, solve_sylvester
 from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular import gesvd as singular
-from jaxmg._launch.call import as_vector, run
+from jaxmg._launch.call import Input, as_vector, run
 from jaxmg._launch.gathers import watched
 from jaxmg._matrix import AnyMesh
-from jaxmg._planning import REPLICATED, Plan, Routine, make_plan, only_if
+from jaxmg._planning import REPLICATED, ArgSpec, Plan, Routine, make_plan, only_if
 from jaxmg._planning.meshes import mesh_of
+from jaxmg._planning.operands import plan_sylvester
 
 
 def placed(mesh: AnyMesh | None, **given: object) -> tuple[Any, ...]:
@@ -124,3 +128,52 @@ def svd_factors(
     of_vh = plan.matrix_spec((columns if is_complete else short, columns))
     inputs, outputs = [(a, plan.input_spec)], {"u": of_u, "s": REPLICATED, "vh": of_vh}
     return run(plan, singular.gesvd, inputs, outputs, vectors=True, is_complete=bool(is_complete))
+
+
+def _beside_second(
+    routine: Routine, a: Matrix, b: Matrix, mesh: AnyMesh | None, backend: str
+) -> tuple[Plan, list[Input]]:
+    """For two square matrices of one order."""
+    if a.shape[-2:] != b.shape[-2:]:
+        raise ValueError(f"The two matrices must have one shape, got {a.shape} and {b.shape}.")
+    require_broadcast(a.shape[:-2], b.shape[:-2])
+    plan = default_plan(routine, a, mesh, b, backend=backend)
+    return plan, [(a, plan.input_spec), (b, plan.input_spec)]
+
+
+def expm_frechet(a: Matrix, direction: Matrix, mesh: AnyMesh | None) -> Pair:
+    plan, inputs = _beside_second(expm.EXPM, a, direction, mesh, "auto")
+    return run(plan, expm.frechet, inputs, {"x": plan.input_spec, "dx": plan.input_spec})
+
+
+def complex_schur(t: Matrix, z: Matrix, mesh: AnyMesh | None, backend: str = "auto") -> Pair:
+    plan, inputs = _beside_second(forms.SCHUR, t, z, mesh, backend)
+    return run(plan, forms.rsf2csf, inputs, {"t": plan.input_spec, "z": plan.input_spec})
+
+
+def square_root(a: Matrix, mesh: AnyMesh | None, backend: str = "auto") -> Array:
+    plan = default_plan(forms.SCHUR, a, mesh, backend=backend)
+    return run(plan, functions.sqrtm, [(a, plan.input_spec)], {"x": plan.input_spec})
+
+
+def from_eigenvectors(
+    v: Matrix, values: ArrayLike, mesh: AnyMesh | None, backend: str = "auto"
+) -> Pair:
+    """V diag(values) V^-1, and an estimate of its error."""
+    plan = default_plan(GETRF, v, mesh, backend=backend)
+    if jnp.shape(values) != plan.shape[:1]:
+        raise ValueError(
+            f"func must give one number for each of the {plan.shape[0]} eigenvalues, got shape "
+            f"{jnp.shape(values)}."
+        )
+    inputs = [(v, plan.input_spec), (jnp.asarray(values, plan.dtype), ArgSpec(plan.shape[:1]))]
+    outputs = {"x": plan.input_spec, "error": REPLICATED}
+    return run(plan, functions.from_eigenvectors, inputs, outputs)
+
+
+def sylvester(
+    a: Matrix, b: Matrix, c: Matrix, tol: ArrayLike, mesh: AnyMesh | None, backend: str = "auto"
+) -> Array:
+    plan, *specs = plan_sylvester(SOLVE_SYLVESTER, a, b, c, None, mesh, None, backend, None)
+    inputs = [*zip((a, b, c), specs, strict=True), threshold(plan, tol)]
+    return run(plan, solve_sylvester, inputs, {"x": specs[2]})

@@ -8,18 +8,23 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import jax.scipy.linalg
+from jax import Array, lax
 from jax.extend.core import JaxprEqn
 from jax.extend.core.primitives import jit_p
 
 from jaxmg._core.arguments import SUPPORTED_TYPES
 from jaxmg._core.types import Arrays
 from jaxmg._planning.planner import MOST_NEARLY_SQUARE
-from jaxmg._programs import factorisations, products
+from jaxmg._programs import factorisations, general, products
 
 
 def _longest_side(equation: JaxprEqn) -> int:
     return max(shapes_of(equation)[0][-2:])
+
+
+def _order_of_squares(equation: JaxprEqn) -> int:
+    return max(shape[0] for shape in shapes_of(equation) if shape)
 
 
 def _size_of_solve(equation: JaxprEqn) -> int:
@@ -59,6 +64,10 @@ def _obstacle_to_qr(equation: JaxprEqn) -> str | None:
     return "it pivots" if equation.params["pivoting"] else None
 
 
+def _obstacle_to_schur(equation: JaxprEqn) -> str | None:
+    return "it sorts the eigenvalues" if equation.params["sort_eig_vals"] else None
+
+
 class Rule(NamedTuple):
     replacement: Callable[..., Arrays] | None = None
     factorisation: str | None = None  # which sets the size from which "auto" distributes
@@ -72,21 +81,45 @@ class Rule(NamedTuple):
 _PRIMITIVES = {
     "cholesky": Rule(factorisations.cholesky, "potrf"),
     "dot_general": Rule(products.dot_general, None, _size_of_product, _obstacle_to_product),
+    "eig": Rule(general.eig, has_own_derivative=True),
     "eigh": Rule(factorisations.eigh, "syevd", has_own_derivative=True),
     "geqrf": Rule(factorisations.geqrf),
+    "hessenberg": Rule(general.hessenberg),
     "householder_product": Rule(factorisations.householder_product),
     "lu": Rule(factorisations.lu, "getrf", obstacle=_obstacle_to_lu),
     "ormqr": Rule(factorisations.ormqr),
     "qr": Rule(factorisations.qr, obstacle=_obstacle_to_qr, has_own_derivative=True),
+    "schur": Rule(general.schur, obstacle=_obstacle_to_schur, has_own_derivative=True),
     "svd": Rule(factorisations.svd, obstacle=_obstacle_to_svd, has_own_derivative=True),
     "triangular_solve": Rule(factorisations.triangular_solve, size=_size_of_solve),
-    **dict.fromkeys(("eig", "schur", "hessenberg", "tridiagonal", "geqp3"), Rule()),
-    **dict.fromkeys(("cholesky_update", "symmetric_product"), Rule()),
+    **dict.fromkeys(("tridiagonal", "geqp3", "cholesky_update", "symmetric_product"), Rule()),
 }
+
+
+class _Function(NamedTuple):
+    """One that JAX has jitted, and that is replaced whole."""
+
+    replacement: Callable[..., Arrays]
+    caller: Callable  # public, with the same operands; the function is among its equations
+    factorisation: str | None = None
+
+
+def _solve_sylvester(a: Array, b: Array, c: Array, *tol: Array) -> Array:
+    return jax.scipy.linalg.solve_sylvester(a, b, c, **dict(zip(["tol"], tol, strict=False)))
+
+
 _FUNCTIONS = {
-    name: Rule(getattr(factorisations, name), "getrf", has_own_derivative=True)
-    for name in ("det", "slogdet", "solve")
-} | {"rsf2csf": Rule()}  # a loop over the diagonal, in which XLA gathers
+    "det": _Function(factorisations.det, jnp.linalg.det, "getrf"),
+    "slogdet": _Function(factorisations.slogdet, jnp.linalg.slogdet, "getrf"),
+    "solve": _Function(factorisations.solve, jnp.linalg.solve, "getrf"),
+    "expm": _Function(general.expm, jax.scipy.linalg.expm, "getrf"),
+    "rsf2csf": _Function(general.rsf2csf, jax.scipy.linalg.rsf2csf),
+    "solve_sylvester": _Function(general.solve_sylvester, _solve_sylvester),
+    "_sqrtm": _Function(general.sqrtm, jax.scipy.linalg.sqrtm),
+    "_algorithm_11_1_1": _Function(
+        general.function_of_triangle, lambda _, t: jax.scipy.linalg.funm(t, jnp.exp)
+    ),
+}
 
 
 def shapes_of(equation: JaxprEqn) -> list[tuple[int, ...]]:
@@ -107,7 +140,7 @@ def rule_for_primitive(equation: JaxprEqn) -> Rule | None:
 
 
 def rule_for_function(equation: JaxprEqn) -> Rule | None:
-    """For a call that seems to be of a function of `jax.numpy.linalg`, with one matrix."""
+    """For a call that seems to be of one of JAX's functions, without a batch."""
     shapes = shapes_of(equation)
     if (
         equation.primitive is not jit_p
@@ -115,7 +148,10 @@ def rule_for_function(equation: JaxprEqn) -> Rule | None:
         or not len(shapes[0]) == max(map(len, shapes)) == 2
     ):
         return None
-    return _FUNCTIONS.get(name_of(equation))
+    if function := _FUNCTIONS.get(name_of(equation)):
+        replacement, _, factorisation = function
+        return Rule(replacement, factorisation, _order_of_squares, has_own_derivative=True)
+    return None
 
 
 def is_jaxs_function(equation: JaxprEqn) -> bool:
@@ -123,18 +159,20 @@ def is_jaxs_function(equation: JaxprEqn) -> bool:
     types = [x.aval for x in equation.invars]
     try:
         with equation.ctx.manager:
-            (call,) = jax.make_jaxpr(getattr(jnp.linalg, name_of(equation)))(*types).eqns
+            calls = jax.make_jaxpr(_FUNCTIONS[name_of(equation)].caller)(*types).eqns
     except (TypeError, ValueError):  # it does not take such arguments
         return False
-    own, given = (x.params["jaxpr"] for x in (call, equation))
-    return own is given or str(own) == str(given)
+    namesakes = (x.params["jaxpr"] for x in calls if name_of(x) == name_of(equation))
+    given = equation.params["jaxpr"]
+    return any(own is given or str(own) == str(given) for own in namesakes)
 
 
 def obstacle(rule: Rule, equation: JaxprEqn) -> str | None:
     """Why a large operation has to stay JAX's."""
     if rule.replacement is None:
         return "jaxmg has no such routine"
-    if unknown := set(parameters_of(equation)) ^ _options_of(rule.replacement):
+    given, options = set(parameters_of(equation)), _options_of(rule.replacement)
+    if unknown := given - options.keys() or {x for x in options if options[x]} - given:
         return f"this JAX has changed its option {min(unknown)}"
     types: Sequence[Any] = [x.aval for x in (*equation.invars, equation.outvars[0])]
     if others := {x.dtype.name for x in types}.difference(SUPPORTED_TYPES):
@@ -143,6 +181,7 @@ def obstacle(rule: Rule, equation: JaxprEqn) -> str | None:
 
 
 @functools.cache
-def _options_of(replacement: Callable) -> set[str]:
+def _options_of(replacement: Callable) -> dict[str, bool]:
+    """Whether each is required. One that only later versions of JAX have is not."""
     parameters = inspect.signature(replacement).parameters.values()
-    return {x.name for x in parameters if x.kind == x.KEYWORD_ONLY}
+    return {x.name: x.default is x.empty for x in parameters if x.kind == x.KEYWORD_ONLY}

@@ -70,8 +70,6 @@ class Policy:
             return self._choose_by(rule, equation)
         if rule := rules.rule_for_function(equation):
             choice = self._choose_by(rule, equation)
-            if rule.replacement is None:
-                return choice
             return choice if choice.is_distributed and rules.is_jaxs_function(equation) else None
         return None
 

@@ -13,6 +13,7 @@ from jax import Array
 from jaxmg._api.cholesky import potrf, potri
 from jaxmg._api.eigh import syevd
 from jaxmg._api.funm import funm, funm_multiply
+from jaxmg._api.general import expm, geev, hessenberg, schur, solve_sylvester
 from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import getrf
 from jaxmg._api.matmul import matmul
@@ -102,6 +103,31 @@ def _polar(a: Array, b: Array, options: Options) -> Comparison:
     return times(u, times(h, b)), times(a, b), status
 
 
+def _by_similarity(reduce: Callable[..., Any]) -> Callable[..., Comparison]:
+    def compare(a: Array, b: Array, options: Options) -> Comparison:
+        t, z, status = reduce(a * b, **options)
+        return times(z, times(t, times(b, z.conj()))), times(a, b * b), status
+
+    return compare
+
+
+def _geev(a: Array, b: Array, options: Options) -> Comparison:
+    w, v, status = geev(a * b, **options)
+    return times(v, w * b), times(a, b * times(v, b)), status
+
+
+def _expm(a: Array, b: Array, options: Options) -> Comparison:
+    """The exponential of u b^T is I + (e - 1) u b^T, if b^T u = 1."""
+    u = b.conj() / times(b, b.conj())
+    exponential, status = expm(jnp.zeros_like(a) + u[:, None] * b, **options)
+    return times(exponential, u), jnp.e * u, status
+
+
+def _solve_sylvester(a: Array, b: Array, options: Options) -> Comparison:
+    x, status = solve_sylvester(a, a, a * b, **options)
+    return times(a, times(x, b)) + times(x, times(a, b)), times(a, b * b), status
+
+
 def _tridiagonal_solve(a: Array, b: Array, options: Options) -> Comparison:
     x, status = tridiagonal_solve(b, 4 + b, -b, b, options["mesh"], return_status=True)
     padded = jnp.pad(x, 1)
@@ -128,5 +154,10 @@ RESIDUALS: dict[str, Callable[..., Comparison]] = {
     "geqrf": _by_factor(geqrf),
     "gesvd": _gesvd,
     "polar": _polar,
+    "hessenberg": _by_similarity(hessenberg),
+    "schur": _by_similarity(schur),
+    "geev": _geev,
+    "expm": _expm,
+    "solve_sylvester": _solve_sylvester,
     **CHAINS,
 }

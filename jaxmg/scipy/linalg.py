@@ -3,8 +3,8 @@
 Each function also takes a keyword ``mesh``, as in `jaxmg.linalg`. The arguments that JAX ignores,
 such as ``overwrite_a`` and ``check_finite``, are ignored here too.
 
-It has every name of the installed JAX's module. Those that are not listed here, such as ``lu``,
-``qr_multiply`` and ``expm``, are JAX's own under `jaxmg.distribute`.
+It has every name of the installed JAX's module. Those that are not listed here, such as ``lu``
+and ``qr_multiply``, are JAX's own under `jaxmg.distribute`.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmg import linalg
-from jaxmg._api import mirrors
+from jaxmg._api import general, mirrors
 from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor
 from jaxmg._api.mirrors import placed
@@ -118,6 +118,66 @@ def eigh(
     return sygvd(*pencil, mesh=mesh, subset_by_index=subset, return_eigenvectors=not eigvals_only)
 
 
+def expm(
+    A: ArrayLike,
+    *,
+    upper_triangular: bool = False,
+    max_squarings: int = 16,
+    mesh: AnyMesh | None = None,
+) -> Array:
+    """The exponential. It finds a triangle by itself, and squares as often as it must."""
+    mesh, matrix = placed(mesh, A=A)
+    return general.expm(matrix, mesh=mesh)
+
+
+def expm_frechet(
+    A: ArrayLike,
+    E: ArrayLike,
+    *,
+    method: str | None = None,
+    compute_expm: bool = True,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """exp(A) and its derivative along E, or that alone."""
+    mesh, matrix, direction = placed(mesh, A=A, E=E)
+    found = mirrors.expm_frechet(matrix, direction, mesh)
+    return found if compute_expm else found[1]
+
+
+def funm(
+    A: ArrayLike,
+    func: Callable[[Array], ArrayLike],
+    disp: bool = True,
+    *,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """V func(w) V^-1 for A V = V diag(w), and unless ``disp`` an estimate of its relative error.
+
+    It is NaN if A is so nearly defective that the error could exceed 1e-6, or 3e-3 in 32-bit types.
+    `expm` and `sqrtm` have no such limit, nor has `jaxmg.funm`, which is for a Hermitian matrix.
+    """
+    mesh, matrix = placed(mesh, A=A)
+    if matrix.ndim != 2:
+        raise ValueError(f"A must be one square matrix, got shape {matrix.shape}.")
+    w, v = general.geev(matrix, mesh=mesh)
+    found = mirrors.from_eigenvectors(v, func(w), mesh)
+    return found[0] if disp else found
+
+
+def hessenberg(
+    a: ArrayLike,
+    *,
+    calc_q: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    mesh: AnyMesh | None = None,
+) -> Any:
+    """H with A = Q H Q^H, and Q too with ``calc_q``."""
+    mesh, matrix = placed(mesh, a=a)
+    found = general.hessenberg(matrix, mesh=mesh)
+    return found if calc_q else found[0]
+
+
 def inv(
     a: ArrayLike,
     overwrite_a: bool = False,
@@ -198,6 +258,22 @@ def qr(
     return mirrors.qr_factors(matrix, mesh, mode != "economic", with_q=mode != "r")
 
 
+def rsf2csf(
+    T: ArrayLike, Z: ArrayLike, check_finite: bool = True, *, mesh: AnyMesh | None = None
+) -> tuple[Array, Array]:
+    """The complex Schur form, from a real one."""
+    mesh, t, z = placed(mesh, T=T, Z=Z)
+    return mirrors.complex_schur(t, z, mesh)
+
+
+def schur(
+    a: ArrayLike, output: str = "real", *, mesh: AnyMesh | None = None
+) -> tuple[Array, Array]:
+    """T and Z with A = Z T Z^H."""
+    mesh, matrix = placed(mesh, a=a)
+    return general.schur(matrix, mesh=mesh, output=output)
+
+
 def solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -226,6 +302,25 @@ def solve(
     return _for_vectors_too(for_columns, matrix, given)
 
 
+def solve_sylvester(
+    A: ArrayLike,
+    B: ArrayLike,
+    C: ArrayLike,
+    *,
+    method: str = "schur",
+    tol: float = 1e-8,
+    mesh: AnyMesh | None = None,
+) -> Array:
+    """X with A X + X B = C, always by Schur forms.
+
+    It is NaN if a sum of an eigenvalue of A and one of B is below ``tol``, or is within rounding.
+    """
+    if method not in ("schur", "eigen"):
+        raise ValueError(f"method must be 'schur' or 'eigen', got {method!r}.")
+    mesh, a, b, c = placed(mesh, A=A, B=B, C=C)
+    return mirrors.sylvester(a, b, c, tol, mesh)
+
+
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -242,6 +337,12 @@ def solve_triangular(
     mesh, t, given = placed(mesh, a=a, b=b)
     how: dict[str, Any] = {"lower": lower, "trans": _trans(trans), "unit_diagonal": unit_diagonal}
     return _for_vectors_too(lambda b: trsm(t, b, mesh=mesh, **how), t, given)
+
+
+def sqrtm(A: ArrayLike, blocksize: int = 1, *, mesh: AnyMesh | None = None) -> Array:
+    """The principal square root, in a complex type. It is NaN if there is none."""
+    mesh, matrix = placed(mesh, A=A)
+    return mirrors.square_root(matrix, mesh)
 
 
 def svd(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 import jaxmg
 from properties import eigenproblems as eigen
-from properties import rectangles, systems
+from properties import general, rectangles, systems
 from properties.solvers import SOLVERS
 
 WITH_CUSOLVERMG = ("xla",) * 5 + ("cusolvermg", "local")
@@ -169,6 +169,32 @@ def gesvd(problem, how, a):
 @routine(rectangles.Polar, WITHOUT_CUSOLVERMG)
 def polar(problem, how, a):
     return named("u h status", jaxmg.polar(a, **how, return_status=True))
+
+
+@routine(general.Hessenberg, WITHOUT_CUSOLVERMG)
+def hessenberg(problem, how, a):
+    return named("h q status", jaxmg.hessenberg(a, **how, return_status=True))
+
+
+@routine(general.Schur, WITHOUT_CUSOLVERMG)
+def schur(problem, how, a):
+    return named("t z status", jaxmg.schur(a, **how, **problem.options, return_status=True))
+
+
+@routine(general.GeneralEigenpairs, WITHOUT_CUSOLVERMG)
+def geev(problem, how, a):
+    vectors = "u " * problem.options["left"] + "v " * problem.options["return_eigenvectors"]
+    return named(f"w {vectors}status", jaxmg.geev(a, **how, **problem.options, return_status=True))
+
+
+@routine(general.Exponential, WITH_CUSOLVERMG)
+def expm(problem, how, a):
+    return named("x status", jaxmg.expm(a, **how, return_status=True))
+
+
+@routine(general.Sylvester, WITHOUT_CUSOLVERMG)
+def solve_sylvester(problem, how, a, b, c):
+    return named("x status", jaxmg.solve_sylvester(a, b, c, **how, return_status=True))
 
 
 @routine(systems.TridiagonalSystem, NO_CHOICE)

@@ -304,3 +304,57 @@ OTHERS = {
     ),
     "linear_recurrence": Loss(_RECURRENCE, _itself, ALL, ALL),
 }
+
+
+# Matrices that are not Hermitian
+
+
+def _top_pair(w, u, v):
+    top = w.real.argmax()
+    return _itself(w[top], *(x[:, top, None] * x[:, top].conj() for x in (u, v)))
+
+
+def _exponential_from_pairs(w, u, v):
+    return v * _exp(w - 1) / (u.conj() * v).sum(0) @ adjoint(u)
+
+
+def _invariants(t, z):
+    """Neither depends on the order of the eigenvalues, or on the phases of the vectors."""
+    return _itself(z @ t @ t @ adjoint(z), (t.diagonal() ** 3).sum())
+
+
+def _free_of_phases(h, q):
+    return _itself(abs(h) ** 2, q[:, 3, None] * q[:, 3].conj())
+
+
+def _sylvester(solve):
+    return lambda a, b, **how: solve(a, _shifted(a.T)[:2, :2], b, **how)
+
+
+def _eig_in_lapack(a):
+    return scipy.linalg.eig(a, left=True)
+
+
+_GEEV = _of_a(points.not_normal, jaxmg.geev, _eig_in_lapack, left=True)
+_SCHUR = _of_a(
+    points.not_normal, jaxmg.schur, lambda a: scipy.linalg.schur(a, "complex"), output="complex"
+)
+_REAL_SCHUR = _of_a(points.not_normal, jaxmg.schur, scipy.linalg.schur)
+_HESSENBERG = _of_a(points.dense, jaxmg.hessenberg, lambda a: scipy.linalg.hessenberg(a, True))
+_SYLVESTER = _of_both(
+    points.not_normal, _sylvester(jaxmg.solve_sylvester), _sylvester(scipy.linalg.solve_sylvester)
+)
+_SQRTM = _of_a(points.not_normal, _mirror(scipy_linalg.sqrtm), lambda a: scipy.linalg.sqrtm(a) + 0j)
+_FUNM = _of_a(points.not_normal, _mirror(scipy_linalg.funm), scipy.linalg.expm, func=jnp.exp)
+
+GENERAL = {
+    "geev_isolated_pair": Loss(_GEEV, _top_pair, FIRST, FIRST, needs_groups=True),
+    "geev_exponential": Loss(_GEEV, _exponential_from_pairs, NONE, NONE),
+    "schur_complex": Loss(_SCHUR, _invariants, NONE, NONE),
+    "schur": Loss(_REAL_SCHUR, _invariants, NONE, NONE),
+    "hessenberg": Loss(_HESSENBERG, _free_of_phases, ALL, ALL),
+    "expm": Loss(_of_a(points.not_normal, jaxmg.expm, scipy.linalg.expm), _itself, ALL, ALL),
+    "solve_sylvester": Loss(_SYLVESTER, _itself, ALL, ALL),
+    "sqrtm": Loss(_SQRTM, _itself, ALL, None),
+    "general_funm": Loss(_FUNM, _itself, NONE, NONE),
+}

@@ -4,6 +4,7 @@ import dataclasses
 
 from jaxmg import linalg
 from jaxmg.scipy import linalg as scipy
+from properties import general
 from properties.calls import NO_CHOICE, Call, named
 from properties.eigenproblems import Eigenpairs, GeneralisedEigenpairs
 from properties.rectangles import (
@@ -59,6 +60,10 @@ def _lu_solve(a, b, mesh):
     return *factors, scipy.lu_solve(factors, b, 2, mesh=mesh)
 
 
+def _complex_schur(a, mesh):
+    return scipy.rsf2csf(*scipy.schur(a, mesh=mesh), mesh=mesh)
+
+
 def _lineax(problem, solver, tag=None, options=None, **fixed_options):
     def call(problem, how, *arrays):
         import lineax as lx  # an extra, which a machine with GPUs may lack
@@ -82,7 +87,9 @@ MIRRORS = {
     "linalg.cholesky": _mirror(PositiveDefiniteSystem, "lower", _of_a(linalg.cholesky)),
     "linalg.cond": _mirror(Condition, "cond", linalg.cond),
     "linalg.det": _mirror(Determinant, "det", linalg.det),
+    "linalg.eig": _mirror(general.GeneralEigenpairs, "w v", linalg.eig),
     "linalg.eigh": _mirror(Eigenpairs, "w v", linalg.eigh, **_ALL),
+    "linalg.eigvals": _mirror(general.GeneralEigenpairs, "w", linalg.eigvals),
     "linalg.eigvalsh": _mirror(Eigenpairs, "w", linalg.eigvalsh, **_ALL),
     "linalg.inv": _mirror(GeneralSystem, "inverse", _of_a(linalg.inv)),
     "linalg.lstsq": dataclasses.replace(
@@ -100,14 +107,25 @@ MIRRORS = {
     "scipy.cholesky": _mirror(PositiveDefiniteSystem, "lower", _of_a(scipy.cholesky, lower=True)),
     "scipy.det": _mirror(Determinant, "det", scipy.det),
     "scipy.eigh": _mirror(GeneralisedEigenpairs, "w v", scipy.eigh, **_ALL),
+    "scipy.expm": _mirror(general.Exponential, "x", scipy.expm),
+    "scipy.expm_frechet": _mirror(
+        general.ExponentialsDerivative, "x dx", lambda a, mesh: scipy.expm_frechet(a, a, mesh=mesh)
+    ),
+    "scipy.funm": dataclasses.replace(
+        _mirror(general.Square, "x", _with(scipy.funm, func=lambda w: w**2)), takes_batches=False
+    ),
+    "scipy.hessenberg": _mirror(general.Hessenberg, "h q", _with(scipy.hessenberg, calc_q=True)),
     "scipy.inv": _mirror(GeneralSystem, "inverse", _of_a(scipy.inv)),
     "scipy.lu_solve": _mirror(GeneralSystem, "lu pivots x", _lu_solve, trans="C"),
     "scipy.polar": _mirror(Polar, "u h", scipy.polar),
     "scipy.qr": _mirror(QR, "q r", _of_a(scipy.qr, mode="economic")),
+    "scipy.rsf2csf": _mirror(general.Schur, "t z", _complex_schur, output="complex"),
     "scipy.solve": _mirror(PositiveDefiniteSystem, "x", _with(scipy.solve, assume_a="pos")),
+    "scipy.solve_sylvester": _mirror(general.Sylvester, "x", _with(scipy.solve_sylvester, tol=0)),
     "scipy.solve_triangular": _mirror(
         TriangularSystem, "x", _with(scipy.solve_triangular, **_TRIANGLE), **_TRIANGLE
     ),
+    "scipy.sqrtm": _mirror(general.SquareRoot, "x", scipy.sqrtm),
     "scipy.svd": _mirror(SVD, "u s vh", _with(scipy.svd, full_matrices=False)),
     "lineax.Cholesky": _lineax(PositiveDefiniteSystem, "Cholesky", "positive_semidefinite_tag"),
     "lineax.LU": _lineax(GeneralSystem, "LU", trans="N"),

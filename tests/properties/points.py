@@ -5,6 +5,7 @@ top. Values repeat only within a group, so a loss that keeps the groups apart st
 """
 
 import numpy as np
+import scipy.linalg
 
 from properties.inputs import hermitian_part
 from properties.programs import pick
@@ -84,3 +85,27 @@ def square(inputs, kind, shape):
 
 def tall(inputs, kind, shape):
     return rectangle(inputs, kind, (max(shape), SIZE))
+
+
+def not_normal(inputs, kind, shape):
+    """At times the middle group is of complex pairs. The direction moves no value far."""
+    t, index = np.diag(spectrum(inputs, kind)), np.arange(SIZE)
+    if kind == "generic" and inputs.chance(0.5):
+        t[[3, 4, 5, 6], [4, 3, 6, 5]] = 0.5, -0.3, -0.2, 0.4
+    couplings = {"none": lambda: 0, "defective": lambda: 0.1 * np.eye(SIZE, k=1) * (index < LOW)}
+    t = t + inputs.choose("coupling", couplings)
+    options = {
+        "skewed": lambda: np.eye(SIZE) + 0.3 * _unit(inputs.normal(SIZE, SIZE)),
+        "standard": lambda: np.eye(SIZE),
+    }
+    v = inputs.choose("vectors", options if kind != "generic" else {"skewed": options["skewed"]})
+    point = v @ t @ np.linalg.inv(v), _unit(inputs.normal(SIZE, 2))
+    return point, tuple(_unit(inputs.normal(*array.shape)) / 4 for array in point)
+
+
+def dense(inputs, kind, shape):
+    """Of any kind: a matrix whose Hessenberg form has a subdiagonal near 1."""
+    q = scipy.linalg.block_diag(1, inputs.orthonormal(SIZE - 1, SIZE - 1))
+    h = np.eye(SIZE, k=-1) + np.triu(_unit(inputs.normal(SIZE, SIZE)))
+    point = q @ h @ q.conj().T, _unit(inputs.normal(SIZE, 2))
+    return point, tuple(_unit(inputs.normal(*array.shape)) / 4 for array in point)

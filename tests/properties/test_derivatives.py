@@ -10,12 +10,12 @@ import pytest
 
 from properties import programs
 from properties.inputs import Inputs
-from properties.losses import OTHERS, SPECTRAL
+from properties.losses import GENERAL, OTHERS, SPECTRAL
 from properties.points import SIZE
 from properties.programs import LENGTH, generator, pick
 from support.devices import AUTO, release_programs_if_many
 
-LOSSES = SPECTRAL | OTHERS
+LOSSES = SPECTRAL | GENERAL | OTHERS
 # The mode of the first derivative, and that in which it is differentiated again.
 MODES = [
     ("reverse", "forward"),
@@ -38,6 +38,8 @@ IN_CI = {
     ("funm_softmax", 0): "local",
     ("gesvd_truncation", 0): "local",
     ("polar", 1): "local",
+    ("geev_isolated_pair", 0): "local",
+    ("expm", 0): "local",
 }
 
 _STEPS = 0.02 * np.arange(-4, 5)
@@ -48,7 +50,7 @@ _STENCILS = np.linalg.inv(np.vander(_STEPS, increasing=True))[1:3] * [[1], [2]]
 def all_programs():
     """A loss gets another type in each mode. The simpler ones take turns at the later modes."""
     for name in LOSSES:
-        indices = range(4) if name in SPECTRAL else pick(generator(name), [(0, 3), (1, 2)])
+        indices = pick(generator(name), [(0, 3), (1, 2)]) if name in OTHERS else range(4)
         for index in indices:
             yield pytest.param(
                 name,

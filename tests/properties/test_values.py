@@ -39,13 +39,15 @@ IN_CI = {
     "gels": {},
     "gesvd": {},
     "polar": {},
+    "geev": {},
+    "expm": {},
     "tridiagonal_solve": {},
     "linear_recurrence": {},
 }
 # Only a large matrix takes a mirror to our own algorithms. These add code of their own to them.
 LARGE_MIRRORS = {
     *(f"linalg.{name}" for name in ("cholesky", "cond", "det", "eigh", "lstsq", "pinv")),
-    *(f"scipy.{name}" for name in ("lu_solve", "polar", "solve")),
+    *(f"scipy.{name}" for name in ("funm", "lu_solve", "polar", "rsf2csf", "solve", "sqrtm")),
 }
 
 

@@ -233,3 +233,12 @@ def _d_expm(plan: Plan, found: Outcome, a: DistMatrix, da: DistMatrix) -> Change
 @driver(results=["x"], tangent=_d_expm, donates_to="x")
 def expm(plan: Plan, a: DistMatrix) -> Outcome:
     return Outcome(a, jnp.int32(0)) if plan.is_empty else _exponential(plan, plan.for_products(a))
+
+
+class WithDerivative(NamedTuple):
+    x: DistMatrix
+    dx: DistMatrix
+
+
+def frechet(plan: Plan, a: DistMatrix, direction: DistMatrix) -> WithDerivative:
+    return WithDerivative(*jax.jvp(lambda a: expm(plan, a).x, (a,), (direction,)))
