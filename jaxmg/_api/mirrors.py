@@ -18,7 +18,7 @@ from jaxmg._core.arguments import require_array, require_broadcast
 from jaxmg._core.types import ArrayTuple, Matrix, Pair
 from jaxmg._drivers import cholesky, determinant, mirrors, qr
 from jaxmg._drivers.eigen.syevd import SYEVD
-from jaxmg._drivers.general import expm, forms, functions
+from jaxmg._drivers.general import expm, forms, functions, geev
 from jaxmg._drivers.general.sylvester import SOLVE_SYLVESTER, solve_sylvester
 from jaxmg._drivers.lu import GETRF
 from jaxmg._drivers.singular import gesvd as singular
@@ -156,19 +156,27 @@ def square_root(a: Matrix, mesh: AnyMesh | None, backend: str = "auto") -> Array
     return run(plan, functions.sqrtm, [(a, plan.input_spec)], {"x": plan.input_spec})
 
 
-def from_eigenvectors(
-    v: Matrix, values: ArrayLike, mesh: AnyMesh | None, backend: str = "auto"
+def general_function(
+    a: Matrix, f: Callable[[Array], ArrayLike], mesh: AnyMesh | None, backend: str = "auto"
 ) -> Pair:
-    """V diag(values) V^-1, and an estimate of its error."""
-    plan = default_plan(GETRF, v, mesh, backend=backend)
-    if jnp.shape(values) != plan.shape[:1]:
+    """V diag(f(w)) V^-1, and an estimate of its error."""
+    plan, wanted = (
+        default_plan(geev.GEEV, a, mesh, backend=backend),
+        geev.Wanted(True, for_a_function=True),
+    )
+    outputs = {"w": REPLICATED, "right": plan.input_spec}
+    w, v = run(plan, geev.eigensystem, [(a, plan.input_spec)], outputs, wanted=wanted)
+    values = jnp.asarray(f(w), w.dtype)
+    if values.shape != w.shape:
         raise ValueError(
-            f"func must give one number for each of the {plan.shape[0]} eigenvalues, got shape "
-            f"{jnp.shape(values)}."
+            f"func must give one number for each eigenvalue, but for the shape {w.shape} it gives "
+            f"{values.shape}."
         )
-    inputs = [(v, plan.input_spec), (jnp.asarray(values, plan.dtype), ArgSpec(plan.shape[:1]))]
-    outputs = {"x": plan.input_spec, "error": REPLICATED}
-    return run(plan, functions.from_eigenvectors, inputs, outputs)
+    plan = default_plan(GETRF, v, mesh, backend=backend)
+    inputs = [(v, plan.input_spec), (values, ArgSpec(w.shape))]
+    return run(
+        plan, functions.from_eigenvectors, inputs, {"x": plan.input_spec, "error": REPLICATED}
+    )
 
 
 def sylvester(

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmg._core.collectives import psum
-from jaxmg._core.scaling import scaled
+from jaxmg._core.scaling import ldexp, scaled
 from jaxmg._core.slicing import resized
 from jaxmg._core.varying import vary, varying_axes
 from jaxmg._kernels.window import Window
@@ -192,6 +192,11 @@ class DistMatrix:
     def ldexp(self, power: ArrayLike) -> "DistMatrix":
         """Times 2^power, exactly."""
         return self.of(scaled(self.values, self.aligned(power)))
+
+    def times_two_to(self, power: Array) -> "DistMatrix":
+        """As `ldexp` for one power, but JAX can transpose it, and subnormal entries become zero."""
+        one = jnp.ones((), jnp.finfo(self.dtype).dtype)
+        return self * ldexp(one, power // 2) * ldexp(one, power - power // 2)
 
     def where(self, holds: Array, otherwise: "DistMatrix | ArrayLike" = 0) -> "DistMatrix":
         """The entries for which a local array ``holds``, and else those of the other operand."""

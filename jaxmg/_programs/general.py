@@ -71,12 +71,10 @@ def solve_sylvester(site: Site, a: Array, b: Array, c: Array, tol: ArrayLike = 1
 
 
 def function_of_triangle(site: Site, f: Array, t: Array) -> Arrays:
-    """The step of ``funm`` that completes f(T) from its diagonal. Also the least gap in that of T.
-
-    The eigenvalues of a triangle keep their order.
-    """
-    t, is_diagonal = site.by_rows(t), jnp.eye(len(t), dtype=bool)
-    w, v = general.geev(t, mesh=site.mesh, backend=site.backend)
-    values = jnp.where(is_diagonal, site.by_rows(f), 0).sum(1)
+    """The step of ``funm`` that completes f(T) from its diagonal. Also the least gap in that of T."""
+    is_diagonal = jnp.eye(len(t), dtype=bool)
+    values, w = (jnp.where(is_diagonal, site.by_rows(x), 0).sum(1) for x in (f, t))
+    # The eigenvalues of a triangle keep their order.
+    whole, _ = mirrors.general_function(site.by_rows(t), lambda _: values, site.mesh, site.backend)
     gaps = jnp.where(is_diagonal, jnp.abs(w[0]), site.by_rows(jnp.abs(w[:, None] - w[None])))
-    return [mirrors.from_eigenvectors(v, values, site.mesh, site.backend)[0], gaps.min()]
+    return [whole, gaps.min()]

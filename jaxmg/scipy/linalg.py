@@ -159,8 +159,7 @@ def funm(
     mesh, matrix = placed(mesh, A=A)
     if matrix.ndim != 2:
         raise ValueError(f"A must be one square matrix, got shape {matrix.shape}.")
-    w, v = general.geev(matrix, mesh=mesh)
-    found = mirrors.from_eigenvectors(v, func(w), mesh)
+    found = mirrors.general_function(matrix, func, mesh)
     return found[0] if disp else found
 
 

@@ -315,12 +315,17 @@ def _top_pair(w, u, v):
 
 
 def _exponential_from_pairs(w, u, v):
-    return v * _exp(w - 1) / (u.conj() * v).sum(0) @ adjoint(u)
+    overlaps = (u.conj() * v).sum(0)
+    return v * _exp(w - 1) / (overlaps + (overlaps == 0)) @ adjoint(u)
+
+
+def _square(t, z):
+    return z @ t @ t @ adjoint(z)
 
 
 def _invariants(t, z):
     """Neither depends on the order of the eigenvalues, or on the phases of the vectors."""
-    return _itself(z @ t @ t @ adjoint(z), (t.diagonal() ** 3).sum())
+    return _itself(_square(t, z), (t.diagonal() ** 3).sum())
 
 
 def _free_of_phases(h, q):
@@ -351,7 +356,7 @@ GENERAL = {
     "geev_isolated_pair": Loss(_GEEV, _top_pair, FIRST, FIRST, needs_groups=True),
     "geev_exponential": Loss(_GEEV, _exponential_from_pairs, NONE, NONE),
     "schur_complex": Loss(_SCHUR, _invariants, NONE, NONE),
-    "schur": Loss(_REAL_SCHUR, _invariants, NONE, NONE),
+    "schur": Loss(_REAL_SCHUR, _square, NONE, NONE),
     "hessenberg": Loss(_HESSENBERG, _free_of_phases, ALL, ALL),
     "expm": Loss(_of_a(points.not_normal, jaxmg.expm, scipy.linalg.expm), _itself, ALL, ALL),
     "solve_sylvester": Loss(_SYLVESTER, _itself, ALL, ALL),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmg._algorithms.general.interleaved import diagonals, read_rows, with_rows
 from jaxmg._algorithms.general.schur import block_edges
@@ -27,6 +28,9 @@ from jaxmg._matrix import DistMatrix, Distribution
 from jaxmg._matrix.panels import fetch_columns
 
 _WIDEST_BLOCK = 32  # the work within the blocks is not in matrix products
+# In roundings. Two eigenvalues this close, which T couples by so little, are one repeated value with
+# independent vectors. Dividing one rounding error by the other would make those nearly parallel.
+_REPEATED_GAP, _NO_COUPLING = 64, 8
 
 
 class Packing(NamedTuple):
@@ -70,15 +74,20 @@ class Eigenvectors(NamedTuple):
     log2_lengths: Array
 
 
-def eigenvectors(t: DistMatrix, width: int, left: bool) -> Eigenvectors:
-    """The right or the ``left`` ones of an interleaved T, whose entries are O(1)."""
+def eigenvectors(t: DistMatrix, width: int, left: bool, least_size: ArrayLike = 0) -> Eigenvectors:
+    """The right or the ``left`` ones of an interleaved T, whose entries are O(1).
+
+    What is within rounding is judged by the size of an eigenvalue, or by ``least_size``.
+    """
     (size, _), slots, middle = t.shape, _slots(t), diagonals(t)
     own = position(t.grid.axes) * t.columns.block + indices(slots)
     is_first = ~middle.ends_pair.take(own, mode="fill", fill_value=True)
     is_first &= indices(slots) < t.columns.block
+    values = middle.eigenvalues.take(own, mode="clip")
     columns = _Columns(
         index=jnp.where(is_first, own, -1),
-        value=middle.eigenvalues.take(own, mode="clip"),
+        value=values,
+        rounding=jnp.finfo(t.dtype).eps * jnp.maximum(largest_part(values), least_size),
         begins_pair=is_first & middle.begins_pair.take(own, mode="clip"),
     )
     x, powers = _substitute(t, zeros_after((slots, size), t.local), columns, width, left, pivot=1)
@@ -94,7 +103,8 @@ def solve_shifted(t: DistMatrix, b: DistMatrix, width: int, is_adjoint: bool) ->
     T is complex and interleaved, and B is in blocks of whole columns.
     """
     own = b.own_columns
-    columns = _Columns(own, diagonals(t).main.take(own, mode="clip"), jnp.zeros(len(own), bool))
+    values = diagonals(t).main.take(own, mode="clip")
+    columns = _Columns(own, values, jnp.zeros_like(values.real), jnp.zeros(len(own), bool))
     x, powers = _substitute(t, b.values, columns, width, is_adjoint, pivot=0)
     return b.of(ldexp(x, -powers[:, None]))
 
@@ -104,6 +114,7 @@ class _Columns(NamedTuple):
 
     index: Array  # of its eigenvalue; -1 for an imaginary part, and for a spare column
     value: Array
+    rounding: Array
     begins_pair: Array
 
 
@@ -129,8 +140,8 @@ def _substitute(
             imaginary = jnp.where(columns.begins_pair, jnp.roll(rows, -1, 1), 0)
             rows = jnp.where(is_imaginary, 0, rows + 1j * imaginary)
 
-        pivots = jnp.where((columns.index >= top) & (columns.index < end), columns.index - top, -1)
-        rows, power = _solve_block(block.T, rows, columns.value, pivots, is_adjoint, pivot)
+        within = jnp.where((columns.index >= top) & (columns.index < end), columns.index - top, -1)
+        rows, power = _solve_block(block.T, rows, columns._replace(index=within), is_adjoint, pivot)
         if not jnp.iscomplexobj(x):
             rows = jnp.where(is_imaginary, jnp.roll(rows.imag, 1, 1), rows.real)
             power = jnp.where(is_imaginary, preceding(power), power)
@@ -142,35 +153,34 @@ def _substitute(
     return in_steps("eigenvectors", count, step, (x, jnp.zeros(len(x), jnp.int32)))
 
 
-def _solve_block(
-    block: Array, b: Array, values: Array, pivots: Array, is_adjoint: bool, pivot: int
-) -> Pair:
+def _solve_block(block: Array, b: Array, columns: _Columns, is_adjoint: bool, pivot: int) -> Pair:
     """With a diagonal block of T. Both arrays are indexed [row, column]."""
     triangle, q = Triangularised.of(block)
     b = q.adjoint_on_left(b)
     if is_adjoint:  # in reverse order, T^H is upper triangular too
-        flipped, pivots = adjoint(triangle)[::-1, ::-1], len(block) - 1 - pivots
-        x, power = _back_substitute(flipped, b[::-1], values.conj(), pivots, pivot)
+        columns = columns._replace(index=len(block) - 1 - columns.index, value=columns.value.conj())
+        x, power = _back_substitute(adjoint(triangle)[::-1, ::-1], b[::-1], columns, pivot)
         return q.H.adjoint_on_left(x[::-1]), power
-    x, power = _back_substitute(triangle, b, values, pivots, pivot)
+    x, power = _back_substitute(triangle, b, columns, pivot)
     return q.H.adjoint_on_left(x), power
 
 
-def _back_substitute(t: Array, b: Array, values: Array, pivots: Array, pivot: int) -> Pair:
+def _back_substitute(t: Array, b: Array, columns: _Columns, pivot: int) -> Pair:
     """A column is scaled down when an entry grows large, so that nothing overflows."""
-    info, row = jnp.finfo(b.dtype), indices(len(t))[:, None]
-    least = jnp.maximum(info.eps * largest_part(values), info.tiny / info.eps)
+    info, row, (index, values, rounding, _) = jnp.finfo(b.dtype), indices(len(t))[:, None], columns
+    least = jnp.maximum(rounding, info.tiny / info.eps)
 
     def step(k: Array, state: Pair) -> Pair:
         (x, power), i = state, len(t) - 1 - k
-        gap, rest = t[i, i] - values, jnp.where(pivots == i, 0, x[i])
+        gap = t[i, i] - values
+        is_repeated = largest_part(gap) <= _REPEATED_GAP * rounding
+        is_noise = is_repeated & (largest_part(x[i]) <= _NO_COUPLING * rounding)
+        rest = jnp.where((index == i) | is_noise, 0, x[i])
         gap = jnp.where(largest_part(gap) < least, least, gap)
         of_gap, of_rest = normalizer(largest_part(gap)), normalizer(largest_part(rest))
         is_large = exponent(of_gap) - exponent(of_rest) > info.maxexp // 3
         scale, unit_gap = jnp.where(is_large, of_rest, of_gap), gap * of_gap
-        found = jnp.where(
-            pivots == i, pivot, rest * scale * unit_gap.conj() / abs_squared(unit_gap)
-        )
+        found = jnp.where(index == i, pivot, rest * scale * unit_gap.conj() / abs_squared(unit_gap))
         x = jnp.where(row == i, found, x * (scale / of_gap) - t[:, i, None] * found)
         return x, power + exponent(scale) - exponent(of_gap)
 

@@ -30,7 +30,7 @@ def schur(a: DistMatrix, order: Array, width: int, vectors: Array | None = None)
         rows = DistMatrix.replicated(vectors[:, order], a.grid)
     packed, _, x = to_hessenberg(permuted(a, order), rows.T, width)
     (t, x), status = qr_algorithm(Similarity(packed.triu(-1), x))
-    return Schur(t, x.H, status)
+    return Schur(t, x.T.map(jnp.conj), status)
 
 
 def diagonal_of(t: DistMatrix, offset: int = 0) -> Array:

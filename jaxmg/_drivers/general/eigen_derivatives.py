@@ -3,7 +3,6 @@
 They come from the Schur form and not from V^-1, so they hold even if other eigenvalues are defective.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,10 +14,10 @@ from jaxmg._algorithms.general.eigenvectors import solve_shifted
 from jaxmg._algorithms.general.interleaved import interleaved
 from jaxmg._algorithms.general.schur import to_complex
 from jaxmg._core.collectives import pmax, pmin
-from jaxmg._core.linear_map import linear_map
-from jaxmg._core.status import nan_unless_ok
+from jaxmg._core.probes import probes
 from jaxmg._drivers.driver import Changes, as_opaque
 from jaxmg._drivers.general.panels import panel_width
+from jaxmg._drivers.general.simple import Separation, differentiable_if, nan_unless
 from jaxmg._matrix import DistMatrix
 from jaxmg._planning import Plan
 
@@ -30,7 +29,7 @@ class Balanced(NamedTuple):
     z: DistMatrix
     exponents: Array
     power: Array
-    is_simple: Array  # by eigenvalue
+    separation: Separation
 
 
 class Eigensystem(NamedTuple):
@@ -49,15 +48,22 @@ def rows_of_largest(a: DistMatrix) -> Array:
     return pmin(jnp.where(largest == pmax(largest, a.grid.axes), row, a.rows.size), a.grid.axes)
 
 
-@dataclasses.dataclass(frozen=True)
-class _NanUnlessSimple:
-    """A `LinearRule` for the last axis. In reverse, what the loss does not use spoils nothing."""
+def with_no_exact_zero(plan: Plan, found: Eigensystem) -> Eigensystem:
+    """Adds less than rounding to the vectors that have no derivative.
 
-    def apply(self, is_simple: Array, _: None, x: Array) -> Array:
-        return nan_unless_ok(jnp.int32(~is_simple), x)
+    A gradient may ignore a vector only if its cotangent is zero. That of V f(w) V^-1 would also be
+    zero if V were the identity and two eigenvalues equal, though that loss does depend on them.
+    """
+    if plan.is_empty:
+        return found
+    assert found.balanced is not None
+    size, is_fixed = len(found.w), ~found.balanced.separation.moves_its_vectors
+    noise = probes(size)[0] * (float(jnp.finfo(plan.dtype).eps) / size)
 
-    def transpose(self, is_simple: Array, _: None, cotangent: Array) -> Array:
-        return cotangent * nan_unless_ok(~is_simple & (cotangent != 0), jnp.ones_like(cotangent))
+    def blurred(v: DistMatrix | None) -> DistMatrix | None:
+        return v and v.of(v.local + jnp.where(is_fixed, v.for_rows(noise), 0))
+
+    return found._replace(left=blurred(found.left), right=blurred(found.right))
 
 
 def d_eigensystem(
@@ -70,22 +76,28 @@ def d_eigensystem(
     assert u is not None
     assert v is not None
     assert balanced is not None
-    balanced, is_simple = lax.stop_gradient(balanced), balanced.is_simple & (status == 0)
-    # Zeros stand in for the other vectors, whose own tangents are NaN.
-    u, v, w = u.where(is_simple), v.where(is_simple), jnp.where(is_simple, w, 0)
+    balanced = lax.stop_gradient(balanced)
+    separation = balanced.separation._replace(
+        gaps=jnp.where(status == 0, balanced.separation.gaps, 0)
+    )
+
+    def usable(x: Array) -> Array:
+        """Zeros stand in for what belongs to the other eigenvalues, whose own tangents are NaN."""
+        x = differentiable_if(separation.has_second_derivatives, x)
+        return jnp.where(separation.is_simple, x, 0)
+
+    u, v, w = u.map(usable), v.map(usable), usable(w)
     moved = (da @ v).to(v.distribution)
-    dw = (u.conj() * moved).sum(0) / jnp.where(is_simple, (u.conj() * v).sum(0), 1)
+    dw = (u.conj() * moved).sum(0) / jnp.where(separation.is_simple, (u.conj() * v).sum(0), 1)
 
-    def where_simple(x: Array) -> Array:
-        return linear_map(_NanUnlessSimple(), is_simple, None, x)
-
-    changes: dict[str, object] = {"w": where_simple(dw)}
+    changes: dict[str, object] = {"w": nan_unless(separation.is_simple, dw)}
+    if_accurate = functools.partial(nan_unless, separation.moves_its_vectors)
     if right:
         dv = _d_vectors(plan, balanced, a, w, v, v * dw - moved, is_adjoint=False)
-        changes["right"] = dv.map(where_simple)
+        changes["right"] = dv.map(if_accurate)
     if left:
         du = _d_vectors(plan, balanced, a.H, w.conj(), u, u * dw.conj() - da.H @ u, is_adjoint=True)
-        changes["left"] = du.map(where_simple)
+        changes["left"] = du.map(if_accurate)
     return changes
 
 
@@ -116,18 +128,18 @@ def _d_vectors(
     x = lax.custom_linear_solve(shifted, b, lambda _, b: solve(is_adjoint, b), transposed)
     real_entries = lax.stop_gradient(v.where(v.local.imag == 0).map(jnp.real))
     is_pivot = v.row_index == rows_of_largest(real_entries)
-    pivots = jnp.where(balanced.is_simple, v.where(is_pivot).sum(0).real, 1)
+    pivots = jnp.where(balanced.separation.is_simple, v.where(is_pivot).sum(0).real, 1)
     stretch, phase = (v.conj() * x).sum(0).real, x.where(is_pivot).sum(0).imag / pivots
     return x - v * lax.complex(stretch, phase)
 
 
 def _solve(plan: Plan, is_adjoint: bool, balanced: Balanced, b: DistMatrix) -> DistMatrix:
     """Column j solves (A - w_j) x = b_j, or the adjoint of that. It is zero unless w_j is simple."""
-    t, z, exponents, power, is_simple = balanced
+    t, z, exponents, power, separation = balanced
     if t.dtype.kind != "c":
         t, z = to_complex(t, z)
     exponents = (-exponents if is_adjoint else exponents)[:, None]
-    y = z.H @ b.where(is_simple).ldexp(power // 2 - exponents)
+    y = z.H @ b.where(separation.is_simple).ldexp(power // 2 - exponents)
     y = solve_shifted(
         interleaved(t), y.to(y.distribution.in_columns), panel_width(plan), is_adjoint
     )

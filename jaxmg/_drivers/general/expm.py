@@ -68,12 +68,12 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
 
     # The first halvings only keep the sixth power from overflowing.
     first = _halvings(_log2_norm(a) - jnp.finfo(a.dtype).maxexp / 6.5, a)
-    scaled = _halved(a, first)
+    scaled = a.times_two_to(-first)
     a2 = times(scaled, scaled)
     a4 = times(a2, a2)
     a6 = times(a4, a2)
     more = _halvings(_log2_size(a4, a6, approximant.degree) - math.log2(approximant.radius), a)
-    powers = _halved(a2, 2 * more), _halved(a4, 4 * more), _halved(a6, 6 * more)
+    powers = [x.times_two_to(-k * more) for k, x in ((2, a2), (4, a4), (6, a6))]
 
     def polynomial(coefficients: Array) -> DistMatrix:
         """In A^2"""
@@ -85,7 +85,7 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
     coefficients = jnp.array(approximant.coefficients, real_type(a.local))
     even = polynomial(coefficients[::2])
     odd = polynomial(after(even.local, coefficients[1::2]))
-    odd = times(_halved(a, after(odd.local, first + more)), odd)
+    odd = times(a.times_two_to(-after(odd.local, first + more)), odd)
     # The approximant is I + 2 odd / (even - odd). Those commute, so we may solve with their
     # transposes, which are in the columns that LU works on.
     found = lu.gesv(plan, (even - odd).T, (odd * 2).T)
@@ -124,12 +124,6 @@ def _halvings(log2_excess: Array, a: DistMatrix) -> Array:
     """The same on all devices, even if their logarithms round differently."""
     count = jnp.where(jnp.isfinite(log2_excess), jnp.ceil(log2_excess).clip(0), 0)
     return pmax(count.astype(jnp.int32), a.grid.axes)
-
-
-def _halved(a: DistMatrix, times: Array) -> DistMatrix:
-    """In two steps, since 2^-times may be subnormal."""
-    one = jnp.ones((), real_type(a.local))
-    return a * ldexp(one, -(times // 2)) * ldexp(one, times // 2 - times)
 
 
 class _Power(NamedTuple):

@@ -18,10 +18,9 @@ from jaxmg._algorithms.general.sylvester import solve_sylvester
 from jaxmg._checks.columns import largest_exponent
 from jaxmg._core.numerics import matmul, standard_promotion, typical_rounding
 from jaxmg._core.slicing import indices
-from jaxmg._core.varying import vary, varying_axes
 from jaxmg._drivers.driver import Changes, as_opaque
 from jaxmg._drivers.general.panels import panel_width
-from jaxmg._drivers.general.simple import all_are_simple
+from jaxmg._drivers.general.simple import Separation, differentiable_if
 from jaxmg._kernels.schur.pairs import following
 from jaxmg._matrix import DistMatrix
 from jaxmg._planning import Plan
@@ -33,9 +32,11 @@ def d_schur(plan: Plan, found: Schur, a: DistMatrix, da: DistMatrix, **_: bool) 
         return {"t": found.t, "z": found.z}
     power = -largest_exponent(found.t)
     t, z = plan.for_products(found.t).ldexp(power), plan.for_products(found.z)
-    m = z.H @ da.ldexp(power) @ z
+    m = z.H @ da.times_two_to(power) @ z
     fixed = interleaved(lax.stop_gradient(t).where(found.status == 0))
-    exists = as_opaque(plan, functools.partial(all_are_simple, width=panel_width(plan)))(fixed)
+    separation = as_opaque(plan, lambda t: Separation.by_vectors(t, panel_width(plan)))(fixed)
+    exists = separation.moves_schur_vectors.all()
+    t = t.map(functools.partial(differentiable_if, separation.has_second_derivatives.all()))
     main, below, above = middle = diagonals_of(t)
     block = indices(len(main)) - middle.ends_pair
     is_below = t.for_rows(block) > t.for_columns(block)
@@ -56,12 +57,12 @@ def d_schur(plan: Plan, found: Schur, a: DistMatrix, da: DistMatrix, **_: bool) 
         coupling = t * lower.T
         d_main = diagonal_of(m) + coupling.sum(1) - coupling.sum(0)
         lever = jnp.where(middle.begins_pair, below + above, 1)
-        exists &= (jnp.abs(lever) > typical_rounding(len(main), t.dtype) * jnp.abs(below)).all()
+        exists &= (jnp.abs(lever) > jnp.finfo(t.dtype).eps ** 0.5 * jnp.abs(below)).all()
         angle = jnp.where(middle.begins_pair, (following(d_main) - d_main) / (2 * lever), 0)
         rotations = t.of(jnp.where(t.past_diagonal == -1, t.for_columns(angle), 0))
         w = w + rotations - rotations.T
     w = w * jnp.where(exists, 1, jnp.nan).astype(w.dtype)
-    return {"t": (m + t @ w - w @ t).where(~is_below).ldexp(-power), "z": z @ w}
+    return {"t": (m + t @ w - w @ t).where(~is_below).times_two_to(-power), "z": z @ w}
 
 
 def _solve_commutator(
@@ -85,7 +86,7 @@ def d_hessenberg(plan: Plan, found: Any, a: DistMatrix, da: DistMatrix) -> Chang
         return {"h": found.h, "q": found.q}
     power = -largest_exponent(found.h)
     h, q = found.h.to(found.h.distribution.in_rows).ldexp(power), plan.for_products(found.q)
-    m = (q.H @ da.ldexp(power) @ q).to(h.distribution)
+    m = (q.H @ da.times_two_to(power) @ q).to(h.distribution)
     size, own, below = h.rows.size, h.own_rows, diagonal_of(h.T, 1).real
     # The last column of a real Q follows from the others.
     is_needed = indices(size) < size - (1 if h.dtype.kind == "c" else 2)
@@ -97,12 +98,12 @@ def d_hessenberg(plan: Plan, found: Any, a: DistMatrix, da: DistMatrix) -> Chang
     def step(lower: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
         """Column j of dH gives column j + 1 of W, from its diagonal down."""
         j, of_m = given
-        of_w, of_h = h.rows.whole(jnp.stack([lower[j], h.local[:, j]]))
+        of_w, of_h = (h.rows.whole(x[None])[0] for x in (lower[j], h.local[:, j]))
         x = (of_m + matmul(h.local, of_w) - matmul(of_h, lower)) / below[j]
         x = jnp.where(own > j + 1, x, jnp.where(own == j + 1, (x - x.conj()) / 2, 0))
         return lower.at[j + 1].set(x), None
 
-    zeros = vary(jnp.zeros_like(m.local.T), varying_axes(m))
+    zeros = 0 * m.local.T  # JAX can only transpose a scan that starts from a tangent
     lower = h.of(lax.scan(step, zeros, (indices(size - 1), m.local.T[:-1]))[0].T)
     w = lower - lower.tril(-1).H
-    return {"h": (m + h @ w - w @ h).triu(-1).ldexp(-power), "q": q @ w}
+    return {"h": (m + h @ w - w @ h).triu(-1).times_two_to(-power), "q": q @ w}

@@ -98,7 +98,7 @@ def hessenberg(plan: Plan, a: Screened) -> Hessenberg:
     scaled = usable(a)
     identity = DistMatrix.identity(scaled.distribution.in_columns, plan.dtype)
     packed, _, adjoint = to_hessenberg(scaled, identity, panel_width(plan))
-    return Hessenberg(packed.triu(-1), adjoint.H, jnp.int32(0))
+    return Hessenberg(packed.triu(-1), adjoint.T.map(jnp.conj), jnp.int32(0))
 
 
 class PackedHessenberg(NamedTuple):

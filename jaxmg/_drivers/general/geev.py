@@ -37,10 +37,11 @@ from jaxmg._drivers.general.eigen_derivatives import (
     Eigensystem,
     d_eigensystem,
     rows_of_largest,
+    with_no_exact_zero,
 )
 from jaxmg._drivers.general.forms import SCHUR
 from jaxmg._drivers.general.panels import panel_width
-from jaxmg._drivers.general.simple import are_simple
+from jaxmg._drivers.general.simple import Separation, typical_norm
 from jaxmg._kernels.moves import zeros_after
 from jaxmg._kernels.schur.pairs import complex_type
 from jaxmg._matrix import DistMatrix, strips
@@ -60,6 +61,9 @@ class Wanted(NamedTuple):
     right: bool
     left: bool = False
     balanced: bool = False  # what the derivatives need
+    # Whether eigenvalues far below the norm of A count as repeated. Their vectors then serve only
+    # as a basis, but as a well conditioned one.
+    for_a_function: bool = False
 
 
 class _Attempt(NamedTuple):
@@ -89,8 +93,9 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
 
     # The vectors of A are D Z X, or D^-1 Z X on the left, for those of T.
     vectors, errors, log2_conditions = {}, [jnp.zeros_like(excess)], jnp.zeros_like(w.real)
+    least_size = typical_norm(t) if wanted.for_a_function else 0
     for is_left in [False] * wanted.right + [True] * wanted.left:
-        x, log2_lengths = eigenvectors(t, width, is_left)
+        x, log2_lengths = eigenvectors(t, width, is_left, least_size)
         vectors[is_left] = _unit_vectors(z @ x, -exponents if is_left else exponents, packing)
         errors.append(_error(a, ldexp(w, a.power - power), vectors[is_left], packing, is_left))
         log2_conditions += log2_lengths
@@ -101,7 +106,7 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
         vectors.get(True),
         vectors.get(False),
         packing,
-        Balanced(t, z, exponents, power, are_simple(t, log2_conditions))
+        Balanced(t, z, exponents, power, Separation.of(t, log2_conditions))
         if wanted.balanced
         else None,
         jnp.stack(errors).max(),
@@ -171,10 +176,10 @@ def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
 
 
 def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigensystem, Changes]:
-    found = eigensystem(plan, a, wanted=Wanted(True, True, True))
+    found = eigensystem(plan, a, wanted=wanted._replace(right=True, left=True, balanced=True))
     changes = d_eigensystem(plan, found, a, da, wanted.right, wanted.left)
-    unwanted = {name: None for name, is_wanted in wanted._asdict().items() if not is_wanted}
-    return found._replace(**unwanted), changes
+    unwanted = {name: None for name in ("right", "left", "balanced") if not getattr(wanted, name)}
+    return with_no_exact_zero(plan, found)._replace(**unwanted), changes
 
 
 @driver(screen=[Screen()], results=["w", "left", "right"], jvp=_jvp, donates_to="right")
