@@ -31,7 +31,7 @@ from hlo.parse import Computation, parse
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._kernels.choice import assumed_overlap
 from jaxmg._kernels.targets import waiting_targets
-from problems import PROBLEMS, RECTANGULAR, lowest_tenth, on_itself
+from problems import NOT_HERMITIAN, PROBLEMS, RECTANGULAR, lowest_tenth, on_itself
 
 ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "potri": jaxmg.potri,
@@ -44,8 +44,20 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "sygvd": on_itself(jaxmg.sygvd),
     "cutoff": on_itself(jaxmg.sygvd, cutoff=1e-8),
     "funm": functools.partial(jaxmg.funm, f=jax.numpy.exp),
+    **{name: problem.ours for name, problem in NOT_HERMITIAN.items()},
+    "solve_sylvester": lambda a, **options: jaxmg.solve_sylvester(a, a, a, **options),
 }
-_ESTIMATED_AS = {"values": "syevd", "tenth": "syevd", "cutoff": "sygvd", "wide": "gesv"}
+_ESTIMATED_AS = {
+    "values": "syevd",
+    "tenth": "syevd",
+    "cutoff": "sygvd",
+    "wide": "gesv",
+    "eigvals": "geev",
+}
+_COUNT_OF_INPUTS = dict.fromkeys(("sygvd", "cutoff", "wide", "blocks", "matmul"), 2) | {
+    "solve_sylvester": 3
+}
+_GENERAL = "hessenberg", "schur", "geev", "expm", "solve_sylvester"
 DTYPES = ("float32", "float64", "complex64", "complex128")
 FORMS = ("native", "lax", "auto")
 # In shards. Panels of the largest tile reach half of one, and padding changes a shard a little.
@@ -110,6 +122,10 @@ CHECKS: dict[Case, Budget | None] = {
     Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
     Case("gesvd", "float64", "native", devices=1): Budget(100_000, 10_000, 6.25),  # an H100's pool
     Case("matmul", "float64", "native"): None,
+    # The data end their loops, so only their copies and their memory can be checked.
+    **{Case(name, "float64", "native"): None for name in _GENERAL},
+    Case("geev", "complex128", "native"): None,
+    Case("schur", "float32", "lax"): None,
 }
 # Each of these again, as it is compiled where a collective may run beside a library's call.
 CHECKS |= {case._replace(overlap=True): CHECKS[case] for case in CHECKS if case.devices > 1}
@@ -127,6 +143,8 @@ OVERLAPS = {
     "syevd": _BACK,
     "funm": _BACK | {"product": "add_product"},
     "sygvd": _CHOLESKY | _SOLVE | _BACK | {"to_standard_form": "update_staircase"},
+    **{name: {} for name in _GENERAL},
+    "expm": {"LU": "substitute", "product": "add_product"},
     "gesvd": _CHOLESKY | _SOLVE | _BACK | {"Gram_matrix": "update_staircase"},
 }
 OVERLAPS_ON_A_GRID = {"gesv": {"LU": "add_product"}}
@@ -151,7 +169,7 @@ def estimated_bytes(case: Case) -> float:
         case.dtype,
         T_A=case.tile,
         nrhs=case.size if case.routine == "wide" else 1,
-        return_eigenvectors=case.routine != "values",
+        return_eigenvectors=case.routine not in ("values", "eigvals"),
         subset_by_index=(0, case.size // 10) if case.routine == "tenth" else None,
         platform="gpu",
         backend="xla",
@@ -176,7 +194,7 @@ def examine(case: Case, compiler_options: dict[str, Any], dump: Path | None) -> 
         dump.mkdir(parents=True, exist_ok=True)
         (dump / f"{case.name}.hlo").write_text(text)
     extra = memory.output_size_in_bytes + memory.temp_size_in_bytes - memory.alias_size_in_bytes
-    inputs = 2 if case.routine in ("sygvd", "cutoff", "wide", "blocks", "matmul") else 1
+    inputs = _COUNT_OF_INPUTS.get(case.routine, 1)
     sizes = extra, inputs * memory.argument_size_in_bytes + extra, estimated_bytes(case)
     audit = Audit(text, case.devices, waiting_targets())
     return Findings(audit, parse(text), *(n / case.shard for n in sizes))

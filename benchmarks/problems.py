@@ -234,7 +234,97 @@ RECTANGULAR = {
     ),
 }
 
-EVERY_PROBLEM = PROBLEMS | INVERSES | EIGENPROBLEMS | RECTANGULAR
+
+def verify_similarity(a: np.ndarray, results: tuple[np.ndarray, np.ndarray]) -> None:
+    """A = Z T Z^H for a T that is zero below its first subdiagonal."""
+    (t, z), x = results, np.random.default_rng(1).standard_normal(len(a))
+    coordinates = (x @ z).conj()
+    _assert_small(
+        np.linalg.norm(z @ (np.triu(t, -1) @ coordinates) - a @ x), np.linalg.norm(a @ x), a
+    )
+    _assert_small(np.linalg.norm(z @ coordinates - x), np.linalg.norm(x), a)
+
+
+def verify_general_pairs(a: np.ndarray, results: tuple[np.ndarray, np.ndarray]) -> None:
+    (w, v), x = results, np.random.default_rng(1).standard_normal(len(a))
+    _assert_small(np.linalg.norm((x @ a) @ v - (x @ v) * w), np.linalg.norm(w) * len(a) ** 0.5, a)
+    _assert_small(np.abs(np.linalg.norm(v, axis=0) - 1).max(), 1, a)
+
+
+def verify_general_values(a: np.ndarray, w: np.ndarray) -> None:
+    """The traces of A and of its square are invariant."""
+    norm = np.linalg.norm(a)
+    _assert_small(abs(w.sum() - np.trace(a)), norm, a)
+    _assert_small(abs((w**2).sum() - np.einsum("ij,ji", a, a)), norm**2, a)
+
+
+def verify_exponential(a: np.ndarray, exponential: np.ndarray) -> None:
+    """Against Taylor's series, in short steps."""
+    x, steps = np.random.default_rng(1).standard_normal(len(a)), 1 + int(len(a) ** 0.5 / 4)
+    found = exponential @ x
+    for _ in range(steps):
+        term = x
+        for k in range(1, 25):
+            term = a @ term / (k * steps)
+            x = x + term
+    _assert_small(np.linalg.norm(found - x), np.linalg.norm(x), a)
+
+
+def _sylvester(solve: Callable) -> Callable:
+    return lambda abc, **options: solve(*abc, **options)
+
+
+def sylvester_equation(size: int, dtype: str) -> tuple[np.ndarray, ...]:
+    a, b, c = (general(size, dtype, seed) for seed in range(3))
+    a[np.diag_indices(size)] += size**0.5
+    return a, b, c
+
+
+def verify_sylvester(abc: tuple[np.ndarray, ...], x: np.ndarray) -> None:
+    (a, b, c), y = abc, np.random.default_rng(1).standard_normal(len(x))
+    _assert_small(np.linalg.norm(a @ (x @ y) + x @ (b @ y) - c @ y), np.linalg.norm(c @ y), a)
+
+
+def _without_check(function: Callable, **options: Any) -> Callable:
+    return functools.partial(function, check_finite=False, **options)
+
+
+# The flops of the QR algorithm are for a random matrix of order 3072.
+NOT_HERMITIAN = {
+    "hessenberg": Problem(
+        general,
+        verify_similarity,
+        16 / 3,
+        jaxmg.hessenberg,
+        None,
+        _without_check(scipy.linalg.hessenberg, calc_q=True),
+    ),
+    "schur": Problem(
+        general, verify_similarity, 13, jaxmg.schur, None, _without_check(scipy.linalg.schur)
+    ),
+    "geev": Problem(
+        general, verify_general_pairs, 16, jaxmg.geev, None, _without_check(scipy.linalg.eig)
+    ),
+    "eigvals": Problem(
+        general,
+        verify_general_values,
+        7,
+        functools.partial(jaxmg.geev, return_eigenvectors=False),
+        None,
+        _without_check(scipy.linalg.eigvals),
+    ),
+    "expm": Problem(general, verify_exponential, 20.7, jaxmg.expm, None, scipy.linalg.expm),
+    "solve_sylvester": Problem(
+        sylvester_equation,
+        verify_sylvester,
+        36,
+        _sylvester(jaxmg.solve_sylvester),
+        None,
+        _sylvester(scipy.linalg.solve_sylvester),
+    ),
+}
+
+EVERY_PROBLEM = PROBLEMS | INVERSES | EIGENPROBLEMS | RECTANGULAR | NOT_HERMITIAN
 
 
 def timed(call: Callable, *arguments: Any) -> tuple[float, Any]:

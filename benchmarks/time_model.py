@@ -1,4 +1,6 @@
-"""A model of the seconds that syevd, gesvd, potrs and gesv take on H100s in float64, with no GPU.
+"""A model of the seconds that some routines take on H100s, with no GPU.
+
+All are in float64 but "eigvals", which is geev without vectors in complex128, for a random matrix.
 
 It compiles each call for H100s, so it runs in the environment of `make gpu-audit`. It follows the
 compiled schedule on every device, calls each CUDA handler behind the test double to learn what it
@@ -18,6 +20,7 @@ import jax
 import numpy as np
 
 import jaxmg
+from deflations import in_the_usual_course
 from hlo.h100 import h100s
 from hlo.parse import text_with_constants
 from jaxmg._api.records import ROUTINES
@@ -41,6 +44,10 @@ class Case(NamedTuple):
     grid_rows: int | None = None
 
     @property
+    def dtype(self) -> str:
+        return "complex128" if self.routine == "eigvals" else "float64"
+
+    @property
     def grid(self) -> tuple[int, int] | None:
         return (self.grid_rows, self.devices // self.grid_rows) if self.grid_rows else None
 
@@ -51,12 +58,19 @@ class Target(NamedTuple):
     cublas_calls: int | None = None
 
 
-USUAL = {"syevd": (32768, 8), "gesvd": (32768, 1), "potrs": (131072, 16), "gesv": (131072, 16)}
+USUAL = {
+    "syevd": (32768, 8),
+    "gesvd": (32768, 1),
+    "potrs": (131072, 16),
+    "gesv": (131072, 16),
+    "eigvals": (16384, 8),
+}
 TARGETS = {
     Case("syevd", 32768, 1): Target(7.5, 9.5),
     Case("syevd", 32768, 8): Target(1.9, 2.5, cublas_calls=8000),
     Case("syevd", 32768, 16): None,
     Case("gesvd", 32768, 1): None,
+    Case("eigvals", 16384, 8): None,
     Case("potrs", 131072, 16): Target(1.7, 2.3),
     Case("gesv", 131072, 16): Target(3.3, 4.7),
 }
@@ -66,8 +80,8 @@ def compiled_text(case: Case) -> str:
     routine = EVERY_PROBLEM[case.routine].ours
     call = functools.partial(routine, T_A=case.tile, backend="xla", grid=case.grid)
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
-    a = jax.ShapeDtypeStruct((case.size, case.size), np.float64, sharding=by_rows)
-    with jaxmg.kernel_form("native"), assumed_overlap(True):
+    a = jax.ShapeDtypeStruct((case.size, case.size), case.dtype, sharding=by_rows)
+    with jaxmg.kernel_form("native"), assumed_overlap(True), in_the_usual_course(case.size):
         return text_with_constants(jax.jit(call).lower(a).compile())
 
 
@@ -77,7 +91,8 @@ def modelled(text: str, devices: int) -> Outcome:
 
 
 def heading(case: Case) -> str:
-    call = case.size, case.devices, ROUTINES[case.routine], np.float64, case.tile
+    routine = ROUTINES["geev" if case.routine == "eigvals" else case.routine]
+    call = case.size, case.devices, routine, case.dtype, case.tile
     chosen, _ = foresee(*call, "gpu", "xla", case.grid)
     grid, tile = f"{chosen.grid.rows} x {chosen.grid.columns}", chosen.flat.tile
     title = f"{case.routine}, N = {case.size}, {grid} GPUs, T_A = {tile}"
@@ -127,12 +142,16 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("routines", nargs="*", help=f"of {', '.join(USUAL)}")
-    add("--size", type=int, help="by default 131072 for the solves, and else 32768")
+    add(
+        "--size",
+        type=int,
+        help="by default 131072 for the solves, 16384 for eigvals, and else 32768",
+    )
     add(
         "--devices",
         type=int,
         nargs="+",
-        help="by default 8 for syevd, 1 for gesvd and 16 for the solves",
+        help="by default 8 for the eigensolvers, 1 for gesvd and 16 for the solves",
     )
     add("--tile", type=int, help="by default the routine's own choice")
     add("--grid-rows", type=int, help="likewise")

@@ -18,7 +18,7 @@ from jaxmg._kernels.cuda import readiness
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from cuda_double import double
 
-_XLA_TYPES = {"pred": 1, "s32": 4, "f64": 12}  # as in XLA's c_api.h
+_XLA_TYPES = {"pred": 1, "s32": 4, "f64": 12, "c128": 18}  # as in XLA's c_api.h
 _DEVICE = 1000  # one that nothing else uses, since the handlers remember a device's size
 
 
@@ -99,7 +99,8 @@ def _prepare_double() -> None:
     double.functions().double_replay.restype = ctypes.c_char_p
     # The double's images do not belong in the user's cache.
     with tempfile.TemporaryDirectory() as own, mock.patch.dict(os.environ, JAXMG_CACHE_DIR=own):
-        readiness._install(np.dtype(np.float64))
+        for dtype in (np.float64, np.complex128):
+            readiness._install(np.dtype(dtype))
 
 
 def _described(array: Array, memory: np.ndarray) -> _Array:

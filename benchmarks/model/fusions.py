@@ -36,6 +36,7 @@ _ITERATED = {
     *("exponential", "log", "power", "sine", "cosine"),
 }
 _FLOPS = dict.fromkeys(_MOVES, 0) | dict.fromkeys(_CHEAP, 1) | dict.fromkeys(_ITERATED, 10)
+_REAL_FLOPS_IN_A_COMPLEX_ONE = 4  # 2 in a sum, and 6 in a product
 _SORTED_IN_A_BLOCK = 1024
 
 
@@ -111,7 +112,10 @@ def _scalar_flops(instruction: Instruction, entries: int) -> int:
             return entries * math.prod(map(int, window[1].split("x")))
     if instruction.opcode not in _FLOPS:
         raise UnpricedError(f"{instruction.label} is a {instruction.opcode}, which has no price.")
-    return entries * _FLOPS[instruction.opcode]
+    is_complex = instruction.arrays[0].type == "c128"
+    return (
+        entries * _FLOPS[instruction.opcode] * (_REAL_FLOPS_IN_A_COMPLEX_ONE if is_complex else 1)
+    )
 
 
 def _product(prices: Prices, instruction: Instruction) -> float:
@@ -127,7 +131,10 @@ def _product(prices: Prices, instruction: Instruction) -> float:
 
     batch, terms = extent("batch"), extent("contracting")
     rows, columns = (side.size // (batch * terms) for side in (left, right))
-    return libraries.gemm(prices, rows, columns, terms, batch)
+    shape = rows, columns, terms
+    return libraries.gemm(
+        prices, *libraries.as_real(*shape) if left.type == "c128" else shape, batch
+    )
 
 
 def _library_call(prices: Prices, instruction: Instruction) -> float:

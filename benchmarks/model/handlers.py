@@ -9,8 +9,10 @@ from model import libraries
 from model.dry_run import Call, Extent
 from model.prices import (
     CLOCK,
+    DEFLATION_EXPONENT,
     DEPENDENT_LOAD,
     PANEL_QR,
+    REAL_SHARE_ON_THE_HOST,
     SCALAR_FLOPS,
     SECULAR_FLOPS,
     SERIAL_PART,
@@ -23,7 +25,7 @@ from model.prices import (
 # covers the copy of the descriptor.
 _BOOKKEEPING = re.compile(
     r"scratch|cu(Ctx|Device|Event|Func|Launch|Module|Occupancy)\w+"
-    r"|cuMemAllocHost_v2|cuMemcpyDtoHAsync_v2"
+    r"|cuMemAllocHost_v2|cuMemcpy(DtoH|HtoD)Async_v2"
     r"|(cublas|cusolverDn)(Create|SetStream|SetWorkspace)(_v2)?|\w+_bufferSize"
 )
 # These take as long as one pass over their extents.
@@ -43,9 +45,15 @@ def is_bookkeeping(call: Call) -> bool:
 def seconds(prices: Prices, call: Call, first: Array, descriptor: Sequence[int]) -> float:
     """Some kernels read their bounds on the card: from the descriptor, for the first operand."""
     match call.name:
-        case "cublasDgemm_v2" | "cublasDgemmStridedBatched":
+        case (
+            "cublasDgemm_v2"
+            | "cublasDgemmStridedBatched"
+            | "cublasZgemm_v2"
+            | "cublasZgemmStridedBatched"
+        ):
             result, names = call.extent("C"), [extent.name for extent in call.extents]
             shape = result.rows, result.columns, call.extent("A").size // result.rows
+            shape = libraries.as_real(*shape) if first.type == "c128" else shape
             return libraries.gemm(prices, *shape, batch=names.count("C"), adds="old C" in names)
         case "cublasDtrsm_v2":
             return libraries.trsm(prices, call.extent("A").rows, call.extent("B").size)
@@ -54,6 +62,14 @@ def seconds(prices: Prices, call: Call, first: Array, descriptor: Sequence[int])
         case "cusolverDnDgetrf":
             return libraries.getrf(prices, call.extent("A").rows, call.extent("A").columns)
     return prices.call + _kernel(prices, call, first, descriptor)
+
+
+def on_the_host(prices: Prices, kernel: str, first: Array, descriptor: Sequence[int]) -> float:
+    """What a handler computes there, with the copies of its window."""
+    if kernel != "deflate_window":
+        return 0
+    share = 1 if first.type == "c128" else REAL_SHARE_ON_THE_HOST
+    return share * prices.host_deflation * (descriptor[0] / 256) ** DEFLATION_EXPONENT
 
 
 def _kernel(prices: Prices, call: Call, first: Array, descriptor: Sequence[int]) -> float:

@@ -29,6 +29,11 @@ def gemm(prices: Prices, m: int, n: int, k: int, batch: int = 1, adds: bool = Tr
     return prices.call + max(best, moving)
 
 
+def as_real(m: int, n: int, k: int) -> tuple[int, int, int]:
+    """A real product with the flops of a complex one, and the bytes of its two largest matrices."""
+    return (m, 2 * n, 2 * k) if m >= n else (2 * m, n, 2 * k)
+
+
 def trsm(prices: Prices, order: int, entries: int) -> float:
     """With right-hand sides of so many entries."""
     return SERIAL_PART + order * entries / prices.trsm_flops

@@ -27,6 +27,7 @@ class Prices(NamedTuple):
     lu_entry: float  # and for each entry
     trsm_flops: float  # the rate of a triangular solve with a tile
     leaf: float  # cuSOLVER's eigensolver at order 1024
+    host_deflation: float  # a core of the host deflates a complex window of order 256
     multiprocessors: int = 132
 
 
@@ -51,6 +52,7 @@ FAST = Prices(
     lu_entry=5e-11,
     trsm_flops=30e12,
     leaf=9.3e-3,
+    host_deflation=0.07,
 )
 MID = Prices(
     name="mid",
@@ -73,6 +75,7 @@ MID = Prices(
     lu_entry=1e-10,
     trsm_flops=18e12,
     leaf=12e-3,
+    host_deflation=0.1,
 )
 SLOW = Prices(
     name="slow",
@@ -95,6 +98,7 @@ SLOW = Prices(
     lu_entry=2.5e-10,
     trsm_flops=9e12,
     leaf=16e-3,
+    host_deflation=0.2,
 )
 
 # These are the same in all sets.
@@ -107,6 +111,8 @@ SERIAL_PART = 1e-4  # of a triangular solve with a tile, or of a tile's row swap
 SWAP_BYTES = 288  # what a swap costs in each column, as its two rows lie anywhere
 DEPENDENT_LOAD = 0.15e-6  # in a kernel of one thread or warp
 HIDDEN_SHARE = 0.25  # of its time, a collective takes from the work beside it
+# A Zen 5 core took 15, 27 and 97 ms to deflate complex windows of order 96, 160 and 256.
+DEFLATION_EXPONENT, REAL_SHARE_ON_THE_HOST = 2.2, 0.35
 GPUS_PER_HOST = 8
 
 

@@ -178,7 +178,7 @@ class _Block:
 def _variables(instruction: Instruction) -> Any:
     """Terms for its arrays. Only integers and scalars can take part in index arithmetic."""
     terms = tuple(
-        UNKNOWN if array.type.startswith("f") and array.dims else Term("variable")
+        UNKNOWN if array.type[0] in "fc" and array.dims else Term("variable")
         for array in instruction.arrays
     )
     return terms if instruction.is_tuple else terms[0]

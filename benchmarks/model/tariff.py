@@ -49,6 +49,7 @@ class Tariff:
             )
             cublas_calls = sum(call.name.startswith("cublas") for call in work)
             waits = sum(call.name == "wait" for call in calls)
+            seconds = seconds + self._each(handlers.on_the_host, account[1], first, bounds)
             return [*[wait] * waits, Work(account, seconds, cublas_calls)]
 
         return steps

@@ -82,6 +82,10 @@ template struct SmallSchur<std::complex<double>>;
 template decltype(SolveSmallSylvester<float>) SolveSmallSylvester<float>;
 template decltype(SolveSmallSylvester<double>) SolveSmallSylvester<double>;
 
-HandlerTable SchurHandlers() { return StagedHandlers<Cpu>(); }
+HandlerTable SchurHandlers() {
+  HandlerTable handlers = StagedHandlers<Cpu>();
+  handlers["chase_chain"] = Handler<OnChaseChain<Cpu>>;
+  return handlers;
+}
 
 }  // namespace jaxmg::cpu

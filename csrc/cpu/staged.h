@@ -88,7 +88,6 @@ void OnSolveSmallSylvester(P& p, Array c, Array a, Array b, Indices wanted, Arra
 template <Provider P>
 HandlerTable StagedHandlers() {
   return {
-      {"chase_chain", Handler<OnChaseChain<P>>},
       {"deflate_window", Handler<OnDeflateWindow<P>>},
       {"solve_small_sylvester", Handler<OnSolveSmallSylvester<P>>},
   };

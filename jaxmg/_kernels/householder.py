@@ -39,7 +39,7 @@ def reflector(x: Array) -> tuple[Array, Array, Array]:
 def reflector_from(x: Array, first: Array) -> tuple[Array, Array, Array]:
     """`reflector` of ``x[first:]``, with zeros before it. As in LAPACK, H is I if that will do."""
     index = indices(len(x))
-    head, tail = x[first], jnp.where(index > first, x, 0)
+    head, tail = x.take(first, mode="fill", fill_value=0), jnp.where(index > first, x, 0)
     is_done, largest = (tail == 0).all() & (head.imag == 0), jnp.abs(tail).max()
     scale = normalizer(jnp.maximum(largest, jnp.abs(head)))
     head, norm = head * scale, jnp.sqrt(abs_squared(head * scale) + abs_squared(tail * scale).sum())

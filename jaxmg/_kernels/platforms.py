@@ -14,7 +14,7 @@ class Platform(NamedTuple):
     groups_at_once: int  # of sweeps, in the back-transformation
     reflectors_at_once: int  # of the panels, in the back-transformation
     # The Schur form.
-    largest_deflation_window: int
+    deflation_window: float  # its order, over the square root of that of the matrix
     longest_chain: int  # in bulges
     # Factoring a panel takes as long as updating this many times its own entries.
     cholesky_panel_cost: float
@@ -37,7 +37,7 @@ CPU = Platform(
     lanes=(48, 24, 12),  # three registers of AVX-512
     groups_at_once=1,
     reflectors_at_once=192,
-    largest_deflation_window=256,
+    deflation_window=3.7,
     longest_chain=32,
     cholesky_panel_cost=1.1,
     lu_panel_cost=1.5,
@@ -59,8 +59,8 @@ CUDA = Platform(
     lanes=(32, 32, 32),
     groups_at_once=8,  # the warps of a block
     reflectors_at_once=512,
-    largest_deflation_window=256,
-    longest_chain=32,
+    deflation_window=1.4,  # all GPUs wait while one core of the host works in it
+    longest_chain=128,  # all its bulges move in the same few launches
     cholesky_panel_cost=2,
     lu_panel_cost=6,
     panel_pieces=4,  # each costs a wait of the host

@@ -117,8 +117,7 @@ def transform_around(h: DistMatrix, start: Array, size: Array, u: Array) -> Dist
         old = window(local, (first, top), (count, length))
         strip = gather(old, h.columns.among).reshape(-1, length)
         kept = jnp.where((own < size)[:, None] & fresh, 0, old)
-        skipped = fresh.argmax().astype(jnp.int32)
-        rows = slice(skipped, skipped + fresh.sum(dtype=jnp.int32))
+        rows = slice(-top % length, start - top)  # the fresh ones
         new = add_product(Window(kept)[rows, :], Window(strip)[rows, :], Window(weights))
         return with_window(local, (first, top), new)
 

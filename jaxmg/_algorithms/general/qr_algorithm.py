@@ -18,7 +18,7 @@ from jaxmg._algorithms.general.interleaved import (
     with_block,
     with_zero,
 )
-from jaxmg._core.collectives import broadcast, position
+from jaxmg._core.collectives import Axes, broadcast, position
 from jaxmg._core.integers import ceil_div
 from jaxmg._core.loops import count_up
 from jaxmg._core.progress import report, stage
@@ -30,6 +30,7 @@ from jaxmg._kernels.forms import constants
 from jaxmg._kernels.products import transform_rows
 from jaxmg._kernels.schur.chase import BULGE_ROWS, chase_chain
 from jaxmg._kernels.schur.deflate import deflate_window
+from jaxmg._kernels.schur.pairs import Diagonals
 from jaxmg._kernels.schur.shifts import kicked, top_of_block
 from jaxmg._kernels.window import Window
 from jaxmg._matrix import DistMatrix
@@ -39,7 +40,7 @@ _MOST_STALLS = 120  # iterations in a row that find no eigenvalue
 _ENOUGH_DEFLATED = 0.14  # of a window, to look at the next one without a sweep
 _SHIFTS_PER_ROW = 2 / 3  # of a window
 _SMALLEST_WINDOW = 13
-_ROWS_PER_WINDOW = 16
+_LARGEST_IN_ONE_WINDOW = 256  # on one device
 
 
 class Sizes(NamedTuple):
@@ -50,9 +51,9 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, size: int, devices: int) -> "Sizes":
         platform = constants()
-        if size <= (platform.largest_deflation_window if devices == 1 else _SMALLEST_WINDOW):
+        if size <= (_LARGEST_IN_ONE_WINDOW if devices == 1 else _SMALLEST_WINDOW):
             return cls(size, 0, 0)
-        window = min(_SMALLEST_WINDOW + size // _ROWS_PER_WINDOW, platform.largest_deflation_window)
+        window = max(_SMALLEST_WINDOW, min(int(platform.deflation_window * size**0.5), size // 8))
         bulges = int(_SHIFTS_PER_ROW * (window - 1)) // 2
         chains = ceil_div(bulges, platform.longest_chain)
         return cls(window, chains, bulges // chains)
@@ -89,7 +90,7 @@ def qr_algorithm(start: Similarity) -> tuple[Similarity, Array]:
         if not sizes.chains:
             return _Iteration(similarity, end, stalls)
         middle = diagonals(similarity.h)
-        top = broadcast(top_of_block(middle, end, stalls), 0, start.h.grid.axes)
+        top = _agreed_top(middle, end, stalls, start.h.grid.axes)
         similarity = similarity._replace(h=with_zero(similarity.h, top, top - 1))
         shifts = kicked(_in_pairs(values, sizes.deflation - deflated, sizes), middle, end, stalls)
         is_due = (deflated <= _ENOUGH_DEFLATED * sizes.deflation) & (end - top >= sizes.deflation)
@@ -110,6 +111,10 @@ def deflate(similarity: Similarity, end: Array, sizes: Sizes) -> tuple[Similarit
     with stage("deflate"):
         similarity, (values, deflated) = _in_window(similarity, start, end, sizes.deflation, work)
     return similarity, values, deflated
+
+
+def _agreed_top(h: Diagonals, end: Array, stalls: Array, axes: Axes) -> Array:
+    return broadcast(top_of_block(h, end, stalls), 0, axes)
 
 
 def _in_pairs(values: Array, count: Array, sizes: Sizes) -> Array:

@@ -95,4 +95,4 @@ def _factor_panel(a: DistMatrix, start: Array, width: int) -> _Panel:
 
     columns, t = fetch_columns(a, start, width), jnp.zeros((width, width), a.dtype)
     first = _Panel(columns, jnp.zeros_like(columns), t, jnp.zeros_like(columns))
-    return count_up(jnp.minimum(width, size - 1 - start), step, first)
+    return count_up(width, step, first)

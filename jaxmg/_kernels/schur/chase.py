@@ -7,7 +7,7 @@ Anal. Appl. 23, 2002). A bulge is *at* the first of the three rows that its refl
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._core.loops import count_up
+from jaxmg._core.loops import count_up, over_blocks
 from jaxmg._core.slicing import Offset, indices
 from jaxmg._core.types import Pair
 from jaxmg._kernels.dispatch import kernel, like
@@ -15,6 +15,7 @@ from jaxmg._kernels.householder import reflector
 from jaxmg._kernels.schur.pairs import as_type
 
 BULGE_ROWS = 3
+_STEPS_IN_A_RUN = 16  # a GPU waits for the host at each trip of a loop whose length is traced
 
 
 @kernel(updates=1, results=lambda window, *_: [like(window)])
@@ -25,11 +26,15 @@ def chase_chain(window: Array, shifts: Array, size: Offset, lead: Offset, steps:
     row ``lead`` - 3 m. It enters at row 0, and leaves at the last row.
     """
 
-    def step(k: Array, state: Pair) -> Pair:
-        return move_bulges(*state, shifts, lead + k, 0, size)
+    def run(first: Array, state: Pair) -> Pair:
+        def step(k: Array, state: Pair) -> Pair:
+            end = jnp.where(first + k < steps, size, 0)
+            return move_bulges(*state, shifts, lead + first + k, 0, end)
 
-    steps = jnp.where(size > 0, steps, 0)
-    h, u = count_up(steps, step, (window.T, identity_within(window, size)))
+        return count_up(_STEPS_IN_A_RUN, step, state)
+
+    start = window.T, identity_within(window, size)
+    h, u = over_blocks(jnp.where(size > 0, steps, 0), _STEPS_IN_A_RUN, run, start)
     return h.T, u.T
 
 
