@@ -27,7 +27,7 @@ def gradient_of(routine: Callable) -> Callable:
 
     def gradient(a: jax.Array, **options: object) -> jax.Array:
         def loss(a: jax.Array) -> jax.Array:
-            return sum((x**3).sum() for x in jax.tree.leaves(routine(a, **options)))
+            return sum((x**3).real.sum() for x in jax.tree.leaves(routine(a, **options)))
 
         return jax.grad(loss)(a)
 
@@ -53,6 +53,13 @@ CASES = [  # title, N, T_A, routine
     ("gels, square", 16384, None, RECTANGULAR["gels"].ours),
     ("polar", 16384, None, jaxmg.polar),
     ("gesvd", 16384, None, jaxmg.gesvd),
+    *(
+        (name, 16384, None, getattr(jaxmg, name))
+        for name in ("hessenberg", "schur", "geev", "expm")
+    ),
+    ("geev, values only", 16384, None, functools.partial(jaxmg.geev, return_eigenvectors=False)),
+    ("geev, both sides", 16384, None, functools.partial(jaxmg.geev, left=True)),
+    ("solve_sylvester", 16384, None, lambda a, **how: jaxmg.solve_sylvester(a, a, a, **how)),
     ("syevd, 2 x 4", 16384, 128, functools.partial(jaxmg.syevd, grid=(2, 4))),
     ("potrs, 2 x 4", 16384, 128, functools.partial(PROBLEMS["potrs"].ours, grid=(2, 4))),
     ("gesv, 2 x 4", 16384, 128, functools.partial(PROBLEMS["gesv"].ours, grid=(2, 4))),
@@ -62,6 +69,8 @@ CASES = [  # title, N, T_A, routine
     ("gradient of potrs", 16384, 128, gradient_of(PROBLEMS["potrs"].ours)),
     ("gradient of potri", 16384, 128, gradient_of(jaxmg.potri)),
     ("gradient of gesvd", 16384, None, gradient_of(jaxmg.gesvd)),
+    ("gradient of geev", 16384, None, gradient_of(jaxmg.geev)),
+    ("gradient of expm", 16384, None, gradient_of(jaxmg.expm)),
 ]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxmg
-from support.devices import ROOT, run_python
+from support.devices import AUTO, ROOT, line, run_python
+from support.general_matrices import distance_of_spectra
 from support.selection import full
 
 pytestmark = pytest.mark.slow
@@ -89,6 +90,33 @@ def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
     energy, steps = program["electronic_energy"](*arrays, molecule.nelectron // 2, cutoff, "xla")
     assert steps < program["MOST_STEPS"]
     assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+def test_the_lindbladian_agrees_with_qutip():
+    import qutip
+
+    sites, program = 3, runpy.run_path(ROOT / "examples" / "lindbladian.py")
+    x, z, jumps = (
+        [qutip.expand_operator(op, [2] * sites, k) for k in range(sites)]
+        for op in (qutip.sigmax(), qutip.sigmaz(), program["DECAY"] ** 0.5 * qutip.sigmam())
+    )
+    h = program["FIELD"] * sum(x) + program["COUPLING"] * (z[0] * z[1] + z[1] * z[2])
+    start, times = program["all_up"](sites), program["TIME_STEP"] * np.arange(program["STEPS"] + 1)
+    precise = {"atol": 1e-12, "rtol": 1e-12}
+    evolution = qutip.mesolve(h, qutip.Qobj(start, h.dims), times, jumps, options=precise)
+
+    generator = program["lindbladian"](sites, line(4, AUTO))
+    w, steady, states, statuses = program["solve"](generator, start, "xla")
+    assert not statuses.any()
+    assert distance_of_spectra(w, qutip.liouvillian(h, jumps).eigenenergies()) < 1e-11
+    np.testing.assert_allclose(steady, qutip.steadystate(h, jumps).full(), atol=1e-12)
+    np.testing.assert_allclose(states, [rho.full() for rho in evolution.states[1:]], atol=1e-8)
+
+
+@pytest.mark.full
+def test_the_lindbladian_prints_its_gap(run):
+    assert "the slowest mode decays" in run(example("lindbladian"), "--sites", "2")
 
 
 @pytest.mark.parametrize("optimiser", ["shampoo", "muon"])

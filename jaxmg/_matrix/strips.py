@@ -12,7 +12,6 @@ from jax import Array
 
 from jaxmg._core.loops import over_strips, strip_width
 from jaxmg._core.slicing import window, with_window
-from jaxmg._kernels.moves import copied
 from jaxmg._matrix.matrix import DistMatrix
 
 Pass = Callable[[Array, Array], Array]
@@ -23,17 +22,26 @@ def _strip(a: DistMatrix, start: Array, height: int) -> tuple[Array, Array]:
     return window(a.local, (start, 0), (height, a.local.shape[1])), lines[:, None]
 
 
-def rewritten(a: DistMatrix, function: Pass, into: Array | None = None) -> Array:
-    """``function(strip, lines)`` for all strips, in the place of A, or ``into`` another array."""
+def rewritten(a: DistMatrix, function: Callable[..., Array], *others: DistMatrix) -> DistMatrix:
+    """``function(strip, lines, *strips)`` in the place of A. The others are distributed alike."""
     height = strip_width(len(a.local))
 
-    def step(start: Array, fresh: Array, array: Array) -> Array:
-        old, lines = _strip(a.of(array) if into is None else a, start, height)
-        new = function(old, lines)
-        new = jnp.where(fresh[:, None], new, old) if into is None else new
-        return with_window(array, (start, 0), copied(new))
+    def step(start: Array, fresh: Array, local: Array) -> Array:
+        old, lines = _strip(a.of(local), start, height)
+        new = function(old, lines, *(_strip(x, start, height)[0] for x in others))
+        return with_window(local, (start, 0), jnp.where(fresh[:, None], new, old))
 
-    return over_strips(len(a.local), height, step, a.local if into is None else into)
+    return a.of(over_strips(len(a.local), height, step, a.local))
+
+
+def written(a: DistMatrix, function: Pass, into: Array) -> Array:
+    """``function(strip, lines)`` for all strips, in an array with as many lines."""
+    height = strip_width(len(a.local))
+
+    def step(start: Array, _: Array, array: Array) -> Array:
+        return with_window(array, (start, 0), function(*_strip(a, start, height)))
+
+    return over_strips(len(a.local), height, step, into)
 
 
 def largest(a: DistMatrix, function: Pass, initial: Array) -> Array:

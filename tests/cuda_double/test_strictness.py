@@ -231,6 +231,7 @@ def test_wrong_copies(visit):
     assert_refused(call("cuMemcpyDtoHAsync_v2", HOST, address, 8, stream), "not pinned")
     assert_refused(call("cuMemcpyDtoHAsync_v2", pinned, address, 9, stream), "not pinned")
     assert_refused(call("cuMemcpyDtoHAsync_v2", pinned, address, 8, None), "the stream is not")
+    assert_refused(call("cuMemcpyHtoDAsync_v2", address, HOST, 8, stream), "not pinned")
     assert_refused(call("cuMemcpyDtoDAsync_v2", address + 8, address, 16, stream), "overlaps")
     assert_refused(call("cuMemsetD8Async", address, 0, 129, stream), "ends beyond")
 

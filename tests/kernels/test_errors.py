@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
@@ -18,6 +19,7 @@ from jaxmg._kernels.dispatch import Spec, like
 from jaxmg._kernels.factorize import cholesky_panel, lu_panel, substitute
 from jaxmg._kernels.householder import factor_panel
 from jaxmg._kernels.products import add_product
+from jaxmg._kernels.schur.deflate import deflate_window
 from jaxmg._kernels.window import Window
 from support.devices import line, place, run_python
 from support.matrices import hermitian, positive_definite
@@ -65,9 +67,15 @@ def not_in_place(a):
     return call(a, np.ones(1, "int32"), np.array([0, 8, 0, 4], "int32"))
 
 
+@jax.jit
+def on_the_host(a):
+    return deflate_window(jnp.triu(a[:4, :4], -1).T, 4, 0)
+
+
 CALLERS = {
     "cuCtxGetCurrent": cholesky,
     "cuMemcpyDtoHAsync_v2": cholesky,
+    "cuMemcpyHtoDAsync_v2": on_the_host,
     "cuEventRecord": cholesky,
     "cuEventQuery": cholesky,
     "cuMemcpyDtoDAsync_v2": not_in_place,

@@ -120,7 +120,7 @@ def test_a_program_without_large_linear_algebra_is_unchanged():
 def test_the_report():
     def program(a):
         lower = jnp.linalg.cholesky(a)
-        values = jnp.linalg.eigvals(a[:7, :7]), jnp.linalg.eigvals(a)
+        values = jnp.linalg.eigvals(a[:7, :7]), jax.lax.linalg.tridiagonal(a)
         return lower, values, a.astype("bfloat16") @ a.astype("bfloat16"), jax.vmap(square)(a[None])
 
     jnp.linalg.cholesky(A)  # JAX's cached jaxpr now has this line
@@ -129,7 +129,7 @@ def test_the_report():
     assert [row[1:] for row in rows] == [
         ["cholesky", "float64[96,96]", "1", "distributed"],
         ["eig", "float64[7,7]", "1", "left to JAX: its size is below 8"],
-        ["eig", "float64[96,96]", "1", "whole: jaxmg has no such routine"],
+        ["tridiagonal", "float64[96,96]", "1", "whole: jaxmg has no such routine"],
         ["dot_general", "bfloat16[96,96], bfloat16[96,96]", "1", "whole: it is in bfloat16"],
         ["dot_general", "float64[1,96,96], float64[1,96,96]", "1", "distributed"],
     ]

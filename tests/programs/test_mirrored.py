@@ -23,7 +23,6 @@ FROM_JAX = {
     "lu": lambda m, a: [m.sp.lu(a), m.sp.lu_factor(a[:, :280])],
     "qr": lambda m, a: [m.sp.qr_multiply(a, a), m.np.qr(a, "raw")],
     "tensorsolve": lambda m, a: m.np.tensorsolve(a.reshape(20, 16, 320), np.ones((20, 16))),
-    "expm": lambda m, a: m.sp.expm(a),
 }
 
 
@@ -43,11 +42,8 @@ def test_jaxs_other_functions_gather_nothing(name):
     [
         lambda m, a: m.sp.qr(a, pivoting=True),
         lambda m, a: m.np.matmul(a.astype(int), a.astype(int)),
-        lambda m, a: m.np.eigvals(a),
-        lambda m, a: m.sp.sqrtm(a),
-        lambda m, a: m.sp.rsf2csf(a, a),
     ],
-    ids=["pivoted QR", "integers", "eigvals", "sqrtm", "rsf2csf"],
+    ids=["pivoted QR", "integers"],
 )
 def test_what_cannot_be_distributed_goes_to_jax_and_warns_if_it_is_large(call):
     a, mesh = np.diag(np.arange(1.0, 261)), line(2, EXPLICIT)

@@ -34,6 +34,10 @@ def rebuilt(u, s, vh):
     return s, (u * jnp.arange(len(s))) @ vh
 
 
+def similar(t, z):
+    return z @ jnp.triu(t) @ z.conj().T
+
+
 def triangular_solves(a, t):
     options = "left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"
     # Every pair of values occurs.
@@ -69,15 +73,24 @@ CASES = {
     "qr": lambda a, t: [*jnp.linalg.qr(t)],
     "svd": lambda a, t: [rebuilt(*jnp.linalg.svd(t, False)), jnp.linalg.svdvals(t)],
     "reflections": reflections,
+    "eigvals": lambda a, t: (jnp.linalg.eigvals(a[:12, :12] * 9) ** 3).sum(),
+    "eig": lambda a, t: [(abs(v) ** 2).sum(1) for v in lax.linalg.eig(a[:20, :20].real)[1:]],
+    "schur": lambda a, t: similar(*jsl.rsf2csf(*jsl.schur(a.real))),
+    "hessenberg": lambda a, t: jsl.hessenberg(a[:20, :20], calc_q=True),
+    "expm": lambda a, t: jsl.expm(a),
+    "sqrtm": lambda a, t: jsl.sqrtm(a.real),
+    "funm": lambda a, t: jsl.funm(a[:12, :12], jnp.sin),
+    "solve_sylvester": lambda a, t: jsl.solve_sylvester(a, a[:9, :9], t, tol=1e-3),
 }
 
 
 @pytest.mark.every_value
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [full(x) if x in ("eigvals", "schur") else x for x in CASES])
 def test_values(name):
     ours = distributed(CASES[name])
     assert "whole" not in ours.report(A, T)
     assert "distributed" in ours.report(A, T)
+    assert name not in ("expm", "sqrtm", "solve_sylvester") or name in ours.report(A, T)
     assert_close(ours(A, T), jax.jit(CASES[name])(A, T))
 
 
@@ -102,11 +115,12 @@ def test_the_steps_that_no_routine_has_in_the_forms_for_gpus(kernels):
 
 # The others take their routine's derivative, or JAX's own rule as the Cholesky factor does.
 IN_CI = "products", "cholesky", "solve"
+NONE_IN_JAX = "reflections", "eig", "schur", "hessenberg", "sqrtm", "funm", "solve_sylvester"
 
 
 @pytest.mark.every_value
 @pytest.mark.parametrize(
-    "name", [x if x in IN_CI else full(x) for x in CASES if x != "reflections"]
+    "name", [x if x in IN_CI else full(x) for x in CASES if x not in NONE_IN_JAX]
 )
 def test_derivatives(name):
     assert_same_derivatives(distributed(CASES[name]), CASES[name], A, T)

@@ -32,6 +32,10 @@ ROUTINES = {name: ours for name, (ours, _) in (TWINS | SPECTRAL_TWINS).items()} 
     "gels": lambda a, b, **options: jaxmg.gels(a[:, :-2], b, **options),
     "gesvd": _svd,
     "polar": lambda a, b, **options: jaxmg.polar(a[:, :-2], **options),
+    "hessenberg": lambda a, b, **options: jaxmg.hessenberg(a, **options),
+    "geev": lambda a, b, **options: jaxmg.geev(a, left=True, **options),
+    "expm": lambda a, b, **options: jaxmg.expm(a, **options),
+    "solve_sylvester": lambda a, b, **options: jaxmg.solve_sylvester(a, a, a, **options),
     "tridiagonal_solve": _tridiagonal,
     "linear_recurrence": _recurrence,
 }

@@ -13,6 +13,7 @@ from jaxmg._core.scaling import exponents_of, ldexp
 from jaxmg._core.slicing import indices, window, with_window
 from jaxmg._core.types import Pair
 from jaxmg._core.varying import while_loop
+from jaxmg._kernels.moves import copied
 from jaxmg._matrix import DistMatrix, strips
 from jaxmg._matrix.redistribute import permute_columns
 
@@ -76,7 +77,9 @@ def permuted(a: DistMatrix, order: Array) -> DistMatrix:
     is_needed = (order != indices(len(order))).any()
 
     def permute_rows(state: Pair) -> Pair:
-        return strips.rewritten(a.of(state[0]), lambda strip, _: strip[:, order]), jnp.bool_(False)
+        return strips.rewritten(a.of(state[0]), lambda x, _: copied(x[:, order])).local, jnp.bool_(
+            False
+        )
 
     with rarely():
         first = permute_columns(a, order, is_needed).local, is_needed
@@ -127,7 +130,7 @@ def scaled_similarly(a: DistMatrix, exponents: Array) -> tuple[DistMatrix, Array
 
     largest = pmax(strips.largest(a, highest, jnp.int32(OF_ZERO)), a.grid.axes)
     power = jnp.where(largest == OF_ZERO, 0, -largest)
-    return a.of(strips.rewritten(a, lambda x, columns: ldexp(x, relative(columns) + power))), power
+    return strips.rewritten(a, lambda x, columns: ldexp(x, relative(columns) + power)), power
 
 
 def shifted_exponents(x: Array, shifts: Array) -> Array:

@@ -29,6 +29,7 @@ from jaxmg._core.workarounds.schedule import after
 from jaxmg._drivers import lu
 from jaxmg._drivers.driver import Changes, Outcome, driver
 from jaxmg._drivers.matmul import product
+from jaxmg._drivers.solve import solve
 from jaxmg._matrix import DistMatrix, strips
 from jaxmg._matrix.matrix import total
 from jaxmg._planning import Plan
@@ -37,8 +38,8 @@ EXPM = dataclasses.replace(
     lu.GETRF,
     name="expm",
     speed=lu.GETRF.speed._replace(flops=20),
-    footprint=lu.GETRF.footprint.plus(xla=6, cusolvermg=6, local=6),
-    gradient_shards=10,
+    footprint=lu.GETRF.footprint.plus(xla=6, cusolvermg=6, local=6)._replace(more_without_reuse=1),
+    gradient_shards=12.5,
     if_given_b="For the product of exp(A) and b, use matmul(expm(a), b).",
 )
 
@@ -86,9 +87,10 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
     even = polynomial(coefficients[::2])
     odd = polynomial(after(even.local, coefficients[1::2]))
     odd = times(a.times_two_to(-after(odd.local, first + more)), odd)
-    # The approximant is I + 2 odd / (even - odd). Those commute, so we may solve with their
-    # transposes, which are in the columns that LU works on.
-    found = lu.gesv(plan, (even - odd).T, (odd * 2).T)
+    # The approximant is I + 2 odd / (even - odd). Those commute, so we may divide on the right,
+    # for which a block of rows need not move.
+    factor = lu.getrf(plan, even - odd, verify=False)
+    found = solve(plan, factor, (odd * 2).T, lu.A.with_trans("T"))
     start = Outcome(found.x.T.to(a.distribution), first_failure(*statuses, found.status))
     return _squared(plan, start, first + more, lax.stop_gradient(a))
 
@@ -142,24 +144,31 @@ def _squared(plan: Plan, start: Outcome, count: Array, a: DistMatrix) -> Outcome
     Adding a one would round away the slow modes of a stiff matrix, and each squaring would double
     that error. So a one is only added once its diagonal entry has decayed, or at the end.
     """
-    is_triangular, diagonal = _is_triangular(a), a.column_major.diagonal()
+    diagonal = a.column_major.diagonal()
+    is_triangular = _is_triangular(a)
 
     def settled(power: _Power) -> _Power:
         left, y, old_ones, _ = power
         entries = lax.stop_gradient(y).column_major.diagonal() + old_ones
         ones = jnp.where((left > 0) & (jnp.abs(entries) > 1 / 2), old_ones, 0)
-        is_diagonal, exponents = (y.past_diagonal == 0) & y.is_inside, ldexp(diagonal, -left)
-        values = jnp.where(is_diagonal, y.values + y.for_rows(old_ones - ones), y.values)
-        exact = y.for_rows(jnp.where(ones == 0, jnp.exp(exponents), jnp.expm1(exponents)))
-        return power._replace(
-            y=y.of(_corrected(values, is_diagonal & is_triangular, exact)), ones=ones
-        )
+        exponents = ldexp(diagonal, -left)
+        exact = jnp.where(ones == 0, jnp.exp(exponents), jnp.expm1(exponents))
+
+        def settle(strip: Array, rows: Array) -> Array:
+            is_diagonal = (rows == y.own_columns) & (rows < len(ones))
+            strip = jnp.where(is_diagonal, strip + y.for_columns(old_ones - ones), strip)
+            return _corrected(strip, is_diagonal & is_triangular, y.for_columns(exact))
+
+        return power._replace(y=strips.rewritten(y, settle), ones=ones)
 
     def square(power: _Power) -> _Power:
         left, y, ones, _ = settled(power)
+
+        def completed(strip: Array, rows: Array, of_square: Array) -> Array:
+            return of_square + strip * (ones.take(rows, mode="clip") + y.for_columns(ones))
+
         found = product(plan, y, y, target=y.distribution)
-        y = found.x + y.of(y.values * (y.for_rows(ones) + y.for_columns(ones)))
-        return _Power(left - 1, y, ones, found.status)
+        return _Power(left - 1, strips.rewritten(y, completed, found.x), ones, found.status)
 
     first = _Power(count, start.x, jnp.ones(a.rows.size, real_type(a.local)), start.status)
     last = settled(while_loop(lambda x: (x.left > 0) & (x.status == 0), square, first))

@@ -27,7 +27,7 @@ SCHUR = Routine(
     "schur",
     None,
     Speed(18, _COSTS, _COSTS, {}, Traffic(0, 0, to_all=10)),
-    Footprint({"xla": 3.2, "local": 4.2}, lambda *_: 700),
+    Footprint({"xla": 3.7, "local": 4.2}, lambda *_: 700, more_without_reuse=1),
     8,
     needs_kernels=True,
 )

@@ -31,6 +31,7 @@ from jaxmg._core.scaling import ldexp
 from jaxmg._core.slicing import indices
 from jaxmg._core.status import first_failure
 from jaxmg._core.varying import while_loop
+from jaxmg._core.workarounds.schedule import after
 from jaxmg._drivers.driver import Changes, Screen, driver, scaled_back
 from jaxmg._drivers.general.eigen_derivatives import (
     Balanced,
@@ -42,7 +43,7 @@ from jaxmg._drivers.general.eigen_derivatives import (
 from jaxmg._drivers.general.forms import SCHUR
 from jaxmg._drivers.general.panels import panel_width
 from jaxmg._drivers.general.simple import Separation, typical_norm
-from jaxmg._kernels.moves import zeros_after
+from jaxmg._kernels.moves import copied, zeros_after
 from jaxmg._kernels.schur.pairs import complex_type
 from jaxmg._matrix import DistMatrix, strips
 from jaxmg._planning import Plan
@@ -51,8 +52,8 @@ GEEV = dataclasses.replace(
     SCHUR,
     name="geev",
     speed=SCHUR.speed._replace(flops=21),
-    footprint=SCHUR.footprint.plus(xla=3, local=3),
-    gradient_shards=16,
+    footprint=SCHUR.footprint.plus(xla=2.2, local=3),
+    gradient_shards=12,
 )
 _SOUND_RESIDUAL = 2  # in typical roundings
 
@@ -87,6 +88,7 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
     # B = Z T Z^H. Without vectors, the probes alone pass through Z.
     of_b, p = fingerprint(b), general.probes_like(b)
     has_vectors = wanted.right or wanted.left
+    order = after(of_b.norm, order)  # B is read before it changes in place
     t, z, status = schur(b, order, width, None if has_vectors else p)
     excess = general.similarity(of_b, t, gemv(z.T, p) if has_vectors else z.values)
     w, packing = diagonals(t).eigenvalues, Packing.of(t)
@@ -124,9 +126,7 @@ def _unit_vectors(x: DistMatrix, exponents: Array, packing: Packing) -> DistMatr
 
     largest = pmax(strips.largest(x, highest, jnp.full(count, OF_ZERO, jnp.int32)), x.grid.axes)
     shifts = packing.for_columns(jnp.maximum(*packing.parts(largest)), count)
-    x = x.of(
-        strips.rewritten(x, lambda y, rows: ldexp(y, exponents.take(rows, mode="clip") - shifts))
-    )
+    x = strips.rewritten(x, lambda y, rows: ldexp(y, exponents.take(rows, mode="clip") - shifts))
     squares = packing.squared_lengths(x.map(abs_squared).sum(0))
     return x * packing.for_columns(1 / jnp.sqrt(squares), count)
 
@@ -163,7 +163,7 @@ def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
     """With the largest entry of each vector real and positive."""
     size, dtype = packed.rows.size, complex_type(packed.local)
     room = zeros_after((len(packed.local), size), packed.local[0, 0].astype(dtype))
-    local = strips.rewritten(packed, lambda strip, _: packing.unpacked(strip), into=room)
+    local = strips.written(packed, lambda strip, _: copied(packing.unpacked(strip)), room)
     v = DistMatrix(local, packed.distribution.resized((size, size)))
     rows = rows_of_largest(v.map(abs_squared))
     own = local[jnp.clip(rows - v.own_rows[0], 0, len(local) - 1), indices(size)]
@@ -172,7 +172,7 @@ def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
     def rotated(strip: Array, lines: Array) -> Array:
         return jnp.where(lines == rows, jnp.abs(pivots), strip * (pivots.conj() / jnp.abs(pivots)))
 
-    return v.of(strips.rewritten(v, rotated))
+    return strips.rewritten(v, rotated)
 
 
 def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigensystem, Changes]:

@@ -15,6 +15,7 @@ from jaxmg._checks.columns import largest_exponent
 from jaxmg._checks.fingerprint import fingerprint
 from jaxmg._checks.residuals import verdict
 from jaxmg._checks.screen import screen_finite
+from jaxmg._core.collectives import pmax
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import Status, first_failure, flag, spoilt_unless_ok
 from jaxmg._drivers.driver import Outcome, as_opaque, driver
@@ -28,8 +29,8 @@ SOLVE_SYLVESTER = dataclasses.replace(
     SCHUR,
     name="solve_sylvester",
     speed=SCHUR.speed._replace(flops=46),
-    footprint=SCHUR.footprint.plus(xla=7, local=7),
-    gradient_shards=5,
+    footprint=SCHUR.footprint.plus(xla=5.5, local=7),
+    gradient_shards=3,
     tile_place="fourth",
 )
 # An equation is singular if changing A and B by this many roundings could make it so.
@@ -103,6 +104,8 @@ def _verdict(plan: Plan, forms: Forms, *matrices: DistMatrix) -> Array:
     a, b, c, x = map(fingerprint, matrices)
     size_of_c = ldexp(c.norm, c.largest_exponent + forms.power - x.largest_exponent)
     is_singular = (c.norm > 0) & (forms.least_gap * x.norm > size_of_c)
+    # NaN comes from an overflow within the solve, which is scaled. One of X itself leaves only Inf.
+    is_singular |= pmax(jnp.int32(jnp.isnan(matrices[-1].local).any()), plan.axes) > 0
     return first_failure(
         c.finite_status, flag(is_singular, Status.SINGULAR), verdict(general.sylvester(a, b, c, x))
     )

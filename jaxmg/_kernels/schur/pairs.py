@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxmg._core.numerics import abs_squared, largest_part, normalizer
 from jaxmg._core.slicing import indices, resized
 
 
-def complex_type(x: Array) -> jnp.dtype:
-    return jnp.promote_types(x.dtype, jnp.complex64)
+def complex_type(x: Array) -> np.dtype:
+    return np.promote_types(x.dtype, np.complex64)
 
 
 def following(vector: Array) -> Array:
