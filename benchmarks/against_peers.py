@@ -24,8 +24,19 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "tenth": (4096, ("elpa2-tenth",), 3),
     "gels": (2048, ("pdgels",), 3),
     "gesvd": (2048, ("pdgesvd",), 2),  # at 4096, one run of pdgesvd takes 8 minutes
+    "schur": (3072, ("pdhseqr",), 2),
+    "geev": (3072, (), 2),
+    "eigvals": (3072, (), 2),
+    "hessenberg": (3072, (), 2),
+    "expm": (3072, (), 2),
+    "solve_sylvester": (2048, (), 1),
 }
-TITLES = {"values": "Values only", "tenth": "Lowest tenth", "many": "potrs, N columns"}
+TITLES = {
+    "values": "Values only",
+    "tenth": "Lowest tenth",
+    "many": "potrs, N columns",
+    "eigvals": "geev, values only",
+}
 LIBRARIES = {  # how the titles of its contenders begin, and its mark
     "ELPA": ("elpa", "o", "#0072B2"),
     "ScaLAPACK": ("pd", "s", "#D55E00"),

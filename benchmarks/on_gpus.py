@@ -22,6 +22,7 @@ from stages import STAGES
 TARGETS = {"syevd": 8, "gesvd": 25}  # in seconds, for the default call on one H100
 AIMS = {"syevd": 0.4, "potrs": 1.2, "gesv": 1.3}  # for our time over that of jnp.linalg
 CONSTANTS = {"syevd": "_SMALLEST_SYEVD_ON_ONE_GPU", "gesvd": "_SMALLEST_SVD_ON_ONE_GPU"}
+GENERAL = "expm", "eigvals", "geev", "schur", "hessenberg", "solve_sylvester"
 KERNEL_SECONDS, ROW_SECONDS = 30, 240  # after which a row is stopped
 
 Seconds = dict[str, float]  # of the rows that passed, by their keys
@@ -31,12 +32,13 @@ class Scale(NamedTuple):
     size: int
     around_switch: dict[str, tuple[int, ...]]
     types: tuple[str, ...]
+    general_size: int
 
 
 ON_GPUS = Scale(
-    32768, {"syevd": (4096, 8192, 16384), "gesvd": (1024, 2048, 4096)}, ("float64", "float32")
+    32768, {"syevd": (4096, 8192, 16384), "gesvd": (1024, 2048, 4096)}, ("float64", "float32"), 8192
 )
-REHEARSAL = Scale(128, {"syevd": (64,), "gesvd": (64,)}, ("float32",))
+REHEARSAL = Scale(128, {"syevd": (64,), "gesvd": (64,)}, ("float32",), 64)
 
 
 def plan(scale: Scale) -> list[Row]:
@@ -60,6 +62,7 @@ def plan(scale: Scale) -> list[Row]:
             for order in orders
             for backend in ("xla", "local")
         ),
+        *(Row(f"whole/{scale.general_size}/{name}/default", ROW_SECONDS) for name in GENERAL),
         *wholes(solves, "jnp.linalg", "cusolvermg"),
         *wholes(("syevd",), "jnp.linalg", "cusolvermg"),  # each may take a minute
     ]
@@ -93,7 +96,8 @@ def table(outcomes: dict[str, Outcome], size: int) -> Iterator[str]:
             yield f"\n{heading}"
         for key, report in rows.items():
             seconds, _, remark = report.partition(" ")
-            name = " ".join(key.split("/")[2:])
+            _, order, *parts = key.split("/")
+            name = " ".join(parts if int(order) == size else [parts[0], f"N = {order}"])
             yield f"{name:24}{unit * float(seconds):10.3f}  {remark}".rstrip()
 
 

@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxmg
 from gpu import forms
-from problems import EVERY_PROBLEM, timed
+from problems import EVERY_PROBLEM, NOT_HERMITIAN, timed
 
 LONG_SECONDS = 10  # beside this, what a first call spends on loading kernels is small
 LIMIT = 30  # in sqrt(N) eps
@@ -48,12 +49,34 @@ def maker(call: Call) -> Callable:
 
     def make() -> jax.Array:
         a = jax.random.uniform(jax.random.key(0), call.input.shape, call.dtype, -0.5, 0.5)
-        if call.routine in ("gesv", "gesvd"):
+        if call.routine in ("gesv", "gesvd", *NOT_HERMITIAN):
             return a
         shift = call.size if call.routine == "potrs" else 0
         return a + a.T + shift * jnp.eye(call.size, dtype=call.dtype)
 
     return jax.jit(make, out_shardings=call.input.sharding).lower().compile()
+
+
+def _sylvester_of_one(a: jax.Array, **how: Any) -> jax.Array:
+    """(A + sqrt(N)) X + X A = A"""
+    return jaxmg.solve_sylvester(a + len(a) ** 0.5 * jnp.eye(len(a), dtype=a.dtype), a, a, **how)
+
+
+def _general_sides(routine: str, a: jax.Array, results: Any, x: jax.Array) -> tuple[Any, Any]:
+    """The two sides of an identity that the results satisfy."""
+    match routine:
+        case "expm":
+            return a @ (results @ x), results @ (a @ x)
+        case "eigvals":  # the traces of A^2, beside a term as large as theirs
+            size = jnp.linalg.norm(a) ** 2
+            return (results**2).sum().real + size, (a * a.T).sum() + size
+        case "geev":
+            w, v = results
+            return (x @ a).astype(v.dtype) @ v, (x.astype(v.dtype) @ v) * w
+        case "solve_sylvester":
+            return a @ (results @ x) + len(a) ** 0.5 * (results @ x) + results @ (a @ x), a @ x
+    t, z = results
+    return z @ (t @ (x @ z)), a @ x
 
 
 def error(routine: str, a: jax.Array, results: Any) -> jax.Array:
@@ -62,6 +85,9 @@ def error(routine: str, a: jax.Array, results: Any) -> jax.Array:
     with jax.default_matmul_precision("highest"):
         if routine in ("potrs", "gesv"):
             errors = [norm(a @ results - 1) / (norm(a) * norm(results))]
+        elif routine in NOT_HERMITIAN:
+            found, expected = _general_sides(routine, a, results, x)
+            errors = [norm(found - expected) / norm(expected)]
         else:
             u, s, vh = (results[1], results[0], results[1].T) if routine == "syevd" else results
             pairs = [(u @ (s * (vh @ x)), a @ x), ((u @ (vh @ x)) @ u @ vh, x)]
@@ -77,7 +103,8 @@ def _lower(call: Call) -> Callable[[], Programs]:
     """What remains of the compilation, which another thread may do."""
     problem, start = EVERY_PROBLEM[call.routine], time.monotonic()
     how = {} if call.contender == "default" else {"backend": call.contender}
-    ours = functools.partial(problem.ours, mesh=call.input.sharding.mesh, **how)
+    routine = _sylvester_of_one if call.routine == "solve_sylvester" else problem.ours
+    ours = functools.partial(routine, mesh=call.input.sharding.mesh, **how)
     with forms.as_gpus_run("native" if call.contender == "xla" else "auto"):
         function = problem.in_jax if call.contender == "jnp.linalg" else ours
         lowered = jax.jit(function).lower(call.input)

@@ -31,7 +31,8 @@ def estimate_memory(
 
     It errs on the high side. It is for a matrix split by rows and not donated. For cuSolverMg it
     includes the workspace, from figures that others have reported. For ``funm``, f has the type of
-    the matrix.
+    the matrix. For ``geev`` it counts the right vectors, for ``schur`` a result in the type of the
+    matrix, and for ``solve_sylvester`` three matrices of order N.
 
     Args:
         N, ndev, routine, dtype, platform, grid, M: As in `choose_tile_size`.

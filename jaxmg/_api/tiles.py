@@ -43,7 +43,8 @@ def choose_tile_size(
         N: The order of the matrix.
         ndev: The number of devices that share it.
         routine: ``"syevd"``, ``"sygvd"``, ``"funm"``, ``"potrf"``, ``"potrs"``, ``"potri"``,
-            ``"getrf"``, ``"gesv"``, ``"geqrf"``, ``"gels"``, ``"polar"`` or ``"gesvd"``.
+            ``"getrf"``, ``"gesv"``, ``"schur"``, ``"hessenberg"``, ``"geev"``, ``"expm"``,
+            ``"solve_sylvester"``, ``"geqrf"``, ``"gels"``, ``"polar"`` or ``"gesvd"``.
         dtype: The type of the matrix.
         platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
         backend, grid: As in `syevd`, for a matrix that is split by rows.

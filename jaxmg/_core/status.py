@@ -58,8 +58,8 @@ _EXPLANATIONS: dict[int, str] = {
         "form cannot hold. Use packed(with_columns=True), and give all three to from_packed."
     ),
     Status.SINGULAR: (
-        "a and -b share an eigenvalue, to within rounding, so A X + X B = C has no unique solution. "
-        "Add a multiple of the identity to one of them, or try a 64-bit type."
+        "a and -b share an eigenvalue, to within rounding, so A X + X B = C has no unique "
+        "solution. Add a multiple of the identity to one of them, or try a 64-bit type."
     ),
 }
 

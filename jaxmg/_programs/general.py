@@ -71,7 +71,7 @@ def solve_sylvester(site: Site, a: Array, b: Array, c: Array, tol: ArrayLike = 1
 
 
 def function_of_triangle(site: Site, f: Array, t: Array) -> Arrays:
-    """The step of ``funm`` that completes f(T) from its diagonal. Also the least gap in that of T."""
+    """The step of ``funm`` that completes f(T) from its diagonal. Also the least gap in T's."""
     is_diagonal = jnp.eye(len(t), dtype=bool)
     values, w = (jnp.where(is_diagonal, site.by_rows(x), 0).sum(1) for x in (f, t))
     # The eigenvalues of a triangle keep their order.

@@ -50,6 +50,7 @@ def _routines(rehearse):
     default = [_calls("default", names, shares=2) for names in eigh]
     default += [_calls("default", names) for names in (r.SVD, r.CHOLESKY | r.LU | r.QR)]
     default += [_calls("default", r.BLAS | r.CHAINS)]
+    default += [_calls("default", r.GENERAL)]
     tall = [key for real in ("float32", "float64") for key in checks.typed(checks.TALL, real)]
     named = [_calls("xla", names) for names in (r.CHOLESKY, r.LU | r.BLAS, r.QR)]
     named += [of_checks([*checks.typed(checks.SMALL_SVD, "float32"), *tall], LONG_ROW_SECONDS)]
@@ -74,7 +75,11 @@ def _kernels(rehearse, with_pytest, types):
 
 def _more_of_xla(rehearse, with_pytest, types):
     others = [dtype for dtype in types if dtype is not TYPES[1]]  # float64 has run
-    groups = [["syevd"]] if rehearse else [["syevd", "gesvd"], ["potrs", "gesv", "potri", "gels"]]
+    groups = (
+        [["syevd"]]
+        if rehearse
+        else [["syevd", "gesvd"], ["potrs", "gesv", "potri", "gels"], ["geev", "expm"]]
+    )
     jobs = [_calls("xla", names, dtype) for names in groups for dtype in others]
     jobs.append(of_checks([checks.PROCESSES], 2 * LONG_ROW_SECONDS))
     if not with_pytest:

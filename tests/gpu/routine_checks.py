@@ -5,6 +5,7 @@ compiles nothing. A check takes a `Trial` and yields errors, in units of sqrt(N)
 """
 
 import dataclasses
+import itertools
 import time
 import warnings
 
@@ -18,7 +19,7 @@ import jaxmg
 from gpu.forms import as_gpus_run
 from gpu.kernel_checks import wide
 from gpu.rig import brief_verdict
-from problems import general, hermitian, positive_definite
+from problems import general, hermitian, positive_definite, sylvester_equation
 
 # From these orders on, "auto" takes our kernels on one H100. It never does for the other routines.
 EIGH_ORDER, SVD_ORDER = 8192, 4096
@@ -235,6 +236,42 @@ def trsm(t):
     yield t.of_solution(a, *t.call(jaxmg.trsm, a, b), b)
 
 
+def _similarity(t, routine):
+    a = general(t.size, t.dtype)
+    (form, q), z = t.call(routine, a), probe(a)
+    yield t.error(q @ (np.triu(form, -1) @ (z @ q).conj()), a @ z)
+    yield t.of_orthogonality(q)
+
+
+def hessenberg(t):
+    yield from _similarity(t, jaxmg.hessenberg)
+
+
+def schur(t):
+    yield from _similarity(t, jaxmg.schur)
+
+
+def geev(t):
+    a = general(t.size, t.dtype)
+    (w, u, v), z = t.call(lambda a, **how: jaxmg.geev(a, left=True, **how), a), probe(a)
+    yield t.error(a @ (v @ z), v @ (w * z))
+    yield t.error((z @ u.conj().T) @ a, (z * w) @ u.conj().T)
+
+
+def expm(t):
+    """Against Taylor's series."""
+    a = general(t.size, t.dtype) * (8 / t.size**0.5)
+    [exponential], z = t.call(jaxmg.expm, a), probe(a)
+    terms = itertools.accumulate(range(1, 50), lambda term, k: a @ term / k, initial=z)
+    yield t.error(exponential @ z, sum(terms))
+
+
+def solve_sylvester(t):
+    a, b, c = sylvester_equation(t.size, t.dtype)
+    [x], z = t.call(jaxmg.solve_sylvester, a, b, c), probe(c)
+    yield t.error(a @ (x @ z) + x @ (b @ z), c @ z)
+
+
 def tridiagonal_solve(t):
     """The first system is diagonally dominant, and the second needs pivots."""
     dl, d, du, b = (t.random(2, t.size, seed=seed) for seed in range(4))
@@ -266,7 +303,8 @@ SVD = _by_name(gesvd, polar)
 CHOLESKY = _by_name(potrs, potrf, potri, gradient_of_potrs)
 LU, QR, BLAS = _by_name(gesv, getrf), _by_name(geqrf, gels), _by_name(matmul, trsm)
 CHAINS = _by_name(tridiagonal_solve, linear_recurrence)
-DENSE = EIGH | SVD | CHOLESKY | LU | QR | BLAS
+GENERAL = _by_name(geev, expm, schur, hessenberg, solve_sylvester)
+DENSE = EIGH | SVD | GENERAL | CHOLESKY | LU | QR | BLAS
 DEFAULT_SIZES = {
     **dict.fromkeys(DENSE, SVD_ORDER),
     **dict.fromkeys(EIGH, EIGH_ORDER),

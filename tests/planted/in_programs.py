@@ -6,7 +6,7 @@ FAULTS = {
     # A tangent, or a user's function, is taken for jnp.linalg.solve.
     "function-is-known-by-its-name": Fault(
         "jaxmg/_programs/rules.py",
-        "return own is given or str(own) == str(given)",
+        "return any(own is given or str(own) == str(given) for own in namesakes)",
         "return True",
         "programs/test_replacements.py::test_a_function_is_not_known_by_its_name",
     ),

@@ -28,8 +28,8 @@ from jaxmg._matrix import DistMatrix, Distribution
 from jaxmg._matrix.panels import fetch_columns
 
 _WIDEST_BLOCK = 32  # the work within the blocks is not in matrix products
-# In roundings. Two eigenvalues this close, which T couples by so little, are one repeated value with
-# independent vectors. Dividing one rounding error by the other would make those nearly parallel.
+# In roundings. Two eigenvalues this close, which T couples by so little, are one repeated value
+# with independent vectors. Dividing one error by the other would make those nearly parallel.
 _REPEATED_GAP, _NO_COUPLING = 64, 8
 
 
@@ -85,7 +85,7 @@ def eigenvectors(t: DistMatrix, width: int, left: bool, least_size: ArrayLike = 
     is_first &= indices(slots) < t.columns.block
     values = middle.eigenvalues.take(own, mode="clip")
     columns = _Columns(
-        index=jnp.where(is_first, own, -1),
+        place=jnp.where(is_first, own, -1),
         value=values,
         rounding=jnp.finfo(t.dtype).eps * jnp.maximum(largest_part(values), least_size),
         begins_pair=is_first & middle.begins_pair.take(own, mode="clip"),
@@ -112,7 +112,7 @@ def solve_shifted(t: DistMatrix, b: DistMatrix, width: int, is_adjoint: bool) ->
 class _Columns(NamedTuple):
     """What each of a device's columns stands for."""
 
-    index: Array  # of its eigenvalue; -1 for an imaginary part, and for a spare column
+    place: Array  # of its eigenvalue; -1 for an imaginary part, and for a spare column
     value: Array
     rounding: Array
     begins_pair: Array
@@ -121,7 +121,7 @@ class _Columns(NamedTuple):
 def _substitute(
     t: DistMatrix, x: Array, columns: _Columns, width: int, is_adjoint: bool, pivot: int
 ) -> Pair:
-    """Each column gets the ``pivot`` at its index. Also the power of two that it was scaled by."""
+    """Each column gets the ``pivot`` at its place. Also the power of two that it was scaled by."""
     width = min(width, _WIDEST_BLOCK)
     edges, room = block_edges(diagonals(t).ends_pair, width), width + 1
     count, is_imaginary = len(edges) - 1, preceding(columns.begins_pair)
@@ -140,8 +140,8 @@ def _substitute(
             imaginary = jnp.where(columns.begins_pair, jnp.roll(rows, -1, 1), 0)
             rows = jnp.where(is_imaginary, 0, rows + 1j * imaginary)
 
-        within = jnp.where((columns.index >= top) & (columns.index < end), columns.index - top, -1)
-        rows, power = _solve_block(block.T, rows, columns._replace(index=within), is_adjoint, pivot)
+        within = jnp.where((columns.place >= top) & (columns.place < end), columns.place - top, -1)
+        rows, power = _solve_block(block.T, rows, columns._replace(place=within), is_adjoint, pivot)
         if not jnp.iscomplexobj(x):
             rows = jnp.where(is_imaginary, jnp.roll(rows.imag, 1, 1), rows.real)
             power = jnp.where(is_imaginary, preceding(power), power)
@@ -158,7 +158,7 @@ def _solve_block(block: Array, b: Array, columns: _Columns, is_adjoint: bool, pi
     triangle, q = Triangularised.of(block)
     b = q.adjoint_on_left(b)
     if is_adjoint:  # in reverse order, T^H is upper triangular too
-        columns = columns._replace(index=len(block) - 1 - columns.index, value=columns.value.conj())
+        columns = columns._replace(place=len(block) - 1 - columns.place, value=columns.value.conj())
         x, power = _back_substitute(adjoint(triangle)[::-1, ::-1], b[::-1], columns, pivot)
         return q.H.adjoint_on_left(x[::-1]), power
     x, power = _back_substitute(triangle, b, columns, pivot)
@@ -167,7 +167,7 @@ def _solve_block(block: Array, b: Array, columns: _Columns, is_adjoint: bool, pi
 
 def _back_substitute(t: Array, b: Array, columns: _Columns, pivot: int) -> Pair:
     """A column is scaled down when an entry grows large, so that nothing overflows."""
-    info, row, (index, values, rounding, _) = jnp.finfo(b.dtype), indices(len(t))[:, None], columns
+    info, row, (place, values, rounding, _) = jnp.finfo(b.dtype), indices(len(t))[:, None], columns
     least = jnp.maximum(rounding, info.tiny / info.eps)
 
     def step(k: Array, state: Pair) -> Pair:
@@ -175,12 +175,12 @@ def _back_substitute(t: Array, b: Array, columns: _Columns, pivot: int) -> Pair:
         gap = t[i, i] - values
         is_repeated = largest_part(gap) <= _REPEATED_GAP * rounding
         is_noise = is_repeated & (largest_part(x[i]) <= _NO_COUPLING * rounding)
-        rest = jnp.where((index == i) | is_noise, 0, x[i])
+        rest = jnp.where((place == i) | is_noise, 0, x[i])
         gap = jnp.where(largest_part(gap) < least, least, gap)
         of_gap, of_rest = normalizer(largest_part(gap)), normalizer(largest_part(rest))
         is_large = exponent(of_gap) - exponent(of_rest) > info.maxexp // 3
         scale, unit_gap = jnp.where(is_large, of_rest, of_gap), gap * of_gap
-        found = jnp.where(index == i, pivot, rest * scale * unit_gap.conj() / abs_squared(unit_gap))
+        found = jnp.where(place == i, pivot, rest * scale * unit_gap.conj() / abs_squared(unit_gap))
         x = jnp.where(row == i, found, x * (scale / of_gap) - t[:, i, None] * found)
         return x, power + exponent(scale) - exponent(of_gap)
 

@@ -69,7 +69,7 @@ class _Columns(NamedTuple):
     """Local columns that cover a range of the matrix's. Every device has as many."""
 
     first: Array
-    count: int
+    number: int
     own: Array  # their places in the range; its padded length for any outside
     gathered: Array  # the same of all devices, one after another
 
@@ -88,7 +88,7 @@ class _Columns(NamedTuple):
 def fetch_block(a: DistMatrix, start: Offset, size: Offset, room: int) -> Array:
     """The square block on the diagonal from ``start``, padded with zeros to the order ``room``."""
     columns, (corner, length) = _Columns.of(a, start, size, room), _fitted(start, room, a.rows.size)
-    own = window(a.local, (columns.first, corner), (columns.count, length))
+    own = window(a.local, (columns.first, corner), (columns.number, length))
     found = gather(read_rows(own, start - corner, size, room), a.columns.among).reshape(-1, room)
     source = (indices(room)[:, None] == columns.gathered).argmax(1)
     return jnp.where(indices(room)[:, None] < size, found[source], 0)
@@ -98,7 +98,7 @@ def with_block(a: DistMatrix, start: Offset, size: Offset, block: Array) -> Dist
     """Undoes `fetch_block`."""
     room = len(block)
     columns, (corner, length) = _Columns.of(a, start, size, room), _fitted(start, room, a.rows.size)
-    old = window(a.local, (columns.first, corner), (columns.count, length))
+    old = window(a.local, (columns.first, corner), (columns.number, length))
     new = with_rows(old, start - corner, size, block.take(columns.own, 0, mode="clip"))
     new = jnp.where(columns.own[:, None] < size, new, old)
     return a.of(with_window(a.local, (columns.first, corner), copied(new)))

@@ -118,7 +118,7 @@ def _agreed_top(h: Diagonals, end: Array, stalls: Array, axes: Axes) -> Array:
 
 
 def _in_pairs(values: Array, count: Array, sizes: Sizes) -> Array:
-    """The last of ``count`` eigenvalues, as pairs of shifts. Those of a real matrix are conjugate."""
+    """The last of ``count`` eigenvalues, as pairs of shifts: conjugate or real, if H is real."""
     wanted = values.take(count - 1 - indices(2 * sizes.chains * sizes.bulges), mode="clip")
     has_partner = jnp.cumsum(wanted.imag != 0)[-1] % 2 == 0
     last = jnp.where(has_partner, wanted[-1], wanted[-1].real)
@@ -130,7 +130,7 @@ def _in_pairs(values: Array, count: Array, sizes: Sizes) -> Array:
 def sweep(
     similarity: Similarity, shifts: Array, top: Array, end: Array, sizes: Sizes, is_due: Array
 ) -> Similarity:
-    """If it ``is_due``, a QR step with all the shifts in the rows top:end, one chain after another."""
+    """If it ``is_due``, a QR step with all the shifts in the rows top:end, chain by chain."""
     room, length = sizes.chase, BULGE_ROWS * (sizes.bulges - 1)
     # A window starts a row above the last bulge, and the first bulge stops 3 rows before its end.
     stop = room - BULGE_ROWS

@@ -1,6 +1,6 @@
 """The derivatives of the simple eigenvalues of a general matrix, and of their vectors.
 
-They come from the Schur form and not from V^-1, so they hold even if other eigenvalues are defective.
+They come from the Schur form and not from V^-1, so other eigenvalues may be defective.
 """
 
 import functools
@@ -134,7 +134,7 @@ def _d_vectors(
 
 
 def _solve(plan: Plan, is_adjoint: bool, balanced: Balanced, b: DistMatrix) -> DistMatrix:
-    """Column j solves (A - w_j) x = b_j, or the adjoint of that. It is zero unless w_j is simple."""
+    """Column j solves (A - w_j) x = b_j, or the adjoint. It is zero unless w_j is simple."""
     t, z, exponents, power, separation = balanced
     if t.dtype.kind != "c":
         t, z = to_complex(t, z)

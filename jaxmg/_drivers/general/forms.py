@@ -71,7 +71,8 @@ normalised_schur = remade(schur, scales=None, results=(), tangent=None, opaque=T
 def rsf2csf(plan: Plan, t: DistMatrix, z: DistMatrix) -> Schur:
     """As in SciPy, an entry below the diagonal makes no block if it is within rounding."""
     if plan.is_empty:
-        return Schur(*(x.astype(complex_type(x.local)) for x in (t, z)), jnp.int32(0))
+        dtype = complex_type(t.local)
+        return Schur(t.astype(dtype), z.astype(dtype), jnp.int32(0))
     size = jnp.abs(diagonals_of(t).main)
     least = t.for_columns(jnp.finfo(t.dtype).eps * (size + following(size)))
     t = t.where((t.past_diagonal != -1) | (jnp.abs(t.values) > least))

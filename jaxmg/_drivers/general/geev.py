@@ -142,7 +142,7 @@ def _error(a: Screened, w: Array, packed: DistMatrix, packing: Packing, is_left:
 
 def _best_attempt(plan: Plan, wanted: Wanted, a: Screened) -> _Attempt:
     """Scaling can spoil the vectors (Watkins, ETNA 23, 2006). They are then found without it."""
-    attempt = functools.partial(_attempt, plan, wanted, a)
+    attempt = jax.jit(functools.partial(_attempt, plan, wanted, a))  # so as to be traced once
     sound = _SOUND_RESIDUAL * typical_rounding(plan.shape[0], plan.dtype)
 
     def is_needed(state: tuple[Array, _Attempt]) -> Array:
@@ -150,10 +150,8 @@ def _best_attempt(plan: Plan, wanted: Wanted, a: Screened) -> _Attempt:
         is_spoilt = last.was_scaled & ((last.error > sound) | (last.status != 0))
         return (number == 0) | (pmax(jnp.int32(is_spoilt), plan.axes) > 0)
 
-    # The attempt is traced once, for its types and for the loop.
-    attempt, nothing = jax.jit(attempt), a.fingerprint.norm
-    types = attempt.eval_shape(a.status == 0)
-    blank = jax.tree.map(lambda x: zeros_after(x.shape, nothing).astype(x.dtype), types)
+    types, norm = attempt.eval_shape(a.status == 0), a.fingerprint.norm
+    blank = jax.tree.map(lambda x: zeros_after(x.shape, norm).astype(x.dtype), types)
     with usually_once():
         first = jnp.int32(0), blank
         return while_loop(is_needed, lambda x: (x[0] + 1, attempt(x[0] == 0)), first)[1]
@@ -178,16 +176,19 @@ def _unpacked(packed: DistMatrix, packing: Packing) -> DistMatrix:
 def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigensystem, Changes]:
     found = eigensystem(plan, a, wanted=wanted._replace(right=True, left=True, balanced=True))
     changes = d_eigensystem(plan, found, a, da, wanted.right, wanted.left)
-    unwanted = {name: None for name in ("right", "left", "balanced") if not getattr(wanted, name)}
-    return with_no_exact_zero(plan, found)._replace(**unwanted), changes
+    w, *optional, status = with_no_exact_zero(plan, found)
+    pairs = zip(optional, (wanted.left, wanted.right, wanted.balanced), strict=True)
+    return Eigensystem._make(
+        [w, *(x if is_wanted else None for x, is_wanted in pairs), status]
+    ), changes
 
 
 @driver(screen=[Screen()], results=["w", "left", "right"], jvp=_jvp, donates_to="right")
 def eigensystem(plan: Plan, a: Screened, wanted: Wanted) -> Eigensystem:
     if plan.is_empty:
         empty = a.matrix.astype(complex_type(a.matrix.local))
-        vectors = (empty if x else None for x in (wanted.left, wanted.right))
-        return Eigensystem(jnp.zeros(0, empty.dtype), *vectors, None, jnp.int32(0))
+        left, right = (empty if x else None for x in (wanted.left, wanted.right))
+        return Eigensystem(jnp.zeros(0, empty.dtype), left, right, None, jnp.int32(0))
     if not (wanted.right or wanted.left):
         found = _attempt(plan, wanted, a, jnp.bool_(True))
         return Eigensystem(found.w, None, None, None, found.status)

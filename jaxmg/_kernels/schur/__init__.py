@@ -1,4 +1,4 @@
 """The sequential work on general matrices, in small windows on the diagonal.
 
-The CUDA forms copy a window to the host, and do there what the CPU forms do.
+Where there is a CUDA form, it copies the window to the host, and does there what the CPU form does.
 """

@@ -100,7 +100,7 @@ def _last_eigenvalues(h: Diagonals, end: Array) -> Array:
 
 
 def _standardised(h: Array, u: Array, begins: Array) -> Pair:
-    """Makes the 2 x 2 block that ``begins`` triangular, unless its eigenvalues are a conjugate pair.
+    """Makes the 2 x 2 block that ``begins`` triangular, unless it has a conjugate pair.
 
     The block of such a pair gets equal entries on its diagonal.
     """
