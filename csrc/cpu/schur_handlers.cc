@@ -61,14 +61,15 @@ int32_t SmallSchur<T>::Deflate(Matrix<T> h, Matrix<T> u, bool has_spike, Complex
 
 template <typename R>
 void SolveSmallSylvester(Matrix<std::complex<R>> c, Matrix<std::complex<R>> a,
-                         Matrix<std::complex<R>> b, Matrix<int32_t> wanted, R least_pivot) {
+                         Matrix<std::complex<R>> b, Matrix<int32_t> wanted, R noise) {
   Vectorized([&]<int>() {
     for (int64_t j = 0; j < c.cols; ++j) {
       for (int64_t k = 0; k < j; ++k) Axpy(c.rows, -b(k, j), c.Column(k), c.Column(j));
       for (int64_t i = c.rows - 1; i >= 0; --i) {
-        std::complex<R> pivot = a(i, i) + b(j, j);
-        if (Magnitude(pivot) < least_pivot) pivot = least_pivot;
-        c(i, j) = wanted(i, j) ? c(i, j) / pivot : 0;
+        const std::complex<R> pivot = a(i, i) + b(j, j);
+        const R size = Magnitude(c(i, j)), of_pivot = Magnitude(pivot);
+        const bool is_noise = size == 0 || (size <= noise && size > of_pivot * of_pivot);
+        c(i, j) = wanted(i, j) && !is_noise ? c(i, j) / pivot : 0;
         Axpy(i, -c(i, j), a.Column(i), c.Column(j));
       }
     }

@@ -21,6 +21,6 @@ struct SmallSchur {
 
 template <typename R>
 void SolveSmallSylvester(Matrix<std::complex<R>> c, Matrix<std::complex<R>> a,
-                         Matrix<std::complex<R>> b, Matrix<int32_t> wanted, R least_pivot);
+                         Matrix<std::complex<R>> b, Matrix<int32_t> wanted, R noise);
 
 }  // namespace jaxmg::cpu

@@ -69,18 +69,18 @@ void OnDeflateWindow(P& p, Array window, Descriptor descriptor, ArrayResult chan
 }
 
 template <Provider P>
-void OnSolveSmallSylvester(P& p, Array c, Array a, Array b, Indices wanted, Array least_pivot,
+void OnSolveSmallSylvester(P& p, Array c, Array a, Array b, Indices wanted, Array noise,
                            ArrayResult solved) {
-  WithRealType(least_pivot, [&]<typename R>() {
+  WithRealType(noise, [&]<typename R>() {
     using T = std::complex<R>;
     const Staged<T> x(p, As<T>(c)), left(p, As<T>(a)), right(p, As<T>(b));
     const Staged<int32_t> mask(p, Shaped<int32_t>(wanted));
-    const Staged<R> least(p, As<R>(least_pivot));
+    const Staged<R> level(p, As<R>(noise));
     RequireSameShape<T, int32_t>(x, mask);
     Require(left.rows == x.rows && left.cols == x.rows && right.rows == x.cols &&
-                right.cols == x.cols && !least.Empty(),
+                right.cols == x.cols && !level.Empty(),
             "the triangles do not fit the right-hand side");
-    SolveSmallSylvester<R>(x, left, right, mask, least(0, 0));
+    SolveSmallSylvester<R>(x, left, right, mask, level(0, 0));
     x.Store(p, As<T>(solved));
   });
 }

@@ -31,7 +31,8 @@ def schur(
 
     The eigenvalues come in no particular order, and the phases of the columns of Z are arbitrary.
     So only a loss that depends on neither has a meaningful derivative. Derivatives are NaN unless
-    all eigenvalues are simple. For a real form, no 2 x 2 block may be a normal matrix either.
+    all eigenvalues are well apart, which in 32-bit types is rare above N = 200. For a real form, no
+    2 x 2 block may be a normal matrix either.
 
     Args:
         a: The matrix, of shape (..., N, N).
@@ -182,7 +183,8 @@ def solve_sylvester(
         c: One of shape (..., M, N). The leading axes of all three broadcast.
         in_specs: As in `syevd`, for all three matrices and for ``x``. The default is the sharding
             of the largest one that shows a sharding.
-        donate: Whether an eager call may reuse the memory of ``a``, which deletes it.
+        donate: Whether an eager call may reuse the memory of ``a``, which deletes it. That needs
+            M = N.
         T_A, mesh, return_status, backend, grid: As in `schur`.
 
     Returns:

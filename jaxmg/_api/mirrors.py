@@ -173,7 +173,7 @@ def general_function(
             f"{values.shape}."
         )
     plan = default_plan(GETRF, v, mesh, backend=backend)
-    inputs = [(v, plan.input_spec), (values, ArgSpec(w.shape))]
+    inputs = [(v, plan.input_spec), (values, ArgSpec(w.shape[-1:]))]
     return run(
         plan, functions.from_eigenvectors, inputs, {"x": plan.input_spec, "error": REPLICATED}
     )

@@ -72,9 +72,9 @@ def solve_sylvester(site: Site, a: Array, b: Array, c: Array, tol: ArrayLike = 1
 
 def function_of_triangle(site: Site, f: Array, t: Array) -> Arrays:
     """The step of ``funm`` that completes f(T) from its diagonal. Also the least gap in T's."""
-    is_diagonal = jnp.eye(len(t), dtype=bool)
-    values, w = (jnp.where(is_diagonal, site.by_rows(x), 0).sum(1) for x in (f, t))
+    is_diagonal = jnp.eye(t.shape[-1], dtype=bool)
+    values, w = (jnp.where(is_diagonal, site.by_rows(x), 0).sum(-1) for x in (f, t))
     # The eigenvalues of a triangle keep their order.
     whole, _ = mirrors.general_function(site.by_rows(t), lambda _: values, site.mesh, site.backend)
-    gaps = jnp.where(is_diagonal, jnp.abs(w[0]), site.by_rows(jnp.abs(w[:, None] - w[None])))
-    return [whole, gaps.min()]
+    gaps = site.by_rows(jnp.abs(w[..., None] - w[..., None, :]))
+    return [whole, jnp.where(is_diagonal, jnp.abs(w[..., :1, None]), gaps).min((-2, -1))]

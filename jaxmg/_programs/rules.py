@@ -24,7 +24,7 @@ def _longest_side(equation: JaxprEqn) -> int:
 
 
 def _order_of_squares(equation: JaxprEqn) -> int:
-    return max(shape[0] for shape in shapes_of(equation) if shape)
+    return max(shape[-2] for shape in shapes_of(equation) if len(shape) >= 2)
 
 
 def _size_of_solve(equation: JaxprEqn) -> int:
@@ -102,6 +102,7 @@ class _Function(NamedTuple):
     replacement: Callable[..., Arrays]
     caller: Callable  # public, with the same operands; the function is among its equations
     factorisation: str | None = None
+    takes_batches: bool = True
 
 
 def _solve_sylvester(a: Array, b: Array, c: Array, *tol: Array) -> Array:
@@ -109,9 +110,9 @@ def _solve_sylvester(a: Array, b: Array, c: Array, *tol: Array) -> Array:
 
 
 _FUNCTIONS = {
-    "det": _Function(factorisations.det, jnp.linalg.det, "getrf"),
-    "slogdet": _Function(factorisations.slogdet, jnp.linalg.slogdet, "getrf"),
-    "solve": _Function(factorisations.solve, jnp.linalg.solve, "getrf"),
+    "det": _Function(factorisations.det, jnp.linalg.det, "getrf", takes_batches=False),
+    "slogdet": _Function(factorisations.slogdet, jnp.linalg.slogdet, "getrf", takes_batches=False),
+    "solve": _Function(factorisations.solve, jnp.linalg.solve, "getrf", takes_batches=False),
     "expm": _Function(general.expm, jax.scipy.linalg.expm, "getrf"),
     "rsf2csf": _Function(general.rsf2csf, jax.scipy.linalg.rsf2csf),
     "solve_sylvester": _Function(general.solve_sylvester, _solve_sylvester),
@@ -140,26 +141,30 @@ def rule_for_primitive(equation: JaxprEqn) -> Rule | None:
 
 
 def rule_for_function(equation: JaxprEqn) -> Rule | None:
-    """For a call that seems to be of one of JAX's functions, without a batch."""
+    """For a call that seems to be of one of JAX's functions."""
     shapes = shapes_of(equation)
-    if (
-        equation.primitive is not jit_p
-        or not shapes
-        or not len(shapes[0]) == max(map(len, shapes)) == 2
-    ):
+    function = _FUNCTIONS.get(name_of(equation)) if equation.primitive is jit_p else None
+    if function is None or not shapes or len(shapes[0]) < 2:
         return None
-    if function := _FUNCTIONS.get(name_of(equation)):
-        replacement, _, factorisation = function
-        return Rule(replacement, factorisation, _order_of_squares, has_own_derivative=True)
-    return None
+    if max(map(len, shapes)) > 2 and not function.takes_batches:
+        return None
+    replacement, _, factorisation, _ = function
+    return Rule(replacement, factorisation, _order_of_squares, has_own_derivative=True)
 
 
 def is_jaxs_function(equation: JaxprEqn) -> bool:
     """A name proves nothing: a user's function, a tangent or a transpose may have it too."""
-    types = [x.aval for x in equation.invars]
+    caller, ranks = _FUNCTIONS[name_of(equation)].caller, list(map(len, shapes_of(equation)))
+    mapped = caller
+    for level in range(3, max(ranks) + 1):
+        mapped = jax.vmap(mapped, [0 if rank >= level else None for rank in ranks])
+    return any(_is_made_by(function, equation) for function in {caller, mapped})
+
+
+def _is_made_by(caller: Callable, equation: JaxprEqn) -> bool:
     try:
         with equation.ctx.manager:
-            calls = jax.make_jaxpr(_FUNCTIONS[name_of(equation)].caller)(*types).eqns
+            calls = jax.make_jaxpr(caller)(*(x.aval for x in equation.invars)).eqns
     except (TypeError, ValueError):  # it does not take such arguments
         return False
     namesakes = (x.params["jaxpr"] for x in calls if name_of(x) == name_of(equation))

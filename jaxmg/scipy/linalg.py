@@ -155,6 +155,7 @@ def funm(
 
     It is NaN if A is so nearly defective that the error could exceed 1e-6, or 3e-3 in 32-bit types.
     `expm` and `sqrtm` have no such limit, nor has `jaxmg.funm`, which is for a Hermitian matrix.
+    Unlike theirs, its derivative in A is NaN at a repeated eigenvalue.
     """
     mesh, matrix = placed(mesh, A=A)
     if matrix.ndim != 2:

@@ -118,10 +118,12 @@ def test_a_device_that_is_spared_gets_zeros(kernels):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_solve_small_sylvester(dtype):
     a, b = (np.triu(gaussian((n, n), dtype, n)) + 4 * np.eye(n, dtype=dtype) for n in (6, 9))
-    c, least = gaussian((6, 9), dtype), np.finfo(dtype).dtype.type(0.5)
+    c, noise = gaussian((6, 9), dtype), np.finfo(dtype).dtype.type(0.5)
     for wanted in (np.ones((6, 9), "int32"), np.tri(6, 9, -1, "int32")):
-        x = call(solve_small_sylvester, c.T, a.T, b.T, wanted.T, least).T
+        x = call(solve_small_sylvester, c.T, a.T, b.T, wanted.T, noise).T
         assert not x[wanted == 0].any()
         assert_close((a @ x + x @ b) * wanted, c * wanted, dtype)
-    x = call(solve_small_sylvester, c.T, 0 * a, 0 * b, np.ones((9, 6), "int32"), least).T
-    assert_close(x, c / least, dtype)
+    a, b = (np.eye(n, dtype=dtype) / 4 for n in (6, 9))
+    x = call(solve_small_sylvester, c.T, a, b, np.ones((9, 6), "int32"), noise).T
+    sizes = np.maximum(abs(c.real), abs(c.imag))
+    assert_close(x, np.where((sizes > 0.5**2) & (sizes <= noise), 0, 2 * c), dtype)

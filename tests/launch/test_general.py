@@ -41,7 +41,7 @@ def each_routine(in_ci):
     return pytest.mark.parametrize("name", [slow(x) if x == in_ci else full(x) for x in CALLS])
 
 
-@each_routine("expm")
+@each_routine("solve_sylvester")
 @pytest.mark.parametrize("check_vma", [True, full(False)])
 def test_a_gradient_inside_shard_map(name, check_vma):
     ours, lapack = CALLS[name]
@@ -57,6 +57,20 @@ def test_a_gradient_inside_shard_map(name, check_vma):
     ends = [(lapack(A + h * direction) * weights).sum() for h in (-1e-7, 0, 1e-7)]
     np.testing.assert_allclose(value, ends[1], rtol=1e-10)
     np.testing.assert_allclose((gradient * direction).sum(), (ends[2] - ends[0]) / 2e-7, rtol=1e-5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "function", [lambda a: jaxmg.scipy.linalg.funm(a, jnp.exp), jaxmg.scipy.linalg.sqrtm]
+)
+def test_a_matrix_on_each_device(function):
+    def loss(a):
+        return (function(a[0]).real ** 2).sum()[None]
+
+    batch = np.stack([A, A.T]) + 2 * np.eye(16)
+    each = jax.shard_map(loss, mesh=line(2, AUTO), in_specs=P("x"), out_specs=P("x"))
+    found = jax.jit(jax.grad(lambda x: each(x).sum()))(batch)
+    assert_close(found[1:], jax.grad(lambda a: loss(a)[0])(batch[1:]))
 
 
 @each_routine("geev")

@@ -193,6 +193,24 @@ def test_our_derivative_is_nan_where_jaxs_is_not_determined():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: jsl.funm(a, jnp.sin),
+        full(lambda a: jsl.solve_sylvester(a, A[:60, :60], a)),
+        full(jsl.sqrtm),
+        full(jsl.expm),
+    ],
+    ids=["funm", "solve_sylvester", "sqrtm", "expm"],
+)
+def test_a_batch_of_general_matrices_stays_split(function):
+    batch, mapped = np.stack([A[:60, :60], A[:60, :60].T]), jax.vmap(function)
+    ours = jax.jit(distributed(mapped)).lower(batch).compile()
+    assert largest_buffer(ours) < batch.size
+    assert_close(ours(batch), mapped(batch))
+
+
+@pytest.mark.slow
 def test_a_solve_guards_against_growth():
     a, x = wilkinson_growth(SIZE), gaussian((SIZE,))
     assert_close(distributed(jnp.linalg.solve)(a, a @ x), x)

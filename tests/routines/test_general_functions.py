@@ -92,6 +92,14 @@ def test_the_derivative_of_an_exponential_is_jaxs(dtype):
     assert_same_derivatives(functools.partial(expm, shape=(2, 2)), jax.scipy.linalg.expm, a)
 
 
+@pytest.mark.full
+def test_the_second_derivative_at_a_large_nilpotent_matrix():
+    a, direction = 30 * np.eye(6, k=1, dtype="float32"), gaussian((6, 6), "float32")
+    found = jax.jacfwd(jax.jacfwd(lambda t: jaxmg.expm(a + t * direction)))(np.float32(0))
+    stacked = np.kron(np.eye(3), a) + np.kron(np.eye(3, k=1), direction)
+    assert relative_error(found, 2 * scipy.linalg.expm(stacked)[:6, -6:]) < 1e-5
+
+
 def sylvester(a, b, c, shape=(1, 3)):
     return jaxmg.solve_sylvester(a, b, c, 5, **on_grid(shape), return_status=True)
 
@@ -125,6 +133,9 @@ def test_a_singular_or_spoilt_equation_has_a_status():
         x, status = sylvester(*arguments)
         assert status == expected
         assert np.isnan(x).all()
+    for exact in (np.diag(np.geomspace(1, 1e20, SIZE)), np.eye(SIZE) + 20 * np.eye(SIZE, k=1)):
+        expected = scipy.linalg.solve_triangular(exact + np.eye(SIZE), c)
+        np.testing.assert_allclose(sylvester(exact, np.eye(14), c)[0], expected, rtol=1e-12)
     x, status = sylvester(a, 20 * np.eye(14), 0 * c)
     assert status == 0
     assert not np.any(x)
@@ -162,6 +173,19 @@ def test_the_square_root(dtype):
     np.testing.assert_allclose(sqrtm(np.diag(ramp - 9.0)), np.diag(np.sqrt(ramp - 9 + 0j)), 4 * eps)
     assert not sqrtm(0 * random).any()
     assert np.isnan(sqrtm(jordan(SIZE, 0, 2))).all()
+    assert np.isnan(sqrtm(scipy.linalg.block_diag([[0, 1e-3], [0, 0]], np.eye(SIZE - 2)))).all()
+    for x in (np.ones((SIZE, 1)), np.sign(gaussian((SIZE, 2), seed=1)), random[ramp // 3].real):
+        u, s, _ = np.linalg.svd(x.astype(float), full_matrices=False)
+        assert relative_error(sqrtm(x @ x.T), u * s @ u.T) < 30 * eps**0.5
+
+
+@pytest.mark.slow
+def test_the_root_of_a_singular_matrix_has_no_derivative():
+    slope = jax.jit(jax.grad(lambda a: jaxmg.scipy.linalg.sqrtm(a).real.sum()))
+    for seed in range(12):
+        left, right = np.random.default_rng(seed).integers(-3, 4, (2, 30, 29))
+        assert np.isnan(slope(1.0 * left @ right.T)).all()
+    assert_close(slope(4 * np.eye(30)), np.full((30, 30), 0.25))
 
 
 @pytest.mark.slow

@@ -103,8 +103,13 @@ def test_balancing_finds_the_eigenvalues_of_graded_and_triangular_matrices():
     assert distance_of_spectra(w, np.diag(a)) == 0
 
 
+def test_a_matrix_of_subnormal_entries():
+    a = gaussian((SIZE, SIZE))
+    w, _, _ = eigensystem(np.ldexp(a, -1030))
+    assert distance_of_spectra(np.asarray(w) * 2.0**515 * 2.0**515, np.linalg.eigvals(a)) < 1e-11
+
+
 def test_scaling_that_would_spoil_the_vectors_is_left_out():
-    """Watkins's example, on which LAPACK's residual is 1e7 eps."""
     a = scipy.linalg.block_diag(jordan(30, 0), np.eye(SIZE - 30))
     a[29, 0] = 1e-200
     a[:30, :30] += np.triu(gaussian((30, 30)), 2)
@@ -181,6 +186,15 @@ def test_the_derivatives_of_eigenvalues_are_jaxs():
 
     a = gaussian((20, 20)) / 5
     assert_same_derivatives(power_sums(ours), power_sums(jnp.linalg.eigvals), a)
+
+
+@pytest.mark.slow
+def test_an_isolated_large_eigenvalue_leaves_the_others_their_derivatives():
+    def trace(a):
+        return jaxmg.geev(a, return_eigenvectors=False).real.sum()
+
+    a = scipy.linalg.block_diag(1e20, np.diag([1e-9, 2e-9]) + 1e3 * np.eye(2), gaussian((9, 9)))
+    assert_close(jax.grad(trace)(a), np.eye(12))
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def interleaved(a: DistMatrix) -> DistMatrix:
 
 def diagonals(t: DistMatrix) -> Diagonals:
     """On every device."""
-    rows = t.own_columns[:, None] + jnp.array([0, 1, -1], jnp.int32)
+    rows = jnp.stack([t.own_columns + offset for offset in (0, 1, -1)], 1)
     own = jnp.take_along_axis(t.local, jnp.clip(rows, 0, t.rows.size - 1), 1)
     main, below, above = t.columns.whole(jnp.where(rows < t.rows.size, own, 0).T)
     return Diagonals(main, below, following(above))

@@ -21,12 +21,12 @@ from jaxmg._algorithms.general.interleaved import (
 )
 from jaxmg._algorithms.general.schur import block_edges
 from jaxmg._core.loops import count_up, in_steps
-from jaxmg._core.numerics import largest_part, matmul
+from jaxmg._core.numerics import matmul, real_type
 from jaxmg._core.slicing import Offset, indices
 from jaxmg._core.varying import fori_loop
 from jaxmg._kernels.products import add_product
 from jaxmg._kernels.schur.pairs import Triangularised, as_type
-from jaxmg._kernels.schur.sylvester import solve_small_sylvester
+from jaxmg._kernels.schur.sylvester import quotient, solve_small_sylvester
 from jaxmg._kernels.window import Window
 from jaxmg._matrix import DistMatrix, Distribution
 from jaxmg._matrix.panels import fetch_columns, store_columns
@@ -67,11 +67,11 @@ def solve_sylvester(
     b: DistMatrix,
     c: DistMatrix,
     width: int,
-    least_pivot: Array,
     is_wanted: Mask = lambda row, column: jnp.bool_(True),
 ) -> DistMatrix:
     """X with A X + X B = C wherever an entry ``is_wanted``, and with zeros elsewhere."""
     of_a, of_b = _Blocks.of(a, width), _Blocks.of(b, width)
+    noise = jnp.zeros((), real_type(c.local))
 
     def step(k: Array, x: DistMatrix) -> DistMatrix:
         top, end, block = of_a.at(of_a.number - 1 - k)
@@ -79,39 +79,38 @@ def solve_sylvester(
         def wanted(row: Array, column: Array) -> Array:
             return is_wanted(top + row, column)
 
-        x, rows = _solve_rows(block, x, top, end, b, of_b, 0, least_pivot, wanted)
+        x, rows = _solve_rows(block, x, top, end, b, of_b, 0, noise, wanted)
         above = Window(fetch_columns(a, top, of_a.room))[:top, : end - top]
         return x.of(add_product(x[:top, :], above, rows[: end - top, :], sign=-1))
 
     return in_steps("Sylvester", of_a.number, step, c)
 
 
-def square_root(t: DistMatrix, width: int, least_pivot: Array) -> DistMatrix:
-    """The triangular U with U^2 = T, in the place of a complex T."""
+def square_root(t: DistMatrix, width: int, noise: Array) -> DistMatrix:
+    """The triangular U with U^2 = T, in the place of a complex T that has errors of ``noise``."""
     blocks = _Blocks.of(t, width)
-    roots = lax.map(lambda block: _small_root(block, least_pivot), blocks.stack.t)
+    roots = lax.map(lambda block: _small_root(block, noise), blocks.stack.t)
     blocks = blocks._replace(stack=blocks.stack._replace(t=roots))
 
     def step(k: Array, u: DistMatrix) -> DistMatrix:
         """U11 U12 + U12 U22 = T12, and the rows of U22 are finished."""
         k = blocks.number - 1 - k
         top, end, block = blocks.at(k)
-        u, _ = _solve_rows(block, u, top, end, u, blocks, k + 1, least_pivot, lambda i, j: j >= 0)
+        u, _ = _solve_rows(block, u, top, end, u, blocks, k + 1, noise, lambda i, j: j >= 0)
         return with_block(u, top, end - top, block.t.T)
 
     return in_steps("square root", blocks.number, step, t)
 
 
-def _small_root(t: Array, least_pivot: Array) -> Array:
+def _small_root(t: Array, noise: Array) -> Array:
     """One diagonal after another. The root of a negative number is above the real axis."""
     values, index = jnp.diag(t), indices(len(t))
     roots = jnp.sqrt(values)
     roots = jnp.where(values.imag == 0, lax.complex(roots.real, jnp.abs(roots.imag)), roots)
-    pivots = roots[:, None] + roots
-    pivots = jnp.where(largest_part(pivots) < least_pivot, least_pivot, pivots)
 
     def step(k: Array, u: Array) -> Array:
-        return jnp.where(index - index[:, None] == k + 1, (t - matmul(u, u)) / pivots, u)
+        found = quotient(t - matmul(u, u), roots[:, None] + roots, noise)
+        return jnp.where(index - index[:, None] == k + 1, found, u)
 
     return count_up(len(t) - 1, step, jnp.diag(roots))
 
@@ -124,7 +123,7 @@ def _solve_rows(
     b: DistMatrix,
     of_b: _Blocks,
     first_block: Offset,
-    least_pivot: Array,
+    noise: Array,
     is_wanted: Mask,
 ) -> tuple[DistMatrix, Window]:
     """Solves A Y + Y B = X[top:end] for a small A. Gives X with Y in those rows, and Y."""
@@ -138,7 +137,7 @@ def _solve_rows(
         old = fetch_columns(rows, left, of_b.room).T
         c = a.q.adjoint_on_left(block.q.on_right(jnp.where(is_inside, old, 0)))
         wanted = (is_inside & is_wanted(row, left + column)).astype(jnp.int32)
-        y = solve_small_sylvester(c.T, a.t.T, block.t.T, wanted.T, least_pivot).T
+        y = solve_small_sylvester(c.T, a.t.T, block.t.T, wanted.T, noise).T
         y = as_type(a.q.H.adjoint_on_left(block.q.H.on_right(y)), x.dtype)
         rows = store_columns(rows, left, jnp.where(column < right - left, y, old).T)
         found = Window(y.T)[:, : right - left]

@@ -58,8 +58,8 @@ class _Approximant(NamedTuple):
 _APPROXIMANTS = {32: _Approximant(7, 3.9), 64: _Approximant(13, 4.25)}  # by the bits of the type
 
 
-def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
-    """JAX can differentiate this in forward mode."""
+def _exponential(plan: Plan, a: DistMatrix, order: int = 0) -> Outcome:
+    """JAX can differentiate this in forward mode, up to that ``order``."""
     approximant, statuses = _APPROXIMANTS[jnp.finfo(a.dtype).bits], []
 
     def times(x: DistMatrix, y: DistMatrix) -> DistMatrix:
@@ -73,7 +73,9 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
     a2 = times(scaled, scaled)
     a4 = times(a2, a2)
     a6 = times(a4, a2)
-    more = _halvings(_log2_size(a4, a6, approximant.degree) - math.log2(approximant.radius), a)
+    # The directions of higher derivatives cut a power into pieces, which need not be small.
+    size = _log2_size(a4, a6, approximant.degree) if order < 2 else _log2_norm(a) - first
+    more = _halvings(size - math.log2(approximant.radius), a)
     powers = [x.times_two_to(-k * more) for k, x in ((2, a2), (4, a4), (6, a6))]
 
     def polynomial(coefficients: Array) -> DistMatrix:
@@ -83,7 +85,9 @@ def _exponential(plan: Plan, a: DistMatrix) -> Outcome:
         return total([*terms, times(powers[2], _sum(powers, high)) if len(high) else None])
 
     # One step after another, or XLA would hold the operands of all three at once.
-    coefficients = jnp.array(approximant.coefficients, real_type(a.local))
+    coefficients = jnp.stack(
+        [jnp.full((), x, real_type(a.local)) for x in approximant.coefficients]
+    )
     even = polynomial(coefficients[::2])
     odd = polynomial(after(even.local, coefficients[1::2]))
     odd = times(a.times_two_to(-after(odd.local, first + more)), odd)
@@ -213,7 +217,7 @@ class _Frechet:
     def apply(self, _: None, point: Point, direction: DistMatrix) -> DistMatrix:
         def derivative(a: DistMatrix, *directions: DistMatrix) -> DistMatrix:
             if not directions:
-                return _exponential(self.plan, a).x
+                return _exponential(self.plan, a, len(point)).x
             return jax.jvp(lambda a: derivative(a, *directions[1:]), (a,), directions[:1])[1]
 
         return uniformly_varying(derivative)(*point, direction)

@@ -34,7 +34,9 @@ def d_schur(plan: Plan, found: Schur, a: DistMatrix, da: DistMatrix, **_: bool) 
     t, z = plan.for_products(found.t).ldexp(power), plan.for_products(found.z)
     m = z.H @ da.times_two_to(power) @ z
     fixed = interleaved(lax.stop_gradient(t).where(found.status == 0))
-    separation = as_opaque(plan, lambda t: Separation.by_vectors(t, panel_width(plan)))(fixed)
+    separation = as_opaque(plan, functools.partial(Separation.by_vectors, width=panel_width(plan)))(
+        fixed, lax.stop_gradient(z)
+    )
     exists = separation.moves_schur_vectors.all()
     t = t.map(functools.partial(differentiable_if, separation.has_second_derivatives.all()))
     main, below, above = middle = diagonals_of(t)
@@ -74,9 +76,8 @@ def _solve_commutator(
         of_row, of_column = (block.take(x, mode="clip") for x in (row, column))
         return of_row < of_column if is_transposed else of_row > of_column
 
-    least = jnp.asarray(jnp.finfo(t.dtype).tiny)
     given = interleaved(-c.T if is_transposed else c)
-    x = solve_sylvester(t, -t, given, panel_width(plan), least, is_wanted)
+    x = solve_sylvester(t, -t, given, panel_width(plan), is_wanted)
     return (x.T if is_transposed else x).to(c.distribution)
 
 

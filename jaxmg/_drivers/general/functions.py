@@ -12,13 +12,16 @@ from jaxmg._blas.gemv import gemv
 from jaxmg._checks import general
 from jaxmg._checks.fingerprint import fingerprint
 from jaxmg._checks.screen import Screened
+from jaxmg._core.numerics import typical_rounding
 from jaxmg._core.probes import probed_norm
 from jaxmg._core.status import Status, first_failure, flag, nan_unless_ok, spoilt_unless_ok
+from jaxmg._core.varying import vary, varying_axes
 from jaxmg._drivers import lu
 from jaxmg._drivers.driver import Changes, Screen, as_opaque, driver
 from jaxmg._drivers.general import sylvester
 from jaxmg._drivers.general.forms import normalised_schur
 from jaxmg._drivers.general.panels import panel_width
+from jaxmg._drivers.general.simple import Separation, Spectrum, typical_norm
 from jaxmg._drivers.general.sylvester import Forms
 from jaxmg._drivers.solve import as_vectors, solve
 from jaxmg._kernels.schur.pairs import complex_type
@@ -27,6 +30,7 @@ from jaxmg._planning import Plan
 
 # A result is refused if its error may exceed this power of eps: 1e-6, or 3e-3 in 32-bit types.
 _DIGITS_KEPT = 3 / 8
+_ERRORS_TO_ZERO = 16  # a number is zero if it is no more than this many of its own errors
 
 
 class Root(NamedTuple):
@@ -55,7 +59,12 @@ def _d_sqrtm(plan: Plan, root: Root, a: DistMatrix, da: DistMatrix) -> Changes:
         return {"x": da.astype(root.x.dtype)}
 
     def exists(forms: Forms) -> Array:
-        return forms.gap**2 > forms.least_gap
+        eps = jnp.finfo(forms.s.dtype).eps
+        roots, sizes, _ = Spectrum.of(forms.s, forms.u)
+        conditions = Separation.by_vectors(forms.s, forms.u, panel_width(plan)).conditions
+        # A defective eigenvalue has no condition number, and moves by about the root of eps.
+        errors = _ERRORS_TO_ZERO * eps * jnp.fmin(conditions, eps**-0.5)
+        return (jnp.abs(roots) > jnp.sqrt(errors) * sizes).all() & ~forms.is_singular()
 
     dx = sylvester.solve(plan, root.x, root.x, da.astype(root.x.dtype), root.forms)
     is_singular = ~as_opaque(plan, exists)(lax.stop_gradient(root.forms))
@@ -70,8 +79,9 @@ def sqrtm(plan: Plan, a: Screened) -> Root:
         return Root(a.matrix.astype(dtype), jnp.int32(0))
     t, z, status = normalised_schur(plan, a.matrix, is_complex=True)
     with plan.kernels(dtype):
-        least = jnp.asarray(jnp.finfo(dtype).eps)
-        u = square_root(interleaved(t).ldexp(-(a.power & 1)), panel_width(plan), least)
+        t = interleaved(t).ldexp(-(a.power & 1))
+        noise = _ERRORS_TO_ZERO * typical_rounding(t.rows.size, dtype) * typical_norm(t)
+        u = square_root(t, panel_width(plan), noise)
         x = z @ u @ z.H
     return Root(x.ldexp(-(a.power >> 1)), status, Forms(u, z, u, z, a.power >> 1))
 
@@ -93,7 +103,8 @@ def from_eigenvectors(plan: Plan, v: DistMatrix, values: Array) -> Function:
     factor = lu.getrf(plan, v.T, verify=False)
     f, status, *_ = solve(plan, factor, (v * values).T, lu.A)
     factor, of_f = lax.stop_gradient(factor), fingerprint(lax.stop_gradient(f))
-    probed = solve(plan, factor, as_vectors(plan, general.probes_like(v)), lu.A).x.local
+    p = vary(general.probes_like(v), varying_axes(v))
+    probed = solve(plan, factor, as_vectors(plan, p), lu.A).x.local
     growth = of_f.norm / of_f.scale / jnp.abs(lax.stop_gradient(values)).max()
     error = eps * probed_norm(probed) / jnp.fmax(growth, v.rows.size**0.5)
     status = first_failure(status, flag(~(error <= eps**_DIGITS_KEPT), Status.VERIFICATION_FAILED))

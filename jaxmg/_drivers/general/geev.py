@@ -27,7 +27,7 @@ from jaxmg._core.collectives import pmax, psum
 from jaxmg._core.loops import usually_once
 from jaxmg._core.numerics import abs_squared, typical_rounding
 from jaxmg._core.probes import PROBES
-from jaxmg._core.scaling import ldexp
+from jaxmg._core.scaling import ldexp, rescaled, roomy_exponent
 from jaxmg._core.slicing import indices
 from jaxmg._core.status import first_failure
 from jaxmg._core.varying import while_loop
@@ -80,10 +80,13 @@ class _Attempt(NamedTuple):
 
 def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Attempt:
     width, matrix = panel_width(plan), interleaved(a.matrix)
-    matrix = matrix.where(a.status == 0)
+    # XLA would take subnormal entries for zero, so a tiny matrix is scaled up first.
+    lift = jnp.where(a.power > roomy_exponent(plan.dtype), a.power, 0)
+    matrix = matrix.of(rescaled(matrix.local, lift)).where(a.status == 0)
     order, is_in_core = isolate(matrix)
     exponents = equilibrate(matrix, is_in_core & may_scale)
-    b, power = scaled_similarly(matrix, exponents)  # B = 2^power D^-1 A D
+    b, power = scaled_similarly(matrix, exponents)
+    power += lift  # B = 2^power D^-1 A D
 
     # B = Z T Z^H. Without vectors, the probes alone pass through Z.
     of_b, p = fingerprint(b), general.probes_like(b)
@@ -108,7 +111,7 @@ def _attempt(plan: Plan, wanted: Wanted, a: Screened, may_scale: Array) -> _Atte
         vectors.get(True),
         vectors.get(False),
         packing,
-        Balanced(t, z, exponents, power, Separation.of(t, log2_conditions))
+        Balanced(t, z, exponents, power, Separation.of(t, z, log2_conditions))
         if wanted.balanced
         else None,
         jnp.stack(errors).max(),

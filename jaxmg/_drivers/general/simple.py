@@ -11,10 +11,10 @@ from jaxmg._algorithms.general.eigenvectors import eigenvectors
 from jaxmg._algorithms.general.interleaved import diagonals
 from jaxmg._checks.fingerprint import fingerprint
 from jaxmg._core.linear_map import linear_map
-from jaxmg._core.numerics import standard_promotion
+from jaxmg._core.numerics import real_type, standard_promotion
 from jaxmg._core.status import nan_unless_ok
 from jaxmg._core.types import Pair
-from jaxmg._matrix import DistMatrix
+from jaxmg._matrix import DistMatrix, Distribution, Grid
 
 # Rounding parts a double eigenvalue by up to about this many of its own errors.
 _ERRORS_IN_A_GAP = 64
@@ -29,33 +29,52 @@ def typical_norm(t: DistMatrix) -> Array:
     return jnp.maximum(root_mean_square, jnp.abs(diagonals(t).eigenvalues).max())
 
 
-def least_distances(x: Array, y: Array, like: DistMatrix, skips_own: bool = False) -> Array:
-    """From each y[j] to the nearest x[i], or to the nearest with another index.
+class Spectrum(NamedTuple):
+    """The eigenvalues of a Schur form, and the sizes to which their rounding is in proportion."""
 
-    The devices share the work as they share the interleaved matrix ``like``, of that shape.
-    """
-    distances = jnp.abs(like.for_rows(x) - like.for_columns(y))
-    own = jnp.where(skips_own & (like.past_diagonal == 0), jnp.inf, distances).min(1)
-    return like.columns.whole(own[None])[0]
+    values: Array
+    sizes: Array
+    rotated_norm: Array  # of the part that any rotation has touched
+
+    @classmethod
+    def of(cls, t: DistMatrix, z: DistMatrix) -> "Spectrum":
+        """For an interleaved T. An eigenvalue is exact if its Schur vector has only one entry."""
+        w = diagonals(t).eigenvalues
+        is_rotated = z.map(lambda x: (x != 0).astype(real_type(x))).sum(0) > 1
+        rotated = t.where(t.for_rows(is_rotated) & t.for_columns(is_rotated))
+        norm = typical_norm(rotated)
+        return cls(w, jnp.where(is_rotated, norm, jnp.abs(w)), norm)
+
+    def gaps_to(self, other: "Spectrum", grid: Grid, skips_own: bool = False) -> Pair:
+        """From each eigenvalue to the nearest of the other's: plain, and over the larger size."""
+        shape = len(other.values), len(self.values)
+        pairs = DistMatrix.zeros(Distribution.of(shape, (1, 1), grid), self.sizes.dtype)
+        gaps = jnp.abs(pairs.for_rows(other.values) - pairs.for_columns(self.values))
+        sizes = jnp.maximum(pairs.for_rows(other.sizes), pairs.for_columns(self.sizes))
+        is_skipped = skips_own & (pairs.past_diagonal == 0)
+        both = gaps, jnp.where(gaps == 0, 0, gaps / sizes)
+        own = jnp.stack([jnp.where(is_skipped, jnp.inf, x).min(1) for x in both])
+        plain, relative = pairs.columns.whole(own)
+        return plain, relative
 
 
 class Separation(NamedTuple):
     """Of each eigenvalue."""
 
-    gaps: Array  # to the nearest other one, over the norm of the matrix
-    conditions: Array  # its error is about this many roundings of that norm
+    gaps: Array  # to the nearest other one, over its size
+    conditions: Array  # its error is about this many roundings of that size
 
     @classmethod
-    def of(cls, t: DistMatrix, log2_conditions: Array) -> "Separation":
+    def of(cls, t: DistMatrix, z: DistMatrix, log2_conditions: Array) -> "Separation":
         """For an interleaved Schur form."""
-        w, norm = diagonals(t).eigenvalues, typical_norm(t)
-        gaps = least_distances(w, w, t, skips_own=True) / jnp.where(norm > 0, norm, 1)
+        spectrum = Spectrum.of(t, z)
+        _, gaps = spectrum.gaps_to(spectrum, t.grid, skips_own=True)
         return cls(gaps, jnp.exp2(log2_conditions))
 
     @classmethod
-    def by_vectors(cls, t: DistMatrix, width: int) -> "Separation":
+    def by_vectors(cls, t: DistMatrix, z: DistMatrix, width: int) -> "Separation":
         right, left = (eigenvectors(t, width, left).log2_lengths for left in (False, True))
-        return cls.of(t, right + left)
+        return cls.of(t, z, right + left)
 
     @property
     def _eps(self) -> float:

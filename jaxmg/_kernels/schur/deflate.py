@@ -95,7 +95,8 @@ def _last_eigenvalues(h: Diagonals, end: Array) -> Array:
     """Those of the 2 x 2 block before ``end``. Two real ones give way to the one nearer its end."""
     a, d = h.main[end - 2], h.main[end - 1]
     product = (h.below[end - 2] * h.above[end - 2]).astype(complex_type(a))
-    values = (a + d) / 2 + jnp.array([1, -1]) * jnp.sqrt(((a - d) / 2) ** 2 + product)
+    root = jnp.sqrt(((a - d) / 2) ** 2 + product)
+    values = (a + d) / 2 + jnp.stack([root, -root])
     return jnp.where(values[0].imag == 0, values[jnp.abs(values - d).argmin()], values)
 
 

@@ -37,6 +37,6 @@ def kicked(shifts: Array, h: Diagonals, end: Offset, stalls: Array) -> Array:
     """The pairs of ``shifts`` or, every few ``stalls``, LAPACK's exceptional ones."""
     row = end - 1 - 2 * indices(len(shifts))
     size = sum(jnp.abs(h.below.take(row - k, mode="clip")) for k in (1, 2))
-    offsets = jnp.array([0.75 + 0.4375**0.5 * 1j, 0.75 - 0.4375**0.5 * 1j], shifts.dtype)
-    exceptional = h.main.take(row, mode="clip")[:, None] + jnp.outer(size, offsets)
+    centre, spread = h.main.take(row, mode="clip") + 0.75 * size, 0.4375**0.5 * 1j * size
+    exceptional = jnp.stack([centre + spread, centre - spread], 1)
     return jnp.where((stalls > 0) & (stalls % STALLS_BEFORE_A_KICK == 0), exceptional, shifts)
