@@ -1,29 +1,11 @@
-#include <cfenv>
-
 #include "cpu/chase_chain.h"
+#include "cpu/gradual_underflow.h"
 #include "cpu/handlers.h"
 #include "cpu/lapack.h"
 #include "cpu/provider.h"
 #include "cpu/staged.h"
 
 namespace jaxmg::cpu {
-namespace {
-
-// XLA's threads take subnormal numbers for zero. LAPACK's rotations of tiny entries then fail to be
-// unitary.
-class GradualUnderflow {
- public:
-  GradualUnderflow() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~GradualUnderflow() { std::fesetenv(&callers_); }
-
- private:
-  std::fenv_t callers_;
-};
-
-}  // namespace
 
 template <typename T>
 void SmallSchur<T>::Chase(Matrix<T> h, Matrix<T> u, Matrix<Complex<T>> shifts, int64_t lead,

@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from cuda_double import double
 from support import ratios
 from support.first_use import first_use
+from support.general_matrices import assert_general_eigenpairs
 from support.matrices import gaussian, positive_definite
 
 
@@ -107,6 +108,9 @@ def others(mesh):
     )
     ratios.assert_factors(a, *map(whole, jaxmg.polar(sharded, **how)))
     ratios.assert_singular_values(tall, jaxmg.gesvd(tall, mesh=mesh, compute_uv=False, **how))
+    general = gaussian((size, size))
+    w, v = jaxmg.geev(general, mesh=mesh, **how)
+    assert_general_eigenpairs(general, w, whole(v))
 
     # The processes share out a batch, and each can read all of its statuses.
     stack = np.stack([a, -a] * mesh.size)

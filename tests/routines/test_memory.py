@@ -145,6 +145,17 @@ def test_a_sharded_matrix_that_the_devices_do_not_divide(routine):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("routine", "shards"), [("schur", 4), ("geev", 7), ("expm", 8), full("hessenberg", 4)]
+)
+def test_general_matrices(routine, shards):
+    size, devices = 16384, 8
+    seen = allotted(routine, size, devices, "float64", backend="xla")
+    assert seen / (8 * size**2 / devices) < 1 + shards
+    assert 1 <= jaxmg.estimate_memory(size, devices, routine) / seen < 1.4
+
+
+@pytest.mark.slow
 def test_an_svd_whose_short_side_is_split():
     wide = (16, N * N // 16), P("x")
     assert temporary_shards(lambda a: jaxmg.gesvd(a, backend="xla"), line(8), wide) < 3.5

@@ -77,9 +77,8 @@ def permuted(a: DistMatrix, order: Array) -> DistMatrix:
     is_needed = (order != indices(len(order))).any()
 
     def permute_rows(state: Pair) -> Pair:
-        return strips.rewritten(a.of(state[0]), lambda x, _: copied(x[:, order])).local, jnp.bool_(
-            False
-        )
+        moved = strips.rewritten(a.of(state[0]), lambda x, _: copied(x[:, order]))
+        return moved.local, jnp.bool_(False)
 
     with rarely():
         first = permute_columns(a, order, is_needed).local, is_needed
