@@ -103,39 +103,33 @@ _BUDGETS = {
     "potrs": Budget(5_000, 1_000, 1.6),
     "gesv": Budget(5_000, 1_000, 1.6),
 }
-CHECKS: dict[Case, Budget | None] = (
-    {
-        Case(routine, dtype, form): budget if form == "native" else None
-        for routine, budget in _BUDGETS.items()
-        for form in ("lax", "native")
-        for dtype in ("complex128", "float64")
-    }
-    | {
-        Case("gesv", "float32", "native", 131072, 4): None,  # where the transpose sets the peak
-        Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
-        Case("gesv", "float64", "native", 4096, 1): None,  # where XLA might keep a whole transpose
-        Case("syevd", "float32", "native", 46344, 8): None,
-        Case("gesv", "float64", "native", grid_rows=2): None,
-        # These three need more memory if XLA cannot keep work arrays in that of the results.
-        Case("potri", "float64", "native"): None,
-        Case("potri", "float32", "native", 32776): None,
-        Case("gesvd", "complex64", "native", 32776): None,
-        Case("wide", "float64", "native"): None,  # the copies of b set the peak
-        Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
-        Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
-        Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
-        Case("gesvd", "float64", "native", devices=1): Budget(
-            100_000, 10_000, 6.25
-        ),  # an H100's pool
-        Case("matmul", "float64", "native"): None,
-        # The data end their loops, so only their copies and their memory can be checked.
-        **{Case(name, "float64", "native"): None for name in _GENERAL[:-1]},
-        Case(
-            "solve_sylvester", "float64", "native", 4096
-        ): None,  # its many steps are slow to count
-        Case("geev", "complex128", "native", 16384): None,
-    }
-)
+CHECKS: dict[Case, Budget | None] = {
+    Case(routine, dtype, form): budget if form == "native" else None
+    for routine, budget in _BUDGETS.items()
+    for form in ("lax", "native")
+    for dtype in ("complex128", "float64")
+}
+CHECKS |= {
+    Case("gesv", "float32", "native", 131072, 4): None,  # where the transpose sets the peak
+    Case("gesv", "float64", "native", 30001, 1): None,  # and where padding does
+    Case("gesv", "float64", "native", 4096, 1): None,  # where XLA might keep a whole transpose
+    Case("syevd", "float32", "native", 46344, 8): None,
+    Case("gesv", "float64", "native", grid_rows=2): None,
+    # These three need more memory if XLA cannot keep work arrays in that of the results.
+    Case("potri", "float64", "native"): None,
+    Case("potri", "float32", "native", 32776): None,
+    Case("gesvd", "complex64", "native", 32776): None,
+    Case("wide", "float64", "native"): None,  # the copies of b set the peak
+    Case("sygvd", "float64", "native"): Budget(75_000, 7_500, 5.5),
+    Case("funm", "float64", "native"): Budget(75_000, 7_500, 5.5),
+    Case("gesvd", "float64", "native"): Budget(100_000, 10_000, 7),
+    Case("gesvd", "float64", "native", devices=1): Budget(100_000, 10_000, 6.25),  # an H100's pool
+    Case("matmul", "float64", "native"): None,
+    # The data end their loops, so only their copies and their memory can be checked.
+    **{Case(name, "float64", "native"): None for name in _GENERAL[:-1]},
+    Case("solve_sylvester", "float64", "native", 4096): None,  # its many steps are slow to count
+    Case("geev", "complex128", "native", 16384): None,
+}
 # Each of these again, as it is compiled where a collective may run beside a library's call.
 CHECKS |= {case._replace(overlap=True): CHECKS[case] for case in CHECKS if case.devices > 1}
 CHECKS[Case("blocks", "complex128", "native", 8192, 4)] = None  # with exchanges on the way in

@@ -5,14 +5,14 @@ from planted.fault import Fault
 FAULTS = {
     "no-wait-for-the-descriptor": Fault(
         "csrc/cuda/queue.cc",
-        "    Wait();\n",
-        "",
+        "    Wait();\n    std::copy_n(pinned.data()",
+        "    std::copy_n(pinned.data()",
         "kernels/test_products.py::test_add_product",
     ),
     "first-piece-of-the-descriptor-again": Fault(
         "csrc/cuda/queue.cc",
-        "descriptor.typed_data() + first",
-        "descriptor.typed_data()",
+        "Address(from) + first",
+        "Address(from)",
         "kernels/test_products.py::test_descriptor_longer_than_the_pinned_buffer",
     ),
     "no-workspace-for-cublas": Fault(
