@@ -48,6 +48,8 @@ def test_exponentials_of_the_families(kernels, dtype, shape):
         if name == "graded by a similarity":  # SciPy loses digits on it
             grades = np.geomspace(1, np.finfo(dtype).eps, SIZE)
             expected = grades[:, None] * scipy.linalg.expm(wide / grades[:, None] * grades) / grades
+        elif name == "ones":  # and on this one
+            expected = np.eye(SIZE) + np.expm1(SIZE) / SIZE * wide
         else:
             expected = scipy.linalg.expm(wide)
         assert relative_error(expm(a, shape), expected) < 10 * SIZE * np.finfo(dtype).eps, name
