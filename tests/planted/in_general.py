@@ -10,11 +10,11 @@ FAULTS = {
         "",
         "routines/test_schur.py::test_several_chains_of_bulges",
     ),
-    # A matrix that is nearly triangular gets poor eigenvectors.
+    # A matrix that is nearly triangular fails verification.
     "spoilt-vectors-are-not-found-again": Fault(
         "jaxmg/_drivers/general/geev.py",
-        "attempt(x[0] == 0)",
-        "attempt(x[0] >= 0)",
+        "(pmax(jnp.int32(is_spoilt), plan.axes) > 0)",
+        "False",
         "routines/test_schur.py::test_scaling_that_would_spoil_the_vectors_is_left_out",
     ),
     # The squarings of a stiff matrix lose its slow modes.

@@ -110,9 +110,8 @@ def test_a_matrix_of_subnormal_entries():
 
 
 def test_scaling_that_would_spoil_the_vectors_is_left_out():
-    a = scipy.linalg.block_diag(jordan(30, 0), np.eye(SIZE - 30))
-    a[29, 0] = 1e-200
-    a[:30, :30] += np.triu(gaussian((30, 30)), 2)
+    a = jordan(SIZE, 0)
+    a[-1, 0] = 1e-32
     w, u, v = eigensystem(a)
     assert_general_eigenpairs(a, w, v)
     assert_general_eigenpairs(a.T, w.conj(), u)
