@@ -11,7 +11,6 @@ import scipy.linalg
 import jaxmg
 from jaxmg import Status
 from jaxmg._api import mirrors
-from jaxmg._launch.workarounds import ordering
 from support.devices import AUTO, in_each_form, line, on_grid
 from support.general_matrices import assert_sylvester, general_eigenproblems, jordan, lindbladian
 from support.matrices import TYPES, gaussian, unitary
@@ -108,9 +107,7 @@ def sylvester(a, b, c, shape=(1, 3)):
 
 
 @in_each_form(("dtype", "shape"), ("float64", (1, 3)), outside_ci=EVERY_SITE)
-def test_sylvesters_equation_for_the_families(kernels, dtype, shape, monkeypatch):
-    # The two Schur forms are independent loops. CPUs need them ordered even as stand-ins for GPUs.
-    monkeypatch.setattr(ordering, "platform_for", lambda placement: placement.platform)
+def test_sylvesters_equation_for_the_families(kernels, dtype, shape):
     for name, a in general_eigenproblems(SIZE, dtype).items():
         print(name)
         largest = float(np.abs(a).max()) or 1

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 
-from jaxmg._backends.choice import platform_for
 from jaxmg._core.types import Result
 from jaxmg._matrix import Placement
 
@@ -16,7 +15,7 @@ if XLA_LOSES_THE_ORDER:
 
 def ordered(placement: Placement, function: Callable[..., Result]) -> Callable[..., Result]:
     """``function``, which is called inside ``shard_map`` and closes over no traced array."""
-    on_several_cpus = platform_for(placement) == "cpu" and placement.mesh.size > 1
+    on_several_cpus = placement.platform == "cpu" and placement.mesh.size > 1
     # Without jit, each operation is a program of its own.
     if not (XLA_LOSES_THE_ORDER and on_several_cpus) or jax.config.values["jax_disable_jit"]:
         return function
