@@ -160,10 +160,8 @@ def general_function(
     a: Matrix, f: Callable[[Array], ArrayLike], mesh: AnyMesh | None, backend: str = "auto"
 ) -> Pair:
     """V diag(f(w)) V^-1, and an estimate of its error."""
-    plan, wanted = (
-        default_plan(geev.GEEV, a, mesh, backend=backend),
-        geev.Wanted(True, for_a_function=True),
-    )
+    plan = default_plan(geev.GEEV, a, mesh, backend=backend)
+    wanted = geev.Wanted(right=True, for_a_function=True)
     outputs = {"w": REPLICATED, "right": plan.input_spec}
     w, v = run(plan, geev.eigensystem, [(a, plan.input_spec)], outputs, wanted=wanted)
     values = jnp.asarray(f(w), w.dtype)

@@ -37,13 +37,15 @@ class CallOperators:
     backend: Backend
     axes: Axes
     grid_shape: GridShape  # for products
+    needs_kernels: bool = False  # the routine runs our own algorithm on every backend
 
     @property
     def grid(self) -> Grid:
         return Grid(self.axes, *self.grid_shape, self)
 
     def kernels(self, dtype: np.dtype) -> AbstractContextManager[None]:
-        return kernels_for(self.mesh, dtype, may_use_cuda=self.backend.USES_CUDA_FORMS)
+        may_use_cuda = self.backend.USES_CUDA_FORMS or self.needs_kernels
+        return kernels_for(self.mesh, dtype, may_use_cuda)
 
     def redistribute(self, a: DistMatrix, target: Distribution) -> DistMatrix:
         if is_opaque.value or not needs_exchange(a.distribution, target):

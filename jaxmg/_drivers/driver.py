@@ -177,7 +177,7 @@ def as_opaque(plan: Plan, function: Callable[..., Result]) -> Callable[..., Resu
         # Right-hand sides may have a wider type than their factor.
         types = (x.dtype for x in jax.tree.leaves(arrays) if x.dtype.kind in "fc")
         dtype = np.result_type(plan.dtype, *types)
-        kernels = plan.kernels(dtype) if plan.has_kernels else contextlib.nullcontext()
+        kernels = plan.operators.kernels(dtype) if plan.has_kernels else contextlib.nullcontext()
         with kernels, is_opaque(True), standard_promotion(), varying_as(arrays):
             return vary(function(*vary(no_derivative(arrays))))
 

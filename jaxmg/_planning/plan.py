@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
@@ -12,7 +11,6 @@ from jaxmg._backends.choice import BACKENDS
 from jaxmg._backends.operators import CallOperators
 from jaxmg._backends.protocol import Backend
 from jaxmg._core.collectives import Axes
-from jaxmg._kernels.choice import kernels_for
 from jaxmg._matrix import DistMatrix, Distribution, Grid, GridShape, Layout, Placement, Shape
 from jaxmg._matrix.placement import entry_axes
 from jaxmg._planning.arg_spec import ArgSpec
@@ -52,18 +50,15 @@ class Plan:
         """Whether the work is done by our own algorithms."""
         return self.backend.IS_DISTRIBUTED or self.needs_kernels
 
-    def kernels(self, dtype: np.dtype) -> AbstractContextManager[None]:
-        """A context in which those are traced."""
-        may_use_cuda = self.backend.USES_CUDA_FORMS or self.needs_kernels
-        return kernels_for(self.placement.mesh, dtype, may_use_cuda)
-
     @property
     def is_empty(self) -> bool:
         return self.layout.size == 0
 
     @functools.cached_property
     def operators(self) -> CallOperators:
-        return CallOperators(self.placement.mesh, self.backend, self.axes, self.product_grid)
+        return CallOperators(
+            self.placement.mesh, self.backend, self.axes, self.product_grid, self.needs_kernels
+        )
 
     @functools.cached_property
     def grid(self) -> Grid:

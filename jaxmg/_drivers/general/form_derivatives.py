@@ -34,9 +34,8 @@ def d_schur(plan: Plan, found: Schur, a: DistMatrix, da: DistMatrix, **_: bool) 
     t, z = plan.for_products(found.t).ldexp(power), plan.for_products(found.z)
     m = z.H @ da.times_two_to(power) @ z
     fixed = interleaved(lax.stop_gradient(t).where(found.status == 0))
-    separation = as_opaque(plan, functools.partial(Separation.by_vectors, width=panel_width(plan)))(
-        fixed, lax.stop_gradient(z)
-    )
+    by_vectors = functools.partial(Separation.by_vectors, width=panel_width(plan))
+    separation = as_opaque(plan, by_vectors)(fixed, lax.stop_gradient(z))
     exists = separation.moves_schur_vectors.all()
     t = t.map(functools.partial(differentiable_if, separation.has_second_derivatives.all()))
     main, below, above = middle = diagonals_of(t)

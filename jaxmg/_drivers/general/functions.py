@@ -78,7 +78,7 @@ def sqrtm(plan: Plan, a: Screened) -> Root:
     if plan.is_empty:
         return Root(a.matrix.astype(dtype), jnp.int32(0))
     t, z, status = normalised_schur(plan, a.matrix, is_complex=True)
-    with plan.kernels(dtype):
+    with plan.operators.kernels(dtype):
         t = interleaved(t).ldexp(-(a.power & 1))
         noise = _ERRORS_TO_ZERO * typical_rounding(t.rows.size, dtype) * typical_norm(t)
         u = square_root(t, panel_width(plan), noise)
