@@ -238,6 +238,6 @@ def compiled(function, size):
 
 @pytest.mark.slow
 def test_the_program_neither_grows_with_the_order_nor_holds_a_whole_matrix():
-    small, large = (compiled(jaxmg.geev, size) for size in (1024, 16384))
+    small, large = (compiled(lambda a: jaxmg.geev(a, backend="xla"), n) for n in (1024, 16384))
     assert large.as_text().count("\n") < 1.1 * small.as_text().count("\n")
     assert largest_buffer(large.compile()) < 1.1 * 16384**2 / 8
