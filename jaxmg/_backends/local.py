@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmg._algorithms.eigh import Spectrum, of_vectors
+from jaxmg._algorithms.eigh.origin import Origin, rolled
 from jaxmg._algorithms.pivoting import Pivots
 from jaxmg._algorithms.svd import Polar, Svd
 from jaxmg._algorithms.triangular import LOWER, LOWER_ADJOINT, UNIT_LOWER, UPPER
@@ -64,8 +65,10 @@ def potri(factor: DistMatrix) -> DistMatrix:
     return factor.of(matmul(adjoint(z), z))
 
 
-def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
-    return diagonalise(redistribute(a, storage).hermitian_part(), wanted)
+def syevd(
+    a: DistMatrix, storage: Distribution, wanted: range, origin: Origin | None = None
+) -> Spectrum:
+    return diagonalise(redistribute(a, storage).hermitian_part(), wanted, origin)
 
 
 def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
@@ -74,9 +77,11 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
 
 
 @in_one_step("diagonalise")
-def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
+def diagonalise(a: DistMatrix, wanted: range, origin: Origin | None = None) -> Spectrum:
     eigh = functools.partial(lax.linalg.eigh, symmetrize_input=False)
     v, w = in_one_thread(eigh, 5 * a.rows.size**3, a.local.T)
+    if wanted and origin is not None:
+        v = rolled(v, origin(w), wanted.stop)
     v = v[:, wanted.start : wanted.stop] if wanted else v
     status = flag(jnp.isnan(w).any(), Status.NO_CONVERGENCE)
     return Spectrum(w, DistMatrix(v.T, of_vectors(a.distribution, wanted)), status)

@@ -11,6 +11,7 @@ from typing import Protocol, runtime_checkable
 from jax import Array
 
 from jaxmg._algorithms.eigh import Spectrum
+from jaxmg._algorithms.eigh.origin import Origin
 from jaxmg._algorithms.pivoting import Pivots
 from jaxmg._algorithms.qr import Reflectors
 from jaxmg._algorithms.svd import Polar, Svd
@@ -48,13 +49,20 @@ class Backend(Protocol):
     def potri(self, factor: DistMatrix, /) -> DistMatrix:
         """The lower triangle of (L L^H)^-1."""
 
-    def syevd(self, a: DistMatrix, storage: Distribution, wanted: range, /) -> Spectrum:
-        """The eigenpairs of a matrix in any distribution, whose norm is O(1)."""
+    def syevd(
+        self, a: DistMatrix, storage: Distribution, wanted: range, origin: Origin | None = None, /
+    ) -> Spectrum:
+        """The eigenpairs of a matrix in any distribution, whose norm is O(1).
+
+        With an ``origin``, the ``wanted`` vectors are counted from that.
+        """
 
     def sygst(self, a: DistMatrix, factor: DistMatrix, /) -> DistMatrix:
         """The lower triangle of L^-1 A L^-H."""
 
-    def diagonalise(self, a: DistMatrix, wanted: range, /) -> Spectrum:
+    def diagonalise(
+        self, a: DistMatrix, wanted: range, origin: Origin | None = None, /
+    ) -> Spectrum:
         """As `syevd`, for a matrix that is stored as `sygst` leaves it."""
 
     def gemm(

@@ -13,6 +13,7 @@ from jax import Array
 from jaxmg._algorithms.eigh import to_standard
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
 from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
+from jaxmg._algorithms.eigh.origin import Origin
 from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, psum
@@ -34,9 +35,12 @@ def of_vectors(square: Distribution, wanted: range) -> Distribution:
     return Distribution.blocks((size, len(wanted) or size), square.grid.as_row, row_major=False)
 
 
-def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
+def syevd(
+    a: DistMatrix, storage: Distribution, wanted: range, origin: Origin | None = None
+) -> Spectrum:
     """`diagonalise`, from any distribution."""
-    return diagonalise(distribute_padded(a, choose_band_width(storage.flat), storage), wanted)
+    padded = distribute_padded(a, choose_band_width(storage.flat), storage)
+    return diagonalise(padded, wanted, origin)
 
 
 def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
@@ -45,7 +49,7 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
     return to_standard.sygst(distribute_padded(a, choose_band_width(storage.flat), storage), factor)
 
 
-def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
+def diagonalise(a: DistMatrix, wanted: range, origin: Origin | None = None) -> Spectrum:
     """It reads the lower triangle of a matrix of norm O(1)."""
     layout, axes = a.distribution.flat, a.grid.axes
     target = of_vectors(a.distribution, wanted)
@@ -57,7 +61,7 @@ def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
     # Each device chased the bulges itself, and their reflectors fit together only if they all
     # rounded alike.
     diagonal, subdiagonal, differ = _agreed(diagonal, subdiagonal, axes)
-    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
+    values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted, origin)
     failed = flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE)
     status = first_failure(failed, flag(differ, Status.VERIFICATION_FAILED))
     if z is None:

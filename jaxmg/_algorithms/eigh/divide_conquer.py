@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmg._algorithms.eigh.merge import merge_pairs
+from jaxmg._algorithms.eigh.origin import Origin, rolled
 from jaxmg._core.collectives import Axes, gather, position
 from jaxmg._core.integers import ceil_div, round_up
 from jaxmg._core.loops import over_strips, strip_width
@@ -58,7 +59,12 @@ class SplitVectors(NamedTuple):
 
 @stage(_STAGE)
 def solve_tridiagonal(
-    diagonal: Array, subdiagonal: Array, layout: Layout, axes: Axes, wanted: range
+    diagonal: Array,
+    subdiagonal: Array,
+    layout: Layout,
+    axes: Axes,
+    wanted: range,
+    origin: Origin | None = None,
 ) -> tuple[Array, SplitVectors | None]:
     """All the eigenvalues, ascending, and the eigenvectors of the ``wanted`` ones, if any.
 
@@ -82,6 +88,8 @@ def solve_tridiagonal(
     report(_STAGE, 1, steps, after=values)
     if not wanted:
         return ascending, None
+    if origin is not None:
+        order = rolled(order[: layout.size], origin(ascending))
     if not merges_now:
         z, order = z.reshape(padded, leaves // 2, -1), order[wanted.start : wanted.stop]
         return ascending, SplitVectors(z, order, last_merge=(merge, spectra))

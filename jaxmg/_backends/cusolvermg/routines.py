@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxmg._algorithms.eigh import Spectrum, of_vectors, to_standard
+from jaxmg._algorithms.eigh.origin import Origin, rolled_columns
 from jaxmg._algorithms.pivoting import Pivots
 from jaxmg._backends.cusolvermg import library
 from jaxmg._core.collectives import pmax, position
@@ -36,7 +37,9 @@ def input_distribution(storage: Distribution) -> Distribution:
 
 
 @in_one_step("diagonalise")
-def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
+def syevd(
+    a: DistMatrix, storage: Distribution, wanted: range, origin: Origin | None = None
+) -> Spectrum:
     """From the lower triangle. The library finds all the vectors or none."""
     size, block = storage.columns.size, redistribute(a, input_distribution(storage))
     values = jax.ShapeDtypeStruct((size,), np.finfo(a.dtype).dtype)
@@ -46,6 +49,7 @@ def syevd(a: DistMatrix, storage: Distribution, wanted: range) -> Spectrum:
     v = block.of(out)
     if wanted:
         v = permute_columns(v, order, jnp.int32((order != indices(size)).any()))
+        v = v if origin is None else rolled_columns(v, origin(w), wanted.stop)
         v = v.select_columns(wanted.start, wanted.stop)
     v = redistribute(v, of_vectors(storage, wanted))
     return Spectrum(w, v, flag(info != 0, Status.NO_CONVERGENCE))
@@ -56,8 +60,8 @@ def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
     return to_standard.sygst(redistribute(a, factor.distribution), factor)
 
 
-def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
-    return syevd(a, a.distribution, wanted)
+def diagonalise(a: DistMatrix, wanted: range, origin: Origin | None = None) -> Spectrum:
+    return syevd(a, a.distribution, wanted, origin)
 
 
 @in_one_step("Cholesky")
