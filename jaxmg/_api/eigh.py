@@ -1,6 +1,6 @@
 """The Hermitian eigenproblem."""
 
-from jaxmg._api.eigenpairs import Subset, prepare_eigenproblem, require_wanted
+from jaxmg._api.eigenpairs import Bounds, Subset, bounds_of, prepare_eigenproblem, require_wanted
 from jaxmg._core.arguments import require_array
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.eigen import syevd as standard
@@ -20,6 +20,8 @@ def syevd(
     backend: str = "auto",
     grid: GridShape | None = None,
     subset_by_index: Subset | None = None,
+    subset_by_value: Bounds | None = None,
+    max_count: int | None = None,
 ) -> Results:
     """Diagonalises a real symmetric or complex Hermitian matrix: A = V diag(w) V^H.
 
@@ -49,6 +51,12 @@ def syevd(
             from the lowest. It is static. Time and memory fall with their number. If it cuts a
             cluster of equal eigenvalues, the vectors are some of the cluster's, and any derivative
             is NaN, with the status `Status.NO_DERIVATIVE`.
+        subset_by_value: ``(low, high)``, for the pairs with ``low < w <= high`` only. The bounds
+            are real scalars, and may be infinite or traced. One that cuts a cluster has the same
+            effect as above.
+        max_count: With ``subset_by_value``, the static length of ``w``, with which time and memory
+            fall. The slots that are not used come last, with ``w`` = +inf, zero vectors and zero
+            derivatives. If there are more pairs, the status is `Status.TOO_MANY_PAIRS`.
 
     Returns:
         ``w``, ``V`` and ``status``, as far as they were asked for; ``w`` alone is not in a tuple.
@@ -62,6 +70,8 @@ def syevd(
     """
     a = require_array("a", a)
     plan = make_plan(standard.SYEVD, a, None, T_A, mesh, in_specs, backend, grid)
-    wanted = require_wanted(plan, subset_by_index, return_eigenvectors, donate)
-    inputs = [(a, plan.input_spec)]
+    wanted = require_wanted(
+        plan, subset_by_index, return_eigenvectors, donate, subset_by_value, max_count
+    )
+    inputs = [(a, plan.input_spec), *bounds_of(plan, subset_by_value)]
     return prepare_eigenproblem(plan, standard.syevd, inputs, wanted, return_status)()

@@ -1,17 +1,22 @@
 """Functions of a Hermitian matrix."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 
+from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.factor import x_and_status
-from jaxmg._core.arguments import require_array, working_type
+from jaxmg._api.pencil import How, Pencil, local_factor, require_pencil
+from jaxmg._core.arguments import is_traced, require_array, working_type
 from jaxmg._core.types import Matrix, Results
+from jaxmg._drivers.driver import driver
+from jaxmg._drivers.eigen import pencil_basis
 from jaxmg._drivers.eigen.basis import decompose, distribution_of_basis
 from jaxmg._drivers.eigen.syevd import keeps_vectors_in_a_block
 from jaxmg._drivers.functions import funm as functions
@@ -19,8 +24,8 @@ from jaxmg._drivers.functions.neighbours import profile_of
 from jaxmg._drivers.functions.searches import with_searches_tried
 from jaxmg._launch.call import Input, run
 from jaxmg._launch.workarounds.lock import is_tracing
-from jaxmg._matrix import AnyMesh, GridShape
-from jaxmg._planning import REPLICATED, ArgSpec, Plan, Specs, make_plan
+from jaxmg._matrix import AnyMesh, DistMatrix, GridShape
+from jaxmg._planning import REPLICATED, ArgSpec, Plan, Routine, Specs, make_plan, only_if
 from jaxmg._planning.rhs import rhs_spec
 
 Function = Callable[[Array], ArrayLike]
@@ -33,6 +38,7 @@ def funm(
     mesh: AnyMesh | None = None,
     in_specs: Specs | None = None,
     *,
+    overlap: Matrix | CholeskyFactor | None = None,
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
@@ -40,10 +46,11 @@ def funm(
 ) -> Results:
     """f(A) = V diag(f(w)) V^H, for a Hermitian A = V diag(w) V^H.
 
-    Its first derivatives are right at repeated and nearly repeated eigenvalues, in ``a`` and in
-    whatever ``f`` closes over. They are NaN where there is none: at a repeated eigenvalue at which
-    ``f`` has a kink or a jump, or picks by index. A second derivative in ``a`` is right or NaN.
-    A bisection within ``f`` gives NaN too, unless it is in ``jax.lax.custom_root``.
+    Its first derivatives are right at repeated and nearly repeated eigenvalues, in ``a``, in
+    ``overlap`` and in whatever ``f`` closes over. They are NaN where there is none: at a repeated
+    eigenvalue at which ``f`` has a kink or a jump, or picks by index. A second derivative in a
+    matrix is right or NaN. A bisection within ``f`` gives NaN too, unless it is in
+    ``jax.lax.custom_root``.
 
     Args:
         a: As in `syevd`.
@@ -51,15 +58,19 @@ def funm(
             ascending vector of them, or one at a time if it takes only a scalar. It may close over
             traced values, and return complex ones. Another ``f`` needs no new compilation.
             It may couple the eigenvalues, as a softmax or a chemical potential does.
+        overlap: A positive definite S or its factor, as the ``b`` of `sygvd`. The pairs are then
+            those of A V = S V diag(w) with V^H S V = I, and the result is a density matrix.
         T_A, mesh, in_specs, return_status, donate, backend, grid: As in `syevd`.
 
     Returns:
         f(A), sharded as ``in_specs`` says, and ``status`` if it was asked for. That is as in
-        `syevd`, and `Status.NON_FINITE` if ``f`` gives NaN or Inf. On a failure, f(A) is NaN.
+        `syevd` or `sygvd`, and `Status.NON_FINITE` if ``f`` gives NaN or Inf. On a failure, f(A)
+        is NaN.
     """
-    a = require_array("a", a)
-    plan = make_plan(functions.FUNM, a, None, T_A, mesh, in_specs, backend, grid)
-    inputs, outputs = _sampled(plan, a, f, donate), x_and_status(plan.input_spec, return_status)
+    a, how = require_array("a", a), How(T_A, mesh, in_specs, backend, grid)
+    plan, pencil = _planned(functions.FUNM, a, overlap, None, how)
+    inputs = _sampled(plan, a, pencil, f, donate)
+    outputs = x_and_status(plan.input_spec, return_status)
     over_basis = is_tracing() and keeps_vectors_in_a_block(plan)
     return run(plan, functions.funm, inputs, outputs, over_basis=over_basis)
 
@@ -72,6 +83,7 @@ def funm_multiply(
     mesh: AnyMesh | None = None,
     in_specs: Specs | None = None,
     *,
+    overlap: Matrix | CholeskyFactor | None = None,
     return_status: bool = False,
     donate: bool = False,
     backend: str = "auto",
@@ -85,26 +97,66 @@ def funm_multiply(
     a, b = require_array("a", a), require_array("b", b)
     joint = working_type(a=a, b=b)
     precision = np.empty(0, np.finfo(joint).dtype)  # a real matrix stays real beside a complex b
-    plan = make_plan(functions.FUNM_MULTIPLY, a, precision, T_A, mesh, in_specs, backend, grid)
-    of_b = rhs_spec(plan, b, a.shape[:-2], joint)
-    inputs = _sampled(plan, a, f, donate and b is not a)
-    of_b = of_b._replace(dtype=np.result_type(joint, jax.tree.leaves(inputs[-1][0])[0].dtype))
+    how = How(T_A, mesh, in_specs, backend, grid)
+    plan, pencil = _planned(functions.FUNM_MULTIPLY, a, overlap, precision, how)
+    of_b = rhs_spec(plan, b, pencil.batch if pencil else a.shape[:-2], joint)
+    inputs = _sampled(plan, a, pencil, f, donate and b is not a)
+    of_values = jax.tree.leaves(inputs[-1][0])[0].dtype
+    of_b = of_b._replace(dtype=np.result_type(joint, plan.dtype, of_values))
     outputs = x_and_status(of_b, return_status)
     return run(plan, functions.funm_multiply, [*inputs, (b, of_b)], outputs)
 
 
-def _sampled(plan: Plan, a: Matrix, f: Function, donate: bool) -> list[Input]:
+def _planned(
+    routine: Routine, a: Matrix, overlap: object, precision: Matrix | None, how: How
+) -> tuple[Plan, Pencil | None]:
+    if overlap is None:
+        return make_plan(routine, a, precision, *how), None
+    pencil = require_pencil(functions.with_overlap(routine), a, overlap, how, "overlap", precision)
+    return pencil.plan, pencil
+
+
+def _sampled(
+    plan: Plan, a: Matrix, pencil: Pencil | None, f: Function, donate: bool
+) -> list[Input]:
     """Diagonalises A and evaluates f, for the inputs of the second program."""
     of_vector = _of_vector(f, jax.ShapeDtypeStruct((plan.layout.size,), np.finfo(plan.dtype).dtype))
     of_basis = plan.packed_spec(distribution_of_basis(plan))
     outputs = {"w": REPLICATED, "status": REPLICATED, "basis": of_basis}
-    w, status, basis = run(plan, decompose, [(a, plan.input_spec)], outputs, donate)
+    if pencil is None:
+        w, status, *basis = run(plan, decompose, [(a, plan.input_spec)], outputs, donate)
+        widths = None
+    else:
+        widths, w, status, *basis = _decomposed(pencil.fitted(), outputs, donate)
     of_batch = functools.reduce(lambda inner, _: jax.vmap(inner), status.shape, of_vector)
     values = of_batch(w)
     if is_tracing():
         values = with_searches_tried(of_vector, w, values)
-    rest = functions.Sampled(status, w, profile_of(of_vector, w, values))
-    return [((basis,), of_basis), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
+    rest = functions.Sampled(status, w, profile_of(of_vector, w, values, widths), widths)
+    return [(tuple(basis), of_basis), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
+
+
+def _decomposed(pencil: Pencil, outputs: dict[str, ArgSpec], donate: bool) -> list[Array]:
+    """The widths, the ``outputs``, and the stretch if the overlap may have a tangent."""
+    plan, a, overlap, _ = pencil
+    may_move = any(map(is_traced, jax.tree.leaves(overlap)))
+    wanted = {"widths": REPLICATED, **outputs, "stretch": only_if(may_move, outputs["basis"])}
+    if isinstance(overlap, CholeskyFactor):
+        spec = overlap._plan.placement.spec
+        found = run(plan, _with_factor, pencil.inputs, wanted, donate, spec=spec)
+    else:
+        found = run(
+            plan, pencil_basis.decompose, pencil.inputs, wanted, donate and overlap is not a
+        )
+    widths, w, status, *basis = found
+    return [widths, w, pencil.reported(status), *basis]
+
+
+@driver(donates_to="basis")
+def _with_factor(
+    plan: Plan, a: DistMatrix, packed: tuple[DistMatrix], rest: Sequence, spec: P
+) -> pencil_basis.Decomposition:
+    return pencil_basis.with_factor(plan, a, local_factor(plan, packed, rest, spec))
 
 
 def _of_vector(f: Function, w: jax.ShapeDtypeStruct) -> Callable[[Array], Array]:

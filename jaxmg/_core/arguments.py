@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxmg._core.numerics import standard_promotion
@@ -105,12 +105,12 @@ def working_type(**arrays: Matrix) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(common)
 
 
-def require_broadcast(of_a: tuple[int, ...], of_b: tuple[int, ...]) -> None:
+def require_broadcast(of_a: tuple[int, ...], of_b: tuple[int, ...], name: str = "b") -> None:
     try:
         np.broadcast_shapes(of_a, of_b)
     except ValueError:
         raise ValueError(
-            f"The leading axes of b, {of_b}, do not broadcast with those of a, {of_a}."
+            f"The leading axes of {name}, {of_b}, do not broadcast with those of a, {of_a}."
         ) from None
 
 
@@ -132,6 +132,31 @@ def require_subset(value: object, size: int) -> range:
             "with the index stop is left out."
         )
     return range(first, stop) if stop > first else range(0)
+
+
+def require_interval(value: Any, dtype: np.dtype) -> list[PlainArray]:
+    """The bounds of ``subset_by_value``, rounded to ``dtype``. Traced ones have no derivative."""
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
+    if not is_sequence or len(value) != 2:
+        raise TypeError(f"subset_by_value must be a pair (low, high) or None, got {value!r}.")
+    low, high = bounds = [_require_bound(bound) for bound in value]
+    if not (is_traced(low) or is_traced(high)) and low > high:
+        raise ValueError(f"subset_by_value must have low <= high, got ({low}, {high}).")
+    with np.errstate(over="ignore"):
+        return [bound.astype(dtype) for bound in bounds]
+
+
+def _require_bound(value: Any) -> PlainArray:
+    is_array = isinstance(value, Array | np.ndarray) and value.ndim == 0
+    is_real = is_array and jnp.isdtype(value.dtype, ("integral", "real floating"))
+    if not (is_real or isinstance(value, numbers.Real)) or isinstance(value, bool):
+        raise TypeError(f"Each bound of subset_by_value must be a real scalar, got {value!r}.")
+    value = lax.stop_gradient(value) if is_traced(value) else value
+    if is_traced(value):
+        return value
+    if np.isnan(float(value)):
+        raise ValueError("A bound of subset_by_value is NaN. For no bound, pass -inf or inf.")
+    return np.array(float(value))
 
 
 def is_mixed_precision(factor_dtype: DTypeLike | None, **arrays: Matrix) -> bool:

@@ -27,6 +27,7 @@ class Status(enum.IntEnum):
     RANK_DEFICIENT = -6
     COLUMNS_SHUFFLED = -7
     SINGULAR = -8
+    TOO_MANY_PAIRS = -9
 
 
 _EXPLANATIONS: dict[int, str] = {
@@ -46,7 +47,7 @@ _EXPLANATIONS: dict[int, str] = {
         "another backend, and rescale the problem."
     ),
     Status.NO_DERIVATIVE: (
-        "subset_by_index cuts a cluster of equal eigenvalues, so the results are right but have no "
+        "the subset cuts a cluster of equal eigenvalues, so the results are right but have no "
         "derivative. Widen the subset to the whole cluster, or use funm."
     ),
     Status.RANK_DEFICIENT: (
@@ -60,6 +61,10 @@ _EXPLANATIONS: dict[int, str] = {
     Status.SINGULAR: (
         "a and -b share an eigenvalue, to within rounding, so A X + X B = C has no unique "
         "solution. Add a multiple of the identity to one of them, or try a 64-bit type."
+    ),
+    Status.TOO_MANY_PAIRS: (
+        "more than max_count eigenvalues lie within subset_by_value. Raise max_count, or narrow "
+        "the interval. To count them, find all the values with return_eigenvectors=False."
     ),
 }
 
@@ -106,10 +111,10 @@ def _explain(code: int) -> str:
     if code < 0:
         return _EXPLANATIONS.get(code, "no routine of jaxmg returns this code.")
     return (
-        f"pivot {code} failed. For potrf, potrs, potri and the b of sygvd, the leading minor of "
-        f"order {code} is not positive definite: add a multiple of the identity, or use gesv, or "
-        "sygvd's cutoff. For getrf, gesv, trsm and tridiagonal_solve, the matrix is singular: "
-        "remove its dependent rows, or regularise it."
+        f"pivot {code} failed. For potrf, potrs, potri, the b of sygvd and the overlap of funm, "
+        f"the leading minor of order {code} is not positive definite: add a multiple of the "
+        "identity, or use gesv, or sygvd's cutoff. For getrf, gesv, trsm and tridiagonal_solve, "
+        "the matrix is singular: remove its dependent rows, or regularise it."
     )
 
 

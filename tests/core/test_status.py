@@ -17,6 +17,7 @@ def test_success_passes():
         (Status.NOT_HERMITIAN, "not Hermitian.*both triangles"),
         (Status.NO_CONVERGENCE, "did not converge.*Try"),
         (Status.VERIFICATION_FAILED, "failed verification.*Try"),
+        (Status.TOO_MANY_PAIRS, "more than max_count.*Raise max_count"),
         (np.array([0, -2, -1]), "Status -2"),
         ([0, np.array([0, -1]), -2], "Status -1"),
         (7, "order 7 is not positive definite.*identity.*singular"),

@@ -18,6 +18,7 @@ from jaxmg._drivers.eigen.pairs import Wanted
 from jaxmg._drivers.eigen.syevd import diagonalise
 from jaxmg._drivers.factor import symmetrised
 from jaxmg._matrix import DistMatrix, Distribution, Tangent
+from jaxmg._matrix.matrix import total
 from jaxmg._planning import Plan
 
 
@@ -36,7 +37,7 @@ def _d_decompose(plan: Plan, found: Decomposition, a: DistMatrix, da: DistMatrix
     """dw = diag(M)"""
     vh = adjoint_of_vectors(plan, found.w, found.basis, None)
     m = vh @ symmetrised(plan, da) @ vh.H
-    return {"w": _real_diagonal(m), "basis": m}
+    return {"w": real_diagonal(m), "basis": m}
 
 
 @driver(results=["w"], tangent=_d_decompose, donates_to="basis")
@@ -52,13 +53,16 @@ def _d_vectors(
     plan: Plan,
     vh: DistMatrix,
     w: Array,
-    _: DistMatrix,
+    basis: DistMatrix,
+    stretch: DistMatrix | None,
     resolution: Array | None,
+    widths: Array | None,
     dw: Array | None,
     m: Tangent,
-    __: Array | None,
+    n: Tangent,
+    *_: Array | None,
 ) -> Tangent:
-    """dV^H = X V^H, where X_ij = M_ij / (w_i - w_j).
+    """dV^H = (X - N / 2) V^H, where X_ij = M_ij / (w_i - w_j).
 
     Between equal eigenvalues X is 0 if M leaves them equal, and else NaN. Reverse mode does not
     know M, and always gives NaN.
@@ -66,7 +70,8 @@ def _d_vectors(
     if m is None:
         return None
     m = plan.for_products(m).hermitian_part()  # a gap would magnify the other part
-    counts, gaps, width = is_off_diagonal(m), m.for_rows(w) - m.for_columns(w), cluster_width(w)
+    counts, gaps = is_off_diagonal(m), m.for_rows(w) - m.for_columns(w)
+    width = width_of_pairs(m, w, widths)
     is_apart = counts & (abs(gaps) > width)
     least_gap = width if resolution is None else jnp.maximum(width, m.for_columns(resolution))
 
@@ -74,26 +79,43 @@ def _d_vectors(
         return counts & (abs(gaps) <= least_gap)
 
     def are_split(m: DistMatrix) -> Array:
-        dw = _real_diagonal(m)
+        dw = real_diagonal(m)
         splitting = abs(m.local) + abs(m.for_rows(dw) - m.for_columns(dw))
         return are_close(m) & is_significant(splitting, m)
 
     x = m.of(jnp.where(is_apart, m.local / jnp.where(is_apart, gaps, 1), 0))
-    return (x + nan_where(m, are_split, are_close)) @ vh
+    return total([x, nan_where(m, are_split, are_close), n and -n / 2]) @ vh
 
 
 @driver(tangent=_d_vectors)
-def adjoint_of_vectors(
-    plan: Plan, w: Array, basis: DistMatrix, resolution: Array | None
-) -> DistMatrix:
-    """V^H for a rule, with its true derivative. Only second derivatives need that.
-
-    They lose their digits to a gap below the ``resolution``, which thus counts as none.
-    """
+def _adjoint_of_vectors(plan: Plan, w: Array, basis: DistMatrix, *_: object) -> DistMatrix:
     return plan.for_products(basis)
 
 
-def _real_diagonal(m: DistMatrix) -> Array:
+def adjoint_of_vectors(
+    plan: Plan,
+    w: Array,
+    basis: DistMatrix,
+    resolution: Array | None,
+    stretch: DistMatrix | None = None,
+    widths: Array | None = None,
+) -> DistMatrix:
+    """V^H for a rule, with its true derivative. Only second derivatives need that.
+
+    They lose their digits to a gap below the ``resolution``, which thus counts as none. The
+    last two arguments are those of `pencil_basis`.
+    """
+    return _adjoint_of_vectors(plan, w, basis, stretch, resolution, widths)
+
+
+def width_of_pairs(m: DistMatrix, w: Array, widths: Array | None) -> Array:
+    """For each local entry, the gap within which its two eigenvalues count as equal."""
+    if widths is None:
+        return cluster_width(w)
+    return jnp.maximum(m.for_rows(widths), m.for_columns(widths))
+
+
+def real_diagonal(m: DistMatrix) -> Array:
     return m.map(jnp.real).where(m.past_diagonal == 0).sum(0)
 
 

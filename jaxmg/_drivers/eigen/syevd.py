@@ -16,7 +16,15 @@ from jaxmg._core.collectives import psum
 from jaxmg._core.probes import PROBES
 from jaxmg._core.status import if_ok
 from jaxmg._drivers.driver import Changes, Screen, driver
-from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.eigen.interval import Bound, Interval, interval_of
+from jaxmg._drivers.eigen.pairs import (
+    Eigenpairs,
+    Solution,
+    Wanted,
+    differentiate,
+    for_user,
+    with_all_slots,
+)
 from jaxmg._drivers.factor import as_columns, symmetrised
 from jaxmg._kernels.platforms import CUDA
 from jaxmg._matrix import DistMatrix, Layout
@@ -70,7 +78,7 @@ def _probes(a: DistMatrix, wanted: Wanted) -> int:
 
 
 def _check(plan: Plan, a: Screened, found: Solution, wanted: Wanted) -> Array:
-    of_a, w = a.fingerprint, found.spectrum
+    of_a, w = a.fingerprint, found.from_origin
     if found.v and _is_whole(a.matrix, wanted):
         return verdict(eigenpairs.eigenpairs(of_a, w, found.v))
     assert found.trace is not None
@@ -80,31 +88,36 @@ def _check(plan: Plan, a: Screened, found: Solution, wanted: Wanted) -> Array:
     return verdict(excess)
 
 
-def _solve(plan: Plan, wanted: Wanted, a: Screened) -> Solution:
-    storage = plan.storage(a.matrix.shape)
-    w, v, status = plan.backend.syevd(as_columns(a.scaled), storage, wanted.of_vectors)
+def _solve(plan: Plan, wanted: Wanted, a: Screened, interval: Interval | None) -> Solution:
+    storage, origin = plan.storage(a.matrix.shape), interval and interval.origin(-a.power)
+    w, v, status = plan.backend.syevd(as_columns(a.scaled), storage, wanted.of_vectors, origin)
     trace = own_trace(a.matrix, a.fingerprint.scale)
     return Solution(w, wanted.unless_unused(v), status, -a.power, trace)
 
 
 @driver(screen=[Screen(is_hermitian=True, probes=_probes)], check=_check)
-def diagonalise(plan: Plan, a: Screened, wanted: Wanted) -> Solution:
+def diagonalise(
+    plan: Plan, a: Screened, interval: Interval | None = None, *, wanted: Wanted
+) -> Solution:
     """Of the user's matrix, within an opaque driver."""
 
-    def skip(a: Screened) -> Solution:
+    def skip(a: Screened, _: Interval | None) -> Solution:
         return unsolved(a, wanted, jnp.int32(0))._replace(trace=jnp.zeros_like(a.fingerprint.norm))
 
     solve = skip if plan.is_empty else functools.partial(_solve, plan, wanted)
-    return if_ok(a.status, solve, skip, a)
+    return if_ok(a.status, solve, skip, a, interval).within(interval)
 
 
 @driver(screen=[Screen(probes=_probes)], check=_check)
-def diagonalise_own(plan: Plan, a: Screened, wanted: Wanted) -> Solution:
+def diagonalise_own(
+    plan: Plan, a: Screened, interval: Interval | None = None, *, wanted: Wanted
+) -> Solution:
     """Of a matrix that we made, and that is thus Hermitian within rounding.
 
     It has no ``cond``, which would keep that matrix alive, and cost a shard.
     """
-    return _solve(plan, wanted, a._replace(matrix=a.matrix.where(a.status == 0)))
+    a = a._replace(matrix=a.matrix.where(a.status == 0))
+    return _solve(plan, wanted, a, interval).within(interval)
 
 
 def unsolved(a: Screened, wanted: Wanted, status: Array) -> Solution:
@@ -114,13 +127,24 @@ def unsolved(a: Screened, wanted: Wanted, status: Array) -> Solution:
     return Solution(w, wanted.unless_unused(v), status, -a.power)
 
 
-def _jvp(plan: Plan, a: DistMatrix, da: DistMatrix, wanted: Wanted) -> tuple[Eigenpairs, Changes]:
-    return differentiate(plan, wanted, lambda x: syevd(plan, a, wanted=x), symmetrised(plan, da))
+@driver(donates_to="v")
+def syevd(plan: Plan, a: DistMatrix, *bounds: Bound, wanted: Wanted) -> Eigenpairs:
+    return with_all_slots(_syevd(plan, a, interval_of(plan, bounds), wanted=wanted), wanted)
 
 
-@driver(results=["w", "v"], jvp=_jvp, donates_to="v")
-def syevd(plan: Plan, a: DistMatrix, wanted: Wanted) -> Eigenpairs:
-    return for_user(diagonalise(plan, a, wanted=wanted).unscaled(wanted), wanted, a.distribution)
+def _jvp(
+    plan: Plan, a: DistMatrix, interval: Interval | None, da: DistMatrix, _: None, wanted: Wanted
+) -> tuple[Eigenpairs, Changes]:
+    def solve(wanted: Wanted) -> Eigenpairs:
+        return _syevd(plan, a, interval if wanted.by_value else None, wanted=wanted)
+
+    return differentiate(plan, wanted, solve, symmetrised(plan, da))
+
+
+@driver(results=["w", "v"], jvp=_jvp)
+def _syevd(plan: Plan, a: DistMatrix, interval: Interval | None, wanted: Wanted) -> Eigenpairs:
+    found = diagonalise(plan, a, interval, wanted=wanted)
+    return for_user(found.unscaled(wanted), wanted, a.distribution)
 
 
 def keeps_vectors_in_a_block(plan: Plan) -> bool:

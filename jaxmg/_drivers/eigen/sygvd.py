@@ -17,7 +17,15 @@ from jaxmg._core.scaling import ldexp, rescaled
 from jaxmg._core.status import first_failure, if_ok
 from jaxmg._drivers.cholesky import potrf
 from jaxmg._drivers.driver import Changes, Screen, driver
-from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.eigen.interval import Bound, Interval, interval_of
+from jaxmg._drivers.eigen.pairs import (
+    Eigenpairs,
+    Solution,
+    Wanted,
+    differentiate,
+    for_user,
+    with_all_slots,
+)
 from jaxmg._drivers.eigen.syevd import record_for, unsolved
 from jaxmg._drivers.factor import LocalFactor, as_columns, matrix_of, symmetrised
 from jaxmg._matrix import DistMatrix, Tangent
@@ -41,31 +49,56 @@ SYGVD = _record(1)
 
 
 @driver(donates_to="v")
-def sygvd(plan: Plan, a: DistMatrix, b: DistMatrix, wanted: Wanted) -> Eigenpairs:
-    return with_factor(plan, a, potrf(plan, b), wanted=wanted)
+def sygvd(plan: Plan, a: DistMatrix, b: DistMatrix, *bounds: Bound, wanted: Wanted) -> Eigenpairs:
+    return with_factor(plan, a, potrf(plan, b), *bounds, wanted=wanted)
+
+
+@driver(donates_to="v")
+def with_factor(
+    plan: Plan, a: DistMatrix, factor: LocalFactor, *bounds: Bound, wanted: Wanted
+) -> Eigenpairs:
+    return with_all_slots(_sygvd(plan, a, factor, interval_of(plan, bounds), wanted=wanted), wanted)
 
 
 def _jvp(
-    plan: Plan, a: DistMatrix, b: LocalFactor, da: Tangent, db: LocalFactor | None, wanted: Wanted
+    plan: Plan,
+    a: DistMatrix,
+    b: LocalFactor,
+    interval: Interval | None,
+    da: Tangent,
+    db: LocalFactor | None,
+    _: None,
+    wanted: Wanted,
 ) -> tuple[Eigenpairs, Changes]:
     def solve(wanted: Wanted) -> Eigenpairs:
-        return with_factor(plan, a, b, wanted=wanted)
+        return _sygvd(plan, a, b, interval if wanted.by_value else None, wanted=wanted)
 
     return differentiate(plan, wanted, solve, da and symmetrised(plan, da), db and matrix_of(db))
 
 
-@driver(screen=[Screen(is_hermitian=True)], results=["w", "v"], jvp=_jvp, donates_to="v")
-def with_factor(plan: Plan, a: Screened, factor: LocalFactor, wanted: Wanted) -> Eigenpairs:
-    def skip(a: Screened, factor: LocalFactor) -> Solution:
-        found = unsolved(a, wanted, factor.status)
+@driver(screen=[Screen(is_hermitian=True)], results=["w", "v"], jvp=_jvp)
+def _sygvd(
+    plan: Plan, a: Screened, factor: LocalFactor, interval: Interval | None, wanted: Wanted
+) -> Eigenpairs:
+    return for_user(diagonalise(plan, a, factor, interval, wanted), wanted, a.matrix.distribution)
+
+
+def diagonalise(
+    plan: Plan, a: Screened, factor: LocalFactor, interval: Interval | None, wanted: Wanted
+) -> Solution:
+    """Verified and unscaled, within an opaque driver."""
+
+    def skip(a: Screened, factor: LocalFactor, interval: Interval | None) -> Solution:
+        found = unsolved(a, wanted, factor.status).within(interval)
         return found._replace(spreads=wanted.among(found.spectrum) if wanted.vectors else None)
 
     solve = skip if plan.is_empty else functools.partial(_solve, plan, wanted)
-    found = if_ok(first_failure(a.status, factor.status), solve, skip, a, factor)
-    return for_user(found, wanted, a.matrix.distribution)
+    return if_ok(first_failure(a.status, factor.status), solve, skip, a, factor, interval)
 
 
-def _solve(plan: Plan, wanted: Wanted, a: Screened, factor: LocalFactor) -> Solution:
+def _solve(
+    plan: Plan, wanted: Wanted, a: Screened, factor: LocalFactor, interval: Interval | None
+) -> Solution:
     backend, lower, scaling = plan.backend, factor.packed, factor.scaling
     # A gets the size of L, which keeps both it and C within the range.
     of_b, of_l = scaling.largest_entry, scaling.of_root.largest_entry
@@ -76,20 +109,24 @@ def _solve(plan: Plan, wanted: Wanted, a: Screened, factor: LocalFactor) -> Solu
     trace, forms = square.diagonal().real.sum(), _forms(square, lower, of_b)
     reduced = verdict(pencil.reduction(forms, of_c.norm))
 
+    power = -a.power - factor.fingerprint.largest_exponent - pencil.power
+    origin = interval and interval.origin(power)
+
     # An overflow must not reach the backend. This also makes XLA check C before it works in place.
-    w, v, status = backend.diagonalise(c.where(reduced == 0), wanted.of_vectors)
+    w, v, status = backend.diagonalise(c.where(reduced == 0), wanted.of_vectors, origin)
+    found = Solution(w, None, status, power).within(interval)
     excess = eigenpairs.eigenvalues(of_c._replace(scale=jnp.ones_like(trace)), trace, w)
     spreads = None
     if wanted.vectors:
         orthonormal = eigenpairs.orthonormal(v)
         v = backend.substitute(lower, v, [LOWER_ADJOINT])
         v = v.of(rescaled(v.local, scaling.of_root.power))
-        residual, spreads = pencil.eigenpairs(w, v, wanted.subset)
+        residual, spreads = pencil.eigenpairs(found.from_origin, v, wanted.subset)
         excess = jnp.stack([excess, orthonormal, residual]).max()
 
     status = first_failure(reduced, status, verdict(excess))
-    power = -a.power - factor.fingerprint.largest_exponent - pencil.power
-    return Solution(w, wanted.unless_unused(v), status, power, spreads=spreads).unscaled(wanted)
+    found = found._replace(v=wanted.unless_unused(v), status=status, spreads=spreads)
+    return found.unscaled(wanted)
 
 
 def _normalised(c: DistMatrix) -> tuple[DistMatrix, Fingerprint]:

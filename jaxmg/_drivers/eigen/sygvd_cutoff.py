@@ -18,7 +18,15 @@ from jaxmg._core.workarounds.schedule import written_over
 from jaxmg._drivers.determined.clusters import rounding_of, tolerance
 from jaxmg._drivers.driver import Changes, Screen, driver
 from jaxmg._drivers.eigen.basis import Decomposition, adjoint_of_vectors, decompose
-from jaxmg._drivers.eigen.pairs import Eigenpairs, Solution, Wanted, differentiate, for_user
+from jaxmg._drivers.eigen.interval import Bound, Interval, interval_of
+from jaxmg._drivers.eigen.pairs import (
+    Eigenpairs,
+    Solution,
+    Wanted,
+    differentiate,
+    for_user,
+    with_all_slots,
+)
 from jaxmg._drivers.eigen.syevd import diagonalise_own, keeps_vectors_in_a_block
 from jaxmg._drivers.factor import symmetrised
 from jaxmg._drivers.matmul import product
@@ -29,18 +37,27 @@ from jaxmg._planning import Plan
 
 @driver(donates_to="v")
 def sygvd(
-    plan: Plan, a: DistMatrix, b: DistMatrix, _: tuple[Array], wanted: Wanted, cutoff: float
+    plan: Plan,
+    a: DistMatrix,
+    b: DistMatrix,
+    _: tuple[Array],
+    *bounds: Bound,
+    wanted: Wanted,
+    cutoff: float,
 ) -> Eigenpairs:
     """The cutoff is an input too, so that several processes compare theirs."""
-    return _sygvd(plan, a, decompose(plan, b), wanted=wanted, cutoff=cutoff)
+    of_b, interval = decompose(plan, b), interval_of(plan, bounds)
+    return with_all_slots(_sygvd(plan, a, of_b, interval, wanted=wanted, cutoff=cutoff), wanted)
 
 
 def _jvp(
     plan: Plan,
     a: DistMatrix,
     of_b: Decomposition,
+    interval: Interval | None,
     da: Tangent,
     moved: Decomposition | None,
+    _: None,
     wanted: Wanted,
     cutoff: float,
 ) -> tuple[Eigenpairs, Changes]:
@@ -56,34 +73,45 @@ def _jvp(
         differences = steps / jnp.where(steps == 0, 1, jnp.where(is_blurred, jnp.nan, gaps))
         db, dp = (uh.H @ (x @ uh) for x in (m, m.of(differences * m.local)))
         da = total([da, (dp @ a).hermitian_part() * 2])
-    return differentiate(
-        plan, wanted, lambda x: _sygvd(plan, a, of_b, wanted=x, cutoff=cutoff), da, db, dp
-    )
+
+    def solve(wanted: Wanted) -> Eigenpairs:
+        within = interval if wanted.by_value else None
+        return _sygvd(plan, a, of_b, within, wanted=wanted, cutoff=cutoff)
+
+    return differentiate(plan, wanted, solve, da, db, dp)
 
 
 @driver(screen=[Screen(is_hermitian=True)], results=["w"], jvp=_jvp)
 def _sygvd(
-    plan: Plan, a: Screened, of_b: Decomposition, wanted: Wanted, cutoff: float
+    plan: Plan,
+    a: Screened,
+    of_b: Decomposition,
+    interval: Interval | None,
+    wanted: Wanted,
+    cutoff: float,
 ) -> Eigenpairs:
     s, is_kept = of_b.w, _is_kept(of_b.w, cutoff)
     rows = of_b.basis.distribution.in_rows
     xh = of_b.basis.to(rows) * jnp.where(is_kept, s, jnp.inf)[:, None] ** -0.5
     half = product(plan, xh, a.matrix, target=rows)
     c = product(plan, half.x, xh.H, target=rows)
-    found = diagonalise_own(plan, _with_dropped_last(c.x, is_kept), wanted=wanted)
+    found = diagonalise_own(plan, _with_dropped_last(c.x, is_kept), interval, wanted=wanted)
 
-    is_last, y = indices(len(s)) >= is_kept.sum(), found.v
+    kept, y = is_kept.sum(dtype=jnp.int32), found.v
+    is_last = indices(len(s)) >= kept
+    span = found.span and found.span._replace(stop=jnp.minimum(found.span.stop, kept))
     spectrum = jnp.where(is_last, jnp.inf, ldexp(found.spectrum, found.power))
-    overflows = wanted.among(jnp.isinf(spectrum) & ~is_last).any()
+    overflows = wanted.among(jnp.isinf(spectrum) & ~is_last, span).any()
     not_positive = flag(s[-1] <= 0, 1)  # if no eigenvalue of B is, neither is its first entry
     status = first_failure(of_b.status, not_positive, half.status, c.status, found.status)
     status = first_failure(status, flag(overflows, Status.VERIFICATION_FAILED))
-    found = Solution(spectrum, y, status, jnp.int32(0))
+    found = Solution(spectrum, y, status, jnp.int32(0), span=span)
     if y is None or not wanted.vectors:
         return for_user(found, wanted, a.matrix.distribution)
 
-    v = product(plan, xh.H, y.where(y.for_columns(~wanted.among(is_last))), target=y.distribution)
-    spreads = _spreads(a.fingerprint, s, wanted.among(spectrum), v.x, spectrum)
+    is_used = wanted.among(~is_last, span)
+    v = product(plan, xh.H, y.where(y.for_columns(is_used)), target=y.distribution)
+    spreads = _spreads(a.fingerprint, s, wanted.among(spectrum, span, jnp.inf), v.x, spectrum)
     found = found._replace(v=v.x, status=first_failure(status, v.status), spreads=spreads)
     pairs = for_user(found, wanted, a.matrix.distribution)
     assert pairs.v is not None

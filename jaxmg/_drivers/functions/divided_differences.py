@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._drivers.determined.clusters import cluster_width
-from jaxmg._drivers.eigen.basis import is_off_diagonal, is_significant, nan_where
+from jaxmg._drivers.eigen.basis import is_off_diagonal, is_significant, nan_where, width_of_pairs
 from jaxmg._drivers.functions.spectral_function import largest
 from jaxmg._matrix import DistMatrix
 
@@ -36,7 +35,9 @@ class Profile(NamedTuple):
         return cls(zeros(jnp.int32), numbers, numbers, numbers, zeros(bool), zeros(real))
 
 
-def times_differences(m: DistMatrix, w: Array, values: Array, profile: Profile) -> DistMatrix:
+def times_differences(
+    m: DistMatrix, w: Array, values: Array, profile: Profile, widths: Array | None = None
+) -> DistMatrix:
     """M_ij (f_i - f_j) / (w_i - w_j), with zeros on the diagonal."""
     i, j = Profile(*map(m.for_rows, profile)), Profile(*map(m.for_columns, profile))
     h, in_one_run = m.for_rows(w) - m.for_columns(w), i.runs == j.runs
@@ -49,7 +50,7 @@ def times_differences(m: DistMatrix, w: Array, values: Array, profile: Profile) 
     differences = jnp.where(is_short, (i.slopes + j.slopes) / 2, rise / jnp.where(is_short, 1, h))
 
     def at_kinks(m: DistMatrix) -> Array:
-        is_tied = abs(m.for_rows(w) - m.for_columns(w)) <= cluster_width(w)
+        is_tied = abs(m.for_rows(w) - m.for_columns(w)) <= width_of_pairs(m, w, widths)
         return is_tied & (i.has_kink | j.has_kink) & is_significant(m.local, m)
 
     return m.of(jnp.where(counts, differences, 0) * m.values) + nan_where(m, at_kinks, at_kinks)

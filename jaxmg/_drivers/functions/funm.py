@@ -1,9 +1,11 @@
 """f(A) = V f(w) V^H, in two programs, so that another f needs no new compilation.
 
-The first is `decompose`. The user's f runs between the two, and the second takes f(w).
+The first is `decompose`. The user's f runs between the two, and the second takes f(w). With
+an overlap S, the first is that of `pencil_basis`, and V is orthonormal with respect to S.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,18 +13,22 @@ import numpy as np
 from jax import Array
 
 from jaxmg._checks.columns import powers_for_columns
+from jaxmg._checks.screen import screen_finite
+from jaxmg._core.collectives import pmax
 from jaxmg._core.scaling import exponents_of, ldexp, rescaled, roomy_exponent
-from jaxmg._core.status import first_failure
+from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._core.workarounds.schedule import written_over
 from jaxmg._drivers.driver import Changes, Outcome, driver
 from jaxmg._drivers.eigen.basis import adjoint_of_vectors
+from jaxmg._drivers.eigen.pencil_basis import times_means
 from jaxmg._drivers.eigen.syevd import SYEVD
+from jaxmg._drivers.eigen.sygvd import SYGVD
 from jaxmg._drivers.functions.divided_differences import Profile, times_differences
 from jaxmg._drivers.matmul import mixed_product
 from jaxmg._drivers.solve import times_rhs
 from jaxmg._matrix import DistMatrix, Tangent
 from jaxmg._matrix.matrix import total
-from jaxmg._planning import Plan
+from jaxmg._planning import Plan, Routine
 
 FUNM = dataclasses.replace(
     SYEVD,
@@ -39,20 +45,32 @@ FUNM_MULTIPLY = dataclasses.replace(
 )
 
 
+Basis = tuple[DistMatrix, ...]  # and then the stretch, if an overlap may be differentiated
+
+
+@functools.cache
+def with_overlap(routine: Routine) -> Routine:
+    """It is planned as `sygvd` is, which takes most of its time and memory."""
+    return dataclasses.replace(SYGVD, if_given_b=routine.if_given_b, tile_place=routine.tile_place)
+
+
 class Sampled(NamedTuple):
     """All that the second program needs of A and of f, but the basis."""
 
     status: Array
     w: Array
     profile: Profile | None
+    widths: Array | None = None  # those of `pencil_basis`
+
+    @property
+    def has_overlap(self) -> bool:
+        return self.widths is not None
 
 
-def funm(
-    plan: Plan, basis: tuple[DistMatrix], sampled: Sampled, values: Array, over_basis: bool
-) -> Outcome:
+def funm(plan: Plan, basis: Basis, sampled: Sampled, values: Array, over_basis: bool) -> Outcome:
     """``over_basis`` saves memory if one program runs both steps. Else it would cost a copy."""
-    [vh] = basis
-    found = _compose(plan, vh, sampled, values, None)
+    vh, stretch = _separated(*basis)
+    found = _compose(plan, vh, stretch, sampled, values, None)
     if not over_basis:
         return found
     rows = vh.to(vh.distribution.in_rows).local
@@ -60,33 +78,43 @@ def funm(
 
 
 def funm_multiply(
-    plan: Plan, basis: tuple[DistMatrix], sampled: Sampled, values: Array, b: DistMatrix
+    plan: Plan, basis: Basis, sampled: Sampled, values: Array, b: DistMatrix
 ) -> Outcome:
-    return times_rhs(plan, lambda b: _compose(plan, *basis, sampled, values, b), sampled.status, b)
+    compose = functools.partial(_compose, plan, *_separated(*basis), sampled, values)
+    return times_rhs(plan, compose, sampled.status, b)
+
+
+def _separated(
+    vh: DistMatrix, stretch: DistMatrix | None = None
+) -> tuple[DistMatrix, DistMatrix | None]:
+    return vh, stretch
 
 
 def _d_compose(
     plan: Plan,
     found: Outcome,
     basis: DistMatrix,
+    stretch: DistMatrix | None,
     sampled: Sampled,
     values: Array,
     b: DistMatrix | None,
     m: Tangent,
+    n: Tangent,
     _: Sampled | None,
     df: Array | None,
     db: Tangent,
 ) -> Changes:
     """df(A) = V K V^H, where K_ij = M_ij (f_i - f_j) / (w_i - w_j), and K_ii = df_i.
 
-    That is the formula of Daleckii and Krein.
+    That is the formula of Daleckii and Krein. A change of the overlap adds -N_ij (f_i + f_j) / 2.
     """
-    w, profile = sampled.w, sampled.profile
-    vh = adjoint_of_vectors(plan, w, basis, profile and profile.resolution)
+    w, profile, widths = sampled.w, sampled.profile, sampled.widths
+    vh = adjoint_of_vectors(plan, w, basis, profile and profile.resolution, stretch, widths)
     y, terms = vh if b is None else vh @ b, []
     if m is not None:
         assert profile is not None
-        terms.append(times_differences(plan.for_products(m), w, values, profile) @ y)
+        k = times_differences(plan.for_products(m), w, values, profile, widths)
+        terms.append(total([k, n and -times_means(n, values)]) @ y)
     if df is not None:
         terms.append(y * df[:, None])
     if db is not None:
@@ -96,25 +124,38 @@ def _d_compose(
 
 @driver(results=["x"], tangent=_d_compose)
 def _compose(
-    plan: Plan, basis: DistMatrix, sampled: Sampled, values: Array, b: DistMatrix | None
+    plan: Plan,
+    basis: DistMatrix,
+    _: DistMatrix | None,
+    sampled: Sampled,
+    values: Array,
+    b: DistMatrix | None,
 ) -> Outcome:
     """f(A) B, or without a B, f(A)."""
     vh, status = basis.to(basis.distribution.in_rows), sampled.status
     if plan.is_empty:
         return Outcome(vh * values, status)
-    y, power = vh, _lift(-exponents_of(values).max(), values.dtype)
+    y, power = vh, _power(-exponents_of(values).max(), values.dtype, sampled)
+    if sampled.has_overlap:  # V has the scale of S^(-1/2), which the weights take from one factor
+        power -= pmax(exponents_of(vh.local).max(), vh.grid.axes)
     weights = ldexp(values, power)[:, None]
     if b is not None:
-        of_b = _lift(powers_for_columns(b), b.dtype)
+        of_b = _power(powers_for_columns(b), b.dtype, sampled)
         lifted = b.of(rescaled(b.local, b.for_columns(of_b)))
         projected = mixed_product(plan, vh, lifted, b.distribution.in_rows)
         y, status, power = projected.x, first_failure(status, projected.status), power + of_b
     target = plan.blocks(plan.shape, plan.placement.spec) if b is None else b.distribution
     found = mixed_product(plan, vh.H, y * weights, target)
     x = found.x.of(rescaled(found.x.local, -power if b is None else -found.x.for_columns(power)))
-    return Outcome(x, first_failure(status, found.status))
+    status = first_failure(status, found.status)
+    if sampled.has_overlap:
+        status = first_failure(status, flag(screen_finite(x) != 0, Status.VERIFICATION_FAILED))
+    return Outcome(x, status)
 
 
-def _lift(to_one: Array, dtype: np.dtype) -> Array:
-    """As much of the power that makes a factor O(1) as keeps a product of two from underflow."""
-    return jnp.maximum(to_one - roomy_exponent(dtype) // 2, 0)
+def _power(to_one: Array, dtype: np.dtype, sampled: Sampled) -> Array:
+    """As much of the power that makes a factor O(1) as keeps a product of two from underflow.
+
+    With an overlap that is all of it, since V may use up half of the range by itself.
+    """
+    return to_one if sampled.has_overlap else jnp.maximum(to_one - roomy_exponent(dtype) // 2, 0)

@@ -23,7 +23,6 @@ from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.slicing import indices
 from jaxmg._core.types import Arrays, Pair
 from jaxmg._core.workarounds.lasting_rules import with_lasting_rules
-from jaxmg._drivers.determined.clusters import cluster_width
 from jaxmg._drivers.driver import no_tangent
 from jaxmg._drivers.functions.divided_differences import Profile
 from jaxmg._drivers.functions.spectral_function import (
@@ -35,7 +34,7 @@ from jaxmg._drivers.functions.spectral_function import (
     largest,
     traced,
 )
-from jaxmg._drivers.functions.ties import Ties, examine_ties
+from jaxmg._drivers.functions.ties import Ties, examine_ties, width_of_gaps
 
 _ROUNDING = 4  # of f, in eps
 _ALIKE = 1e-2  # slopes within this of each other leave the rule an error of about 1e-9
@@ -43,10 +42,10 @@ _TRIAL_STEP, _TRIAL_ERROR = 0.37, 0.03  # see `_trial_points`
 _ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**18, 64  # of the Jacobian, and of its columns
 
 
-def profile_of(f: Callable, w: Array, values: Array) -> Profile | None:
+def profile_of(f: Callable, w: Array, values: Array, widths: Array | None = None) -> Profile | None:
     """The profile is found only when A is differentiated. Otherwise f need have no derivative.
 
-    ``w`` and ``values`` are those of a whole batch, and f takes the eigenvalues of one matrix.
+    The arrays are those of a whole batch, and f takes the eigenvalues of one matrix.
     """
     if not isinstance(w, jax.core.Tracer):
         return None
@@ -58,18 +57,19 @@ def profile_of(f: Callable, w: Array, values: Array) -> Profile | None:
 
     @standard_promotion()
     def rule(primals: Arrays, tangents: Arrays) -> tuple[Profile, Profile]:
-        values, w, *constants = primals
+        values, w, widths, *constants = primals
         if isinstance(tangents[1], SymbolicZero) or w.shape[-1] < 2:
             found = on_demand(*primals)
         else:
             of_one = functools.partial(_profile, jaxpr)
-            found = for_whole_batch(of_one, Profile.blank, jaxpr, constants, values, w)
+            found = for_whole_batch(of_one, Profile.blank, jaxpr, constants, values, w, widths)
         return found, no_tangent(found)
 
     on_demand.defjvp(rule, symbolic_zeros=True)
     # Only a staged call can be in a scan. On Explicit axes, an eager one cannot run as a jaxpr.
     is_staged = isinstance(lax.iota(jnp.int32, 1), jax.core.Tracer)
-    return (with_lasting_rules(on_demand) if is_staged else on_demand)(values, w, *constants)
+    find = with_lasting_rules(on_demand) if is_staged else on_demand
+    return find(values, w, widths, *constants)
 
 
 class _Gaps(NamedTuple):
@@ -80,6 +80,7 @@ class _Gaps(NamedTuple):
     left: Array  # the slopes at both ends
     right: Array
     correction: Array
+    widths: Array | None = None  # of the eigenvalues, as in `width_of_gaps`
 
     @property
     def rule(self) -> Array:
@@ -90,7 +91,9 @@ class _Gaps(NamedTuple):
         return abs(self.rise - self.h * self.rule)
 
 
-def _profile(jaxpr: Jaxpr, constants: Arrays, values: Array, w: Array) -> Profile:
+def _profile(
+    jaxpr: Jaxpr, constants: Arrays, values: Array, w: Array, widths: Array | None
+) -> Profile:
     f = SpectralFunction.of(jaxpr, constants, w)
     slopes = bends = None
     if is_elementwise(jaxpr):
@@ -98,12 +101,13 @@ def _profile(jaxpr: Jaxpr, constants: Arrays, values: Array, w: Array) -> Profil
         gaps = _of_elementwise(w, values, slopes, bends)
     else:
         gaps = _of_coupled(f, w, values)
+    gaps = gaps._replace(widths=lax.stop_gradient(widths))
 
     # These only decide between the formulas, and have no derivative.
     f, at, seen = f.frozen(), lax.stop_gradient(w), lax.stop_gradient(values)
     points, steps = _trial_points(at, seen, lax.stop_gradient(gaps))
     trials = steps, *for_each(f.along, points, steps)
-    return _assembled(w, values, gaps, slopes, bends, trials, examine_ties(f, at))
+    return _assembled(w, values, gaps, slopes, bends, trials, examine_ties(f, at, gaps.widths))
 
 
 @jax.jit
@@ -129,7 +133,7 @@ def _of_coupled(f: SpectralFunction, w: Array, values: Array) -> _Gaps:
 
 def _judged(w: Array, values: Array, gaps: _Gaps) -> Pair:
     """The gaps where the rule serves, and those where it serves unless f proves to be accurate."""
-    (h, rise, left, right, _), rule, discrepancy = gaps, gaps.rule, gaps.discrepancy
+    (h, rise, left, right, *_), rule, discrepancy = gaps, gaps.rule, gaps.discrepancy
     eps, slope, bend = jnp.finfo(w.dtype).eps, jnp.minimum(abs(left), abs(right)), abs(right - left)
     magnitudes = abs(values[:-1]) + abs(values[1:]) + (abs(w[:-1]) + abs(w[1:])) * slope
     rounding = _ROUNDING * eps * magnitudes
@@ -137,7 +141,7 @@ def _judged(w: Array, values: Array, gaps: _Gaps) -> Pair:
     # Across a wide gap the rule may be right by chance, and its derivatives are then wrong.
     is_needed = is_close | ((discrepancy > 0) & (rounding > eps ** (2 / 3) * abs(rise)))
     serves = (h == 0) | (jnp.isfinite(rule) & (discrepancy <= rounding) & is_needed)
-    serves |= jnp.isnan(rule) & (h <= cluster_width(w))
+    serves |= jnp.isnan(rule) & (h <= width_of_gaps(w, gaps.widths))
     # An f such as exp(w) - 1 rounds by more. So the quotient of a close pair is in doubt, unless f
     # jumps there, or f bends and the quotient lies between the two slopes.
     jumps = discrepancy > eps**0.5 * largest(values) + eps * largest(w) * slope

@@ -85,21 +85,23 @@ def for_whole_batch(
     constants: Arrays,
     values: Array,
     w: Array,
+    *others: Array | None,
 ) -> Tree:
-    """Maps ``of_one(constants, values, w)``. The results have the types of ``blank(values)``."""
+    """Maps ``of_one(constants, values, w, *others)``, with results like ``blank(values)``."""
     mesh = jax.typeof(w).sharding.mesh
 
-    def find(constants: Arrays, values: Array, w: Array) -> Tree:
+    def find(constants: Arrays, values: Array, w: Array, *others: Array | None) -> Tree:
+        stacks = values, w, *others
         zeros, bound = blank(values + w), functools.partial(of_one, constants)
         if mesh.explicit_axes and w.ndim > 1 and not is_elementwise(jaxpr, counts_all=True):
             # JAX fails to map the derivative of a softmax over an Explicit axis.
-            values, w = jax.sharding.reshard((values, w), jax.NamedSharding(mesh, jax.P()))
+            stacks = jax.sharding.reshard(stacks, jax.NamedSharding(mesh, jax.P()))
         of_all: Callable = functools.reduce(lambda inner, _: jax.vmap(inner), w.shape[:-1], bound)
-        return jax.tree.map(jnp.add, zeros, of_all(values, w))  # a rule must keep the types
+        return jax.tree.map(jnp.add, zeros, of_all(*stacks))  # a rule must keep the types
 
     # Outside their mesh, JAX runs operations on Explicit axes only under jit.
     is_outside = mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty
-    return (jax.jit(find) if is_outside else find)(constants, values, w)
+    return (jax.jit(find) if is_outside else find)(constants, values, w, *others)
 
 
 def is_elementwise(jaxpr: Jaxpr, counts_all: bool = False) -> bool:

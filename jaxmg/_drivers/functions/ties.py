@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxmg._core.probes import probes
 from jaxmg._core.slicing import indices
-from jaxmg._drivers.determined.clusters import cluster_width
+from jaxmg._drivers.determined.clusters import cluster_width, margin
 from jaxmg._drivers.functions.spectral_function import (
     SpectralFunction,
     finite_or_zero,
@@ -24,7 +24,7 @@ from jaxmg._drivers.functions.spectral_function import (
 )
 
 _DISTANCES = (0, 1, 1.5, 2)
-_LEAST_DISTANCE = 4  # in eps max|w|: rounding may have put both on one side of a kink
+_LEAST_DISTANCE = 4  # in roundings of w, which may have put both on one side of a kink
 
 
 class Ties(NamedTuple):
@@ -32,15 +32,20 @@ class Ties(NamedTuple):
     has_kink: Array  # for each eigenvalue: none in the directions that move its cluster
 
 
-def examine_ties(f: SpectralFunction, w: Array) -> Ties:
-    sides, points, directions = _trials(w, is_elementwise(f.jaxpr))
+def width_of_gaps(w: Array, widths: Array | None) -> Array:
+    """Within which neighbours are tied. The values of a pencil have ``widths`` of their own."""
+    return cluster_width(w) if widths is None else jnp.maximum(widths[:-1], widths[1:])
+
+
+def examine_ties(f: SpectralFunction, w: Array, widths: Array | None) -> Ties:
+    sides, points, directions = _trials(w, widths, is_elementwise(f.jaxpr))
     flat = (x.reshape(-1, len(w)) for x in (points, directions))
     values, changes = (x.reshape(points.shape) for x in for_each(f.along, *flat))
     return _verdict(w, sides, directions, values[0], changes)
 
 
-@jax.jit(static_argnums=1)
-def _trials(w: Array, is_diagonal: bool) -> tuple[Array, Array, Array]:
+@jax.jit(static_argnums=2)
+def _trials(w: Array, widths: Array | None, is_diagonal: bool) -> tuple[Array, Array, Array]:
     """``sides[round]``, and the points and directions, both ``[direction, distance, round]``.
 
     Pairs that start at an even index make one round, and the others a second. ``sides`` is -1 for
@@ -48,11 +53,14 @@ def _trials(w: Array, is_diagonal: bool) -> tuple[Array, Array, Array]:
     ``is_diagonal``.
     """
     info, parities = jnp.finfo(w.dtype), indices(len(w)) % 2 == indices(2)[:, None]
-    is_first = jnp.pad(jnp.diff(w) <= cluster_width(w), (0, 1)) & parities
+    is_first = jnp.pad(jnp.diff(w) <= width_of_gaps(w, widths), (0, 1)) & parities
     sides = jnp.roll(is_first, 1, -1).astype(w.dtype) - is_first
     half_gap = (_swapped(w, sides) - w) / 2
     norm = jnp.where(w.any(), abs(w).max(), info.tiny**0.25)
-    reach = abs(half_gap) + _LEAST_DISTANCE * info.eps * norm
+    rounding = info.eps * norm
+    if widths is not None:
+        rounding = jnp.maximum(rounding, jnp.maximum(widths, _swapped(widths, sides)) / margin(w))
+    reach = abs(half_gap) + _LEAST_DISTANCE * rounding
     centres = jnp.where(sides > 0, _swapped(w + half_gap, sides), w + half_gap)
     points = jnp.stack([centres + distance * reach * sides for distance in _DISTANCES])
 
