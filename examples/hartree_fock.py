@@ -5,6 +5,7 @@ treats a ring of atoms in the model of Pariser, Parr and Pople.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,29 @@ import jaxmg
 HISTORY, MOST_STEPS, TOLERANCE = 8, 100, 1e-8
 
 
+def fermi_dirac(w: jax.Array, occupied: int, temperature: float | jax.Array) -> jax.Array:
+    """Two electrons at most in each level, and twice ``occupied`` in all."""
+
+    def occupations(potential: jax.Array) -> jax.Array:
+        return 2 * jax.nn.sigmoid((potential - w) / temperature)
+
+    def excess(potential: jax.Array) -> jax.Array:
+        return occupations(potential).sum() - 2 * occupied
+
+    def bisect(excess: Callable, start: jax.Array) -> jax.Array:
+        reach = w[-1] - w[0] + 40 * temperature
+        return jax.lax.fori_loop(
+            1, 64, lambda k, x: x - reach / 2.0**k * jnp.sign(excess(x)), start
+        )
+
+    def divide(linear: Callable, y: jax.Array) -> jax.Array:
+        slope = linear(1.0)  # in a wide gap it rounds to zero, and the potential does not matter
+        return y / jnp.where(slope == 0, 1, slope)
+
+    # A bisection has no derivative of its own, so custom_root takes that of the equation.
+    return occupations(jax.lax.custom_root(excess, w.mean(), bisect, divide))
+
+
 @functools.partial(jax.jit, static_argnames=("occupied", "cutoff", "backend"))
 def electronic_energy(
     core: jax.Array,
@@ -24,14 +48,21 @@ def electronic_energy(
     occupied: int,
     cutoff: float | None = None,
     backend: str = "auto",
+    temperature: float | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """The energy and the number of steps. Each array is split along its first axis.
 
-    For a nearly dependent basis, a ``cutoff`` takes the place of the factor.
+    For a nearly dependent basis, a ``cutoff`` takes the place of the factor. With a
+    ``temperature``, in hartree, the occupations are smeared; that needs the factor.
     """
+    if cutoff and temperature is not None:
+        raise ValueError("Pass a cutoff or a temperature, not both.")
     metric = overlap if cutoff else jaxmg.potrf(overlap, backend=backend)
 
     def density_of(fock: jax.Array) -> jax.Array:
+        if temperature is not None:
+            smeared = functools.partial(fermi_dirac, occupied=occupied, temperature=temperature)
+            return jaxmg.funm(fock, smeared, overlap=metric, backend=backend)
         lowest = 0, occupied
         _, c = jaxmg.sygvd(fock, metric, subset_by_index=lowest, cutoff=cutoff, backend=backend)
         return 2 * jaxmg.matmul(c, c, trans_b="T", backend=backend)
@@ -88,5 +119,7 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", 2)  # used if there is no GPU
     sites = 16 * jax.device_count()
-    energy, steps = electronic_energy(*by_rows(*ring(sites)), sites // 2, backend="xla")
-    print(f"electronic energy {energy:.9f} hartree, after {steps} steps")
+    arrays = by_rows(*ring(sites))
+    for temperature in (None, 0.05):
+        energy, steps = electronic_energy(*arrays, sites // 2, None, "xla", temperature)
+        print(f"{temperature=}: electronic energy {energy:.9f} hartree, after {steps} steps")

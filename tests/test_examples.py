@@ -4,12 +4,17 @@ import re
 import runpy
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.optimize
+from scipy.special import expit
 
 import jaxmg
-from support.devices import AUTO, ROOT, line, run_python
+from support.devices import AUTO, ROOT, line, place, run_python
 from support.general_matrices import distance_of_spectra
+from support.matrices import hermitian
 from support.selection import full
 
 pytestmark = pytest.mark.slow
@@ -90,6 +95,70 @@ def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
     energy, steps = program["electronic_energy"](*arrays, molecule.nelectron // 2, cutoff, "xla")
     assert steps < program["MOST_STEPS"]
     assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
+
+
+@pytest.fixture(scope="module")
+def methane():
+    """Its converged Hartree-Fock, whose highest occupied level is triply degenerate."""
+    from pyscf import gto, scf
+
+    corners = 0.629 * np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+    atoms = [("C", (0, 0, 0)), *(("H", corner) for corner in corners)]
+    molecule = gto.M(atom=atoms, basis="cc-pvdz", verbose=0)
+    return scf.RHF(molecule).run(conv_tol=1e-13, chkfile=None)
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize("backend", ["local", full("xla")])
+def test_smeared_hartree_fock_agrees_with_pyscf(methane, backend):
+    from pyscf import scf
+
+    molecule, temperature = methane.mol, 0.1
+    reference = scf.addons.smearing(scf.RHF(molecule), temperature)
+    expected = reference.run(conv_tol=1e-13, conv_tol_grad=1e-10, chkfile=None).e_tot
+    assert abs(expected - methane.e_tot) > 0.01
+
+    program = runpy.run_path(ROOT / "examples" / "hartree_fock.py")
+    arrays = methane.get_hcore(), methane.get_ovlp(), molecule.intor("int2e")
+    arrays = [place(x, line(2, AUTO), jax.P("x")) for x in arrays]
+    energy, steps = program["electronic_energy"](*arrays, 5, None, backend, temperature)
+    assert steps < program["MOST_STEPS"]
+    assert abs(energy + molecule.energy_nuc() - expected) < 1e-7
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize("backend", ["local", full("xla")])
+def test_the_gradient_of_a_smeared_density_at_degenerate_levels(methane, backend):
+    fermi_dirac = runpy.run_path(ROOT / "examples" / "hartree_fock.py")["fermi_dirac"]
+    point = methane.get_fock(), methane.get_ovlp(), 0.1
+    size, how = len(point[0]), {"mesh": line(2, AUTO), "backend": backend}
+
+    def loss(density):
+        return (density * hermitian(size)).sum() + (density**2).sum()
+
+    def ours(fock, overlap, temperature):
+        smeared = partial(fermi_dirac, occupied=5, temperature=temperature)
+        return loss(jaxmg.funm(fock, smeared, overlap=overlap, **how))
+
+    def in_lapack(fock, overlap, temperature):
+        def occupations(potential):
+            return 2 * expit((potential - w) / temperature)
+
+        w, v = scipy.linalg.eigh(fock, overlap)
+        potential = scipy.optimize.brentq(lambda x: occupations(x).sum() - 10, -9, 9, xtol=1e-15)
+        return loss(v * occupations(potential) @ v.T)
+
+    assert np.ptp(scipy.linalg.eigvalsh(*point[:2])[2:5]) < 1e-12
+    gradients, step = jax.jit(jax.grad(ours, (0, 1, 2)))(*point), 1e-5
+    for moved, direction in enumerate([hermitian(size, seed=1), hermitian(size, seed=2) / 10, 1]):
+        ends = [
+            [x + k * step * direction if i == moved else x for i, x in enumerate(point)]
+            for k in (-2, -1, 1, 2)
+        ]
+        if moved < 2:  # the step splits the level
+            assert np.diff(scipy.linalg.eigvalsh(*ends[-1][:2])[2:5]).min() > step / 1000
+        expected = np.dot([1, -8, 8, -1], [in_lapack(*end) for end in ends]) / (12 * step)
+        assert abs(np.sum(gradients[moved] * direction) - expected) < 1e-6 * min(abs(expected), 1)
 
 
 @pytest.mark.usefixtures("implicit_promotion")

@@ -53,6 +53,13 @@ def syevd(problem, how, a):
     return _pairs(problem, jaxmg.syevd(a, **how, **problem.options, return_status=True))
 
 
+@routine(eigen.PositiveEigenpairs, WITH_CUSOLVERMG)
+def syevd_by_value(problem, how, a):
+    subset = {"subset_by_value": (0, jnp.inf), "max_count": problem.size}
+    w, v, status = jaxmg.syevd(a, **how, **subset, return_status=True)
+    return {"w": jnp.where(w == jnp.inf, 0, w), "v": v, "status": status}
+
+
 @routine(eigen.GeneralisedEigenpairs, WITH_CUSOLVERMG)
 def sygvd(problem, how, a, b):
     return _pairs(problem, jaxmg.sygvd(a, b, **how, **problem.options, return_status=True))
@@ -72,6 +79,11 @@ def funm(problem, how, a, b):
 @routine(eigen.MatrixFunction, WITH_CUSOLVERMG)
 def funm_multiply(problem, how, a, b):
     return named("fb status", jaxmg.funm_multiply(a, jnp.abs, b, **how, return_status=True))
+
+
+@routine(eigen.Density, WITH_CUSOLVERMG)
+def funm_with_overlap(problem, how, a, s):
+    return named("p status", jaxmg.funm(a, jnp.abs, **how, overlap=s, return_status=True))
 
 
 @routine(systems.PositiveDefiniteSystem, WITH_CUSOLVERMG)

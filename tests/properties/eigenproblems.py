@@ -41,6 +41,28 @@ class Eigenpairs(Problem):
             yield "orthonormality", errors.of_orthonormality(v)
 
 
+class PositiveEigenpairs(Problem):
+    """Those in (0, inf], with a slot for every pair. Unused values are 0 here."""
+
+    draw = Eigenpairs.draw
+
+    def lapack(self, a):
+        w, v = scipy.linalg.eigh(a, driver="evd")
+        padding = 0, np.count_nonzero(w <= 0)
+        return {"w": np.pad(w[w > 0], padding), "v": np.pad(v[:, w > 0], [(0, 0), padding])}
+
+    def errors(self, found, a):
+        """A value within rounding of zero may fall on either side."""
+        (scaled, scale), used = in_double(a), np.count_nonzero(found["w"] > 0)
+        true = scipy.linalg.eigvalsh(scaled, driver="ev") * scale
+        w, v, largest = found["w"][:used], found["v"][:, :used], np.abs(true).max()
+        yield "unused slots", exactly(not (found["w"][used:].any() or found["v"][:, used:].any()))
+        with_zeros = np.pad(w, (self.size - used, 0))
+        yield "values", relative(np.abs(with_zeros - np.maximum(true, 0)), largest)
+        yield "residual", relative(distance(v * w, a, v), largest * used**0.5) if used else 0
+        yield "orthonormality", errors.of_orthonormality(v) if used else 0
+
+
 class GeneralisedEigenpairs(Eigenpairs):
     def draw(self, inputs):
         pencil = inputs.hermitian(self.size), inputs.positive_definite(self.size)
@@ -127,3 +149,23 @@ class MatrixFunction(Problem):
         if "fb" in found:
             b, fb = errors.some_columns(b), errors.some_columns(found["fb"])
             yield "f(A) b", relative(norm(fb - true @ b, 0), np.abs(w).max() * scale * norm(b, 0))
+
+
+class Density(Problem):
+    """V |w| V^H, for A V = S V diag(w)."""
+
+    draw = GeneralisedEigenpairs.draw
+
+    def lapack(self, a, s):
+        w, v = scipy.linalg.eigh(a, s, driver="gvd")
+        return {"p": v * np.abs(w) @ adjoint(v)}
+
+    def errors(self, found, a, s):
+        """With S scaled to a unit diagonal, as for its eigenpairs."""
+        roots = np.sqrt(s.diagonal().real)
+        scales = np.outer(roots, roots)
+        (first, of_a), (second, of_s) = in_double(a / scales), in_double(s / scales)
+        w, v = scipy.linalg.eigh(first, second, driver="gv")
+        least, most = scipy.linalg.eigvalsh(second)[[0, -1]]
+        error = found["p"] * scales * (of_s / of_a * of_s) - v * np.abs(w) @ adjoint(v)
+        yield "density", relative(norm(error), (norm(first) + norm(w) * most) / least**2)

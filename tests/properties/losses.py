@@ -102,6 +102,10 @@ def _density(w, v):
     return v / (1 + _exp(4 * (w - 1))) @ adjoint(v)
 
 
+def _whole_projector(w, v):
+    return v @ adjoint(v)
+
+
 _SYEVD = _of_a(points.hermitian, jaxmg.syevd, np.linalg.eigh)
 _EIGH = _of_a(points.hermitian, _mirror(linalg.eigh), np.linalg.eigh)
 _EIGVALSH = _of_a(points.hermitian, _mirror(linalg.eigvalsh), np.linalg.eigvalsh)
@@ -109,6 +113,14 @@ _SUBSET = _of_a(
     points.hermitian, jaxmg.syevd, lambda a: _lowest(*np.linalg.eigh(a)), subset_by_index=(0, LOW)
 )
 _SYGVD = _of_both(points.pencil, jaxmg.sygvd, scipy.linalg.eigh)
+# All but the low group, with a slot to spare.
+_INTERVAL = _of_both(
+    points.pencil,
+    jaxmg.sygvd,
+    lambda a, b: scipy.linalg.eigh(a, b, subset_by_index=(LOW, SIZE - 1)),
+    subset_by_value=(1, np.inf),
+    max_count=SIZE - LOW + 1,
+)
 _WITH_CUTOFF = _of_both(points.pencil, jaxmg.sygvd, scipy.linalg.eigh, cutoff=1e-3)
 
 
@@ -128,8 +140,8 @@ def _fermi(w):
     return 1 / (1 + _exp(2 * (w - potential)))
 
 
-def _function_in_lapack(a, f):
-    w, v = np.linalg.eigh(a)
+def _function_in_lapack(a, f, overlap=None):
+    w, v = scipy.linalg.eigh(a, overlap)
     return v * f(w) @ adjoint(v)
 
 
@@ -137,6 +149,11 @@ def _funm(f):
     return _of_a(points.hermitian, jaxmg.funm, lambda a: _function_in_lapack(a, f), f=f)
 
 
+_DENSITY = Routine(
+    points.pencil,
+    lambda how, a, s: jaxmg.funm(a, _fermi, **how, overlap=s),
+    lambda a, s: _function_in_lapack(a, _fermi, s),
+)
 _EVOLUTION = Routine(
     points.hermitian,
     lambda how, a, b: jaxmg.funm_multiply(a, lambda w: jnp.exp(-1j * w), b, **how),
@@ -206,10 +223,12 @@ SPECTRAL = {
     "eigvalsh": Loss(_EIGVALSH, _trace_of_exp, FIRST, FIRST),
     "sygvd_values": Loss(_SYGVD, _trace_of_exp, FIRST, FIRST),
     "sygvd_projector": Loss(_SYGVD, _projector, REVERSE, REVERSE, needs_groups=True),
+    "sygvd_interval": Loss(_INTERVAL, _whole_projector, REVERSE, REVERSE, needs_groups=True),
     "sygvd_density": Loss(_SYGVD, _density, NONE, NONE),
     "sygvd_cutoff_density": Loss(_WITH_CUTOFF, _density, NONE, NONE),
     "funm_softmax": Loss(_funm(_softmax), _itself, FIRST, FIRST),
     "funm_fermi": Loss(_funm(_fermi), _itself, FIRST, FIRST),
+    "funm_overlap": Loss(_DENSITY, _itself, FIRST, FIRST),
     "funm_multiply": Loss(_EVOLUTION, _itself, FIRST, FIRST),
     "svdvals": Loss(_SVDVALS, _sum_of_squares, FIRST, FIRST),
     "gesvd_isolated_vectors": Loss(_GESVD, _top_triple, FIRST, FIRST, needs_groups=True),
