@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.factor import x_and_status
 from jaxmg._api.pencil import How, Pencil, local_factor, require_pencil
-from jaxmg._core.arguments import is_traced, require_array, working_type
+from jaxmg._core.arguments import require_array, working_type
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.driver import driver
 from jaxmg._drivers.eigen import pencil_basis
@@ -22,10 +22,10 @@ from jaxmg._drivers.eigen.syevd import keeps_vectors_in_a_block
 from jaxmg._drivers.functions import funm as functions
 from jaxmg._drivers.functions.neighbours import profile_of
 from jaxmg._drivers.functions.searches import with_searches_tried
-from jaxmg._launch.call import Input, run
+from jaxmg._launch.call import Input, Outputs, run
 from jaxmg._launch.workarounds.lock import is_tracing
 from jaxmg._matrix import AnyMesh, DistMatrix, GridShape
-from jaxmg._planning import REPLICATED, ArgSpec, Plan, Routine, Specs, make_plan, only_if
+from jaxmg._planning import REPLICATED, ArgSpec, Plan, Routine, Specs, make_plan
 from jaxmg._planning.rhs import rhs_spec
 
 Function = Callable[[Array], ArrayLike]
@@ -124,32 +124,25 @@ def _sampled(
     of_basis = plan.packed_spec(distribution_of_basis(plan))
     outputs = {"w": REPLICATED, "status": REPLICATED, "basis": of_basis}
     if pencil is None:
-        w, status, *basis = run(plan, decompose, [(a, plan.input_spec)], outputs, donate)
+        w, status, basis = run(plan, decompose, [(a, plan.input_spec)], outputs, donate)
         widths = None
     else:
-        widths, w, status, *basis = _decomposed(pencil.fitted(), outputs, donate)
+        pencil = pencil.fitted()
+        w, status, basis, widths = _decomposed(pencil, outputs | {"widths": REPLICATED}, donate)
+        status = pencil.reported(status)
     of_batch = functools.reduce(lambda inner, _: jax.vmap(inner), status.shape, of_vector)
     values = of_batch(w)
     if is_tracing():
         values = with_searches_tried(of_vector, w, values)
     rest = functions.Sampled(status, w, profile_of(of_vector, w, values, widths), widths)
-    return [(tuple(basis), of_basis), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
+    return [((basis,), of_basis), (rest, REPLICATED), (values, ArgSpec((plan.layout.size,)))]
 
 
-def _decomposed(pencil: Pencil, outputs: dict[str, ArgSpec], donate: bool) -> list[Array]:
-    """The widths, the ``outputs``, and the stretch if the overlap may have a tangent."""
-    plan, a, overlap, _ = pencil
-    may_move = any(map(is_traced, jax.tree.leaves(overlap)))
-    wanted = {"widths": REPLICATED, **outputs, "stretch": only_if(may_move, outputs["basis"])}
+def _decomposed(pencil: Pencil, outputs: Outputs, donate: bool) -> tuple[Array, ...]:
+    plan, inputs, overlap = pencil.plan, pencil.inputs, pencil.b
     if isinstance(overlap, CholeskyFactor):
-        spec = overlap._plan.placement.spec
-        found = run(plan, _with_factor, pencil.inputs, wanted, donate, spec=spec)
-    else:
-        found = run(
-            plan, pencil_basis.decompose, pencil.inputs, wanted, donate and overlap is not a
-        )
-    widths, w, status, *basis = found
-    return [widths, w, pencil.reported(status), *basis]
+        return run(plan, _with_factor, inputs, outputs, donate, spec=overlap._plan.placement.spec)
+    return run(plan, pencil_basis.decompose, inputs, outputs, donate and overlap is not pencil.a)
 
 
 @driver(donates_to="basis")

@@ -234,4 +234,18 @@ FAULTS = {
         "jnp.where(fails, 0,",
         "routines/test_divided_differences.py::test_a_bisection_gives_nan",
     ),
+    # The derivative of a density matrix in the overlap leaves out that the vectors stay normalised.
+    "density-tangent-omits-the-normalisation": Fault(
+        "jaxmg/_drivers/functions/funm.py",
+        "n and -times_means(n, values)",
+        "None",
+        "routines/test_density.py::test_derivatives_at_repeated_eigenvalues",
+    ),
+    # An eigenvalue that equals a bound of subset_by_value falls on the wrong side of it.
+    "interval-has-its-lower-bound": Fault(
+        "jaxmg/_drivers/eigen/interval.py",
+        "values <= self.bounds",
+        "values < self.bounds",
+        "routines/test_subsets.py::test_an_interval_has_only_its_upper_bound_and_may_be_traced",
+    ),
 }

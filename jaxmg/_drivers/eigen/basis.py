@@ -54,12 +54,10 @@ def _d_vectors(
     vh: DistMatrix,
     w: Array,
     basis: DistMatrix,
-    stretch: DistMatrix | None,
     resolution: Array | None,
     widths: Array | None,
     dw: Array | None,
-    m: Tangent,
-    n: Tangent,
+    moved: Tangent,
     *_: Array | None,
 ) -> Tangent:
     """dV^H = (X - N / 2) V^H, where X_ij = M_ij / (w_i - w_j).
@@ -67,9 +65,13 @@ def _d_vectors(
     Between equal eigenvalues X is 0 if M leaves them equal, and else NaN. Reverse mode does not
     know M, and always gives NaN.
     """
-    if m is None:
+    if moved is None:
         return None
-    m = plan.for_products(m).hermitian_part()  # a gap would magnify the other part
+    moved, n = plan.for_products(moved), None
+    if widths is None:
+        m = moved.hermitian_part()  # a gap would magnify the other part
+    else:
+        m, n = tangents_of_pencil(moved, dw)
     counts, gaps = is_off_diagonal(m), m.for_rows(w) - m.for_columns(w)
     width = width_of_pairs(m, w, widths)
     is_apart = counts & (abs(gaps) > width)
@@ -97,15 +99,22 @@ def adjoint_of_vectors(
     w: Array,
     basis: DistMatrix,
     resolution: Array | None,
-    stretch: DistMatrix | None = None,
     widths: Array | None = None,
 ) -> DistMatrix:
     """V^H for a rule, with its true derivative. Only second derivatives need that.
 
-    They lose their digits to a gap below the ``resolution``, which thus counts as none. The
-    last two arguments are those of `pencil_basis`.
+    They lose their digits to a gap below the ``resolution``, which thus counts as none. Only
+    a basis from `pencil_basis` has ``widths``, and an N.
     """
-    return _adjoint_of_vectors(plan, w, basis, stretch, resolution, widths)
+    return _adjoint_of_vectors(plan, w, basis, resolution, widths)
+
+
+def tangents_of_pencil(moved: DistMatrix, dw: Array | None) -> tuple[DistMatrix, DistMatrix]:
+    """M and N, from the tangents of the basis and the values of `pencil_basis`."""
+    assert dw is not None
+    adjoint, past = moved.H.to(moved.distribution), moved.past_diagonal
+    m = moved.of(jnp.where(past == 0, moved.for_columns(dw), moved.where(past < 0, adjoint).local))
+    return m, moved.where(past >= 0, adjoint)
 
 
 def width_of_pairs(m: DistMatrix, w: Array, widths: Array | None) -> Array:

@@ -1,13 +1,12 @@
 """A V = S V diag(w) with V^H S V = I, in a form that has a derivative at repeated eigenvalues too.
 
 To stay normalised as S changes, V first moves by -V N / 2, where N = V^H dS V. What is left is a
-standard problem, with M_ij = (V^H dA V)_ij - N_ij (w_i + w_j) / 2. That is the tangent of the
-*basis*, as in `basis`. The *stretch* is a matrix of zeros, whose tangent is N.
+standard problem, with M_ij = (V^H dA V)_ij - N_ij (w_i + w_j) / 2. Both are Hermitian, and dw is
+the diagonal of M. So the tangent of the *basis* holds both: M below its diagonal, and N elsewhere.
 """
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmg._checks.screen import Screened
@@ -25,7 +24,6 @@ from jaxmg._planning import Plan
 class Decomposition(NamedTuple):
     w: Array
     basis: DistMatrix
-    stretch: DistMatrix
     widths: Array  # within which another value counts as equal to each
     status: Array
 
@@ -44,10 +42,10 @@ def _d_decompose(
     ds: LocalFactor | None,
 ) -> Changes:
     """dw = diag(M)"""
-    vh = adjoint_of_vectors(plan, found.w, found.basis, None, found.stretch, found.widths)
+    vh = adjoint_of_vectors(plan, found.w, found.basis, None, found.widths)
     n = ds and vh @ matrix_of(ds) @ vh.H
     m = total([da and vh @ symmetrised(plan, da) @ vh.H, n and -times_means(n, found.w)])
-    return {"w": real_diagonal(m), "basis": m, "stretch": n}
+    return {"w": real_diagonal(m), "basis": m.where(m.past_diagonal < 0, n or 0)}
 
 
 @driver(screen=[Screen(is_hermitian=True)], results=["w"], tangent=_d_decompose)
@@ -55,9 +53,7 @@ def with_factor(plan: Plan, a: Screened, s: LocalFactor) -> Decomposition:
     found = diagonalise(plan, a, s, None, Wanted(range(plan.layout.size)))
     assert found.v is not None
     basis = found.v.without_padding().H.to(distribution_of_basis(plan))
-    return Decomposition(
-        found.spectrum, basis, basis.map(jnp.zeros_like), found.widths, found.status
-    )
+    return Decomposition(found.spectrum, basis, found.widths, found.status)
 
 
 def times_means(n: DistMatrix, x: Array) -> DistMatrix:

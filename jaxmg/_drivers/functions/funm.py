@@ -19,7 +19,7 @@ from jaxmg._core.scaling import exponents_of, ldexp, rescaled, roomy_exponent
 from jaxmg._core.status import Status, first_failure, flag
 from jaxmg._core.workarounds.schedule import written_over
 from jaxmg._drivers.driver import Changes, Outcome, driver
-from jaxmg._drivers.eigen.basis import adjoint_of_vectors
+from jaxmg._drivers.eigen.basis import adjoint_of_vectors, tangents_of_pencil
 from jaxmg._drivers.eigen.pencil_basis import times_means
 from jaxmg._drivers.eigen.syevd import SYEVD
 from jaxmg._drivers.eigen.sygvd import SYGVD
@@ -45,12 +45,9 @@ FUNM_MULTIPLY = dataclasses.replace(
 )
 
 
-Basis = tuple[DistMatrix, ...]  # and then the stretch, if an overlap may be differentiated
-
-
 @functools.cache
 def with_overlap(routine: Routine) -> Routine:
-    """It is planned as `sygvd` is, which takes most of its time and memory."""
+    """It is planned as `sygvd`, which takes most of its time and memory, and by that name."""
     return dataclasses.replace(SYGVD, if_given_b=routine.if_given_b, tile_place=routine.tile_place)
 
 
@@ -67,10 +64,12 @@ class Sampled(NamedTuple):
         return self.widths is not None
 
 
-def funm(plan: Plan, basis: Basis, sampled: Sampled, values: Array, over_basis: bool) -> Outcome:
+def funm(
+    plan: Plan, basis: tuple[DistMatrix], sampled: Sampled, values: Array, over_basis: bool
+) -> Outcome:
     """``over_basis`` saves memory if one program runs both steps. Else it would cost a copy."""
-    vh, stretch = _separated(*basis)
-    found = _compose(plan, vh, stretch, sampled, values, None)
+    [vh] = basis
+    found = _compose(plan, vh, sampled, values, None)
     if not over_basis:
         return found
     rows = vh.to(vh.distribution.in_rows).local
@@ -78,29 +77,20 @@ def funm(plan: Plan, basis: Basis, sampled: Sampled, values: Array, over_basis: 
 
 
 def funm_multiply(
-    plan: Plan, basis: Basis, sampled: Sampled, values: Array, b: DistMatrix
+    plan: Plan, basis: tuple[DistMatrix], sampled: Sampled, values: Array, b: DistMatrix
 ) -> Outcome:
-    compose = functools.partial(_compose, plan, *_separated(*basis), sampled, values)
-    return times_rhs(plan, compose, sampled.status, b)
-
-
-def _separated(
-    vh: DistMatrix, stretch: DistMatrix | None = None
-) -> tuple[DistMatrix, DistMatrix | None]:
-    return vh, stretch
+    return times_rhs(plan, lambda b: _compose(plan, *basis, sampled, values, b), sampled.status, b)
 
 
 def _d_compose(
     plan: Plan,
     found: Outcome,
     basis: DistMatrix,
-    stretch: DistMatrix | None,
     sampled: Sampled,
     values: Array,
     b: DistMatrix | None,
-    m: Tangent,
-    n: Tangent,
-    _: Sampled | None,
+    moved: Tangent,
+    d_sampled: Sampled | None,
     df: Array | None,
     db: Tangent,
 ) -> Changes:
@@ -109,11 +99,14 @@ def _d_compose(
     That is the formula of Daleckii and Krein. A change of the overlap adds -N_ij (f_i + f_j) / 2.
     """
     w, profile, widths = sampled.w, sampled.profile, sampled.widths
-    vh = adjoint_of_vectors(plan, w, basis, profile and profile.resolution, stretch, widths)
+    vh = adjoint_of_vectors(plan, w, basis, profile and profile.resolution, widths)
     y, terms = vh if b is None else vh @ b, []
-    if m is not None:
+    if moved is not None:
         assert profile is not None
-        k = times_differences(plan.for_products(m), w, values, profile, widths)
+        m, n = plan.for_products(moved), None
+        if sampled.has_overlap:
+            m, n = tangents_of_pencil(m, d_sampled and d_sampled.w)
+        k = times_differences(m, w, values, profile, widths)
         terms.append(total([k, n and -times_means(n, values)]) @ y)
     if df is not None:
         terms.append(y * df[:, None])
@@ -124,12 +117,7 @@ def _d_compose(
 
 @driver(results=["x"], tangent=_d_compose)
 def _compose(
-    plan: Plan,
-    basis: DistMatrix,
-    _: DistMatrix | None,
-    sampled: Sampled,
-    values: Array,
-    b: DistMatrix | None,
+    plan: Plan, basis: DistMatrix, sampled: Sampled, values: Array, b: DistMatrix | None
 ) -> Outcome:
     """f(A) B, or without a B, f(A)."""
     vh, status = basis.to(basis.distribution.in_rows), sampled.status

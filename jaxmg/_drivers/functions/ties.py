@@ -57,10 +57,11 @@ def _trials(w: Array, widths: Array | None, is_diagonal: bool) -> tuple[Array, A
     sides = jnp.roll(is_first, 1, -1).astype(w.dtype) - is_first
     half_gap = (_swapped(w, sides) - w) / 2
     norm = jnp.where(w.any(), abs(w).max(), info.tiny**0.25)
-    rounding = info.eps * norm
+    least = _LEAST_DISTANCE * info.eps * norm
     if widths is not None:
-        rounding = jnp.maximum(rounding, jnp.maximum(widths, _swapped(widths, sides)) / margin(w))
-    reach = abs(half_gap) + _LEAST_DISTANCE * rounding
+        roundings = jnp.maximum(widths, _swapped(widths, sides)) / margin(w)
+        least = jnp.maximum(least, _LEAST_DISTANCE * roundings)
+    reach = abs(half_gap) + least
     centres = jnp.where(sides > 0, _swapped(w + half_gap, sides), w + half_gap)
     points = jnp.stack([centres + distance * reach * sides for distance in _DISTANCES])
 
