@@ -33,7 +33,8 @@ def fermi_dirac(w: jax.Array, occupied: int, temperature: float | jax.Array) -> 
         )
 
     def divide(linear: Callable, y: jax.Array) -> jax.Array:
-        slope = linear(1.0)  # in a wide gap it rounds to zero, and the potential does not matter
+        # In a wide gap the slope rounds to zero, and the potential does not matter.
+        slope = linear(jnp.ones_like(y))
         return y / jnp.where(slope == 0, 1, slope)
 
     # A bisection has no derivative of its own, so custom_root takes that of the equation.

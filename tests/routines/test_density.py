@@ -125,8 +125,8 @@ def test_an_eager_gradient_in_one_argument(moved):
     assert np.isnan(jax.grad(ours, moved)(np.eye(7), -np.eye(7), 0.7)).all()
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.grad])
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", [jax.jacfwd, full(jax.grad)])
 def test_a_second_derivative_is_nan_only_if_it_splits_equal_eigenvalues(outer):
     def curvature(density):
         def loss(t, a, s, da, ds):
@@ -143,7 +143,7 @@ def test_a_second_derivative_is_nan_only_if_it_splits_equal_eigenvalues(outer):
         np.testing.assert_allclose(*(f(a, s, s, a) for f in (ours, theirs)), rtol=1e-8)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_ties_are_seen_through_an_ill_conditioned_overlap():
     @jax.jit
     def gradient(count):

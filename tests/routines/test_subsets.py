@@ -220,8 +220,8 @@ def test_any_number_of_slots(backend, size, slots):
         assert_failed(failed, Status.NON_FINITE)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("backend", ["xla", "local"])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [full("xla"), "local"])
 def test_no_interval_holds_a_dropped_pair(backend):
     a, b = rotated(np.arange(9.0), "float64"), rotated(np.r_[0, 0, np.ones(7)], "float64")
     how = {**LIBRARY, "backend": backend, "cutoff": 1e-6, "max_count": 4, "return_status": True}
@@ -346,7 +346,8 @@ def test_a_bound_in_a_narrow_gap_gives_nan_as_an_index_does(sign):
     assert np.isnan(gradient(subset_by_value=(-INF, sign * 2 + 5e-13), max_count=4)).all()
 
 
-@pytest.mark.full
+@pytest.mark.slow
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("options", "slots"),
     [({}, 5), ({"cutoff": 1e-3}, 9), ({"return_eigenvectors": False}, 3), (LIBRARY, 11)],
