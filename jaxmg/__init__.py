@@ -10,6 +10,7 @@ from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import LUFactor, gesv, getrf
 from jaxmg._api.matmul import matmul
 from jaxmg._api.memory import estimate_memory
+from jaxmg._api.partial import eigsh, svds
 from jaxmg._api.qr import QRFactor, gels, geqrf
 from jaxmg._api.recurrence import linear_recurrence
 from jaxmg._api.svd import gesvd, polar
@@ -43,6 +44,7 @@ __all__ = [
     "choose_tile_size",
     "cyclic_to_block",
     "distribute",
+    "eigsh",
     "estimate_memory",
     "expm",
     "funm",
@@ -70,6 +72,7 @@ __all__ = [
     "schur",
     "scipy",
     "solve_sylvester",
+    "svds",
     "syevd",
     "syevd_shardmap_ctx",
     "sygvd",

@@ -54,7 +54,7 @@ def make_plan(
         return plan
     setting = setting_of(routine, dtype, placement.platform, plan.backend_name, placement.parts)
     warn_if_slow(plan.layout, plan.grid_rows, setting)
-    matrices = (a, b) if routine.name == "sygvd" and b is not None else (a,)
+    matrices = (a, b) if routine.factorisation == "syevd" and b is not None else (a,)
     is_promoted = np.finfo(dtype).bits == 64 and any(map(_has_few_bits, matrices))
     return dataclasses.replace(plan, is_promoted=is_promoted)
 
