@@ -156,8 +156,7 @@ def _d_subspaces(
     else:
         invert = functools.partial(_inverse_times, plan)
         du, dv = hermitian_solve(plan, multiply, invert, (a, u, found.values, v), given)
-    changes = du, ds, dv
-    changes = changes if diagonal else as_subspaces((u, s, v), changes)
+    changes = (du, ds, dv) if diagonal else as_subspaces((u, s, v), (du, ds, dv))
     nan_if_cut = nan_unless_ok(found.status_of_cut, jnp.float32(1))
     return {name: x * nan_if_cut for name, x in zip("usv", changes, strict=True)}
 
