@@ -41,7 +41,7 @@ def fermi_dirac(w: jax.Array, occupied: int, temperature: float | jax.Array) -> 
     return occupations(jax.lax.custom_root(excess, w.mean(), bisect, divide))
 
 
-@functools.partial(jax.jit, static_argnames=("occupied", "cutoff", "backend"))
+@functools.partial(jax.jit, static_argnames=("occupied", "cutoff", "backend", "warm_start"))
 def electronic_energy(
     core: jax.Array,
     overlap: jax.Array,
@@ -50,31 +50,37 @@ def electronic_energy(
     cutoff: float | None = None,
     backend: str = "auto",
     temperature: float | None = None,
+    warm_start: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """The energy and the number of steps. Each array is split along its first axis.
 
     For a nearly dependent basis, a ``cutoff`` takes the place of the factor. With a
-    ``temperature``, in hartree, the occupations are smeared; that needs the factor.
+    ``temperature``, in hartree, the occupations are smeared. With a ``warm_start``, the orbitals
+    are iterated from those of the step before, which pays if few of them are occupied.
     """
-    if cutoff and temperature is not None:
-        raise ValueError("Pass a cutoff or a temperature, not both.")
+    if bool(cutoff) + (temperature is not None) + warm_start > 1:
+        raise ValueError("Pass only one of cutoff, temperature and warm_start.")
     metric = overlap if cutoff else jaxmg.potrf(overlap, backend=backend)
 
-    def density_of(fock: jax.Array) -> jax.Array:
+    def density_of(fock: jax.Array, orbitals: jax.Array) -> tuple[jax.Array, jax.Array]:
         if temperature is not None:
             smeared = functools.partial(fermi_dirac, occupied=occupied, temperature=temperature)
-            return jaxmg.funm(fock, smeared, overlap=metric, backend=backend)
-        lowest = 0, occupied
-        _, c = jaxmg.sygvd(fock, metric, subset_by_index=lowest, cutoff=cutoff, backend=backend)
-        return 2 * jaxmg.matmul(c, c, trans_b="T", backend=backend)
+            return jaxmg.funm(fock, smeared, overlap=metric, backend=backend), orbitals
+        if warm_start:
+            how = {"start": orbitals, "fallback": False, "backend": backend}
+            _, c = jaxmg.eigsh(fock, occupied, b=metric, **how)
+        else:
+            lowest = 0, occupied
+            _, c = jaxmg.sygvd(fock, metric, subset_by_index=lowest, cutoff=cutoff, backend=backend)
+        return 2 * jaxmg.matmul(c, c, trans_b="T", backend=backend), c
 
     def fock_of(density: jax.Array) -> jax.Array:
         coulomb = jnp.einsum("ijkl,kl->ij", repulsion, density)
         return core + coulomb - jnp.einsum("ikjl,kl->ij", repulsion, density) / 2
 
     def step(state: tuple) -> tuple:
-        count, trial, focks, errors, _, _ = state
-        density = density_of(trial)
+        count, trial, focks, errors, _, _, orbitals = state
+        density, orbitals = density_of(trial, orbitals)
         fock = fock_of(density)
         # Pulay's mixing: the combination of the last few that has the least error.
         focks, errors = (
@@ -88,13 +94,14 @@ def electronic_energy(
         )
         mixed = jnp.einsum("a,aij->ij", weights / weights.sum(), focks)
         energy = (density * (core + fock)).sum() / 2
-        return count + 1, mixed, focks, errors, ((fock - trial) ** 2).mean(), energy
+        return count + 1, mixed, focks, errors, ((fock - trial) ** 2).mean(), energy, orbitals
 
     history = jnp.zeros((HISTORY, *core.shape))
-    steps, *_, energy = jax.lax.while_loop(
+    no_guess = jnp.zeros_like(core[:, :occupied])
+    steps, *_, energy, _ = jax.lax.while_loop(
         lambda state: (state[0] < MOST_STEPS) & (state[4] > TOLERANCE**2),
         step,
-        (0, core, history, history, jnp.inf, 0.0),
+        (0, core, history, history, jnp.inf, 0.0, no_guess),
     )
     return energy, steps
 
@@ -121,6 +128,10 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)  # used if there is no GPU
     sites = 16 * jax.device_count()
     arrays = by_rows(*ring(sites))
-    for temperature in (None, 0.05):
-        energy, steps = electronic_energy(*arrays, sites // 2, None, "xla", temperature)
-        print(f"{temperature=}: electronic energy {energy:.9f} hartree, after {steps} steps")
+    for name, occupied, options in [
+        ("half filled", sites // 2, {}),
+        ("half filled and smeared", sites // 2, {"temperature": 0.05}),
+        ("two electrons, from warm starts", 1, {"warm_start": True}),
+    ]:
+        energy, steps = electronic_energy(*arrays, occupied, backend="xla", **options)
+        print(f"{name}: electronic energy {energy:.9f} hartree, after {steps} steps")

@@ -97,6 +97,31 @@ def test_hartree_fock_agrees_with_pyscf(atoms, basis, cutoff):
     assert abs(energy + molecule.energy_nuc() - reference.kernel()) < 1e-9
 
 
+@pytest.mark.usefixtures("implicit_promotion")
+def test_hartree_fock_from_warm_starts_agrees_with_pyscf():
+    from pyscf import gto, scf
+
+    molecule = gto.M(atom=[("H", (0, 0, 0.9 * i)) for i in range(8)], basis="cc-pvdz", verbose=0)
+    reference = scf.RHF(molecule).run(conv_tol=1e-13, chkfile=None)
+    program = runpy.run_path(ROOT / "examples" / "hartree_fock.py")
+    arrays = reference.get_hcore(), reference.get_ovlp(), molecule.intor("int2e")
+    arrays = [place(x, line(2, AUTO), jax.P("x")) for x in arrays]
+    energy, steps = program["electronic_energy"](*arrays, 4, backend="xla", warm_start=True)
+    assert steps < program["MOST_STEPS"]
+    assert abs(energy + molecule.energy_nuc() - reference.e_tot) < 1e-9
+
+
+@pytest.mark.usefixtures("implicit_promotion")
+def test_the_gradient_of_a_truncation_that_keeps_a_triplet(run):
+    first, *slopes = run(example("tensor_network")).splitlines()
+    _, _, *triplet = re.findall(r"\d\.\d*", first)
+    assert triplet == triplet[:1] * 3
+    assert len(slopes) == 2
+    for line_of_output in slopes:
+        gradient, difference = map(float, re.findall(r"-?\d\.\d+", line_of_output))
+        assert abs(gradient - difference) < 1e-6 * abs(difference)
+
+
 @pytest.fixture(scope="module")
 def methane():
     """Its converged Hartree-Fock, whose highest occupied level is triply degenerate."""

@@ -7,6 +7,7 @@ from planted import (
     in_cuda_kernels,
     in_general,
     in_launch,
+    in_partial,
     in_programs,
     in_routines,
 )
@@ -16,6 +17,7 @@ MODULES = (
     in_launch,
     in_routines,
     in_general,
+    in_partial,
     in_algorithms,
     in_cpu_kernels,
     in_cuda_kernels,

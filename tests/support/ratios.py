@@ -113,3 +113,21 @@ def assert_singular_values(a, s):
     assert np.all(np.diff(np.r_[s, 0]) <= 0)
     error = np.abs(np.linalg.svdvals(scaled) - _wide(s) / _largest(a)).max()
     assert _in_units(error / (_norm(scaled) or 1e-300), max(a.shape), s.dtype) < EIGEN_LIMIT
+
+
+def assert_largest_triplets(a, u, s, vh):
+    assert (u.dtype, s.dtype, vh.dtype) == (a.dtype, np.finfo(a.dtype).dtype, a.dtype)
+    assert np.all(np.diff(np.r_[s, 0]) <= 0)
+    scaled, values, u, v = (
+        _wide(a) / _largest(a),
+        _wide(s) / _largest(a),
+        _wide(u),
+        _wide(vh).conj().T,
+    )
+    errors = [
+        _norm(scaled @ v - u * values) / (_norm(scaled) * _norm(v) or 1e-300),
+        _norm(scaled.conj().T @ u - v * values) / (_norm(scaled.T) * _norm(u) or 1e-300),
+        np.abs(np.linalg.svdvals(scaled)[: len(s)] - values).max() / (_norm(scaled) or 1e-300),
+        *(_norm(np.eye(len(s)) - q.conj().T @ q) for q in (u, v)),
+    ]
+    assert _in_units(np.max(errors), max(a.shape), a.dtype) < EIGEN_LIMIT

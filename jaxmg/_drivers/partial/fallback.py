@@ -33,7 +33,7 @@ def or_else(plan: Plan, iterate: Callable[..., Result], dense: Callable[..., Res
 
 
 def one_at_a_time(plan: Plan, function: Callable) -> Callable:
-    """Under ``vmap`` every ``cond`` would run both branches. With kernels, `as_opaque` sees to it."""
+    """Under ``vmap`` every ``cond`` would run both branches. `as_opaque` does this for kernels."""
     return function if plan.has_kernels else jax.custom_batching.sequential_vmap(function)
 
 
