@@ -21,6 +21,7 @@ nav:
   - Load and save a matrix: files.md
   - Guide: guide.md
   - Eigenproblems and matrix functions: eigen.md
+  - A few eigenpairs or singular triplets: partial.md
   - General matrices: general.md
   - Linear systems: solves.md
   - QR, least squares and the SVD: rectangles.md

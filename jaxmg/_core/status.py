@@ -40,15 +40,16 @@ _EXPLANATIONS: dict[int, str] = {
         "Unlike LAPACK's, potrs and potri take the matrix itself, and not its factor."
     ),
     Status.NO_CONVERGENCE: (
-        "the eigensolver did not converge. Try a 64-bit type or another backend."
+        "the eigensolver did not converge. For eigsh and svds, pass fallback=True or a larger tol. "
+        "Otherwise try a 64-bit type or another backend."
     ),
     Status.VERIFICATION_FAILED: (
         "the result overflowed, or failed verification against the input. Try a 64-bit type or "
         "another backend, and rescale the problem."
     ),
     Status.NO_DERIVATIVE: (
-        "the subset cuts a cluster of equal eigenvalues, so the results are right but have no "
-        "derivative. Widen the subset to the whole cluster, or use funm."
+        "the subset, or k, cuts a cluster of equal values, so the results are right but have no "
+        "derivative. Widen it to the whole cluster, or use funm."
     ),
     Status.RANK_DEFICIENT: (
         "the matrix does not have full rank, to within rounding. Pass rcond to gels, for the "
