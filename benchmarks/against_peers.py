@@ -24,6 +24,7 @@ CASES = {  # the order, the peers' routines, and the number of rounds
     "tenth": (4096, ("elpa2-tenth",), 3),
     "gels": (2048, ("pdgels",), 3),
     "gesvd": (2048, ("pdgesvd",), 2),  # at 4096, one run of pdgesvd takes 8 minutes
+    "svdvals": (4096, (), 3),
     "schur": (3072, ("pdhseqr",), 2),
     "geev": (3072, (), 2),
     "eigvals": (3072, (), 2),
@@ -35,6 +36,7 @@ TITLES = {
     "values": "Values only",
     "tenth": "Lowest tenth",
     "many": "potrs, N columns",
+    "svdvals": "gesvd, values only",
     "eigvals": "geev, values only",
 }
 LIBRARIES = {  # how the titles of its contenders begin, and its mark

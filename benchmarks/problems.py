@@ -34,6 +34,12 @@ def general(size: int, dtype: str, seed: int = 0) -> np.ndarray:
     return entries.view(dtype)
 
 
+def gaussian(size: int, dtype: str, seed: int = 0) -> np.ndarray:
+    real = np.finfo(dtype).dtype
+    shape = size, size * np.dtype(dtype).itemsize // real.itemsize
+    return np.random.default_rng(seed).standard_normal(shape, real).view(dtype)
+
+
 def hermitian(size: int, dtype: str, seed: int = 0) -> np.ndarray:
     a = general(size, dtype, seed)
     return a + a.conj().T
@@ -210,6 +216,13 @@ def verify_svd(a: np.ndarray, results: tuple[np.ndarray, ...]) -> None:
     _assert_small(np.linalg.norm((u @ (vh @ x)) @ u @ vh - x), np.linalg.norm(x), a)
 
 
+def verify_singular_values(a: np.ndarray, s: np.ndarray) -> None:
+    """A has the Frobenius norm of s, and A^H A has that of s^2."""
+    for matrix, values in (a, s), (a.conj().T @ a, s**2):
+        norm = np.linalg.norm(np.linalg.norm(matrix, axis=1))
+        _assert_small(abs(np.linalg.norm(values) - norm), norm, a)
+
+
 def _dgels(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     workspace = int(scipy.linalg.lapack.dgels_lwork(*a.shape, 1)[0])
     return scipy.linalg.lapack.dgels(a, b, lwork=workspace)[1][: a.shape[1]]
@@ -231,6 +244,14 @@ RECTANGULAR = {
         jaxmg.gesvd,
         None,
         lambda a: [x.T for x in scipy.linalg.svd(a.T, False, check_finite=False)[::-1]],
+    ),
+    "svdvals": Problem(
+        gaussian,
+        verify_singular_values,
+        8 / 3,
+        functools.partial(jaxmg.gesvd, compute_uv=False),
+        None,
+        lambda a: scipy.linalg.svdvals(a.T, check_finite=False),
     ),
 }
 

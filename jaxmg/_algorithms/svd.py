@@ -1,7 +1,8 @@
 """The polar and the singular value decomposition of a square matrix.
 
 QDWH gives A = W H, and the eigensolver gives H = V diag(s) V^H (Nakatsukasa and Higham, SIAM J.
-Sci. Comput. 35, 2013). Between the stages, each device has whole rows of A and of W.
+Sci. Comput. 35, 2013). Between the stages, each device has whole rows of A and of W. The values
+alone need neither, and are left to `svdvals`.
 """
 
 import math
@@ -12,10 +13,9 @@ from jax import Array, lax
 
 from jaxmg._algorithms.eigh import Spectrum, syevd
 from jaxmg._algorithms.polar import unitary_factor
-from jaxmg._blas.gemm import gemm, panel_width
-from jaxmg._checks import eigenpairs
-from jaxmg._checks.fingerprint import fingerprint, own_trace
-from jaxmg._checks.product import verdict_on_own_product
+from jaxmg._algorithms.svdvals import svdvals
+from jaxmg._blas.gemm import gemm
+from jaxmg._checks.fingerprint import fingerprint
 from jaxmg._checks.screen import Scaled
 from jaxmg._core.collectives import psum
 from jaxmg._core.loops import over_strips
@@ -45,16 +45,17 @@ class Svd(NamedTuple):
 
 
 def polar(a: Scaled, storage: Distribution) -> Polar:
-    w, h, status = _polar(a, storage, storage.in_rows)
-    return Polar(w, h.hermitian_part(), status)
+    w, h = _polar(a, storage, storage.in_rows)
+    return Polar(w, h.hermitian_part(), jnp.int32(0))
 
 
 def gesvd(a: Scaled, storage: Distribution, vectors: bool) -> Svd:
-    # With vectors, the caller's check of A = U diag(s) V^H covers every stage.
-    w, h, of_h = _polar(a, storage, storage.flattened, nearly=vectors, verify=not vectors)
-    s, v, status = _descending_pairs(h, storage, vectors)
     if not vectors:
-        return Svd(None, s, None, first_failure(of_h, status))
+        s, status = svdvals(a, storage)
+        return Svd(None, _floored(s), None, status)
+    # The caller's check of A = U diag(s) V^H covers every stage.
+    w, h = _polar(a, storage, storage.flattened, nearly=True)
+    s, v, status = _descending_pairs(h, storage)
     # XLA would finish s last, and what it keeps for that would split the eigensolver's free memory.
     v, s = together(v.without_padding(), s)
     u = gemm(w, v, w.distribution)
@@ -64,33 +65,33 @@ def gesvd(a: Scaled, storage: Distribution, vectors: bool) -> Svd:
 
 
 def _polar(
-    a: Scaled, storage: Distribution, of_h: Distribution, nearly: bool = False, verify: bool = False
-) -> Polar:
+    a: Scaled, storage: Distribution, of_h: Distribution, nearly: bool = False
+) -> tuple[DistMatrix, DistMatrix]:
     """W, and H = W^H A."""
     rows = a.matrix
     if not rows.distribution.has_whole_rows:
         rows = redistribute(rows, storage.flattened.T)
     w = unitary_factor(a._replace(matrix=rows), storage, nearly)
     power = after(w.local, a.power)  # so that the scaled copy is not held during the iteration
-    scaled = rows.of(ldexp(rows.values, power))
-    h, width = gemm(w.H, scaled, of_h), panel_width([w.rows.size] * 3, w.grid.size)
-    return Polar(w, h, verdict_on_own_product(w.H, scaled, h, width) if verify else jnp.int32(0))
+    return w, gemm(w.H, rows.of(ldexp(rows.values, power)), of_h)
 
 
-def _descending_pairs(h: DistMatrix, storage: Distribution, vectors: bool) -> Spectrum:
+def _descending_pairs(h: DistMatrix, storage: Distribution) -> Spectrum:
     """Those of a positive semidefinite H. The values of -H ascend as those of H descend."""
-    size, of_h = h.rows.size, fingerprint(h)
+    of_h = fingerprint(h)
     minus_h = h.of(jnp.where(of_h.finite_status == 0, h.local * -of_h.scale, 0))
-    w, v, status = syevd(minus_h, storage, range(size if vectors else 0))
-    failed = of_h.finite_status != 0
-    if not vectors:
-        trace = psum(own_trace(h, of_h.scale), h.grid.axes)
-        failed |= eigenpairs.eigenvalues(of_h, trace, -w) > 1
-    # A value below the rounding error may come out negative, so it is raised to a tiny floor.
-    # Each has a floor of its own, since a second derivative is NaN at equal values.
-    floors = jnp.finfo(w.dtype).eps ** 2 * jnp.linspace(1, 0, size, endpoint=False, dtype=w.dtype)
-    s = jnp.maximum(0 - w, floors * jnp.abs(w[0])) / of_h.scale
-    return Spectrum(s, v, first_failure(status, flag(failed, Status.VERIFICATION_FAILED)))
+    w, v, status = syevd(minus_h, storage, range(h.rows.size))
+    failed = flag(of_h.finite_status != 0, Status.VERIFICATION_FAILED)
+    return Spectrum(_floored(0 - w) / of_h.scale, v, first_failure(status, failed))
+
+
+def _floored(s: Array) -> Array:
+    """A value below the rounding error may come out zero or negative, so it gets a tiny floor.
+
+    Each has a floor of its own, since a second derivative is NaN at equal values.
+    """
+    floors = jnp.finfo(s.dtype).eps ** 2 * jnp.linspace(1, 0, len(s), endpoint=False, dtype=s.dtype)
+    return jnp.maximum(s, floors * jnp.abs(s[0]))
 
 
 def _column_squares(rows: Array) -> Array:

@@ -53,9 +53,7 @@ def extend_update(
         return delay_reflection(new_left, new_right, Window(v)[rest, :], Window(y)[rest, :], t)
 
     def project(basis: Window, x: Array) -> Array:
-        sums = Window(jnp.zeros((len(x), len(basis.array)), x.dtype))[: basis.right, :]
-        local = add_product(sums, basis[rest, :], Window(x)[rest, :], adjoint_left=True)
-        return psum(local, rows.among)
+        return psum(own_projection(basis[rest, :], Window(x)[rest, :]), rows.among)
 
     # Z = (Y - left right^H V) T
     overlap = Window(project(Window(right)[:, :pending], v))[:pending, :]
@@ -64,3 +62,9 @@ def extend_update(
     w = z - matmul(matmul(project(Window(v), z), adjoint(t)), v) / 2
     left = with_window(left, (pending, 0), jnp.concatenate([v, w]))
     return left, with_window(right, (pending, 0), jnp.concatenate([w, v]))
+
+
+def own_projection(basis: Window, x: Window) -> Array:
+    """basis^H X, with zeros for the last columns of its array if the ``basis`` leaves those out."""
+    zeros = Window(jnp.zeros((len(x.array), len(basis.array)), x.array.dtype))
+    return add_product(zeros[: basis.right, :], basis, x, adjoint_left=True)

@@ -12,14 +12,14 @@ from jax import Array
 
 from jaxmg._algorithms.eigh import to_standard
 from jaxmg._algorithms.eigh.back_transform import apply_band_reflectors, apply_sweeps
-from jaxmg._algorithms.eigh.divide_conquer import solve_tridiagonal
+from jaxmg._algorithms.eigh.divide_conquer import SplitVectors, solve_tridiagonal
 from jaxmg._algorithms.eigh.to_band import choose_band_width, distribute_padded, reduce_to_band
 from jaxmg._algorithms.eigh.to_tridiagonal import reduce_to_tridiagonal
 from jaxmg._core.collectives import Axes, pmax, psum
 from jaxmg._core.numerics import any_of
 from jaxmg._core.slicing import resized
 from jaxmg._core.status import Status, first_failure, flag
-from jaxmg._matrix import DistMatrix, Distribution
+from jaxmg._matrix import DistMatrix, Distribution, Layout
 
 
 class Spectrum(NamedTuple):
@@ -53,18 +53,31 @@ def diagonalise(a: DistMatrix, wanted: range) -> Spectrum:
         one = DistMatrix(jnp.ones_like(a.local[:1, :1]), target)
         return Spectrum(psum(a.local[0, :1].real, axes), one, jnp.int32(0))
     band, panels = reduce_to_band(a, choose_band_width(layout))
+    values, z, sweeps, status = _solve_band(band, layout, axes, wanted)
+    if z is None:
+        vectors = panels.reflectors.packed
+    else:
+        vectors = apply_band_reflectors(apply_sweeps(z, sweeps, layout, axes), panels)
+    return Spectrum(values, DistMatrix(resized(vectors, target.local_shape), target), status)
+
+
+def band_eigenvalues(band: Array, layout: Layout, axes: Axes) -> tuple[Array, Array]:
+    """Those of a band as `reduce_to_band` gives it, ascending, and the status."""
+    values, _, _, status = _solve_band(band, layout, axes, range(0))
+    return values, status
+
+
+def _solve_band(
+    band: Array, layout: Layout, axes: Axes, wanted: range
+) -> tuple[Array, SplitVectors | None, Array, Array]:
+    """The eigenvalues of B, the ``wanted`` columns of Z, Q2 and the status."""
     diagonal, subdiagonal, sweeps = reduce_to_tridiagonal(band, layout, axes, bool(wanted))
     # Each device chased the bulges itself, and their reflectors fit together only if they all
     # rounded alike.
     diagonal, subdiagonal, differ = _agreed(diagonal, subdiagonal, axes)
     values, z = solve_tridiagonal(diagonal, subdiagonal, layout, axes, wanted)
     failed = flag(jnp.isnan(values[0]), Status.NO_CONVERGENCE)
-    status = first_failure(failed, flag(differ, Status.VERIFICATION_FAILED))
-    if z is None:
-        vectors = panels.reflectors.packed
-    else:
-        vectors = apply_band_reflectors(apply_sweeps(z, sweeps, layout, axes), panels)
-    return Spectrum(values, DistMatrix(resized(vectors, target.local_shape), target), status)
+    return values, z, sweeps, first_failure(failed, flag(differ, Status.VERIFICATION_FAILED))
 
 
 def _agreed(d: Array, e: Array, axes: Axes) -> tuple[Array, Array, Array]:

@@ -103,8 +103,8 @@ def reduce_to_band(a: DistMatrix, b: int) -> tuple[Array, Panels]:
         extended = extend_update(state.left, state.right, pending, (v, t), y, start, rows)
 
         near_diagonal = rows.fetch(panel, first + indices(2 * b))
-        band = with_window(state.band, (first, 0), _from_diagonal(near_diagonal, b + 1))
-        tau = with_window(state.tau, (first,), _from_diagonal(t, 1)[:, 0])
+        band = with_window(state.band, (first, 0), from_diagonal(near_diagonal, b + 1))
+        tau = with_window(state.tau, (first,), from_diagonal(t, 1)[:, 0])
         return _Reduction(stored, *extended, band, tau)
 
     def reduce_and_update(k: Array, state: _Reduction) -> _Reduction:
@@ -170,7 +170,7 @@ def _updated(state: _Reduction, start: Array, is_full: bool) -> DistMatrix:
     return a.of(mirror_lower(a[start : a.columns.size, start:])) if mirrors else a
 
 
-def _from_diagonal(x: Array, count: int) -> Array:
+def from_diagonal(x: Array, count: int) -> Array:
     """``x[j, j : j + count]`` for each j, by reading x with one entry more to a row."""
     height, width = x.shape
     return pad_to(x.ravel(), (x.size + height,)).reshape(height, width + 1)[:, :count]
