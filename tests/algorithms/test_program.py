@@ -49,6 +49,14 @@ def test_the_program_does_not_grow_with_the_number_of_tiles():
 
 
 @pytest.mark.slow
+def test_singular_values_alone_take_a_program_of_one_size_and_gather_no_matrix():
+    values = jax.jit(lambda a: jaxmg.gesvd(a, 64, compute_uv=False, backend="xla"))
+    few, many = (values.lower(abstract(size, 8)) for size in (2**14, 2**17))
+    assert many.as_text().count("\n") < 1.1 * few.as_text().count("\n")
+    assert largest_buffer(many.compile()) < 1.1 * 2**34 / 8
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["complex128", full("float32")])
 def test_it_lowers_for_cuda_at_full_precision(dtype):
     text = jax.export.export(every_routine, platforms=["cuda"])(

@@ -154,6 +154,19 @@ FAULTS = {
         "start : start + depth]",
         "routines/test_svd.py::test_families",
     ),
+    # The singular values alone of a complex matrix are wrong.
+    "panel-of-rows-lacks-a-conjugate": Fault(
+        "jaxmg/_algorithms/to_upper_band.py",
+        "a.columns.among)).conj()",
+        "a.columns.among))",
+        "routines/test_svd.py::test_families_of_values_alone",
+    ),
+    "band-of-the-singular-values-is-not-verified": Fault(
+        "jaxmg/_algorithms/svdvals.py",
+        "first_failure(status, of_band, ",
+        "first_failure(status, ",
+        "routines/test_svd.py::test_wrong_values_that_have_the_right_norm_are_caught",
+    ),
     # With the delayed update of GPUs, complex eigenproblems are wrong.
     "delayed-correction-of-a-panel-lacks-a-conjugate": Fault(
         "jaxmg/_algorithms/eigh/to_band.py",

@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from jaxmg._algorithms import svd
+from jaxmg._algorithms import svdvals
 from jaxmg._algorithms.randomize import derandomized
 from jaxmg._core.numerics import standard_promotion
 from jaxmg._core.probes import probes
@@ -68,6 +68,30 @@ def on_families(check, shape, dtype, how, subtests):
 )
 def test_families(kernels, check, shape, devices, dtype, subtests):
     on_families(check, shape, dtype, on_grid(devices, T_A=4), subtests)
+
+
+@in_each_form(
+    ("shape", "devices", "dtype"),
+    ((67, 67), (2, 2), "complex64"),  # with the constants of GPUs, 64 columns share an update
+    outside_ci=[
+        ((150, 150), (3, 1), "complex128"),
+        ((70, 101), (2, 3), "float32"),
+        ((64, 64), (1, 2), "float64"),
+        ((2, 2), (8, 1), "float64"),
+    ],
+    gpu_forms=["cuda"],
+)
+def test_families_of_values_alone(kernels, shape, devices, dtype, subtests):
+    on_families(assert_values, shape, dtype, on_grid(devices, T_A=3), subtests)
+
+
+@slow
+def test_values_alone_of_a_constant_matrix():
+    """Its terms all round one way, so long sums would leave values far above rounding."""
+    for entry in (0.3, 1, 1.7):
+        a = np.full((1100, 1100), entry, "float32")
+        s = np.asarray(jaxmg.gesvd(a, compute_uv=False, **on_grid((2, 1))))
+        assert 0 < s[-1] <= s[1] < 20 * np.finfo(a.dtype).eps * s[0]
 
 
 @slow
@@ -221,12 +245,26 @@ def test_a_wrong_result_is_caught(options, monkeypatch):
     assert status == jaxmg.Status.VERIFICATION_FAILED
 
 
-def test_the_values_of_a_wrong_polar_factor_are_caught(monkeypatch):
-    def wrong(*operands, right=svd.gemm):
-        h = right(*operands)
-        return h.of(h.local.at[0, -1].multiply(-1))  # which keeps the norm and the trace
+def with_a_wrong_sign(reduced):
+    return reduced._replace(band=reduced.band.at[3, 1].multiply(-1))
 
-    monkeypatch.setattr(svd, "gemm", wrong)
+
+def with_two_wrong_values(found):
+    """A small rotation of the two largest keeps their norm."""
+    w, status = found
+    return w.at[-2:].add(1e-8 * w[-2:][::-1] * jnp.array([1.0, -1.0])), status
+
+
+@pytest.mark.parametrize(
+    ("stage", "spoilt"),
+    [
+        ("reduce_to_upper_band", with_a_wrong_sign),
+        pytest.param("band_eigenvalues", with_two_wrong_values, marks=slow),
+    ],
+)
+def test_wrong_values_that_have_the_right_norm_are_caught(stage, spoilt, monkeypatch):
+    right = getattr(svdvals, stage)
+    monkeypatch.setattr(svdvals, stage, lambda *operands: spoilt(right(*operands)))
     how = {"compute_uv": False, "return_status": True, "backend": "xla"}
     s, status = jaxmg.gesvd(gaussian((18, 18)), 3, line(2), **how)
     assert status == jaxmg.Status.VERIFICATION_FAILED
