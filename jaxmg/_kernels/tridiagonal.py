@@ -1,11 +1,14 @@
 """The leaves of divide and conquer, and the eigenvectors in a merge."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmg._core.numerics import matmul, normalizer
 from jaxmg._core.slicing import pad_to, with_window
+from jaxmg._core.workarounds.lapack import in_one_thread
 from jaxmg._kernels.dispatch import Spec, kernel
 
 # T is scaled to a norm below 2, so eigenvalues of uncoupled padding sort last, well apart.
@@ -38,7 +41,8 @@ def solve_leaves(diagonals: Array, subdiagonals: Array) -> tuple[Array, Array]:
 
     def solve(diagonal: Array, off: Array) -> tuple[Array, Array]:
         dense = jnp.diag(diagonal) + jnp.diag(off, 1) + jnp.diag(off, -1)
-        vectors, values = lax.linalg.eigh(dense, symmetrize_input=False)
+        eigh = functools.partial(lax.linalg.eigh, symmetrize_input=False)
+        vectors, values = in_one_thread(eigh, 5 * len(dense) ** 3, dense)
         return values, vectors.T
 
     return jax.vmap(solve)(diagonals, subdiagonals[:, :-1])  # one leaf does not fill a GPU

@@ -10,6 +10,10 @@ import threadpoolctl
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
+from jaxmg._core.numerics import standard_promotion
+from jaxmg._kernels.forms import Choice, chosen
+from jaxmg._kernels.platforms import LAX
+from jaxmg._kernels.tridiagonal import solve_leaves
 from support.devices import EXPLICIT, grid, largest_buffer, line
 from support.matrices import hermitian
 from support.ratios import assert_eigenpairs
@@ -66,6 +70,15 @@ def test_it_lowers_for_cuda_at_full_precision(dtype):
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="its batches cannot hang")
+def test_lapack_gets_the_leaves_of_the_lax_form_one_at_a_time():
+    """A batch would wait for XLA's threads, all of which may be devices that wait likewise."""
+    leaves = jax.ShapeDtypeStruct((2, 150), "float64")
+    with chosen(Choice(LAX, "lax")), standard_promotion():
+        text = jax.jit(solve_leaves).lower(leaves, leaves).as_text()
+    assert re.findall(r'lapack_dsyevd.*num_batch_dims = "(\d)"', text) == ["0"]
 
 
 def test_two_threads_get_their_own_results_and_the_blas_setting_survives():
