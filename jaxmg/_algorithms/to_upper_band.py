@@ -22,7 +22,7 @@ from jaxmg._core.slicing import indices, with_window
 from jaxmg._kernels.forms import constants
 from jaxmg._kernels.householder import factor_panel, unpack
 from jaxmg._kernels.moves import take_columns, zeros_after
-from jaxmg._kernels.products import add_product
+from jaxmg._kernels.products import add_product, matmul_in_short_sums
 from jaxmg._kernels.window import Window
 from jaxmg._matrix import DistMatrix
 from jaxmg._matrix.panels import fetch_columns
@@ -94,16 +94,17 @@ def _clear_columns(
     v, r = Window(unpack(panel, top))[top:, :], stale.of(panel).clipped().read(0, 0, b, b).T
 
     # W = (S^H V - right left^H V) T, for the stored S
+    with_v = with_window(left.delayed, (pending, 0), v.array)  # first, or XLA would copy the array
     stale = Window(_adjoint_times(a, v, rest))[rest:, :]
-    overlap = Window(own_projection(old_left, v))[:pending, :]
+    overlap = Window(own_projection(old_left.of(with_v), v))[:pending, :]
     w = matmul(t, add_product(stale, old_right[rest:, :], overlap, sign=-1))
 
     # Y <- Y - V T^H V^H Y
-    y = Window(left.carried)[top:, :]
-    reflected = add_product(y, v, Window(matmul(own_projection(v, y), adjoint(t))), sign=-1)
+    weights = matmul(matmul_in_short_sums(left.carried, adjoint(v.array)), adjoint(t))
+    reflected = left.carried - matmul(weights, v.array)
 
-    left = _Side(with_window(left.delayed, (pending, 0), v.array), reflected)
-    return left, _Side(with_window(right.delayed, (pending, 0), w), right.carried), r
+    with_w = with_window(right.delayed, (pending, 0), w)
+    return _Side(with_v, reflected), _Side(with_w, right.carried), r
 
 
 def _whole_columns(a: DistMatrix, first: Array, count: int) -> Array:
