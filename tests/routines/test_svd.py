@@ -256,17 +256,17 @@ def with_two_wrong_values(found):
 
 
 @pytest.mark.parametrize(
-    ("stage", "spoilt"),
+    ("stage", "spoilt", "size"),  # each has its own size, or they would share a program
     [
-        ("reduce_to_upper_band", with_a_wrong_sign),
-        pytest.param("band_eigenvalues", with_two_wrong_values, marks=slow),
+        ("reduce_to_upper_band", with_a_wrong_sign, 18),
+        pytest.param("band_eigenvalues", with_two_wrong_values, 19, marks=slow),
     ],
 )
-def test_wrong_values_that_have_the_right_norm_are_caught(stage, spoilt, monkeypatch):
+def test_wrong_values_that_have_the_right_norm_are_caught(stage, spoilt, size, monkeypatch):
     right = getattr(svdvals, stage)
     monkeypatch.setattr(svdvals, stage, lambda *operands: spoilt(right(*operands)))
     how = {"compute_uv": False, "return_status": True, "backend": "xla"}
-    s, status = jaxmg.gesvd(gaussian((18, 18)), 3, line(2), **how)
+    s, status = jaxmg.gesvd(gaussian((size, size)), 3, line(2), **how)
     assert status == jaxmg.Status.VERIFICATION_FAILED
     assert np.isnan(s).all()
 
