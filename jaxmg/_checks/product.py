@@ -57,10 +57,3 @@ def verdict_on_product(
     ) + ldexp(jnp.asarray(terms * (rows * columns) ** 0.5, info.dtype), info.minexp - both)
     limit = float(info.eps) * (typical * norms + coherent) + _SLACK * flushed
     return flag(~(jnp.isfinite(c.norm) & (error <= limit)), Status.VERIFICATION_FAILED)
-
-
-def verdict_on_own_product(a: DistMatrix, b: DistMatrix, c: DistMatrix, width: int) -> Array:
-    """Likewise, for operands that no driver has screened."""
-    zero = jnp.int32(0)
-    left, right = (Screened(x, fingerprint(x, whole=False), zero, zero) for x in (a, b))
-    return verdict_on_product(left, right, c, width)

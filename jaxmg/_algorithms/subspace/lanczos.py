@@ -36,11 +36,12 @@ class _Runs(NamedTuple):
 
 
 def _steps(size: int) -> int:
-    """So many that a run misses the margin with a chance below 1 / 20, whatever the spectrum.
+    """So many that a run misses the margin only about once in 20 times, whatever the spectrum.
 
-    The bound is that of Kuczynski and Wozniakowski, SIAM J. Matrix Anal. Appl. 13, 1992.
+    A start holds about 1 / sqrt(N) of the highest eigenvector. After n steps, the Krylov space has a
+    Chebyshev filter that raises this by about exp((2 n - 1) sqrt(margin)).
     """
-    return math.ceil((math.log(20 * 1.65 * size**0.5) / _MARGIN**0.5 + 1) / 2)
+    return math.ceil((math.log(32 * size**0.5) / _MARGIN**0.5 + 1) / 2)
 
 
 def extent(operator: Operator, basis: Array, deflated: Array, seed: Array) -> Extent:
