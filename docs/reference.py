@@ -15,6 +15,7 @@ PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Any program, any matrix": "distribute ShardedMatrix GatherWarning",
     "Eigenproblems and matrix functions": "syevd sygvd funm funm_multiply",
+    "A few pairs": "eigsh svds",
     "General matrices": "geev schur hessenberg expm solve_sylvester",
     "Square systems": "potrs gesv trsm potri potrf CholeskyFactor getrf LUFactor",
     "Any shape": "matmul gels gesvd polar geqrf QRFactor",

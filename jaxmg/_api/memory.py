@@ -2,13 +2,17 @@
 
 from jax.typing import DTypeLike
 
+from jaxmg._api.partial import require_count
+from jaxmg._api.records import FALLBACKS
 from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import first_choice
 from jaxmg._core.arguments import require_integer, require_subset
 from jaxmg._kernels.forms import switch
 from jaxmg._matrix import GridShape
+from jaxmg._planning.iteration_memory import Iteration
 from jaxmg._planning.memory_model import bytes_for_gradient, bytes_needed
 from jaxmg._planning.planner import problem_of
+from jaxmg._planning.time_model import Setting
 
 
 def estimate_memory(
@@ -26,13 +30,16 @@ def estimate_memory(
     subset_by_index: tuple[int, int] | None = None,
     M: int | None = None,
     gradient: bool = False,
+    k: int | None = None,
+    fallback: bool = True,
 ) -> int:
     """The bytes that a call needs on each device, input and results included. It runs nothing.
 
     It errs on the high side. It is for a matrix split by rows and not donated. For cuSolverMg it
     includes the workspace, from figures that others have reported. For ``funm``, f has the type of
     the matrix. For ``geev`` it counts the right vectors, for ``schur`` a result in the type of the
-    matrix, and for ``solve_sylvester`` three matrices of order N.
+    matrix, and for ``solve_sylvester`` three matrices of order N. For ``eigsh`` with a ``b``, add
+    the estimate for ``potrf``.
 
     Args:
         N, ndev, routine, dtype, platform, grid, M: As in `choose_tile_size`.
@@ -41,6 +48,7 @@ def estimate_memory(
             ``rcond``, that needs what ``gesvd`` does.
         return_eigenvectors, subset_by_index: As in `syevd`, for that and ``sygvd``.
         gradient: Whether to count the gradient of a loss of all results, or of a factor's methods.
+        k, fallback: As in `eigsh`, for that and ``svds``. They need a ``k``.
         backend: As in `syevd`. ``"auto"`` is what a call would pick if the CUDA kernels pass their
             self-test. For one GPU it asks this machine's, or assumes an H100 if there is none.
     """
@@ -53,8 +61,23 @@ def estimate_memory(
         problem = problem_of(setting, shape, layout.parts, layout.tile, grid, count)
         pick = first_choice(problem, setting.platform, lambda: switch.value != "lax")
         setting = setting._replace(backend=pick.backend)
-    if record.with_fewer_vectors and not gradient and (len(subset) < N or not return_eigenvectors):
-        share = len(subset) / max(N, 1) if return_eigenvectors else 0
-        setting = setting._replace(routine=record.with_fewer_vectors(share))
-    needed = bytes_needed(distribution, setting, count)
-    return needed + bytes_for_gradient(distribution, setting, count) if gradient else needed
+    share = len(subset) / max(N, 1) if return_eigenvectors else 0
+    if routine in FALLBACKS:
+        shape = N if M is None else M, N
+        if k is None:
+            raise ValueError(f"The memory of {routine} depends on the number of vectors. Pass k.")
+        wanted = require_count(k, shape)
+        share = wanted / max(N, 1)
+        if iteration := Iteration.of(setting, shape, layout.parts, wanted, bool(fallback)):
+            dense = bytes_needed(distribution, _with_vectors(setting, share), count)
+            return iteration.bytes_needed(dense if fallback else 0, gradient)
+    if gradient:  # which computes all the vectors
+        needed = bytes_needed(distribution, setting, count)
+        return needed + bytes_for_gradient(distribution, setting, count)
+    return bytes_needed(distribution, _with_vectors(setting, share), count)
+
+
+def _with_vectors(setting: Setting, share: float) -> Setting:
+    """For a call that wants this share of them, if the routine can spare the others."""
+    with_fewer = setting.routine.with_fewer_vectors
+    return setting._replace(routine=with_fewer(share)) if with_fewer and share < 1 else setting

@@ -23,7 +23,7 @@ from jaxmg._drivers.partial import eigsh as few_pairs
 from jaxmg._drivers.partial import svds as few_triplets
 from jaxmg._drivers.partial.records import EIGSH, GENERALISED_EIGSH, SVDS
 from jaxmg._launch.call import Input, run
-from jaxmg._matrix import AnyMesh, DistMatrix, GridShape
+from jaxmg._matrix import AnyMesh, DistMatrix, GridShape, Shape
 from jaxmg._planning import REPLICATED, Plan, Specs, make_plan, only_if
 from jaxmg._planning.planner import whole_shape
 
@@ -85,7 +85,7 @@ def eigsh(
     else:
         pencil = require_pencil(GENERALISED_EIGSH, a, b, how).fitted()
         plan = pencil.plan
-    size, count = plan.shape[0], _require_count(plan, k)
+    size, count = plan.shape[0], require_count(k, plan.shape)
     wanted = Wanted(range(count) if which == "SA" else range(size - count, size))
 
     of_a, *of_b = pencil.inputs if pencil else [(a, plan.input_spec)]
@@ -140,7 +140,7 @@ def svds(
     """
     a = require_array("a", a)
     plan = make_plan(SVDS, a, None, T_A, mesh, in_specs, backend, grid)
-    (rows, columns), count = plan.shape, _require_count(plan, k)
+    (rows, columns), count = plan.shape, require_count(k, plan.shape)
     of_start = _require_start(plan, start, count, a.shape[:-2])
     inputs = [(a, plan.input_spec), _require_tolerance(plan, tol), *of_start]
     outputs = {
@@ -182,12 +182,10 @@ def _positive_or_zero(tol: Array) -> Array:
     return jnp.where(tol > 0, jnp.minimum(tol, 1), 0)
 
 
-def _require_count(plan: Plan, k: object) -> int:
+def require_count(k: object, shape: Shape) -> int:
     count = require_integer("k", k, 0)
-    if count > min(plan.shape):
-        raise ValueError(
-            f"k can be at most {min(plan.shape)} for a of shape {plan.shape}, got {k}."
-        )
+    if count > min(shape):
+        raise ValueError(f"k can be at most {min(shape)} for a of shape {shape}, got {k}.")
     return count
 
 

@@ -12,16 +12,19 @@ from jaxmg._drivers.general.forms import HESSENBERG, SCHUR
 from jaxmg._drivers.general.geev import GEEV
 from jaxmg._drivers.general.sylvester import SOLVE_SYLVESTER
 from jaxmg._drivers.lu import GESV, GETRF
+from jaxmg._drivers.partial.records import EIGSH, SVDS
 from jaxmg._drivers.qr import GELS, GEQRF
 from jaxmg._drivers.singular.gesvd import GESVD, POLAR
 from jaxmg._planning import Routine
 
 Function = TypeVar("Function", bound=Callable)
 
-_OF_SQUARE = SYEVD, SYGVD, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
+_OF_SQUARE = SYEVD, SYGVD, EIGSH, FUNM, POTRF, POTRS, POTRI, GETRF, GESV
 _OF_GENERAL = SCHUR, HESSENBERG, GEEV, EXPM, SOLVE_SYLVESTER
-_OF_ANY_SHAPE = GEQRF, GELS, POLAR, GESVD
+_OF_ANY_SHAPE = GEQRF, GELS, POLAR, GESVD, SVDS
 ROUTINES = {record.name: record for record in (*_OF_SQUARE, *_OF_GENERAL, *_OF_ANY_SHAPE)}
+# For a routine that iterates, the dense one that may answer in its place.
+FALLBACKS = {EIGSH.name: SYEVD.name, SVDS.name: GESVD.name}
 SOLVERS: dict[str, Callable] = {}
 
 

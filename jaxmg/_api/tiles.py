@@ -42,13 +42,14 @@ def choose_tile_size(
     Args:
         N: The order of the matrix.
         ndev: The number of devices that share it.
-        routine: ``"syevd"``, ``"sygvd"``, ``"funm"``, ``"potrf"``, ``"potrs"``, ``"potri"``,
-            ``"getrf"``, ``"gesv"``, ``"schur"``, ``"hessenberg"``, ``"geev"``, ``"expm"``,
-            ``"solve_sylvester"``, ``"geqrf"``, ``"gels"``, ``"polar"`` or ``"gesvd"``.
+        routine: ``"syevd"``, ``"sygvd"``, ``"eigsh"``, ``"funm"``, ``"potrf"``, ``"potrs"``,
+            ``"potri"``, ``"getrf"``, ``"gesv"``, ``"schur"``, ``"hessenberg"``, ``"geev"``,
+            ``"expm"``, ``"solve_sylvester"``, ``"geqrf"``, ``"gels"``, ``"polar"``, ``"gesvd"`` or
+            ``"svds"``.
         dtype: The type of the matrix.
         platform: ``"cpu"``, ``"gpu"`` or ``"tpu"``. The default is JAX's default platform.
         backend, grid: As in `syevd`, for a matrix that is split by rows.
-        M: The number of rows, for the last four routines, if it is not N.
+        M: The number of rows, for the last five routines, if it is not N.
     """
     record = require_routine(routine)
     return foresee(N, ndev, record, dtype, None, platform, backend, grid, M)[0].flat.tile

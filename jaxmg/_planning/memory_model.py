@@ -63,8 +63,12 @@ def bytes_for_local(setting: Setting, long: int, short: int, count: int, parts: 
         columns += ceil_div(long, parts)  # the input
     else:
         columns += short + _PROBE_COLUMNS
-    scratch = _BLAS_WORKSPACE_BYTES * on_gpus
+    scratch = bytes_for_blas(setting.platform)
     return math.ceil(setting.dtype.itemsize * (columns * long + squares * short**2) + scratch)
+
+
+def bytes_for_blas(platform: str) -> int:
+    return _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
 
 
 def _partial_sums(layout: Layout, setting: Setting, count: int) -> int:
@@ -98,7 +102,7 @@ def _bytes_with_results_reused(distribution: Distribution, setting: Setting, cou
     shards, size = footprint.shards[setting.backend], layout.size
     if footprint.of_short_side is not None:
         entries = _entries_for_rectangle(distribution, setting, count)
-        return math.ceil(dtype.itemsize * entries + _BLAS_WORKSPACE_BYTES * (platform == "gpu"))
+        return math.ceil(dtype.itemsize * entries + bytes_for_blas(platform))
     own_count = count if count <= MOST_NARROW else ceil_div(count, layout.parts)
     columns = layout.block + shards * layout.capacity + _COPIES_OF_B * own_count
     if isinstance(backend, Library):
@@ -111,7 +115,7 @@ def _bytes_with_results_reused(distribution: Distribution, setting: Setting, cou
         columns += own_count  # XLA's GPU compiler keeps one more copy of b
     if distribution.grid.rows > 1:
         columns += footprint.more_on_a_grid * layout.capacity
-    scratch = _BLAS_WORKSPACE_BYTES if platform == "gpu" else 0
+    scratch = bytes_for_blas(platform)
     return math.ceil(dtype.itemsize * columns * distribution.packed_shape[1] + scratch)
 
 

@@ -17,6 +17,7 @@ from jaxmg._api.general import expm, geev, hessenberg, schur, solve_sylvester
 from jaxmg._api.generalised import sygvd
 from jaxmg._api.lu import getrf
 from jaxmg._api.matmul import matmul
+from jaxmg._api.partial import eigsh, svds
 from jaxmg._api.qr import geqrf
 from jaxmg._api.records import ROUTINES, SOLVERS
 from jaxmg._api.recurrence import linear_recurrence
@@ -28,6 +29,8 @@ from jaxmg._core.numerics import standard_promotion
 
 Options = dict[str, Any]
 Comparison = tuple[Array, Array, Array]
+
+_FEW = 4  # pairs or triplets. Without the fallback, so few are found by iteration from N = 32 on.
 
 
 @standard_promotion()
@@ -48,6 +51,12 @@ def _sygvd(a: Array, b: Array, options: Options) -> Comparison:
     """V V^H is the inverse of the second matrix."""
     _, v, status = sygvd(a * jnp.abs(a), a, **options)
     return times(a, times(v, times(b, v.conj()))), b, status
+
+
+def _eigsh(a: Array, b: Array, options: Options) -> Comparison:
+    weights = b[:_FEW]
+    w, v, status = eigsh(a, len(weights), fallback=False, **options)
+    return times(v, w * weights), times(a, times(v, weights)), status
 
 
 def _funm(a: Array, b: Array, options: Options) -> Comparison:
@@ -97,6 +106,13 @@ def _gesvd(a: Array, b: Array, options: Options) -> Comparison:
     return times(a, times(times(b.conj(), u) / s, vh).conj()), b, status
 
 
+def _svds(a: Array, b: Array, options: Options) -> Comparison:
+    """A v = s u holds by construction, so this checks the other equation."""
+    weights = b[:_FEW]
+    u, s, vh, status = svds(a, len(weights), fallback=False, **options)
+    return times(weights * s, vh), times(times(u.conj(), weights), a), status
+
+
 def _polar(a: Array, b: Array, options: Options) -> Comparison:
     found: Any = polar(a, **options)
     u, h, status = found
@@ -143,6 +159,7 @@ CHAINS = {"tridiagonal_solve": _tridiagonal_solve, "linear_recurrence": _linear_
 RESIDUALS: dict[str, Callable[..., Comparison]] = {
     "syevd": _syevd,
     "sygvd": _sygvd,
+    "eigsh": _eigsh,
     "funm": _funm,
     "funm_multiply": _funm_multiply,
     "potrf": _by_factor(potrf),
@@ -153,6 +170,7 @@ RESIDUALS: dict[str, Callable[..., Comparison]] = {
     "matmul": _matmul,
     "geqrf": _by_factor(geqrf),
     "gesvd": _gesvd,
+    "svds": _svds,
     "polar": _polar,
     "hessenberg": _by_similarity(hessenberg),
     "schur": _by_similarity(schur),

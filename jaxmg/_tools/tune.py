@@ -13,7 +13,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxmg._api.records import ROUTINES
+from jaxmg._api.records import FALLBACKS, ROUTINES
 from jaxmg._api.tiles import choose_tile_size
 from jaxmg._backends.choice import BACKENDS, require_name
 from jaxmg._core.arguments import floating_type, require_integer
@@ -112,7 +112,8 @@ def tune_tile_size(
     Args:
         N: The order of the matrix.
         mesh: The devices to use.
-        routine: As in `choose_tile_size`. A factorisation is timed with one solve.
+        routine: As in `choose_tile_size`. A factorisation is timed with one solve. For ``eigsh``
+            and ``svds`` it times ``syevd`` and ``gesvd``, since their iterations have no tiles.
         dtype: The type of the matrix. A 64-bit one needs ``jax_enable_x64``, as in the real call.
         candidates: The tile sizes. The default is the powers of two from 32 to 512 that fit a
             shard, and that of `choose_tile_size`. One that runs out of memory is skipped.
@@ -141,6 +142,7 @@ def tune_tile_size(
     if not tiles:
         raise ValueError("candidates is empty. Give some tile sizes, or None.")
 
+    routine = FALLBACKS.get(routine, routine)
     title = f"{routine}, N = {size}, {dtype}, {mesh.size} x {platform}"
     title += f", grid {grid[0]} x {grid[1]}" if grid else ""
     trial = Trial(size, mesh, dtype, grid)

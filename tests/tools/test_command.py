@@ -1,17 +1,19 @@
 """The jaxmg command."""
 
 import importlib.metadata
+import re
 
 import matplotlib.pyplot as plt
 import pytest
 
+import jaxmg
 from jaxmg._backends import gpu
 from jaxmg._tools import check
 from jaxmg._tools.check import check_machine
 from jaxmg._tools.command import main
 from jaxmg._tools.residuals import RESIDUALS
 from support.devices import line
-from support.selection import full
+from support.selection import full, slow
 
 
 def test_the_version(capsys):
@@ -39,13 +41,23 @@ def test_check_passes_every_routine(devices, dtype, backend, capsys):
     assert ("Nothing distributed was tested, since JAX sees one" in output) is (devices == 1)
 
 
+@pytest.mark.parametrize(
+    ("devices", "size", "dtype", "backend"),
+    [slow(1, 32, "complex64", "local"), full(3, 301, "float64", "xla")],
+)
+def test_check_runs_the_iterations(devices, size, dtype, backend, capsys):
+    with jaxmg.progress():
+        assert check_machine(line(devices), size, dtype, backend, routines=["eigsh", "svds"])
+    assert set(re.findall(r"([\w ]+): 100%", capsys.readouterr().err)) == {"subspace iteration"}
+
+
 def test_check_says_what_auto_picks_and_why(monkeypatch, capsys):
     monkeypatch.setattr("jaxmg._tools.check._try_all", lambda *_: [True])
     assert main(["check", "--size", "200"]) == 0
     output = " ".join(capsys.readouterr().out.split())
     assert "potri, funm_multiply N = 200 to 131072 xla, since the devices share the work" in output
     assert (
-        "gesvd, trsm, matmul N = 200 local, since splitting does not pay up to N = 256 N" in output
+        "svds, trsm, matmul N = 200 local, since splitting does not pay up to N = 256 N" in output
     )
 
 
