@@ -9,6 +9,7 @@ from jax import Array
 from jaxmg._core.status import Status, flag
 from jaxmg._core.varying import cond
 from jaxmg._drivers.determined.clusters import Spacing, on_both_sides, tolerance
+from jaxmg._drivers.driver import as_opaque
 from jaxmg._planning import Plan
 
 
@@ -34,7 +35,12 @@ def or_else(plan: Plan, iterate: Callable[..., Result], dense: Callable[..., Res
 
 def one_at_a_time(plan: Plan, function: Callable) -> Callable:
     """Under ``vmap`` every ``cond`` would run both branches. `as_opaque` does this for kernels."""
-    return function if plan.has_kernels else jax.custom_batching.sequential_vmap(function)
+
+    def in_a_loop(*arrays: object) -> object:
+        """A ``vmap`` traces the function again, after the opaque driver has returned."""
+        return jax.custom_batching.sequential_vmap(as_opaque(plan, function))(*arrays)
+
+    return function if plan.has_kernels else in_a_loop
 
 
 def status_of_cut(spacing: Spacing) -> Array:
