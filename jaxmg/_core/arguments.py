@@ -120,6 +120,14 @@ def require_trans(name: str, value: object) -> str:
     return value
 
 
+def require_count(k: object, shape: tuple[int, int]) -> int:
+    """Of the pairs or triplets that are wanted of a matrix."""
+    count = require_integer("k", k, 0)
+    if count > min(shape):
+        raise ValueError(f"k can be at most {min(shape)} for a of shape {shape}, got {k}.")
+    return count
+
+
 def require_subset(value: object, size: int) -> range:
     if value is None:
         return range(size)
