@@ -15,7 +15,7 @@ from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.eigenpairs import prepare_eigenproblem
 from jaxmg._api.inputs import threshold
 from jaxmg._api.pencil import How, Pencil, local_factor, require_pencil
-from jaxmg._core.arguments import require_array, require_broadcast, require_integer, working_type
+from jaxmg._core.arguments import require_array, require_broadcast, require_count, working_type
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.cholesky import potrf
 from jaxmg._drivers.eigen.pairs import Eigenpairs, Wanted
@@ -85,7 +85,7 @@ def eigsh(
     else:
         pencil = require_pencil(GENERALISED_EIGSH, a, b, how).fitted()
         plan = pencil.plan
-    size, count = plan.shape[0], _require_count(plan, k)
+    size, count = plan.shape[0], require_count(k, plan.shape)
     wanted = Wanted(range(count) if which == "SA" else range(size - count, size))
 
     of_a, *of_b = pencil.inputs if pencil else [(a, plan.input_spec)]
@@ -140,7 +140,7 @@ def svds(
     """
     a = require_array("a", a)
     plan = make_plan(SVDS, a, None, T_A, mesh, in_specs, backend, grid)
-    (rows, columns), count = plan.shape, _require_count(plan, k)
+    (rows, columns), count = plan.shape, require_count(k, plan.shape)
     of_start = _require_start(plan, start, count, a.shape[:-2])
     inputs = [(a, plan.input_spec), _require_tolerance(plan, tol), *of_start]
     outputs = {
@@ -180,15 +180,6 @@ def _svds(
 
 def _positive_or_zero(tol: Array) -> Array:
     return jnp.where(tol > 0, jnp.minimum(tol, 1), 0)
-
-
-def _require_count(plan: Plan, k: object) -> int:
-    count = require_integer("k", k, 0)
-    if count > min(plan.shape):
-        raise ValueError(
-            f"k can be at most {min(plan.shape)} for a of shape {plan.shape}, got {k}."
-        )
-    return count
 
 
 def _require_tolerance(plan: Plan, tol: ArrayLike | None) -> Input:
