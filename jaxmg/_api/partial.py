@@ -130,7 +130,7 @@ def svds(
             default is the accuracy of `gesvd`.
         diagonal: If False, ``s`` is a k x k matrix of the type of ``a``. Its value is diagonal, but
             its derivative is full. So a loss of ``U @ s @ Vh`` has the right gradient at repeated
-            values too. The loss must not depend on the bases of U and V, or its gradient is NaN.
+            values too. In forward mode, the loss must not depend on the bases of U and V.
         fallback: As in `eigsh`, with `gesvd` as the dense routine.
         T_A, mesh, in_specs, return_status, donate, backend, grid: As in `eigsh`.
 

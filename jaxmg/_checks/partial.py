@@ -36,12 +36,13 @@ def eigenpairs(
 def triplets(of_a: Fingerprint, u: DistMatrix, s: Array, v: DistMatrix, allowed: Array) -> Array:
     """Of A v = s u and A^H u = s v. The fingerprint's products are split as U and V are."""
 
-    def error(products: Array, x: DistMatrix, y: DistMatrix) -> Array:
-        p = own_probes(y.rows, len(y.local), y.dtype)[:PROBES]
-        own = matmul_in_short_sums(products, x.local) - s * matmul_in_short_sums(p, y.local)
-        return probed_norm(psum(own, x.grid.axes), 0)
+    def probed(products: Array, x: DistMatrix) -> list[Array]:
+        """In one product. XLA's GPU compiler would merge two, and then fail on their layout."""
+        rows = jnp.concatenate([products, own_probes(x.rows, len(x.local), x.dtype)[:PROBES]])
+        return jnp.split(psum(matmul_in_short_sums(rows, x.local), x.grid.axes), 2)
 
-    errors = jnp.maximum(error(of_a.probes_times, v, u), error(of_a.times_probes.conj(), u, v))
+    (a_v, p_v), (a_u, p_u) = probed(of_a.probes_times, v), probed(of_a.times_probes.conj(), u)
+    errors = jnp.maximum(probed_norm(a_v - s * p_u, 0), probed_norm(a_u - s * p_v, 0))
     (height, width), tiny = (u.rows.size, v.rows.size), jnp.finfo(s.dtype).tiny
     flushed = height * width**0.5 * ldexp(jnp.asarray(tiny), -of_a.largest_exponent)
     limit = overall_tolerance(height, s.dtype) * of_a.norm + flushed + _SCATTER * allowed

@@ -5,10 +5,22 @@ from planted.fault import Fault
 FAULTS = {
     # A start of exact eigenvectors passes, though a lower one is missing.
     "small-residuals-end-the-iteration": Fault(
-        "jaxmg/_algorithms/subspace/strategy.py",
-        "(locked == k) & (unguarded == 0)",
-        "(locked == k)",
+        "jaxmg/_algorithms/subspace/convergence.py",
+        " & (self.lack_of_guard == 0)",
+        "",
         "routines/test_eigsh.py::test_no_start_hides_a_pair",
+    ),
+    "a-random-block-passes-a-loose-tolerance": Fault(
+        "jaxmg/_algorithms/subspace/convergence.py",
+        "limits.target * guard.least_share(size, sizes.block)",
+        "limits.target",
+        "routines/test_eigsh.py::test_a_loose_tolerance_hides_no_pair",
+    ),
+    "any-slow-residual-is-rounding": Fault(
+        "jaxmg/_algorithms/subspace/convergence.py",
+        "seen.last_gains > _CLEAR_GAIN",
+        "True",
+        "routines/test_eigsh.py::test_slow_progress_is_not_taken_for_rounding",
     ),
     "a-stall-is-not-answered": Fault(
         "jaxmg/_drivers/partial/fallback.py",
@@ -24,8 +36,8 @@ FAULTS = {
     ),
     "a-loss-may-depend-on-the-bases": Fault(
         "jaxmg/_drivers/partial/gauge.py",
-        "values + alarm",
-        "values",
+        "given[1] + _turning(terms, s).conj()",
+        "given[1]",
         "routines/test_svds.py::test_the_gradient_of_a_truncation",
     ),
 }

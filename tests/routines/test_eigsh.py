@@ -125,6 +125,7 @@ def test_flat_spectra_and_cut_clusters(subtests):
     for name, spectrum in {
         "cut": np.r_[EVEN[:5], np.full(5, EVEN[5]), EVEN[10:]],
         "cut within a cluster wider than the block": np.r_[-0.1, np.zeros(80), EVEN[81:]],
+        "cut within such a cluster, next to a gap": np.r_[-1.05, -np.ones(99), np.zeros(100)],
         "flat but for rounding": 1 + 1e-15 * EVEN,
         "a small spread": 1e9 + EVEN,
         "decaying": -(0.5 ** np.arange(SIZE)),
@@ -141,6 +142,20 @@ def test_the_tolerance_bounds_the_residuals_and_saves_work(tol):
     w, v, _ = from_start(a, np.zeros((SIZE, COUNT)), tol)
     assert 1e-6 * tol < np.linalg.norm(a @ v - v * w, axis=0).max() <= tol
     assert np.abs(w - EVEN[:COUNT]).max() <= tol
+
+
+def test_a_loose_tolerance_hides_no_pair():
+    """A random vector is within it already, since it holds so little of the lowest."""
+    spectrum = np.r_[-1e-7, np.zeros(SIZE - 2), 1]
+    w, _, _ = from_start(rotated(spectrum, "float64"), np.zeros((SIZE, COUNT)), 5e-8)
+    assert np.abs(w - spectrum[:COUNT]).max() <= 5e-8
+
+
+def test_slow_progress_is_not_taken_for_rounding():
+    """Beside the outlier, a random vector of the others has a residual of about 60 eps."""
+    spectrum = np.r_[EVEN[:-1], 4e4]
+    w, _, _ = iterate(rotated(spectrum, "float32").astype("float32"), 1, (2, 2), True, which="SA")
+    assert abs(w[0]) < 10 * np.finfo("float32").eps * spectrum[-1]
 
 
 def test_the_hermitian_part_of_a_noisy_matrix():
@@ -234,7 +249,7 @@ def test_the_gradient_at_clusters_and_at_a_cut():
 @pytest.mark.usefixtures("implicit_promotion")
 def test_the_gradient_of_the_generalised_problem():
     size, dtype = 40, "complex128"
-    a, b = 1e3 * hermitian(size, dtype), 37 * positive_definite(size, dtype, seed=1)
+    a, b = hermitian(size, dtype) / 10, 37 * positive_definite(size, dtype, seed=1)
 
     def loss(w, v):
         return (jnp.abs(v) ** 2 * w * gaussian(v.shape)).sum()
@@ -247,7 +262,24 @@ def test_the_gradient_of_the_generalised_problem():
         w, v = generalised_in_jax(hermitian_part(a), hermitian_part(b))
         return loss(w[-3:], v[:, -3:])
 
-    assert_close(*(jax.jit(jax.grad(f, (0, 1)))(a, b) for f in (ours, in_jax)))
+    gradient, expected = (jax.jit(jax.grad(f, (0, 1))) for f in (ours, in_jax))
+    assert_close(gradient(a, b), expected(a, b))
+    # With A and B scaled alike, w stays, and the loss is inverse to the scale.
+    found = gradient(1e-150 * a, 1e-150 * b)
+    assert_close([1e-300 * np.asarray(x) for x in found], list(expected(a, b)))
+
+
+@pytest.mark.slow
+def test_the_dense_routine_takes_over_the_solve_of_a_gradient():
+    a, weights = rotated(np.geomspace(1e-6, 1, 128), "float64"), hermitian(128)
+
+    def loss(v):
+        return (v * (weights @ v)).sum()
+
+    how = on_grid((1, 2), mesh=line(2, AUTO))
+    ours = jax.jit(jax.grad(lambda a: loss(jaxmg.eigsh(a, 2, **how)[1])))
+    expected = jax.jit(jax.grad(lambda a: loss(jnp.linalg.eigh(a)[1][:, :2])))(a)
+    assert np.abs(ours(a) - expected).max() < 1e-7 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize(

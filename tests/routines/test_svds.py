@@ -59,9 +59,10 @@ def test_wide_families(subtests):
 
 
 def test_values_whose_squares_would_be_lost():
-    values = np.r_[np.geomspace(1, 1e-12, RANK), np.full(93, 1e-14)]
-    s = from_start(with_singular_values(WIDE, values, "complex128"))[1]
-    np.testing.assert_allclose(s, values[:RANK], rtol=1e-14, atol=1e-15)
+    graded = np.r_[np.geomspace(1, 1e-12, RANK), np.full(93, 1e-14)]
+    for values in (graded, np.r_[1, np.linspace(1e-10, 0, 99)]):
+        s = from_start(with_singular_values(WIDE, values, "complex128"))[1]
+        np.testing.assert_allclose(s, values[:RANK], rtol=1e-14, atol=1e-15)
 
 
 def test_a_start_changes_only_the_time(subtests):
@@ -113,49 +114,60 @@ def test_a_million_rows_with_a_large_mean():
 
 
 SHAPE, KEPT = (40, 50), 4
-VALUES = 0.8 ** np.arange(40)
-WEIGHTS = gaussian(SHAPE, "complex128", seed=7)
+WEIGHTS, DIRECTION = (gaussian(SHAPE, "complex128", seed) for seed in (7, 5))
+DECAYING, WHOLE = 0.8 ** np.arange(40), np.ones((KEPT, KEPT))
+WITH_A_TRIPLET = DECAYING[[0, 1, 1, 1, *range(4, 40)]]
 
 
 def _loss(truncated):
     return jnp.sin((WEIGHTS * truncated).sum().real)
 
 
-def _finite_difference(a, direction, step=1e-6):
-    def in_lapack(a):
-        u, s, vh = np.linalg.svd(a, full_matrices=False)
-        return float(_loss(u[:, :KEPT] * s[:KEPT] @ vh[:KEPT]))
-
-    ends = [in_lapack(a + k * step * direction) for k in (-2, -1, 1, 2)]
-    return np.dot([1, -8, 8, -1], ends) / (12 * step)
+@jax.jit
+@functools.partial(jax.grad, has_aux=True)
+def _gradient(a, mask):
+    how = on_grid((2, 1), mesh=line(2, AUTO), fallback=False, return_status=True)
+    u, s, vh, status = jaxmg.svds(a, KEPT, diagonal=False, **how)
+    return _loss(u @ (s * mask) @ vh), status
 
 
 @pytest.mark.usefixtures("implicit_promotion")
-def test_the_gradient_of_a_truncation(subtests):
-    how = on_grid((2, 1), mesh=line(2, AUTO), fallback=False, return_status=True)
-    direction = gaussian(SHAPE, "complex128", seed=5)
+@pytest.mark.parametrize(
+    ("values", "mask", "step", "error"),
+    [
+        pytest.param(DECAYING, WHOLE, 1e-6, 1e-6, id="distinct"),
+        pytest.param(WITH_A_TRIPLET, WHOLE, 1e-6, 1e-6, id="a whole triplet"),
+        pytest.param(DECAYING, np.diag([1.0, 2, 3, 4]), 1e-6, 1e-6, id="a loss of the bases"),
+        pytest.param(1e-3 ** np.arange(40), WHOLE, 1e-11, 1e-3, id="down to 1e-9"),
+    ],
+)
+def test_the_gradient_of_a_truncation(values, mask, step, error):
+    def in_lapack(a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return float(_loss(u[:, :KEPT] @ (np.diag(s[:KEPT]) * mask) @ vh[:KEPT]))
 
-    @jax.jit
-    @functools.partial(jax.grad, has_aux=True)
-    def gradient(a, mask):
-        u, s, vh, status = jaxmg.svds(a, KEPT, diagonal=False, **how)
-        return _loss(u @ (s * mask) @ vh), status
+    a = with_singular_values(SHAPE, values, "complex128")
+    ends = [in_lapack(a + k * step * DIRECTION) for k in (-2, -1, 1, 2)]
+    found, status = _gradient(a, mask)
+    assert status == 0
+    expected = np.dot([1, -8, 8, -1], ends) / (12 * step)
+    assert np.sum(found * DIRECTION).real == pytest.approx(expected, rel=error)
 
-    def at(order, mask=np.ones((KEPT, KEPT))):  # noqa: B008
-        a = with_singular_values(SHAPE, VALUES[[*order, *range(5, 40)]], "complex128")
-        return a, *gradient(a, mask)
 
-    for name, order in {"distinct": (0, 1, 2, 3, 4), "a whole triplet": (0, 1, 1, 1, 4)}.items():
-        with subtests.test(name):
-            a, found, status = at(order)
-            assert status == 0
-            assert np.sum(found * direction).real == pytest.approx(_finite_difference(a, direction))
-    with subtests.test("a cut triplet"):
-        _, found, status = at((0, 1, 2, 2, 2))
-        assert status == Status.NO_DERIVATIVE
-        assert np.isnan(found).all()
-    with subtests.test("a loss that depends on the bases"):
-        assert np.isnan(at((0, 1, 2, 3, 4), np.eye(KEPT))[1]).all()
+@pytest.mark.usefixtures("implicit_promotion")
+@pytest.mark.parametrize(
+    ("values", "mask", "expected"),
+    [
+        pytest.param(
+            DECAYING[[0, 1, 2, 2, 2, *range(5, 40)]], WHOLE, Status.NO_DERIVATIVE, id="cut"
+        ),
+        pytest.param(WITH_A_TRIPLET, np.eye(KEPT), 0, id="a loss of a triplet's basis"),
+    ],
+)
+def test_a_gradient_that_is_not_determined(values, mask, expected):
+    found, status = _gradient(with_singular_values(SHAPE, values, "complex128"), mask)
+    assert status == expected
+    assert np.isnan(found).all()
 
 
 def test_wrong_arguments():

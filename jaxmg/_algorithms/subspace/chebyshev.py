@@ -39,7 +39,7 @@ class _Recurrence(NamedTuple):
 def filtered(
     operator: Operator, x: Array, interval: Interval, degree: Array, basis: Array, deflated: Array
 ) -> tuple[Array, Array]:
-    """The filter of a strip, and the degree that it had.
+    """The filter of a strip, and the degree that counts for it.
 
     It works outside the first ``deflated`` vectors of the basis. It stops early if a vector has
     grown so much that half its digits are spent on what is growing fastest.
@@ -54,7 +54,7 @@ def filtered(
         previous, current, done, bits = state
         mapped = (operator.times(current) - centre * current) / radius
         following = jnp.where(done == 0, mapped, 2 * mapped - previous)
-        following = space.outside(basis, following, deflated)
+        following = operator.deflated(basis, following, deflated)
         squares = psum((abs_squared(following) + abs_squared(current)).sum(1), space.axes)
         scales = jnp.where(squares > 0, normalizer(jnp.sqrt(squares)), 1)
         bits -= exponent(scales)

@@ -13,8 +13,6 @@ from jaxmg._core.scaling import ldexp
 from jaxmg._core.slicing import window, with_window
 from jaxmg._core.varying import while_loop
 
-_STEPS_PER_ORDER, _MOST_STEPS = 32, 2**15  # rounding can delay the end far beyond N steps
-
 
 class _Descent(NamedTuple):
     x: Array
@@ -25,7 +23,9 @@ class _Descent(NamedTuple):
 
 
 @stage("solve in the discarded space")
-def solve_outside(operator: Operator, basis: Array, shifts: Array, b: Array, strip: int) -> Array:
+def solve_outside(
+    operator: Operator, basis: Array, shifts: Array, b: Array, strip: int, most_steps: int
+) -> Array:
     """Each x_j outside the basis with P (H - shift_j) x_j = P b_j, where P projects on that space.
 
     The basis holds the lowest eigenvectors and the shifts are their values. So each system is
@@ -36,18 +36,19 @@ def solve_outside(operator: Operator, basis: Array, shifts: Array, b: Array, str
     def solve_strip(start: Array, fresh: Array, block: Array) -> Array:
         old = window(block, (start, 0), (strip, block.shape[1]))
         given, own_shifts = jnp.where(fresh[:, None], old, 0), window(shifts, (start,), (strip,))
-        new = _conjugate_gradients(operator, basis, own_shifts[:, None], given)
+        new = _conjugate_gradients(operator, basis, own_shifts[:, None], given, most_steps)
         return with_window(block, (start, 0), jnp.where(fresh[:, None], new, old))
 
     return ldexp(over_strips(len(b), strip, solve_strip, ldexp(b, -powers)), powers)
 
 
-def _conjugate_gradients(operator: Operator, basis: Array, shifts: Array, b: Array) -> Array:
+def _conjugate_gradients(
+    operator: Operator, basis: Array, shifts: Array, b: Array, most_steps: int
+) -> Array:
     space = operator.space
     b = space.outside(basis, space.outside(basis, b))  # twice, as most of it may lie inside
     first = space.dots(b, b)
     enough = first * float(jnp.finfo(b.dtype).eps) ** (5 / 3)
-    most_steps = min(_STEPS_PER_ORDER * space.size, _MOST_STEPS)
 
     def goes_on(state: _Descent) -> Array:
         return (state.squares > enough).any() & (state.steps < most_steps)
@@ -59,7 +60,7 @@ def _conjugate_gradients(operator: Operator, basis: Array, shifts: Array, b: Arr
         curvatures = space.dots(direction, images)
         lengths = jnp.where(curvatures > 0, squares / curvatures, jnp.nan)
         lengths = jnp.where(is_active, lengths, 0)[:, None]
-        residual = space.outside(basis, residual - lengths * images)
+        residual = operator.deflated(basis, residual - lengths * images)
         following = jnp.where(is_active, space.dots(residual, residual), squares)
         turned = residual + jnp.where(is_active, following / squares, 0)[:, None] * direction
         return _Descent(x + lengths * direction, residual, turned, following, steps + 1)

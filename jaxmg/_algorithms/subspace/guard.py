@@ -41,6 +41,11 @@ class Filters(NamedTuple):
         return next(gains) - next(gains)
 
 
+def least_share(size: int, block: int) -> float:
+    """Of any vector, that a random block can be relied on to hold."""
+    return (block / size) ** 0.5 / _SAFETY
+
+
 def needed_gain(size: int, missed: Array, lowest_spare: Array, upper_bound: Array) -> Array:
     """The log G that rules out an eigenvalue below ``missed``."""
     widths = (upper_bound - missed) / (lowest_spare - missed)

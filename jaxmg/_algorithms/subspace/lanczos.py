@@ -38,8 +38,8 @@ class _Runs(NamedTuple):
 def _steps(size: int) -> int:
     """So many that a run misses the margin only about once in 20 times, whatever the spectrum.
 
-    A start holds about 1 / sqrt(N) of the highest eigenvector. After n steps, the Krylov space has a
-    Chebyshev filter that raises this by about exp((2 n - 1) sqrt(margin)).
+    A start holds about 1 / sqrt(N) of the highest eigenvector. After n steps, the Krylov space has
+    a Chebyshev filter that raises this by about exp((2 n - 1) sqrt(margin)).
     """
     return math.ceil((math.log(32 * size**0.5) / _MARGIN**0.5 + 1) / 2)
 

@@ -29,6 +29,7 @@ class Ritz(NamedTuple):
     values: Array  # ascending
     vectors: Array
     residuals: Array  # their norms, in the unit of the matrix
+    residuals_within: Array  # those of their parts within the subspace
     left: Left | None = None
 
 
@@ -52,6 +53,9 @@ class Operator(Protocol):
 
     def times(self, x: Array) -> Array:
         """The images of a strip."""
+
+    def deflated(self, basis: Array, images: Array, count: Array | None = None) -> Array:
+        """As `Space.outside`, for images whose parts along the basis may be far the largest."""
 
     def ritz(self, basis: Array, strip: int, seed: Array) -> Ritz:
         """From an orthonormal block. Every device gets the same bits for the values."""
@@ -80,13 +84,16 @@ class Hermitian:
     def times(self, x: Array) -> Array:
         return self.multiply(x)
 
+    def deflated(self, basis: Array, images: Array, count: Array | None = None) -> Array:
+        return self.space.outside(basis, images, count)
+
     def ritz(self, basis: Array, strip: int, seed: Array) -> Ritz:
         images = by_strips(self.times, basis, strip, basis.shape[1])
         found = eigh(self.space.inner(basis, images))
         values, rotation = broadcast(found, 0, self.space.axes)
         vectors = combined(rotation, basis)
         residuals = combined(rotation, images) - values[:, None] * vectors
-        return Ritz(values, vectors, self.space.lengths(residuals))
+        return Ritz(values, vectors, *_norms(self.space, vectors, residuals))
 
     def magnitudes(self, values: Array) -> Array:
         return jnp.abs(values)
@@ -140,6 +147,10 @@ class Gram:
         entries, rows = self.space.entries, self.a.matrix.rows
         return -self.a.H.times(self.a.times(x, entries, rows), rows, entries)
 
+    def deflated(self, basis: Array, images: Array, count: Array | None = None) -> Array:
+        """Twice, since the squares of the values span twice the digits."""
+        return self.space.outside(basis, self.space.outside(basis, images, count), count)
+
     def ritz(self, basis: Array, strip: int, seed: Array) -> Ritz:
         """A v = s u holds by construction, and the residual is A^H u - s v."""
         images = self.to_left(basis, strip)
@@ -151,10 +162,14 @@ class Gram:
         assert vh is not None
         left, vectors = combined(u, left_basis), combined(adjoint(vh), basis)
         residuals = self.to_right(left, strip) - s[:, None] * vectors
-        return Ritz(-s * s, vectors, self.space.lengths(residuals), Left(s, left))
+        return Ritz(-s * s, vectors, *_norms(self.space, vectors, residuals), Left(s, left))
 
     def magnitudes(self, values: Array) -> Array:
         return jnp.sqrt(jnp.abs(values))
 
     def change(self, values: Array, error: Array) -> Array:
         return error * (2 * self.magnitudes(values) + error)
+
+
+def _norms(space: Space, vectors: Array, residuals: Array) -> tuple[Array, Array]:
+    return space.lengths(residuals), jnp.linalg.norm(space.inner(vectors, residuals), axis=0)

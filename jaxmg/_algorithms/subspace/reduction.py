@@ -65,6 +65,10 @@ class Reduction:
         """The user's eigenvalues are 2^power times those of C."""
         return -self.a.power - 2 * self.exponent_of_root
 
+    def ascending(self, x: Array) -> Array:
+        """From the order of the operator's eigenvalues to that of C's."""
+        return x if self.sign > 0 else x[::-1]
+
     def to_standard(self, v: Array) -> Array:
         """L^H V, for a block."""
         return self._by_strips(Root.adjoint_times, v)

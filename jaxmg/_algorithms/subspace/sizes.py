@@ -10,6 +10,7 @@ _STRIPS_PER_SHARD, _NARROWEST_STRIP, _WIDEST_STRIP = 16, 32, 512
 _SMALL_BLOCK = 512  # every device can hold a few squares of this order
 _PRODUCTS_OF_DENSE = 2  # with a vector, over N: about the time of a dense routine
 _LEAST_STEPS, _MOST_STEPS = 16, 4096  # products with the whole block
+MOST_STEPS_OF_SOLVE = 2**15  # whatever the order, since rounding can delay the end far beyond N
 
 
 class Sizes(NamedTuple):
@@ -21,6 +22,11 @@ class Sizes(NamedTuple):
     @property
     def block(self) -> int:
         return self.strip * self.strips
+
+    @property
+    def steps_of_solve(self) -> int:
+        """For a derivative. Its solve has no spare vectors to widen the gap, and so gets longer."""
+        return min(8 * self.budget // self.block, MOST_STEPS_OF_SOLVE)
 
 
 def widest_strip(size: int, parts: int) -> int:

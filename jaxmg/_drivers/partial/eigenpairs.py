@@ -5,16 +5,17 @@ import functools
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmg._algorithms.subspace.convergence import Tolerance
 from jaxmg._algorithms.subspace.iteration import Found, lowest_pairs
 from jaxmg._algorithms.subspace.products import Multiplier
 from jaxmg._algorithms.subspace.reduction import Reduction, Root
 from jaxmg._algorithms.subspace.sizes import Sizes, widest_strip
-from jaxmg._algorithms.subspace.strategy import Tolerance
 from jaxmg._checks import partial
 from jaxmg._checks.eigenpairs import spreads_of_pencil
 from jaxmg._checks.fingerprint import Fingerprint
 from jaxmg._checks.residuals import verdict
 from jaxmg._checks.screen import Screened
+from jaxmg._core.collectives import pmax
 from jaxmg._core.numerics import typical_rounding
 from jaxmg._core.progress import stage
 from jaxmg._core.scaling import ldexp
@@ -55,11 +56,16 @@ def reduction_of(
     plan: Plan, a: DistMatrix, of_a: Fingerprint, b: LocalFactor | None, wanted: Wanted
 ) -> Reduction:
     """The operator whose lowest pairs are the wanted ones."""
-    size = a.rows.size
-    is_lopsided = of_a.asymmetry > typical_rounding(size, a.dtype) * of_a.norm
     root = b and Root(b.packed, b.scaling, plan.backend.substitute)
-    sign, strip = -1 if wanted.subset.start else 1, widest_strip(size, plan.layout.parts)
-    return Reduction(Multiplier(a, -of_a.largest_exponent, is_lopsided), root, sign, strip)
+    multiplier = Multiplier(a, -of_a.largest_exponent, _is_lopsided(plan, of_a))
+    sign = 1 if 0 in wanted.subset else -1
+    return Reduction(multiplier, root, sign, widest_strip(a.rows.size, plan.layout.parts))
+
+
+def _is_lopsided(plan: Plan, of_a: Fingerprint) -> Array:
+    """Whether A is further from Hermitian than its own rounding."""
+    is_so = of_a.asymmetry > typical_rounding(plan.shape[0], plan.dtype) * of_a.norm
+    return pmax(jnp.int32(is_so), plan.axes) > 0
 
 
 @driver(screen=[Screen(is_hermitian=True)], results=["w", "v"])
@@ -77,13 +83,14 @@ def _iterated(
     guesses = None if start is None else problem.to_standard(space.usable(space.as_block(start)))
     of_b = b and _in_the_unit_of_root(b.fingerprint, problem)
     if of_b is None:
-        tolerance = Tolerance(tol, jnp.zeros_like(tol))
+        asymmetry = jnp.where(_is_lopsided(plan, a.fingerprint), 0, a.fingerprint.asymmetry)
+        tolerance = Tolerance(tol, jnp.zeros_like(tol), asymmetry)
     else:  # ||A v - w B v|| <= ||B|| ||C y - w y|| ||v||
         least_norm = a.fingerprint.norm / space.size**0.5
         tolerance = Tolerance(jnp.zeros_like(tol), tol * least_norm / of_b.norm)
     found = lowest_pairs(problem.operator, sizes, guesses, tolerance, status)
 
-    y = found.ritz.vectors[: sizes.wanted][:: problem.sign]
+    y = problem.ascending(found.ritz.vectors[: sizes.wanted])
     (v,), spectrum = space.with_fixed_phases(problem.from_standard(y)), _spectrum(problem, found)
     w, spreads = wanted.among(spectrum), None
     with stage("verify"):
@@ -100,10 +107,10 @@ def _iterated(
 
 
 def _spectrum(problem: Reduction, found: Found) -> Array:
-    """The Ritz values, and in the place of the unknown ones a number that gives the norm."""
+    """The Ritz values, padded to N with the norm, from which the widths of clusters follow."""
     values = found.ritz.values
     rest = jnp.full(problem.space.size - len(values), found.norm)
-    return problem.sign * jnp.concatenate([values, rest])[:: problem.sign]
+    return problem.sign * problem.ascending(jnp.concatenate([values, rest]))
 
 
 def _in_the_unit_of_root(of_b: Fingerprint, problem: Reduction) -> Fingerprint:

@@ -9,8 +9,10 @@ from jax import Array
 from jaxmg._algorithms.subspace.discarded import solve_outside
 from jaxmg._algorithms.subspace.sizes import Sizes, sizes_for
 from jaxmg._checks.fingerprint import fingerprint
+from jaxmg._checks.screen import screen_finite
 from jaxmg._core.scaling import ldexp
 from jaxmg._core.status import first_failure, nan_unless_ok
+from jaxmg._core.varying import cond
 from jaxmg._drivers import cholesky
 from jaxmg._drivers.determined.changes import Alarms
 from jaxmg._drivers.determined.clusters import Spacing
@@ -148,8 +150,9 @@ def _d_subspace(
         images = (a @ x + a.H @ x) / 2 - b_x @ h
         return (images + b_q @ (b_q.H @ x * scale - q.H @ images)).to(x.distribution)
 
-    invert = functools.partial(_inverse_times, plan, request.wanted)
-    x = q @ inside / scale - hermitian_solve(plan, multiply, invert, (a, b, q, found.spacing), r)
+    invert = functools.partial(_inverse_times, plan, request)
+    solved = hermitian_solve(plan, multiply, invert, (a, b, q, found.spacing), r)
+    x = q @ (inside / scale) - solved  # which cancels the part within the subspace
     return {"q": total([x, db_q and -(q @ (q.H @ db_q)) / 2]), "h": inside.hermitian_part()}
 
 
@@ -164,20 +167,43 @@ def _subspace(
     return _Subspace(q, diagonal_matrix(plan, pairs.w), spacing, pairs.status)
 
 
-def _inverse_times(
-    plan: Plan,
-    wanted: Wanted,
-    point: tuple[DistMatrix, LocalFactor | None, DistMatrix, Spacing],
-    r: DistMatrix,
-) -> DistMatrix:
+_Point = tuple[DistMatrix, LocalFactor | None, DistMatrix, Spacing]  # A, B, Q and the values
+
+
+def _inverse_times(plan: Plan, request: _Request, point: _Point, r: DistMatrix) -> DistMatrix:
     """Undoes the ``multiply`` of `_d_subspace`."""
+    _, _, q, spacing = point
+    outside = _by_iteration(plan, request, point, r)
+    if request.fallback:
+        has_stalled = (screen_finite(outside) != 0) & (screen_finite(r) + screen_finite(q) == 0)
+        dense = functools.partial(_by_all_pairs, plan, request.wanted, point, r)
+        outside = cond(has_stalled, lambda _: dense(), lambda x: x, outside)
+    return outside + q @ (q.H @ r / spacing.scale)
+
+
+def _by_iteration(plan: Plan, request: _Request, point: _Point, r: DistMatrix) -> DistMatrix:
     a, b, q, spacing = point
-    problem = reduction_of(plan, a, fingerprint(a), b, wanted)
+    problem = reduction_of(plan, a, fingerprint(a), b, request.wanted)
     space, sign = problem.space, problem.sign
     basis = problem.to_standard(ldexp(space.as_block(q), problem.exponent_of_root))
     shifts = sign * ldexp(spacing.values, -problem.power_of_values)
     powers = space.exponents(space.as_block(r))
     given = problem.residuals_to_standard(ldexp(space.as_block(r), -powers))
-    x = problem.from_standard(solve_outside(problem.operator, basis, shifts, given, problem.strip))
-    outside = space.as_matrix(ldexp(sign * x, powers + problem.a.power)).to(r.distribution)
-    return outside + q @ (q.H @ r) / spacing.scale
+    y = solve_outside(
+        problem.operator, basis, shifts, given, problem.strip, request.sizes.steps_of_solve
+    )
+    x = ldexp(sign * problem.from_standard(y), powers + problem.a.power)
+    return space.as_matrix(x).to(r.distribution)
+
+
+def _by_all_pairs(plan: Plan, wanted: Wanted, point: _Point, r: DistMatrix) -> DistMatrix:
+    """x_j is the sum of u_i u_i^H r_j / (w_i - w_j) over the discarded pairs."""
+    a, b, _, spacing = point
+    every = dense_pairs(plan, a, b, Wanted(range(a.rows.size)))
+    assert every.v is not None
+    u = every.v.without_padding()
+    parts = u.H @ r
+    gaps = parts.for_rows(every.w) - parts.for_columns(spacing.values)
+    is_kept = (wanted.subset.start <= parts.row_index) & (parts.row_index < wanted.subset.stop)
+    weights = parts.of(parts.local / gaps).where(parts.is_inside & ~is_kept)
+    return (u @ weights).to(r.distribution)

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jaxmg._core.collectives import pmax
 from jaxmg._core.status import Status, flag
 from jaxmg._core.varying import cond
 from jaxmg._drivers.determined.clusters import Spacing, on_both_sides, tolerance
@@ -28,7 +30,12 @@ def or_else(plan: Plan, iterate: Callable[..., Result], dense: Callable[..., Res
         found = iterate(*arrays)
         status = found.status
         has_stalled = (status == Status.NO_CONVERGENCE) | (status == Status.VERIFICATION_FAILED)
-        return cond(has_stalled, lambda _: dense(*arrays), lambda found: found, found)
+        return cond(
+            pmax(jnp.int32(has_stalled), plan.axes) > 0,
+            lambda _: dense(*arrays),
+            lambda found: found,
+            found,
+        )
 
     return one_at_a_time(plan, either)
 

@@ -11,7 +11,7 @@ from jaxmg._algorithms.subspace.blocks import Space
 from jaxmg._algorithms.subspace.discarded import solve_outside
 from jaxmg._algorithms.subspace.operators import Gram
 from jaxmg._algorithms.subspace.products import Multiplier
-from jaxmg._algorithms.subspace.sizes import widest_strip
+from jaxmg._algorithms.subspace.sizes import MOST_STEPS_OF_SOLVE, widest_strip
 from jaxmg._checks.columns import largest_exponent
 from jaxmg._checks.screen import screen_finite
 from jaxmg._core.scaling import ldexp
@@ -192,11 +192,11 @@ def _inverse_times(
     y = jnp.zeros_like(f)
     if len(s) < right.size:
         b = values * f + gram.to_right(e, strip)
-        y = solve_outside(gram, of_v, -(values[:, 0] ** 2), b, strip)
+        y = solve_outside(gram, of_v, -(values[:, 0] ** 2), b, strip, MOST_STEPS_OF_SOLVE)
     x = left.outside(of_u, e + gram.to_left(y, strip)) / values
 
     def with_inside(space: Space, block: Array, basis: DistMatrix, r: DistMatrix) -> DistMatrix:
         outside = space.as_matrix(ldexp(block, powers + power)).to(r.distribution)
-        return outside + basis @ (basis.H @ r) / s[0]
+        return outside + basis @ (basis.H @ r / s[0])
 
     return with_inside(left, x, u, given[0]), with_inside(right, y, v, given[1])

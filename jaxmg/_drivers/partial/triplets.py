@@ -6,11 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmg._algorithms.subspace.convergence import Tolerance
 from jaxmg._algorithms.subspace.iteration import lowest_pairs
 from jaxmg._algorithms.subspace.operators import Gram
 from jaxmg._algorithms.subspace.products import Multiplier, realigned
 from jaxmg._algorithms.subspace.sizes import Sizes, sizes_for
-from jaxmg._algorithms.subspace.strategy import Tolerance
 from jaxmg._checks import partial
 from jaxmg._checks.residuals import verdict
 from jaxmg._checks.screen import Screened
