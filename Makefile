@@ -56,7 +56,7 @@ reference: $(VENV)/installed
 notebooks: $(VENV)/installed
 	$(VENV)/bin/jupyter-execute --inplace notebooks/*.ipynb
 
-BENCHMARKS := against_peers stages number_types growth refinement long_matrices product own_products grids overhead first_result crossover tiles verification false_alarms chains memory program_memory program_time load_and_save
+BENCHMARKS := against_peers stages number_types growth refinement partial_spectra long_matrices product own_products grids overhead first_result crossover tiles verification false_alarms chains memory program_memory program_time load_and_save
 
 bench: $(VENV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name" && $(VENV)/bin/python benchmarks/$$name.py || exit; done
