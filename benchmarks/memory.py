@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import jaxmg
+from partial_problems import few_dense_pairs, few_pairs, few_triplets
 from problems import (
     PROBLEMS,
     RECTANGULAR,
@@ -34,12 +35,19 @@ def gradient_of(routine: Callable) -> Callable:
     return gradient
 
 
+EIGSH_ALONE = functools.partial(few_pairs, fallback=False)
+SVDS_ALONE = functools.partial(few_triplets, fallback=False)
+LIMITS = {"eigsh": 0.5, "svds": 0.5}  # for a hundredth of the spectrum, without the fallback
 CASES = [  # title, N, T_A, routine
     ("syevd", 4096, None, jaxmg.syevd),
     ("syevd", 16384, 128, jaxmg.syevd),
     ("syevd, padded", 16392, 128, jaxmg.syevd),
     ("syevd, values only", 16384, 128, PROBLEMS["values"].ours),
     ("syevd, a tenth", 16384, 128, lowest_tenth),
+    ("eigsh", 4096, None, EIGSH_ALONE),
+    ("eigsh", 16384, None, EIGSH_ALONE),
+    ("eigsh with fallback", 16384, None, few_pairs),
+    ("syevd, eigsh's subset", 16384, None, few_dense_pairs),
     ("sygvd", 16384, 128, on_itself(jaxmg.sygvd)),
     ("sygvd, a tenth", 16384, 128, on_itself(jaxmg.sygvd, subset_by_index=(0, 1638))),
     ("sygvd, cutoff", 16384, 128, on_itself(jaxmg.sygvd, cutoff=1e-8)),
@@ -53,6 +61,9 @@ CASES = [  # title, N, T_A, routine
     ("gels, square", 16384, None, RECTANGULAR["gels"].ours),
     ("polar", 16384, None, jaxmg.polar),
     ("gesvd", 16384, None, jaxmg.gesvd),
+    ("svds", 4096, None, SVDS_ALONE),
+    ("svds", 16384, None, SVDS_ALONE),
+    ("svds with fallback", 16384, None, few_triplets),
     *(
         (name, 16384, None, getattr(jaxmg, name))
         for name in ("hessenberg", "schur", "geev", "expm")
@@ -69,6 +80,10 @@ CASES = [  # title, N, T_A, routine
     ("gradient of potrs", 16384, 128, gradient_of(PROBLEMS["potrs"].ours)),
     ("gradient of potri", 16384, 128, gradient_of(jaxmg.potri)),
     ("gradient of gesvd", 16384, None, gradient_of(jaxmg.gesvd)),
+    ("gradient of eigsh", 16384, None, gradient_of(EIGSH_ALONE)),
+    ("  eigsh with fallback", 16384, None, gradient_of(few_pairs)),
+    ("gradient of svds", 16384, None, gradient_of(SVDS_ALONE)),
+    ("  svds with fallback", 16384, None, gradient_of(few_triplets)),
     ("gradient of geev", 16384, None, gradient_of(jaxmg.geev)),
     ("gradient of expm", 16384, None, gradient_of(jaxmg.expm)),
 ]
@@ -77,6 +92,11 @@ CASES = [  # title, N, T_A, routine
 def shards(call: Callable, size: int, donated: bool = False) -> float:
     a = jax.ShapeDtypeStruct((size, size), "float64", sharding=by_rows())
     return shards_beyond_input(jax.jit(call, donate_argnums=(0,) * donated).lower(a).compile(), a)
+
+
+def verdict(title: str, found: float) -> str:
+    limit = LIMITS.get(title)
+    return f"  limit {limit}: {'met' if found <= limit else 'MISSED'}" if limit else ""
 
 
 def temporaries_of_a_batch(call: Callable) -> float:
@@ -115,7 +135,8 @@ def main() -> None:
         native = shards(call, size, "donated" in title)
         with jaxmg.kernel_form("lax"):
             in_lax = shards(call, size, "donated" in title)
-        print(f"{title:24}{size:6}{tile or '-':>6}{native:8.2f}{in_lax:8.2f}", flush=True)
+        print(f"{title:24}{size:6}{tile or '-':>6}{native:8.2f}{in_lax:8.2f}", end="")
+        print(verdict(title, max(native, in_lax)), flush=True)
     if only:
         return
     print(f"{'jnp.linalg.eigh':24}{16384:6}{'':6}{shards(PROBLEMS['syevd'].in_jax, 16384):8.2f}")
