@@ -24,15 +24,20 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import jaxmg
-from hlo.count import HANDLER_PREFIX, Audit
+from hlo.count import HANDLER_PREFIX, Audit, coarse_products
 from hlo.h100 import h100s
 from hlo.overlap import flights, panels_of
 from hlo.parse import Computation, parse
 from hlo.trips import ASSUMED_TRIPS
 from jaxmg._kernels.choice import assumed_overlap
 from jaxmg._kernels.targets import waiting_targets
+from partial_problems import few_pairs, few_pairs_of_pencil, few_triplets
 from problems import NOT_HERMITIAN, PROBLEMS, RECTANGULAR, lowest_tenth, on_itself
 
+# For a hundredth of the spectrum. Only the names with "+dense" have the fallback.
+_ITERATIONS = {"eigsh": few_pairs, "pencil": few_pairs_of_pencil, "svds": few_triplets}
+_PARTIAL = {name: functools.partial(call, fallback=False) for name, call in _ITERATIONS.items()}
+_PARTIAL |= {f"{name}+dense": call for name, call in _ITERATIONS.items()}
 ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "potri": jaxmg.potri,
     "gels": RECTANGULAR["gels"].ours,
@@ -46,6 +51,7 @@ ROUTINES = {name: problem.ours for name, problem in PROBLEMS.items()} | {
     "funm": functools.partial(jaxmg.funm, f=jax.numpy.exp),
     **{name: problem.ours for name, problem in NOT_HERMITIAN.items()},
     "solve_sylvester": lambda a, **options: jaxmg.solve_sylvester(a, a, a, **options),
+    **_PARTIAL,
 }
 _ESTIMATED_AS = {
     "values": "syevd",
@@ -55,7 +61,9 @@ _ESTIMATED_AS = {
     "eigvals": "geev",
 }
 _COUNT_OF_INPUTS = dict.fromkeys(("sygvd", "cutoff", "wide", "blocks", "matmul"), 2) | {
-    "solve_sylvester": 3
+    "pencil": 2,
+    "pencil+dense": 2,
+    "solve_sylvester": 3,
 }
 _GENERAL = "hessenberg", "schur", "geev", "expm", "solve_sylvester"
 DTYPES = ("float32", "float64", "complex64", "complex128")
@@ -129,10 +137,15 @@ CHECKS |= {
     **{Case(name, "float64", "native"): None for name in _GENERAL[:-1]},
     Case("solve_sylvester", "float64", "native", 4096): None,  # its many steps are slow to count
     Case("geev", "complex128", "native", 16384): None,
+    **{Case(name, "float64", "native"): None for name in _ITERATIONS},
+    **{Case(name, "complex128", "native"): None for name in _ITERATIONS},
+    **{Case(name, "float32", "native"): None for name in _ITERATIONS},  # for the precision
 }
 # Each of these again, as it is compiled where a collective may run beside a library's call.
 CHECKS |= {case._replace(overlap=True): CHECKS[case] for case in CHECKS if case.devices > 1}
 CHECKS[Case("blocks", "complex128", "native", 8192, 4)] = None  # with exchanges on the way in
+# Beyond the input, for routines whose launches the data decide. A pencil also has its factor.
+_MOST_SHARDS = {"eigsh": 0.5, "svds": 0.5, "pencil": 1.5}
 
 _BACK = {"back_through_the_sweeps": "apply_groups", "back_through_the_panels": "apply_reflectors"}
 _CHOLESKY, _SOLVE = {"Cholesky": "update_staircase"}, {"triangular_solve": "substitute"}
@@ -146,7 +159,8 @@ OVERLAPS = {
     "syevd": _BACK,
     "funm": _BACK | {"product": "add_product"},
     "sygvd": _CHOLESKY | _SOLVE | _BACK | {"to_standard_form": "update_staircase"},
-    **{name: {} for name in _GENERAL},
+    **{name: {} for name in (*_GENERAL, "eigsh", "svds")},
+    "pencil": _CHOLESKY,
     "expm": {"LU": "substitute", "product": "add_product"},
     "gesvd": _CHOLESKY | _SOLVE | _BACK | {"Gram_matrix": "update_staircase"},
 }
@@ -163,7 +177,7 @@ class Findings(NamedTuple):
 
 
 def estimated_bytes(case: Case) -> float:
-    if case.routine in ("matmul", "blocks"):  # which have no estimate
+    if case.routine in ("matmul", "blocks", *_PARTIAL):  # which are held against no estimate
         return np.inf
     return jaxmg.estimate_memory(
         case.size,
@@ -240,6 +254,10 @@ def faults(case: Case, found: Findings, budget: Budget | None) -> Iterator[str]:
                 yield f"{round(figure, 3):,} {unit}, over the budget of {limit:,}"
         for loop in audit.assumed:
             yield f"{loop.label} has no limit that could be held against the budget"
+    if found.beyond_input > (limit := _MOST_SHARDS.get(case.routine, np.inf)):
+        yield f"{found.beyond_input:.3f} shards beyond the input, over the budget of {limit}"
+    for product in coarse_products(found.entry):
+        yield f"{product.label} multiplies below full precision"
     for copy in audit.copies_in_loops(WHOLE_COPY * case.shard):
         is_plain_copy = copy.instruction.opcode == "copy" and case.routine != "gesvd"
         if is_plain_copy or copy.times > _STEPS_WITH_NEW_MATRICES.get(case.routine, 0):

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from hlo.count import Audit
+from hlo.count import Audit, coarse_products
 from hlo.overlap import flights, panels_of
 from hlo.parse import Array, parse
 from hlo.trips import ASSUMED_TRIPS
@@ -143,6 +143,40 @@ def test_a_loop_for_extreme_input_is_counted_as_it_usually_runs(scope, trips):
 
     audit, _ = audit_and_run(program)
     assert (audit.worst.handler_calls, audit.assumed) == (2 * trips, [])
+
+
+def test_a_branch_for_extreme_input_is_left_out():
+    def with_care(x):
+        with rarely():
+            return repeat(0, 5, x)
+
+    audit, calls = audit_and_run(lambda x, device: lax.cond(x[0, 0] > 0, with_care, work, x))
+    assert audit.worst.handler_calls == max(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "opcode", "attributes", "is_coarse"),
+    [
+        ("f32", "dot", "operand_precision={highest,highest}", False),
+        ("f32", "dot", "operand_precision={highest,default}", True),
+        ("f32", "dot", "lhs_contracting_dims={1}", True),
+        ("f64", "dot", "lhs_contracting_dims={1}", False),
+        ("c64", "custom-call", 'backend_config={"operand_precision":["HIGHEST","HIGHEST"]}', False),
+        ("c64", "custom-call", 'backend_config={"operand_precision":["DEFAULT","DEFAULT"]}', True),
+    ],
+)
+def test_products_below_full_precision_are_found(result, opcode, attributes, is_coarse):
+    array, target = f"{result}[8,8]{{1,0}}", 'custom_call_target="__cublas$lt$matmul"'
+    text = f"""
+%inner (p: {array}) -> {array} {{
+  %p = {array} parameter(0)
+  ROOT %product = {array} {opcode}(%p, %p), {target * (opcode != "dot")}, {attributes}
+}}
+ENTRY %main (p: {array}) -> {array} {{
+  %p = {array} parameter(0)
+  ROOT %fusion = {array} fusion(%p), calls=%inner
+}}"""
+    assert [each.name for each in coarse_products(parse(text))] == ["product"] * is_coarse
 
 
 @pytest.mark.parametrize(

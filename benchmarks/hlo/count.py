@@ -1,6 +1,7 @@
 """Prices a program in what keeps a GPU waiting: launches, host syncs and large copies."""
 
 import collections
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _FREE = {
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "while", "conditional"),
     *("after-all", "opt-barrier", "add-dependency", "AllocateBuffer"),
 }
+_PRODUCTS = ("__cublas$gemm", "__cublas$lt$matmul")
 _IN_PLACE = ("dynamic-update-slice", "scatter")
 
 
@@ -124,6 +126,18 @@ class Audit:
         yield line("entry", 0, self._entry)
         for site in self._sites:
             yield line(_title(site, runs), site.depth, site.computation, *site.tests)
+
+
+def coarse_products(entry: Computation) -> Iterator[Instruction]:
+    """Those of 32-bit numbers that a GPU may round to fewer bits."""
+    for each in entry.instructions:
+        is_product = each.opcode == "dot" or each.attribute("custom_call_target") in _PRODUCTS
+        if is_product and each.arrays[0].type in ("f32", "c64"):
+            precisions = re.search(r"operand_precision\W+(\w+)\W+(\w+)", each.attributes.lower())
+            if not precisions or set(precisions.groups()) != {"highest"}:
+                yield each
+        for callee in each.callees:
+            yield from coarse_products(callee)
 
 
 def _sites(block: Block, depth: int = 1, in_loop: bool = False) -> Iterator[Site]:

@@ -64,8 +64,8 @@ class Instruction:
 
     @property
     def loop_scope(self) -> str:
-        """The innermost named scope around a loop."""
-        return self.attribute("op_name").removesuffix("/while").rpartition("/")[2]
+        """The innermost named scope around a loop or a conditional."""
+        return re.sub(r"/(while|cond)$", "", self.attribute("op_name")).rpartition("/")[2]
 
     @property
     def label(self) -> str:
@@ -78,6 +78,11 @@ class Instruction:
 class Computation:
     instructions: list[Instruction]  # each after its operands
     root: Instruction
+
+    @property
+    def is_rare(self) -> bool:
+        """Of a branch: it has a fixed loop for extreme input, so ordinary input takes another."""
+        return any(each.known_trips and each.usual_trips == 0 for each in self.inlined())
 
     def inlined(self) -> Iterator[Instruction]:
         """Its instructions, with those of the callee in place of a plain or asynchronous call."""

@@ -2,7 +2,7 @@
 
 It follows the index arithmetic, and knows no data. Where the data choose a branch it takes the
 costlier one, and where they may end a loop early it goes on to the loop's other limit.
-Loops for extreme input are the exception: their names say how often they usually run.
+Loops and branches for extreme input are the exception: names say how often they usually run.
 """
 
 import collections
@@ -67,8 +67,9 @@ class _Walk:
         if (index := value_of(choice.taken, values)) is not None:
             self.block(choice.branches[index], values, repeats)
             return
-        walks = [_Walk(self.cost) for _ in choice.branches]
-        for walk, branch in zip(walks, choice.branches, strict=True):
+        usual = [x for x in choice.branches if not x.computation.is_rare] or choice.branches
+        walks = [_Walk(self.cost) for _ in usual]
+        for walk, branch in zip(walks, usual, strict=True):
             walk.block(branch, values, repeats)
             self.runs.assumed |= walk.runs.assumed
         self.runs.times.update(max(walks, key=_Walk.total).runs.times)
