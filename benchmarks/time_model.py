@@ -1,6 +1,8 @@
 """A model of the seconds that some routines take on H100s, with no GPU.
 
-All are in float64 but "eigvals", which is geev without vectors in complex128, for a random matrix.
+All are in float64 but "eigvals", which is geev without vectors in complex128, for a random matrix,
+and "eigsh_complex". That, "eigsh" and the dense "subset" find the share of the lowest pairs that
+ChASE's published case has. The iterations take the course of subspace_course.py.
 
 It compiles each call for H100s, so it runs in the environment of `make gpu-audit`. It follows the
 compiled schedule on every device, calls each CUDA handler behind the test double to learn what it
@@ -13,7 +15,7 @@ import collections
 import functools
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -30,10 +32,14 @@ from model.prices import FAST, MID, SLOW
 from model.schedule import REST, Schedule
 from model.steps import Account
 from model.timeline import Outcome, play
+from partial_problems import CHASE_SIZE, CHASE_TOLERANCE, chase_count
 from problems import EVERY_PROBLEM
+from subspace_course import Course, course_of, sizes_of, summary, with_named_loops
 
 SETS = FAST, MID, SLOW
 SMALL_SHARE = 0.003  # of the whole time; a smaller stage or part gets no line of its own
+ITERATIONS = "eigsh", "eigsh_complex"
+_PLANNED_AS = {"eigvals": "geev"} | dict.fromkeys(("subset", *ITERATIONS), "syevd")
 
 
 class Case(NamedTuple):
@@ -45,7 +51,7 @@ class Case(NamedTuple):
 
     @property
     def dtype(self) -> str:
-        return "complex128" if self.routine == "eigvals" else "float64"
+        return "complex128" if self.routine in ("eigvals", "eigsh_complex") else "float64"
 
     @property
     def grid(self) -> tuple[int, int] | None:
@@ -64,6 +70,7 @@ USUAL = {
     "potrs": (131072, 16),
     "gesv": (131072, 16),
     "eigvals": (16384, 8),
+    **dict.fromkeys(("subset", *ITERATIONS), (CHASE_SIZE, 16)),
 }
 TARGETS = {
     Case("syevd", 32768, 1): Target(7.5, 9.5),
@@ -73,29 +80,55 @@ TARGETS = {
     Case("eigvals", 16384, 8): None,
     Case("potrs", 131072, 16): Target(1.7, 2.3),
     Case("gesv", 131072, 16): Target(3.3, 4.7),
+    Case("eigsh_complex", CHASE_SIZE, 16): None,
 }
 
 
+def routine_of(case: Case) -> Callable:
+    count = chase_count(case.size)
+    if case.routine in ITERATIONS:
+        return functools.partial(jaxmg.eigsh, k=count, tol=CHASE_TOLERANCE, fallback=False)
+    if case.routine == "subset":
+        return functools.partial(jaxmg.syevd, subset_by_index=(0, count))
+    return EVERY_PROBLEM[case.routine].ours
+
+
+def assumed_course(case: Case) -> tuple[Course, list[str]]:
+    """With the lines that state it."""
+    if case.routine not in ITERATIONS:
+        return {}, []
+    sizes = sizes_of(case.size, case.devices)
+    course = course_of(case.size, sizes)
+    assumption = f"ASSUMED: eigenvalues (i / N)^(2/3), a random start, tol = {CHASE_TOLERANCE}"
+    return course, [assumption, summary(course, sizes)]
+
+
 def compiled_text(case: Case) -> str:
-    routine = EVERY_PROBLEM[case.routine].ours
-    call = functools.partial(routine, T_A=case.tile, backend="xla", grid=case.grid)
+    call = functools.partial(routine_of(case), T_A=case.tile, backend="xla", grid=case.grid)
     by_rows = jax.NamedSharding(h100s(case.devices), jax.P("x"))
     a = jax.ShapeDtypeStruct((case.size, case.size), case.dtype, sharding=by_rows)
-    with jaxmg.kernel_form("native"), assumed_overlap(True), in_the_usual_course(case.size):
+    with (
+        jaxmg.kernel_form("native"),
+        assumed_overlap(True),
+        in_the_usual_course(case.size),
+        with_named_loops(),
+    ):
         return text_with_constants(jax.jit(call).lower(a).compile())
 
 
-def modelled(text: str, devices: int) -> Outcome:
-    schedule = Schedule(text, devices, SETS)
+def modelled(text: str, devices: int, course: Course) -> Outcome:
+    schedule = Schedule(text, devices, SETS, course)
     return play([schedule.steps(device) for device in range(devices)])
 
 
 def heading(case: Case) -> str:
-    routine = ROUTINES["geev" if case.routine == "eigvals" else case.routine]
+    routine = ROUTINES[_PLANNED_AS.get(case.routine, case.routine)]
     call = case.size, case.devices, routine, case.dtype, case.tile
     chosen, _ = foresee(*call, "gpu", "xla", case.grid)
     grid, tile = f"{chosen.grid.rows} x {chosen.grid.columns}", chosen.flat.tile
     title = f"{case.routine}, N = {case.size}, {grid} GPUs, T_A = {tile}"
+    if case.routine in ITERATIONS:  # which leave the matrix in its rows
+        title = f"{case.routine}, N = {case.size}, {case.devices} GPUs"
     return f"{title:56}" + "".join(f"{prices.name:>8}" for prices in SETS)
 
 
@@ -145,13 +178,14 @@ def parse_arguments() -> tuple[list[Case], argparse.Namespace]:
     add(
         "--size",
         type=int,
-        help="by default 131072 for the solves, 16384 for eigvals, and else 32768",
+        help=f"by default 131072 for the solves, 16384 for eigvals, {CHASE_SIZE} for a few pairs, "
+        "and else 32768",
     )
     add(
         "--devices",
         type=int,
         nargs="+",
-        help="by default 8 for the eigensolvers, 1 for gesvd and 16 for the solves",
+        help="by default 8 for the eigensolvers, 1 for gesvd and 16 for the solves and a few pairs",
     )
     add("--tile", type=int, help="by default the routine's own choice")
     add("--grid-rows", type=int, help="likewise")
@@ -179,8 +213,11 @@ def main() -> None:
     print(f"A MODEL, in seconds, of what JAX {jax.__version__} compiles for H100s. No GPU ran it.")
     missed = False
     for case in cases:
-        outcome = modelled(compiled_text(case), case.devices)
-        print("", heading(case), *describe(outcome, options.depth), sep="\n", flush=True)
+        text = compiled_text(case)  # first, as it keeps JAX from looking for a driver
+        course, assumptions = assumed_course(case)
+        outcome = modelled(text, case.devices, course)
+        lines = heading(case), *describe(outcome, options.depth), *assumptions
+        print("", *lines, sep="\n", flush=True)
         if target := TARGETS.get(case):
             for goal, is_met in verdicts(outcome, target):
                 print(f"target of {goal}: {'met' if is_met else 'MISSED'}", flush=True)

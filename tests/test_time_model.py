@@ -13,6 +13,7 @@ from model.prices import HIDDEN_SHARE, MID, UnpricedError
 from model.schedule import Schedule
 from model.steps import Collective, Done, Work
 from model.timeline import play
+from subspace_course import BOUNDS, DEGREES, PASSES, ROUNDS, course_of, sizes_of
 
 pytestmark = pytest.mark.usefixtures("imaginary_gpus")
 
@@ -159,3 +160,49 @@ def test_nothing_unknown_is_free(line, message):
 def test_unknown_kernel_is_not_free():
     with pytest.raises(UnpricedError, match="Magic"):
         handlers.seconds(MID, Call("Magic", ()), Array("f64", (), ()), [])
+
+
+STEERED = f"""
+%test (p: {PANEL}) -> pred[] {{
+  %p = {PANEL} parameter(0)
+  ROOT %more = pred[] constant(true)
+}}
+%work (p: {PANEL}) -> {PANEL} {{
+  %p = {PANEL} parameter(0)
+  ROOT %work = {PANEL} negate(%p)
+}}
+%rest (p: {PANEL}) -> {PANEL} {{
+  ROOT %p = {PANEL} parameter(0)
+}}
+%round (p: {PANEL}) -> {PANEL} {{
+  %p = {PANEL} parameter(0)
+  %i = s32[] custom-call(), custom_call_target="AllocateBuffer"
+  %q = {PANEL} while(%p), condition=%test, body=%work, metadata={{op_name="inner/while"}}
+  ROOT %r = {PANEL} conditional(%i, %q, %q), branch_computations={{%rest, %work}}, \
+metadata={{op_name="choice/cond"}}
+}}
+ENTRY %main (p: {PANEL}) -> {PANEL} {{
+  %p = {PANEL} parameter(0)
+  ROOT %q = {PANEL} while(%p), condition=%test, body=%round, metadata={{op_name="outer/while"}}
+}}
+"""
+
+
+def test_every_device_follows_a_course_to_its_end():
+    course = {"outer": [3], "inner": [0, 5, 2], "choice": [1, 0, 0]}
+    schedule = Schedule(STEERED, 2, [MID], course)
+    for device in range(2):
+        assert sum("XLA's kernels" in step.account for step in schedule.steps(device)) == 7 + 1
+    with pytest.raises(UnpricedError, match="course of inner, choice"):
+        Schedule(STEERED, 1, [MID], course | {"outer": [2]}).steps(0)
+
+
+@pytest.mark.usefixtures("inside_a_routine")
+def test_the_stand_in_gives_a_count_for_each_run_of_each_loop():
+    sizes = sizes_of(4096, 2)
+    course = course_of(4096, sizes, strip=8)
+    (rounds,) = course[ROUNDS]
+    assert len(course[DEGREES]) == rounds * sizes.strips
+    assert len(course[PASSES]) == len(course[BOUNDS]) == rounds
+    assert course[DEGREES][: sizes.strips] == [0] * sizes.strips  # the first round filters nothing
+    assert min(course[PASSES]) >= 1 == course[BOUNDS][0]

@@ -33,7 +33,7 @@ _CHEAP = {
 }
 _ITERATED = {
     *("divide", "remainder", "sqrt", "rsqrt", "cbrt"),
-    *("exponential", "log", "power", "sine", "cosine"),
+    *("exponential", "log", "log-plus-one", "power", "sine", "cosine"),
 }
 _FLOPS = dict.fromkeys(_MOVES, 0) | dict.fromkeys(_CHEAP, 1) | dict.fromkeys(_ITERATED, 10)
 _REAL_FLOPS_IN_A_COMPLEX_ONE = 4  # 2 in a sum, and 6 in a product
@@ -139,12 +139,19 @@ def _product(prices: Prices, instruction: Instruction) -> float:
 
 def _library_call(prices: Prices, instruction: Instruction) -> float:
     target, result = instruction.attribute("custom_call_target"), instruction.arrays[0]
+    work = _REAL_FLOPS_IN_A_COMPLEX_ONE if result.type == "c128" else 1  # on the whole of a call
     match target:
         case "__cublas$gemm" | "__cublas$lt$matmul":
             return _product(prices, instruction)
         case "cusolver_syevd_ffi":
             *batch, order, _ = result.dims
-            return math.prod(batch) * (libraries.syevd(prices, order) + prices.wait)
+            return math.prod(batch) * (work * libraries.syevd(prices, order) + prices.wait)
+        case "cusolver_potrf_ffi":
+            *batch, order, _ = result.dims
+            return math.prod(batch) * work * libraries.potrf(prices, order)
+        case "__cublas$triangularSolve":
+            order = instruction.operands[0].arrays[0].dims[-1]
+            return work * libraries.trsm(prices, order, result.size)
         case "cu_lu_pivots_to_permutation":  # one thread makes all the swaps
             return prices.xla_launch + instruction.operands[0].arrays[0].dims[-1] * DEPENDENT_LOAD
     raise UnpricedError(f"{instruction.label} calls {target}, which has no price.")

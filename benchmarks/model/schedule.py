@@ -3,11 +3,14 @@
 It follows the index arithmetic, which gives the trips of the loops and the handlers' descriptors.
 Where the data choose a branch it takes the longer one, and where they may end a loop early it goes
 on to the loop's other limit. Loops for extreme input take the trips that their names give.
+
+A course overrides that. For the scope of a loop, it lists the trips of each run. For that of a
+conditional, it lists whether each run takes the longer branch.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,7 @@ from model.steps import Collective, Done, Step, Work
 from model.tariff import Tariff
 
 Action = Callable[[Values, list[Step]], None]  # appends the steps of one instruction
+Counts = dict[str, Iterator[int]]  # what is left of a course
 Known = list[np.ndarray | None]  # the arrays of a tuple
 
 REST = "the rest"
@@ -32,7 +36,7 @@ _FREE = {
 }
 _NOT_A_STAGE = re.compile(
     r"\w+\(.*|shard_map|cond|branch_\d+_fun|while|body|closed_call|rarely|usually_once"
-    r"|QDWH|steps_with_\w+"
+    r"|QDWH|steps_with_\w+|subspace_iteration|rounds"
 )
 # The last merge is done strip by strip, outside its stage, as the vectors are needed.
 _STAGE_OF = dict.fromkeys(("merge strip", "merge columns"), "divide and conquer")
@@ -42,21 +46,33 @@ _TRIPS_OF_QDWH = {"steps_with_QR": 1, "steps_with_Cholesky": 3}
 
 
 class Schedule:
-    def __init__(self, text: str, devices: int, sets: Sequence[Prices]) -> None:
-        self._entry = _Block(Tariff(devices, sets), parse(text), REST)
+    def __init__(
+        self,
+        text: str,
+        devices: int,
+        sets: Sequence[Prices],
+        course: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        self._course, self._counts = course or {}, Counts()
+        self._entry = _Block(Tariff(devices, sets), self._counts, parse(text), REST)
 
     def steps(self, device: int) -> list[Step]:
         steps: list[Step] = []
+        self._counts.update({scope: iter(counts) for scope, counts in self._course.items()})
         with np.errstate(all="ignore"):  # a select also computes the side that it drops
             self._entry.run(np.array(device, np.uint32), [None] * len(self._entry.inputs), steps)
+        if left := [scope for scope, counts in self._counts.items() if list(counts)]:
+            raise UnpricedError(f"The program does not follow the course of {', '.join(left)}.")
         return steps
 
 
 class _Block:
     """A computation that the host steps through: the entry, a branch, or part of a loop."""
 
-    def __init__(self, tariff: Tariff, computation: Computation, stage: str) -> None:
-        self._tariff, self._actions = tariff, list[Action]()
+    def __init__(
+        self, tariff: Tariff, counts: Counts, computation: Computation, stage: str
+    ) -> None:
+        self._tariff, self._counts, self._actions = tariff, counts, list[Action]()
         self._collectives: dict[Instruction, Collective] = {}
         parameters = [x for x in computation.instructions if x.opcode == "parameter"]
         parameters.sort(key=lambda parameter: int(parameter.arguments))
@@ -120,28 +136,37 @@ class _Block:
 
         return call
 
+    def _callees(self, instruction: Instruction, stage: str) -> list["_Block"]:
+        return [_Block(self._tariff, self._counts, each, stage) for each in instruction.callees]
+
+    def _next_count(self, scope: str, default: int | None) -> int | None:
+        return next(self._counts[scope]) if scope in self._counts else default
+
     def _loop(self, loop: Instruction, operands: list[Any], ends: list[Term], stage: str) -> Action:
-        condition, body = (_Block(self._tariff, callee, stage) for callee in loop.callees)
+        condition, body = self._callees(loop, stage)
         tests, wait = list(conjuncts(condition.result)), self._tariff.wait(stage)
         first, following = _flat(operands[0]), _flat(body.result)
-        known, usual = loop.known_trips, _TRIPS_OF_QDWH.get(loop.loop_scope, loop.usual_trips)
+        known, scope = loop.known_trips, loop.loop_scope
+        usual = _TRIPS_OF_QDWH.get(scope, loop.usual_trips)
 
-        def goes_on(trip: int, device: np.ndarray, state: Known, steps: list[Step]) -> bool:
+        def goes_on(
+            trip: int, trips: int | None, device: np.ndarray, state: Known, steps: list[Step]
+        ) -> bool:
             if known is not None:
                 return trip < known
             values = condition.run(device, state, steps)
             steps.append(wait)
-            if usual is not None:
-                return trip < usual
+            if trips is not None:
+                return trip < trips
             decided = [x for test in tests if (x := value_of(test, values)) is not None]
             if not decided or trip == _MOST_TRIPS:
                 raise UnpricedError(f"Only the data end {loop.label}.")
             return all(decided)
 
         def run(values: Values, steps: list[Step]) -> None:
-            state = _known(first, ends, values)
+            state, trips = _known(first, ends, values), self._next_count(scope, usual)
             for trip in itertools.count():
-                if not goes_on(trip, values[DEVICE], state, steps):
+                if not goes_on(trip, trips, values[DEVICE], state, steps):
                     break
                 state = _known(following, ends, body.run(values[DEVICE], state, steps))
             values.update(zip(ends, state, strict=True))
@@ -151,8 +176,9 @@ class _Block:
     def _choice(
         self, choice: Instruction, operands: list[Any], ends: list[Term], stage: str
     ) -> Action:
-        branches = [_Block(self._tariff, callee, stage) for callee in choice.callees]
-        wait = self._tariff.wait(stage)
+        branches = self._callees(choice, stage)
+        wait, scope = self._tariff.wait(stage), choice.loop_scope
+        usual = [i for i, callee in enumerate(choice.callees) if not callee.is_rare]
 
         def follow(index: int, values: Values) -> tuple[list[Step], Known]:
             branch, steps = branches[index], list[Step]()
@@ -163,8 +189,9 @@ class _Block:
         def run(values: Values, steps: list[Step]) -> None:
             index, last = value_of(operands[0], values), len(branches) - 1
             if index is None:
-                options = [follow(i, values) for i in range(len(branches))]
-                taken, results = max(options, key=lambda option: _seconds_alone(option[0]))
+                options = [follow(i, values) for i in usual or range(len(branches))]
+                pick = max if self._next_count(scope, 1) else min
+                taken, results = pick(options, key=lambda option: _seconds_alone(option[0]))
             elif index.dtype == bool:
                 taken, results = follow(0 if index else 1, values)
             else:
