@@ -23,6 +23,7 @@ TARGETS = {"syevd": 8, "gesvd": 25}  # in seconds, for the default call on one H
 AIMS = {"syevd": 0.4, "potrs": 1.2, "gesv": 1.3}  # for our time over that of jnp.linalg
 CONSTANTS = {"syevd": "_SMALLEST_SYEVD_ON_ONE_GPU", "gesvd": "_SMALLEST_SVD_ON_ONE_GPU"}
 GENERAL = "expm", "eigvals", "geev", "schur", "hessenberg", "solve_sylvester"
+PARTIAL = "eigsh", "subset", "svds"  # a hundredth of the spectrum; the subset is that of syevd
 KERNEL_SECONDS, ROW_SECONDS = 30, 240  # after which a row is stopped
 
 Seconds = dict[str, float]  # of the rows that passed, by their keys
@@ -63,6 +64,7 @@ def plan(scale: Scale) -> list[Row]:
             for backend in ("xla", "local")
         ),
         *(Row(f"whole/{scale.general_size}/{name}/default", ROW_SECONDS) for name in GENERAL),
+        *wholes(PARTIAL, "default"),
         *wholes(solves, "jnp.linalg", "cusolvermg"),
         *wholes(("syevd",), "jnp.linalg", "cusolvermg"),  # each may take a minute
     ]
@@ -105,6 +107,9 @@ def against_aims(seconds: Seconds, size: int) -> Iterator[str]:
     for routine, target in TARGETS.items():
         if ours := seconds.get(f"whole/{size}/{routine}/default"):
             yield f"{routine} takes {ours:.3g} s; the target on one H100 is {target} s"
+    few, dense = (seconds.get(f"whole/{size}/{name}/default") for name in ("eigsh", "subset"))
+    if few and dense:
+        yield f"eigsh takes {few / dense:.2f} of the time of syevd for the same pairs"
     for routine, aim in AIMS.items():
         contenders = "default" if routine in TARGETS else "xla", "jnp.linalg"
         ours, theirs = (seconds.get(f"whole/{size}/{routine}/{each}") for each in contenders)

@@ -17,10 +17,17 @@ import numpy as np
 
 import jaxmg
 from gpu import forms
+from partial_problems import few_dense_pairs, few_pairs, few_triplets, free_electrons
 from problems import EVERY_PROBLEM, NOT_HERMITIAN, timed
 
 LONG_SECONDS = 10  # beside this, what a first call spends on loading kernels is small
 LIMIT = 30  # in sqrt(N) eps
+# The fallback would hide an iteration that stalls.
+PARTIAL = {
+    "eigsh": functools.partial(few_pairs, fallback=False),
+    "subset": few_dense_pairs,
+    "svds": functools.partial(few_triplets, fallback=False),
+}
 
 
 class Call(NamedTuple):
@@ -44,10 +51,25 @@ class Programs(NamedTuple):
     remark: str
 
 
+def _spectrum(routine: str, size: int) -> np.ndarray:
+    """It decides how long an iteration takes. The wanted values come first."""
+    return 1 / np.arange(1, size + 1) if routine == "svds" else free_electrons(size)
+
+
+def _with_spectrum(w: jax.Array) -> jax.Array:
+    """A diagonal matrix, turned by one reflector."""
+    v = jax.random.normal(jax.random.key(0), w.shape, w.dtype)
+    v /= jnp.linalg.norm(v)
+    u = 2 * ((w * v * v).sum() - w) * v
+    return jnp.diag(w) + jnp.outer(v, u) + jnp.outer(u, v)
+
+
 def maker(call: Call) -> Callable:
     """Of a matrix like those of problems.py, which take the host longer than a GPU's solve."""
 
     def make() -> jax.Array:
+        if call.routine in PARTIAL:
+            return _with_spectrum(jnp.asarray(_spectrum(call.routine, call.size), call.dtype))
         a = jax.random.uniform(jax.random.key(0), call.input.shape, call.dtype, -0.5, 0.5)
         if call.routine in ("gesv", "gesvd", *NOT_HERMITIAN):
             return a
@@ -79,12 +101,23 @@ def _general_sides(routine: str, a: jax.Array, results: Any, x: jax.Array) -> tu
     return z @ (t @ (x @ z)), a @ x
 
 
+def _partial_errors(routine: str, a: jax.Array, results: Any) -> list[jax.Array]:
+    """The matrix has norm 1."""
+    u, s, vh = results if routine == "svds" else (results[1], results[0], results[1].T)
+    x, norm = jnp.cos(jnp.arange(len(s), dtype=a.dtype)), jnp.linalg.norm
+    misses = a @ (x @ vh) - u @ (s * x), (u @ x) @ a - (s * x) @ vh, vh @ (x @ vh) - x
+    of_values = abs(s - _spectrum(routine, len(a))[: len(s)].astype(s.dtype)).max()
+    return [of_values, *(norm(miss) / norm(x) for miss in misses)]
+
+
 def error(routine: str, a: jax.Array, results: Any) -> jax.Array:
     """By products with one vector, in sqrt(N) eps."""
     x, norm = jnp.sin(jnp.arange(len(a), dtype=a.dtype)), jnp.linalg.norm
     with jax.default_matmul_precision("highest"):
         if routine in ("potrs", "gesv"):
             errors = [norm(a @ results - 1) / (norm(a) * norm(results))]
+        elif routine in PARTIAL:
+            errors = _partial_errors(routine, a, results)
         elif routine in NOT_HERMITIAN:
             found, expected = _general_sides(routine, a, results, x)
             errors = [norm(found - expected) / norm(expected)]
@@ -99,15 +132,20 @@ def require_small(error: Any) -> None:
     assert error < LIMIT, f"the error is {float(error):.2g} sqrt(N) eps"
 
 
+def _function(call: Call) -> Callable:
+    if call.contender == "jnp.linalg":
+        return EVERY_PROBLEM[call.routine].in_jax
+    how = {} if call.contender == "default" else {"backend": call.contender}
+    special = PARTIAL | {"solve_sylvester": _sylvester_of_one}
+    routine = special.get(call.routine) or EVERY_PROBLEM[call.routine].ours
+    return functools.partial(routine, mesh=call.input.sharding.mesh, **how)
+
+
 def _lower(call: Call) -> Callable[[], Programs]:
     """What remains of the compilation, which another thread may do."""
-    problem, start = EVERY_PROBLEM[call.routine], time.monotonic()
-    how = {} if call.contender == "default" else {"backend": call.contender}
-    routine = _sylvester_of_one if call.routine == "solve_sylvester" else problem.ours
-    ours = functools.partial(routine, mesh=call.input.sharding.mesh, **how)
+    start = time.monotonic()
     with forms.as_gpus_run("native" if call.contender == "xla" else "auto"):
-        function = problem.in_jax if call.contender == "jnp.linalg" else ours
-        lowered = jax.jit(function).lower(call.input)
+        lowered = jax.jit(_function(call)).lower(call.input)
     tracing = time.monotonic() - start
 
     def finish() -> Programs:

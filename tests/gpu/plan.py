@@ -50,7 +50,7 @@ def _routines(rehearse):
     default = [_calls("default", names, shares=2) for names in eigh]
     default += [_calls("default", names) for names in (r.SVD, r.CHOLESKY | r.LU | r.QR)]
     default += [_calls("default", r.BLAS | r.CHAINS)]
-    default += [_calls("default", r.GENERAL)]
+    default += [_calls("default", r.GENERAL), _calls("default", r.PARTIAL)]
     tall = [key for real in ("float32", "float64") for key in checks.typed(checks.TALL, real)]
     named = [_calls("xla", names) for names in (r.CHOLESKY, r.LU | r.BLAS, r.QR)]
     named += [of_checks([*checks.typed(checks.SMALL_SVD, "float32"), *tall], LONG_ROW_SECONDS)]
@@ -78,7 +78,12 @@ def _more_of_xla(rehearse, with_pytest, types):
     groups = (
         [["syevd"]]
         if rehearse
-        else [["syevd", "gesvd"], ["potrs", "gesv", "potri", "gels"], ["geev", "expm"]]
+        else [
+            ["syevd", "gesvd"],
+            ["potrs", "gesv", "potri", "gels"],
+            ["geev", "expm"],
+            ["eigsh", "svds"],
+        ]
     )
     jobs = [_calls("xla", names, dtype) for names in groups for dtype in others]
     jobs.append(of_checks([checks.PROCESSES], 2 * LONG_ROW_SECONDS))

@@ -19,6 +19,7 @@ import jaxmg
 from gpu.forms import as_gpus_run
 from gpu.kernel_checks import wide
 from gpu.rig import brief_verdict
+from partial_problems import hundredth
 from problems import general, hermitian, positive_definite, sylvester_equation
 
 # From these orders on, "auto" takes our kernels on one H100. It never does for the other routines.
@@ -103,6 +104,36 @@ def sygvd(t):
     yield t.error(((b @ (v @ z)).conj() @ v).conj(), z)
 
 
+def _two_bands(t, seed):
+    """A Hermitian matrix, and how many of its eigenvalues lie in the band far below the others."""
+    a, count = hermitian(t.size, t.dtype, seed), max(2, hundredth(t.size))
+    low = np.linspace(0, t.size - 1, count).astype(int)
+    a[low, low] -= np.linspace(4, 8, count) * t.size**0.5
+    return a, count
+
+
+def _few_pairs(t, a, count, b=None):
+    """Without the fallback, which would hide an iteration that stalls."""
+
+    def eigsh(a, b=None, **how):
+        return jaxmg.eigsh(a, count, b=b, fallback=False, **how)
+
+    w, v = t.call(eigsh, a, *([] if b is None else [b]))
+    z, times_b = probe(v), (lambda x: x) if b is None else (lambda x: b @ x)
+    assert (np.diff(w) >= 0).all(), "the eigenvalues do not ascend"
+    assert w[-1] < -2 * t.size**0.5, "an eigenvalue is not of the lower band"
+    yield t.error(a @ (v @ z), times_b(v @ (w * z)))
+    yield t.error((times_b(v @ z).conj() @ v).conj(), z)
+
+
+def eigsh(t):
+    yield from _few_pairs(t, *_two_bands(t, 0))
+
+
+def eigsh_of_pencil(t):
+    yield from _few_pairs(t, *_two_bands(t, 1), positive_definite(t.size, t.dtype) / t.size)
+
+
 def funm(t):
     a = hermitian(t.size, t.dtype)
     [square], z = t.call(lambda a, **how: jaxmg.funm(a, jnp.square, **how), a), probe(a)
@@ -134,6 +165,18 @@ def gesvd(t):
     assert (np.diff(s, append=0) <= 0).all(), "the singular values do not descend to zero"
     yield t.error(u @ (s * (vh @ z)), a @ z)
     yield from map(t.of_orthogonality, (u, vh))
+
+
+def svds(t):
+    """The lower band has the largest magnitudes, and the rows are put out of order."""
+    a, count = _two_bands(t, 0)
+    a = np.random.default_rng(0).permutation(a)
+    u, s, vh = t.call(lambda a, **how: jaxmg.svds(a, count, fallback=False, **how), a)
+    z, v = probe(u), vh.conj().T
+    assert (np.diff(s, append=2 * t.size**0.5) <= 0).all(), "these are not the largest values"
+    yield t.error(a @ (v @ z), u @ (s * z))
+    yield t.error(((u @ z).conj() @ a).conj(), v @ (s * z))
+    yield from map(t.of_orthogonality, (u, v))
 
 
 def polar(t):
@@ -300,11 +343,12 @@ def _by_name(*checks):
 
 EIGH = _by_name(syevd, sygvd, funm, funm_multiply, gradient_of_syevd)
 SVD = _by_name(gesvd, polar)
+PARTIAL = _by_name(eigsh, eigsh_of_pencil, svds)
 CHOLESKY = _by_name(potrs, potrf, potri, gradient_of_potrs)
 LU, QR, BLAS = _by_name(gesv, getrf), _by_name(geqrf, gels), _by_name(matmul, trsm)
 CHAINS = _by_name(tridiagonal_solve, linear_recurrence)
 GENERAL = _by_name(geev, expm, schur, hessenberg, solve_sylvester)
-DENSE = EIGH | SVD | GENERAL | CHOLESKY | LU | QR | BLAS
+DENSE = EIGH | SVD | PARTIAL | GENERAL | CHOLESKY | LU | QR | BLAS
 DEFAULT_SIZES = {
     **dict.fromkeys(DENSE, SVD_ORDER),
     **dict.fromkeys(EIGH, EIGH_ORDER),
