@@ -6,6 +6,7 @@ vectors of a nearby matrix. Both matrices have norm 1, so the residuals are rela
 
 import argparse
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from problems import by_rows, compiled, hermitian, timed, use_cpu_devices
 DEVICES = 2
 PAIRS, TOLERANCE, DISTANCE = 32, 1e-8, 1e-5
 TRIPLETS, DECAY, ROUNDING = 64, 0.9, 1e-13
+LOBPCG_RUNS, LOBPCG_STEPS = 10, 100
 RANK = 512  # the values beyond it are far below rounding
 
 
@@ -56,7 +58,16 @@ def by_arpack(a: np.ndarray, highest: float, start: np.ndarray) -> tuple[np.ndar
 
 
 def by_lobpcg(a: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return scipy.sparse.linalg.lobpcg(a, start.copy(), tol=TOLERANCE, maxiter=5000, largest=False)
+    """It is restarted, since a single run can stall just short of the tolerance."""
+    v = start.copy()
+    for _ in range(LOBPCG_RUNS):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of unfinished runs
+            w, v = scipy.sparse.linalg.lobpcg(
+                a, v, tol=TOLERANCE, maxiter=LOBPCG_STEPS, largest=False
+            )
+        if norm(a @ v - v * w, axis=0).max() <= TOLERANCE:
+            break
+    return w, v
 
 
 def distance_from_orthonormal(q: np.ndarray) -> float:
@@ -114,8 +125,7 @@ def race_for_pairs(size: int, rounds: int) -> None:
         "SciPy's lobpcg, cold": Contender(lambda: by_lobpcg(a, random)),
         "SciPy's lobpcg, warm": Contender(lambda: by_lobpcg(a, nearby)),
     }
-    # lobpcg turns its vectors once more after its last test, which may raise a residual a little.
-    race(contenders, functools.partial(error_of_pairs, a, w[:PAIRS]), 2 * TOLERANCE, rounds)
+    race(contenders, functools.partial(error_of_pairs, a, w[:PAIRS]), TOLERANCE, rounds)
 
 
 def race_for_triplets(size: int, rounds: int) -> None:
