@@ -230,7 +230,7 @@ def describe(case: Case, found: Findings, tree: bool) -> Iterator[str]:
     copied = sum(copy.bytes * copy.times for copy in copies) / shard
     estimate = found.estimate - (found.total - found.beyond_input)
     yield (
-        f"{case.name:44}{launches:11,}{handler_calls:10,}{syncs:9,}{copied:15,.0f}"
+        f"{case.name:44}{launches:11,}{handler_calls:10,} {syncs:8,}{copied:15,.0f}"
         f"{found.beyond_input:15.2f}{estimate:10.2f}"
     )
     for loop in audit.assumed:

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 from numpy.linalg import norm
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import jaxmg
 from partial_problems import free_electrons
@@ -58,12 +58,18 @@ def by_arpack(a: np.ndarray, highest: float, start: np.ndarray) -> tuple[np.ndar
 
 
 def by_lobpcg(a: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """It is restarted, since a single run can stall just short of the tolerance."""
-    v = start.copy()
+    """It is restarted, since a single run can stall just short of the tolerance.
+
+    Only its products with A get both cores. The rest alternates between NumPy's BLAS and SciPy's,
+    whose idle threads would spin against each other.
+    """
+    v, pools = start.copy(), ThreadpoolController()
+    times = pools.wrap(limits=DEVICES)(a.dot)
     for _ in range(LOBPCG_RUNS):
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of unfinished runs
+        unfinished = warnings.catch_warnings(action="ignore", category=UserWarning)
+        with unfinished, pools.limit(limits=1):
             w, v = scipy.sparse.linalg.lobpcg(
-                a, v, tol=TOLERANCE, maxiter=LOBPCG_STEPS, largest=False
+                times, v, tol=TOLERANCE, maxiter=LOBPCG_STEPS, largest=False
             )
         if norm(a @ v - v * w, axis=0).max() <= TOLERANCE:
             break
