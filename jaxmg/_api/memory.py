@@ -2,16 +2,16 @@
 
 from jax.typing import DTypeLike
 
-from jaxmg._api.partial import require_count
 from jaxmg._api.records import FALLBACKS
 from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import first_choice
 from jaxmg._core.arguments import require_integer, require_subset
+from jaxmg._drivers.partial.records import svds_for
 from jaxmg._kernels.forms import switch
 from jaxmg._matrix import GridShape
 from jaxmg._planning.iteration_memory import Iteration
 from jaxmg._planning.memory_model import bytes_for_gradient, bytes_needed
-from jaxmg._planning.planner import problem_of
+from jaxmg._planning.planner import problem_of, require_count
 from jaxmg._planning.time_model import Setting
 
 
@@ -67,11 +67,12 @@ def estimate_memory(
         if k is None:
             raise ValueError(f"The memory of {routine} depends on the number of vectors. Pass k.")
         wanted = require_count(k, shape)
-        share = wanted / max(N, 1)
+        share = wanted / max(min(shape), 1)
+        setting = setting._replace(routine=svds_for(share)) if record.is_svd else setting
         if iteration := Iteration.of(setting, shape, layout.parts, wanted, bool(fallback)):
             dense = bytes_needed(distribution, _with_vectors(setting, share), count)
             return iteration.bytes_needed(dense if fallback else 0, gradient)
-    if gradient:  # which computes all the vectors
+    if gradient:  # for which an eigensolver computes all the vectors
         needed = bytes_needed(distribution, setting, count)
         return needed + bytes_for_gradient(distribution, setting, count)
     return bytes_needed(distribution, _with_vectors(setting, share), count)

@@ -15,7 +15,7 @@ from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.eigenpairs import prepare_eigenproblem
 from jaxmg._api.inputs import threshold
 from jaxmg._api.pencil import How, Pencil, local_factor, require_pencil
-from jaxmg._core.arguments import require_array, require_broadcast, require_integer, working_type
+from jaxmg._core.arguments import require_array, require_broadcast, working_type
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.cholesky import potrf
 from jaxmg._drivers.eigen.pairs import Eigenpairs, Wanted
@@ -23,9 +23,9 @@ from jaxmg._drivers.partial import eigsh as few_pairs
 from jaxmg._drivers.partial import svds as few_triplets
 from jaxmg._drivers.partial.records import EIGSH, GENERALISED_EIGSH, SVDS
 from jaxmg._launch.call import Input, run
-from jaxmg._matrix import AnyMesh, DistMatrix, GridShape, Shape
+from jaxmg._matrix import AnyMesh, DistMatrix, GridShape
 from jaxmg._planning import REPLICATED, Plan, Specs, make_plan, only_if
-from jaxmg._planning.planner import whole_shape
+from jaxmg._planning.planner import require_count, whole_shape
 
 
 def eigsh(
@@ -180,13 +180,6 @@ def _svds(
 
 def _positive_or_zero(tol: Array) -> Array:
     return jnp.where(tol > 0, jnp.minimum(tol, 1), 0)
-
-
-def require_count(k: object, shape: Shape) -> int:
-    count = require_integer("k", k, 0)
-    if count > min(shape):
-        raise ValueError(f"k can be at most {min(shape)} for a of shape {shape}, got {k}.")
-    return count
 
 
 def _require_tolerance(plan: Plan, tol: ArrayLike | None) -> Input:

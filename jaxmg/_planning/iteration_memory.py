@@ -10,7 +10,7 @@ from jaxmg._matrix import Shape
 from jaxmg._planning.memory_model import bytes_for_blas
 from jaxmg._planning.time_model import Setting
 
-_BLOCKS, _LEFT_BLOCKS = 6, 4  # of which a device has its share; the latter are of the longer side
+_BLOCKS, _LEFT_BLOCKS = 6, 6  # of which a device has its share; the latter are of the longer side
 _BLOCKS_BESIDE_DENSE = 2  # the results of an iteration that has stalled
 _STRIPS = 3  # of whole vectors
 _SQUARES = 5  # of the order of the block, with the workspace of their decompositions
@@ -46,6 +46,7 @@ class Iteration:
         if gradient:
             iterating += _GRADIENT_SHARDS * self._shard
             iterating += _GRADIENT_BLOCKS * self._block(max(self.shape))
+            # XLA's GPU compiler may keep the dense routine's work out of the gradient's memory.
             beside_dense += self._shard * (setting.platform != "cpu")
         own = itemsize * iterating + bytes_for_blas(setting.platform)
         return math.ceil(max(own, of_fallback + itemsize * beside_dense))
@@ -56,9 +57,9 @@ class Iteration:
 
     @property
     def _inputs(self) -> int:
-        """The matrix is copied to gather it, to clear its padding, or to split a long side."""
+        """The matrix is copied to gather it, to clear its padding, or perhaps if it is wide."""
         rows, columns = self.shape
-        is_copied = self.parts < self.devices or rows % self.parts > 0
+        is_copied = self.parts < self.devices or rows % self.parts > 0 or rows < columns
         return ceil_div(rows, self.devices) * columns + self._shard * is_copied
 
     @property

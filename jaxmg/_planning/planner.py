@@ -154,6 +154,14 @@ def whole_shape(a: Matrix, placement: Placement, spec: P) -> Shape:
     return a.shape[-2] * rows, a.shape[-1] * columns
 
 
+def require_count(k: object, shape: Shape) -> int:
+    """Of the pairs or triplets that are wanted of a matrix with this whole shape."""
+    count = require_integer("k", k, 0)
+    if count > min(shape):
+        raise ValueError(f"k can be at most {min(shape)} for a of shape {shape}, got {k}.")
+    return count
+
+
 def _has_few_bits(matrix: Matrix) -> bool:
     return jnp.issubdtype(matrix.dtype, jnp.inexact) and jnp.finfo(matrix.dtype).bits < 64
 

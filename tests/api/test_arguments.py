@@ -1,5 +1,7 @@
 """Types, results, misuse and side effects."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,6 +74,8 @@ class OtherMaskedArray(np.ndarray):
     [
         *((f, ["a"]) for f in (jaxmg.syevd, jaxmg.potrf, jaxmg.potri, jaxmg.getrf)),
         *((f, ["a", "b"]) for f in (jaxmg.potrs, jaxmg.gesv)),
+        (functools.partial(jaxmg.eigsh, k=4), ["a", "b", "start"]),
+        (functools.partial(jaxmg.svds, k=4), ["a", "start"]),
         (jaxmg.tridiagonal_solve, ["dl", "d", "du", "b"]),
         (jaxmg.linear_recurrence, ["a", "b", "x0"]),
         (lambda a: jaxmg.block_to_cyclic(a, 1), ["a"]),

@@ -19,6 +19,8 @@ A = np.eye(4)
         (jaxmg.getrf, 2, r"second argument is the tile size.*gesv\(a, b\)"),
         (jaxmg.potrs, 3, "third argument is the tile size"),
         (jaxmg.gesv, 3, "third argument is the tile size"),
+        (lambda a, b: jaxmg.eigsh(a, 1, b), 2, "third argument is the tile size.*as b="),
+        (lambda a, b: jaxmg.svds(a, 1, b), 2, "third argument is the tile size"),
     ],
 )
 def test_the_error_names_the_tile_size(wrap, routine, count, message):

@@ -7,7 +7,7 @@ import pytest
 import jaxmg
 from jaxmg._api.records import ROUTINES
 from jaxmg._api.tiles import foresee
-from jaxmg._tools.trial import Trial
+from jaxmg._tools.trial import Outcome, Trial
 from support.devices import AUTO, line
 
 
@@ -91,6 +91,18 @@ def test_tuning_says_where_the_tile_has_no_effect(size, devices, backend, caplog
     [label] = axes.get_legend().texts
     assert "no effect" in label.get_text()
     plt.close(figure)
+
+
+@pytest.mark.parametrize(("routine", "dense"), [("eigsh", "syevd"), ("svds", "gesvd")])
+def test_an_iteration_has_the_tile_of_its_fallback(routine, dense, monkeypatch):
+    def run(self, timed, *_):
+        assert timed == dense
+        return 1, Outcome(0, 1, 1)
+
+    monkeypatch.setattr(Trial, "run", run)
+    tuning = jaxmg.tune_tile_size(300, line(2), routine, progress=False)
+    assert tuning.title.startswith(dense)
+    assert tuning.default == jaxmg.choose_tile_size(300, line(2).size, dense)
 
 
 def test_tuning_skips_what_runs_out_of_memory(monkeypatch):

@@ -4,6 +4,7 @@ import itertools
 import re
 
 import jax
+import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
@@ -11,7 +12,8 @@ import jaxmg
 from jaxmg._core.progress import _draw
 from support import ratios
 from support.devices import AUTO, grid, line, place
-from support.matrices import positive_definite
+from support.matrices import positive_definite, rotated
+from support.selection import full, slow
 
 STAGES = [
     "dense to band",
@@ -48,6 +50,21 @@ def test_each_stage_has_one_bar_and_a_name(capsys):
     assert "callback" not in text
     for name in (*STAGES, "screen", "distribute", "verify"):
         assert re.search(rf'[/"]{name.replace(" ", "_")}/', text)
+
+
+@pytest.mark.parametrize("routine", [slow(jaxmg.eigsh), full(jaxmg.svds)])
+def test_an_iteration_is_followed_by_the_dense_stages_only_if_it_stalls(routine, capsys):
+    size, how = 128, {"mesh": line(2, AUTO), "backend": "xla"}
+    options = {"which": "LA"} if routine is jaxmg.eigsh else {}
+    gradient = jax.jit(jax.grad(lambda a: sum(x.sum() for x in routine(a, 2, **how, **options))))
+
+    def bars(spectrum):
+        with jaxmg.progress():
+            assert np.isfinite(gradient(rotated(spectrum, "float64"))).all()
+        return set(finished_bars(capsys))
+
+    assert bars(0.1 ** np.arange(size)) == {"subspace iteration", "product"}
+    assert bars(2 - np.linspace(0, 1, size) ** 2) >= {"subspace iteration", *STAGES}
 
 
 @pytest.mark.every_value

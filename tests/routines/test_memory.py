@@ -155,6 +155,69 @@ def test_general_matrices(routine, shards):
     assert 1 <= jaxmg.estimate_memory(size, devices, routine) / seen < 1.4
 
 
+def allotted_to_a_few(routine, shape, k, fallback, gradient=False, **shapes):
+    def call(arrays):
+        return getattr(jaxmg, routine)(k=k, fallback=fallback, **arrays)
+
+    def loss(arrays):
+        return sum((x**3).sum() for x in call(arrays))
+
+    rows, shapes = jax.NamedSharding(line(8, AUTO), P("x")), {"a": shape, **shapes}
+    arrays = {name: jax.ShapeDtypeStruct(x, "float64", sharding=rows) for name, x in shapes.items()}
+    memory = jax.jit(jax.grad(loss) if gradient else call).lower(arrays).compile().memory_analysis()
+    return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+
+
+@pytest.mark.parametrize(
+    ("routine", "shape", "k", "fallback", "gradient"),
+    [
+        slow("eigsh", (16384, 16384), 160, False, False),
+        slow("svds", (10**7, 100), 4, False, False),
+        full("eigsh", (16384, 16384), 4, False, False),
+        full("eigsh", (16384, 16384), 160, False, True),
+        full("eigsh", (16384, 16384), 900, True, False),
+        full("eigsh", (16384, 16384), 160, True, True),
+        full("eigsh", (8192, 8192), 4000, True, True),
+        full("svds", (16384, 16384), 160, False, True),
+        full("svds", (16384, 16384), 160, True, False),
+        full("svds", (1024, 262144), 8, False, False),
+        full("svds", (8192, 8192), 8192, True, True),
+    ],
+    ids=str,
+)
+def test_a_few_pairs_or_triplets(routine, shape, k, fallback, gradient):
+    how = {"k": k, "fallback": fallback, "gradient": gradient}
+    estimate = jaxmg.estimate_memory(shape[1], 8, routine, M=shape[0], **how)
+    assert 1 <= estimate / allotted_to_a_few(routine, shape, **how) < 1.4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fallback", [False, True])
+def test_a_b_adds_to_eigsh_what_its_factor_needs(fallback):
+    size, k = 16384, 160
+    estimate = jaxmg.estimate_memory(size, 8, "eigsh", k=k, fallback=fallback)
+    estimate += jaxmg.estimate_memory(size, 8, "potrf")
+    others = {"b": (size, size), "start": (size, k)}
+    assert 1 <= estimate / allotted_to_a_few("eigsh", (size, size), k, fallback, **others) < 1.4
+
+
+@pytest.mark.parametrize(("routine", "dense"), [("eigsh", "syevd"), ("svds", "gesvd")])
+def test_only_the_fallback_makes_an_iteration_large(routine, dense):
+    def shards(routine, **options):
+        size, devices = 10**5, 8
+        needed = jaxmg.estimate_memory(size, devices, routine, platform="gpu", **options)
+        return needed / (8 * size**2 / devices)
+
+    of_dense = shards(dense, subset_by_index=(0, 1000))
+    assert (
+        1 < shards(routine, k=1000, fallback=False) < 1.5 < 3 < of_dense <= shards(routine, k=1000)
+    )
+    with pytest.raises(ValueError, match="Pass k"):
+        shards(routine)
+    with pytest.raises(ValueError, match="k can be at most"):
+        shards(routine, k=10**6)
+
+
 @pytest.mark.slow
 def test_an_svd_whose_short_side_is_split():
     wide = (16, N * N // 16), P("x")

@@ -5,6 +5,7 @@ import dataclasses
 from jaxmg._drivers.eigen.syevd import SYEVD
 from jaxmg._drivers.eigen.sygvd import SYGVD
 from jaxmg._drivers.singular.gesvd import GESVD
+from jaxmg._planning import Routine
 
 _ADVICE = "Pass B by name, as b=."
 EIGSH, GENERALISED_EIGSH = (
@@ -12,3 +13,8 @@ EIGSH, GENERALISED_EIGSH = (
     for dense in (SYEVD, SYGVD)
 )
 SVDS = dataclasses.replace(GESVD, name="svds", tile_place="third")
+
+
+def svds_for(share: float) -> Routine:
+    """For a call that wants this share of the triplets, on which alone its derivative works."""
+    return dataclasses.replace(SVDS, gradient_shards=1 + 10 * share)
