@@ -213,4 +213,4 @@ def _require_start(
     if working_type(start=start).kind == "c" and plan.dtype.kind != "c":
         raise TypeError(f"start must be real, as the matrix is, got {start.dtype}.")
     require_broadcast(batch, start.shape[:-2], "start")
-    return [(start, spec._replace(dtype=plan.dtype))] if count else []
+    return [(start, spec._replace(dtype=plan.dtype))]
