@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 import jaxmg
 from properties import eigenproblems as eigen
-from properties import general, rectangles, systems
+from properties import general, partial, rectangles, systems
 from properties.solvers import SOLVERS
 
 WITH_CUSOLVERMG = ("xla",) * 5 + ("cusolvermg", "local")
@@ -69,6 +69,16 @@ def sygvd(problem, how, a, b):
 def sygvd_with_cutoff(problem, how, a, b):
     w, v, status = jaxmg.sygvd(a, b, **how, cutoff=problem.cutoff, return_status=True)
     return {"w": jnp.where(w == jnp.inf, 0, w), "v": v, "status": status}
+
+
+@routine(partial.FewEigenpairs, WITH_CUSOLVERMG)
+def eigsh(problem, how, a):
+    return named("w v status", jaxmg.eigsh(a, **how, **problem.options, return_status=True))
+
+
+@routine(partial.FewGeneralisedEigenpairs, WITH_CUSOLVERMG)
+def eigsh_with_b(problem, how, a, b):
+    return named("w v status", jaxmg.eigsh(a, **how, b=b, **problem.options, return_status=True))
 
 
 @routine(eigen.MatrixFunction, WITH_CUSOLVERMG)
@@ -176,6 +186,11 @@ def gels_with_rcond(problem, how, a, b):
 def gesvd(problem, how, a):
     found = jaxmg.gesvd(a, **how, **problem.options, return_status=True)
     return named("u s vh status" if problem.options["compute_uv"] else "s status", found)
+
+
+@routine(partial.FewTriplets, WITHOUT_CUSOLVERMG)
+def svds(problem, how, a):
+    return named("u s vh status", jaxmg.svds(a, **how, **problem.options, return_status=True))
 
 
 @routine(rectangles.Polar, WITHOUT_CUSOLVERMG)

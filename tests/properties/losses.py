@@ -5,6 +5,7 @@ the others may be NaN. None may be finite and wrong.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -241,6 +242,62 @@ SPECTRAL = {
     "gels_truncated": Loss(_TRUNCATED_GELS, _itself, FIRST, FIRST, needs_groups=True),
     "polar_truncated": Loss(_TRUNCATED_POLAR, _itself, FIRST, FIRST, needs_groups=True),
     "det": Loss(_DET, _itself, ALL, FIRST),
+}
+
+
+# A few pairs, by iteration
+
+
+def _highest(w, v):
+    return w[-LOW:], v[:, -LOW:]
+
+
+def _largest_triplets(a):
+    u, s, vh = _thin_svd(a)
+    return u[:, : SIZE - LOW], s[: SIZE - LOW], vh[: SIZE - LOW]
+
+
+def _with_full_s(a):
+    u, s, vh = _largest_triplets(a)
+    return u, np.diag(s), vh
+
+
+def _svds(lapack, **options):
+    return _of_a(
+        points.large_rectangle, jaxmg.svds, lapack, k=SIZE - LOW, fallback=False, **options
+    )
+
+
+_EIGSH = _of_a(
+    points.large_hermitian,
+    jaxmg.eigsh,
+    lambda a: _lowest(*np.linalg.eigh(a)),
+    k=LOW,
+    fallback=False,
+)
+_EIGSH_OF_HIGHEST = Routine(
+    points.large_hermitian,
+    lambda how, a, b: jaxmg.eigsh(-a, LOW, **how, which="LA", fallback=False),
+    lambda a, b: _highest(*np.linalg.eigh(-a)),
+)
+_EIGSH_OF_PENCIL = Routine(
+    points.large_pencil,
+    lambda how, a, b: jaxmg.eigsh(a, LOW, **how, b=b, fallback=False),
+    lambda a, b: _lowest(*scipy.linalg.eigh(a, b)),
+)
+_SVDS, _FULL_SVDS = _svds(_largest_triplets), _svds(_with_full_s, diagonal=False)
+
+_at_a_gap = functools.partial(Loss, needs_groups=True)
+PARTIAL = {
+    "eigsh_values": _at_a_gap(_EIGSH, _trace_of_exp, FIRST, FIRST),
+    "eigsh_exponential": _at_a_gap(_EIGSH, _exponential, NONE, NONE),
+    "eigsh_highest": _at_a_gap(_EIGSH_OF_HIGHEST, _whole_projector, REVERSE, REVERSE),
+    "eigsh_pencil_values": _at_a_gap(_EIGSH_OF_PENCIL, _trace_of_exp, FIRST, FIRST),
+    "eigsh_pencil": _at_a_gap(_EIGSH_OF_PENCIL, _whole_projector, REVERSE, REVERSE),
+    "eigsh_density": _at_a_gap(_EIGSH_OF_PENCIL, _density, NONE, NONE),
+    "svds_isolated_vectors": _at_a_gap(_SVDS, _top_triple, FIRST, FIRST),
+    "svds_truncation": _at_a_gap(_SVDS, _rebuilt, NONE, ALL),
+    "svds_full_truncation": _at_a_gap(_FULL_SVDS, lambda u, s, vh: u @ s @ vh, ALL, ALL),
 }
 
 

@@ -10,7 +10,7 @@ import scipy.linalg
 from properties.inputs import hermitian_part
 from properties.programs import pick
 
-SIZE, LOW = 8, 3
+SIZE, LOW, LARGE = 8, 3, 49
 _GENERIC = np.array([0.4, 0.55, 0.7, 1.2, 1.35, 1.5, 1.65, 2.2])
 _PATTERNS = [[0, 0, 2, 3, 4, 5, 6, 7], [0, 1, 2, 3, 3, 5, 5, 7], [0, 0, 0, 3, 3, 3, 3, 7]]
 
@@ -51,8 +51,8 @@ def _unit(array):
     return array / np.linalg.norm(array, 2)
 
 
-def _hermitian_direction(inputs):
-    return _unit(hermitian_part(inputs.normal(SIZE, SIZE)))
+def _hermitian_direction(inputs, size=SIZE):
+    return _unit(hermitian_part(inputs.normal(size, size)))
 
 
 # Each of these gives two arrays, and a direction for each.
@@ -109,3 +109,34 @@ def dense(inputs, kind, shape):
     h = np.eye(SIZE, k=-1) + np.triu(_unit(inputs.normal(SIZE, SIZE)))
     point = q @ h @ q.conj().T, _unit(inputs.normal(SIZE, 2))
     return point, tuple(_unit(inputs.normal(*array.shape)) / 4 for array in point)
+
+
+# For the iterations, which need more room.
+
+
+def _enlarged(inputs, a, values, shape=(LARGE, LARGE)):
+    """With more eigenvalues or singular values, from this interval."""
+    rest = np.eye(*np.subtract(shape, a.shape)) * inputs.rng.uniform(
+        *values, (shape[0] - len(a), 1)
+    )
+    return scipy.linalg.block_diag(a, rest)
+
+
+def large_pencil(inputs, kind, shape):
+    """Its other eigenvalues lie above the low group."""
+    (a, b), _ = pencil(inputs, kind, shape)
+    point = _enlarged(inputs, a, (1.2, 4)), _enlarged(inputs, b, (1, 1))
+    return point, tuple(_hermitian_direction(inputs, LARGE) / scale for scale in (2, 4))
+
+
+def large_hermitian(inputs, kind, shape):
+    """Likewise."""
+    (a, b), (_, db) = hermitian(inputs, kind, shape)
+    return (_enlarged(inputs, a, (1.2, 4)), b), (_hermitian_direction(inputs, LARGE), db)
+
+
+def large_rectangle(inputs, kind, shape):
+    """Its other singular values lie below the middle group."""
+    (a, b), (_, db) = rectangle(inputs, kind, shape)
+    a = _enlarged(inputs, a, (0, 0.7), np.add(shape, LARGE - SIZE))
+    return (a, b), (_unit(inputs.normal(*a.shape)), db)

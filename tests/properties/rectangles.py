@@ -24,7 +24,7 @@ def _svd(a):
     return scipy.linalg.svd(a, full_matrices=False)
 
 
-def _singular_values(a):
+def singular_values(a):
     """By another method than `_svd`, and in double precision."""
     scaled, scale = in_double(a)
     return scipy.linalg.svdvals(scaled) * scale
@@ -148,7 +148,7 @@ class SVD(_Rectangular):
         return dict(zip(("u", "s", "vh"), _svd(a), strict=True))
 
     def errors(self, found, a):
-        s, true = found["s"], _singular_values(a)
+        s, true = found["s"], singular_values(a)
         yield "order", exactly(np.all(np.diff(s, append=0) <= 0))
         yield "values", relative(np.abs(s - true), true[0])
         if "u" in found:
@@ -181,7 +181,7 @@ class Rank(_Rectangular):
 
     def draw(self, inputs):
         (a,) = super().draw(inputs)
-        s = _singular_values(errors.precise(a))
+        s = singular_values(errors.precise(a))
         threshold = s[0] * max(self.shape) * inputs.eps
         return None if np.any((s > threshold / 8) & (s < threshold * 8)) else (a,)
 
@@ -190,7 +190,7 @@ class Rank(_Rectangular):
         return {"rank": np.sum(s > s[0] * (max(a.shape) * np.finfo(a.dtype).eps))}
 
     def errors(self, found, a):
-        s = _singular_values(a)
+        s = singular_values(a)
         yield "rank", exactly(found["rank"] == np.sum(s > s[0] * max(a.shape) * self.eps))
 
 
@@ -204,5 +204,5 @@ class Condition(_Rectangular):
 
     def errors(self, found, a):
         """Its reciprocal is as accurate as a singular value."""
-        s = _singular_values(a)
+        s = singular_values(a)
         yield "reciprocal", np.abs(1 / found["cond"] - s[-1] / s[0])

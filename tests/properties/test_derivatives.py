@@ -10,12 +10,12 @@ import pytest
 
 from properties import programs
 from properties.inputs import Inputs
-from properties.losses import GENERAL, OTHERS, SPECTRAL
+from properties.losses import GENERAL, OTHERS, PARTIAL, SPECTRAL
 from properties.points import SIZE
 from properties.programs import LENGTH, generator, pick
 from support.devices import AUTO, release_programs_if_many
 
-LOSSES = SPECTRAL | GENERAL | OTHERS
+LOSSES = SPECTRAL | PARTIAL | GENERAL | OTHERS
 # The mode of the first derivative, and that in which it is differentiated again.
 MODES = [
     ("reverse", "forward"),
@@ -37,6 +37,8 @@ IN_CI = {
     ("sygvd_density", 0): "local",
     ("funm_softmax", 0): "local",
     ("gesvd_truncation", 0): "local",
+    ("eigsh_pencil", 0): "local",
+    ("svds_full_truncation", 0): "local",
     ("polar", 1): "local",
     ("geev_isolated_pair", 0): "local",
     ("expm", 0): "local",

@@ -28,6 +28,7 @@ MATRICES, MATRICES_OUTSIDE_CI, MATRICES_OF_A_MIRROR = 12, 4, 1
 IN_CI = {
     "syevd": {},
     "sygvd": {},
+    "eigsh": {},
     "funm": {},
     "potrs": {"batch": (2, 2), "columns": (3,)},
     "potri": {"backend": "cusolvermg"},
@@ -38,6 +39,7 @@ IN_CI = {
     "geqrf": {},
     "gels": {},
     "gesvd": {},
+    "svds": {},
     "polar": {},
     "geev": {},
     "expm": {},
