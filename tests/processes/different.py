@@ -47,6 +47,7 @@ def eager(mesh):
         *((functools.partial(f, **how), [A, B]) for f in (jaxmg.potrs, jaxmg.gesv)),
         (functools.partial(jaxmg.gesv, mesh=mesh), [A[1:, 1:], np.ones((7, 70), int)]),
         *((functools.partial(f, **how), [A]) for f in (jaxmg.syevd, jaxmg.potri, jaxmg.getrf)),
+        (lambda a, start: jaxmg.eigsh(a, 2, start=start, **how), [A, A[:, :2]]),
         *((f, [B]) for f in (cholesky.solve, cholesky.solve_triangular, lu.solve)),
         (functools.partial(jaxmg.block_to_cyclic, T_A=2, mesh=mesh), [A]),
         (functools.partial(jaxmg.tridiagonal_solve, mesh=mesh), [B] * 4),
@@ -64,6 +65,7 @@ def eager(mesh):
         lambda: jaxmg.funm(A, own_function, **how),
         lambda: cholesky.solve(in_copies(changed(B), mesh)),
         lambda: jaxmg.gels(A, B, rcond=0.1 * jax.process_index(), **how),
+        lambda: jaxmg.svds(A, 2, tol=0.1 + jax.process_index(), **how),
     ):
         with pytest.raises(ValueError, match="processes passed different arrays"):
             call()

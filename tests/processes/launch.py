@@ -45,10 +45,10 @@ def launch(count, *command, timeout=400):
         return [(p.returncode, output) for p, output in zip(processes, outputs, strict=True)]
 
 
-def assert_all_agree(count, *arguments):
+def assert_all_agree(count, *arguments, task="agree"):
     """Runs the worker's checks, whose last line must be the same on all processes."""
     digests = set()
-    for code, output in launch(count, WORKER, "agree", *arguments):
+    for code, output in launch(count, WORKER, task, *arguments):
         assert code == 0, output
         digests.update(line for line in output.splitlines() if line.startswith("digest"))
         assert "digest" in output

@@ -33,6 +33,12 @@ def test_the_other_routines():
         assert code == 0, output
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("count", "devices"), [(2, 1), (3, 2)])
+def test_a_few_pairs_and_triplets(count, devices):
+    assert_all_agree(count, "cpu", devices, task="few")
+
+
 def test_when_one_is_killed_the_other_ends_with_an_error():
     (code, output), (code_of_killed, _) = launch(2, WORKER, "die", "cpu", 1)
     assert code_of_killed == -signal.SIGKILL

@@ -25,11 +25,17 @@ from cuda_double import double
 from support import ratios
 from support.first_use import first_use
 from support.general_matrices import assert_general_eigenpairs
-from support.matrices import gaussian, positive_definite
+from support.matrices import gaussian, positive_definite, rotated
 
 
 def whole(array):
     return process_allgather(array, tiled=True)
+
+
+def print_digest(replicated, text=""):
+    shards = [shard.data for array in replicated for shard in array.addressable_shards]
+    bits = b"".join(np.asarray(data).tobytes() for data in shards)
+    print("digest", hashlib.sha256(bits + text.encode()).hexdigest())
 
 
 def agree(mesh):
@@ -69,9 +75,7 @@ def agree(mesh):
     with np.testing.assert_raises_regex(ValueError, "within one process"):
         jaxmg.potrs(sharded, b, backend="cusolvermg")
 
-    replicated = [s.data for r in (w, ragged, small, value, x) for s in r.addressable_shards]
-    bits = b"".join(np.asarray(data).tobytes() for data in replicated)
-    print("digest", hashlib.sha256(bits + choices.encode()).hexdigest())
+    print_digest([w, ragged, small, value, x], choices)
 
 
 def on_grids(mesh):
@@ -108,6 +112,9 @@ def others(mesh):
     )
     ratios.assert_factors(a, *map(whole, jaxmg.polar(sharded, **how)))
     ratios.assert_singular_values(tall, jaxmg.gesvd(tall, mesh=mesh, compute_uv=False, **how))
+    larger = rotated(-(0.1 ** np.arange(36)), "float64")
+    w, v = jaxmg.eigsh(larger, 2, mesh=mesh, start=larger[:, :2], tol=1e-15, fallback=False, **how)
+    ratios.assert_some_eigenpairs(larger, w, whole(v))
     general = gaussian((size, size))
     w, v = jaxmg.geev(general, mesh=mesh, **how)
     assert_general_eigenpairs(general, w, whole(v))
@@ -117,6 +124,26 @@ def others(mesh):
     stack = jax.make_array_from_callback(stack.shape, sharded.sharding, stack.__getitem__)
     _, status = jax.jit(lambda a: jaxmg.potri(a, return_status=True))(stack)
     assert status.tolist() == [0, 1] * mesh.size
+
+
+def few(mesh):
+    """The iterations, from a whole start and a split one, and the fallback."""
+    size, k, how = 132, 3, {"backend": "xla", "mesh": mesh}
+    easy, b = rotated(0.5 ** np.arange(size), "float64"), positive_definite(size, seed=1)
+    w, v = jaxmg.eigsh(b, k, fallback=False, start=gaussian((size, k)), tol=1e-3, **how)
+    assert 1e-12 < np.linalg.norm(b @ whole(v) - whole(v) * np.asarray(w), axis=0).max() < 1e-3
+    stalled, of_pencil = jaxmg.eigsh(easy, k, b=b, start=v, **how)
+    ratios.assert_some_eigenpairs(easy, stalled, whole(of_pencil), 0, b)
+
+    def nuclear_norm(a, start, tol):
+        u, s, vh = jaxmg.svds(a, k, fallback=False, start=start, tol=tol, **how)
+        return s.sum(), (u, s, vh)
+
+    gradient, triplets = jax.jit(jax.grad(nuclear_norm, has_aux=True))(easy[6:], v, 1e-3)
+    u, s, vh = map(whole, triplets)
+    ratios.assert_largest_triplets(easy[6:], u, s, vh)
+    np.testing.assert_allclose(whole(gradient), u @ vh, atol=1e-13)
+    print_digest([w, stalled, triplets[1]])
 
 
 def die(mesh):
@@ -178,6 +205,7 @@ if __name__ == "__main__":
         "agree": agree,
         "on_grids": on_grids,
         "others": others,
+        "few": few,
         "die": die,
         "fall_back": fall_back,
     }
