@@ -5,13 +5,13 @@ from jax.typing import DTypeLike
 from jaxmg._api.records import FALLBACKS
 from jaxmg._api.tiles import foresee, require_routine
 from jaxmg._backends.choice import first_choice
-from jaxmg._core.arguments import require_integer, require_subset
+from jaxmg._core.arguments import require_count, require_integer, require_subset
 from jaxmg._drivers.partial.records import svds_for
 from jaxmg._kernels.forms import switch
 from jaxmg._matrix import GridShape
 from jaxmg._planning.iteration_memory import Iteration
 from jaxmg._planning.memory_model import bytes_for_gradient, bytes_needed
-from jaxmg._planning.planner import problem_of, require_count
+from jaxmg._planning.planner import problem_of
 from jaxmg._planning.time_model import Setting
 
 

@@ -15,7 +15,7 @@ from jaxmg._api.cholesky import CholeskyFactor
 from jaxmg._api.eigenpairs import prepare_eigenproblem
 from jaxmg._api.inputs import threshold
 from jaxmg._api.pencil import How, Pencil, local_factor, require_pencil
-from jaxmg._core.arguments import require_array, require_broadcast, working_type
+from jaxmg._core.arguments import require_array, require_broadcast, require_count, working_type
 from jaxmg._core.types import Matrix, Results
 from jaxmg._drivers.cholesky import potrf
 from jaxmg._drivers.eigen.pairs import Eigenpairs, Wanted
@@ -25,7 +25,7 @@ from jaxmg._drivers.partial.records import EIGSH, GENERALISED_EIGSH, SVDS
 from jaxmg._launch.call import Input, run
 from jaxmg._matrix import AnyMesh, DistMatrix, GridShape
 from jaxmg._planning import REPLICATED, Plan, Specs, make_plan, only_if
-from jaxmg._planning.planner import require_count, whole_shape
+from jaxmg._planning.planner import whole_shape
 
 
 def eigsh(

@@ -99,8 +99,8 @@ class Space:
         """The Q of X = Q R, by Cholesky QR. Random vectors make up for any lack of rank.
 
         A shift keeps the Gram matrix positive definite, and each such pass lowers the condition
-        number (Fukaya et al., SIAM J. Sci. Comput. 42, 2020). Noise of the size of rounding gives
-        the passes a direction to amplify where vectors are exactly dependent.
+        number. Where vectors are exactly dependent, noise of the size of rounding gives the passes
+        a direction to amplify.
         """
         identity, eps = jnp.eye(len(x), dtype=x.dtype), jnp.finfo(x.dtype).eps
         rounding = typical_rounding(self.size, x.dtype)
