@@ -55,7 +55,8 @@ def _sygvd(a: Array, b: Array, options: Options) -> Comparison:
 
 def _eigsh(a: Array, b: Array, options: Options) -> Comparison:
     weights = b[:_FEW]
-    w, v, status = eigsh(a, len(weights), fallback=False, **options)
+    found: Any = eigsh(a, len(weights), fallback=False, **options)
+    w, v, status = found
     return times(v, w * weights), times(a, times(v, weights)), status
 
 
@@ -109,7 +110,8 @@ def _gesvd(a: Array, b: Array, options: Options) -> Comparison:
 def _svds(a: Array, b: Array, options: Options) -> Comparison:
     """A v = s u holds by construction, so this checks the other equation."""
     weights = b[:_FEW]
-    u, s, vh, status = svds(a, len(weights), fallback=False, **options)
+    found: Any = svds(a, len(weights), fallback=False, **options)
+    u, s, vh, status = found
     return times(weights * s, vh), times(times(u.conj(), weights), a), status
 
 
