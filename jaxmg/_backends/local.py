@@ -73,7 +73,8 @@ def syevd(
 
 def sygst(a: DistMatrix, factor: DistMatrix) -> DistMatrix:
     solve = functools.partial(LOWER.solve, factor.local)
-    return factor.of(solve(adjoint(solve(redistribute(a, factor.distribution).local))))
+    c = factor.of(solve(adjoint(solve(redistribute(a, factor.distribution).local))))
+    return c.hermitian_part()  # one triangle alone would not be backward stable
 
 
 @in_one_step("diagonalise")

@@ -146,9 +146,9 @@ def test_the_tolerance_bounds_the_residuals_and_saves_work(tol):
 
 def test_a_loose_tolerance_hides_no_pair():
     """A random vector is within it already, since it holds so little of the lowest."""
-    spectrum = np.r_[-1e-7, np.zeros(SIZE - 2), 1]
-    w, _, _ = from_start(rotated(spectrum, "float64"), np.zeros((SIZE, COUNT)), 5e-8)
-    assert np.abs(w - spectrum[:COUNT]).max() <= 5e-8
+    spectrum = np.r_[-1, np.zeros(SIZE - 1)]
+    w, _, _ = from_start(rotated(spectrum, "float64"), np.zeros((SIZE, COUNT)), 0.6)
+    assert np.abs(w - spectrum[:COUNT]).max() <= 0.6
 
 
 def test_slow_progress_is_not_taken_for_rounding():

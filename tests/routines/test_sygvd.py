@@ -275,3 +275,16 @@ def test_misuse(arguments, error, message):
     given = {name: x() if callable(x) else x for name, x in arguments.items()}
     with pytest.raises(error, match=message):
         jaxmg.sygvd(**{"a": np.eye(3), "b": np.eye(3), **given})
+
+
+@pytest.mark.parametrize("backend", ["local", "xla"])
+def test_hydrogen_in_a_nearly_dependent_gaussian_basis(backend):
+    """The overlap has a condition number of 3e10."""
+    exponents = 0.02 * 1.4 ** np.arange(20)
+    sums, norms = exponents + exponents[:, None], np.outer(*[(2 * exponents / np.pi) ** 0.75] * 2)
+    s = norms * (np.pi / sums) ** 1.5
+    h = 3 * np.outer(exponents, exponents) / sums * s - 2 * np.pi / sums * norms
+    w, v = jax.device_get(jaxmg.sygvd(h, s, mesh=line(2), backend=backend))
+    expected_w, expected_v = scipy.linalg.eigh(h, s)
+    assert abs(w[0] - expected_w[0]) < 1e-11
+    assert np.abs(np.abs(v[:, 0]) - np.abs(expected_v[:, 0])).max() < 1e-6

@@ -65,4 +65,6 @@ def _both_sides(a11: Array, l11: Array, count: Array) -> tuple[Array, Array]:
 
     everything = slice(None)
     half = solve_on_right(mirrored(a11), everything, l11)
-    return mirrored(solve_on_right(adjoint(half), everything, l11)), l11
+    c = solve_on_right(adjoint(half), everything, l11)
+    # For an ill-conditioned L, the mean of the triangles is backward stable, but neither alone is.
+    return mirrored(c / 2 + adjoint(c) / 2), l11

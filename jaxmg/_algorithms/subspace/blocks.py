@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmg._core.collectives import Axes, broadcast, pmax, psum
@@ -138,15 +138,6 @@ def by_strips(function: Callable[[Array], Array], x: Array, strip: int, length: 
         return with_window(found, (start, 0), function(window(x, (start, 0), (strip, x.shape[1]))))
 
     return over_strips(len(x), strip, step, jnp.zeros((len(x), length), x.dtype))
-
-
-def eigh(a: Array) -> tuple[Array, Array]:
-    """The eigenvalues and vectors of the Hermitian part of a small matrix."""
-    mean = jnp.trace(a).real / len(a)  # without it, the errors are relative to the spread
-    v, w = in_one_thread(
-        lambda a: lax.linalg.eigh(a), 5 * len(a) ** 3, a - mean * jnp.eye(len(a), dtype=a.dtype)
-    )
-    return w + mean, v
 
 
 def combined(weights: Array, x: Array) -> Array:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmg._algorithms.subspace.blocks import eigh
 from jaxmg._algorithms.subspace.operators import Operator
+from jaxmg._algorithms.subspace.projected import eigh
 from jaxmg._core.collectives import broadcast
 from jaxmg._core.loops import count_up
 from jaxmg._core.numerics import real_type, typical_rounding

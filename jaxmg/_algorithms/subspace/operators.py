@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmg._algorithms.subspace.blocks import Space, by_strips, combined, eigh
+from jaxmg._algorithms.subspace.blocks import Space, by_strips, combined
 from jaxmg._algorithms.subspace.products import Multiplier
+from jaxmg._algorithms.subspace.projected import eigh, svd
 from jaxmg._core.collectives import broadcast
-from jaxmg._core.numerics import adjoint, real_type
-from jaxmg._kernels import dense
+from jaxmg._core.numerics import real_type
 
 
 class Left(NamedTuple):
@@ -155,12 +155,8 @@ class Gram:
         """A v = s u holds by construction, and the residual is A^H u - s v."""
         images = self.to_left(basis, strip)
         left_basis = self.left_space.orthonormal(images, seed)
-        projected = self.left_space.inner(left_basis, images)
-        found = dense.svd(jnp.where(jnp.isfinite(projected), projected, 0), vectors=True)
-        u, s, vh = broadcast(found, 0, self.space.axes)
-        assert u is not None
-        assert vh is not None
-        left, vectors = combined(u, left_basis), combined(adjoint(vh), basis)
+        u, s, v = broadcast(svd(self.left_space.inner(left_basis, images)), 0, self.space.axes)
+        left, vectors = combined(u, left_basis), combined(v, basis)
         residuals = self.to_right(left, strip) - s[:, None] * vectors
         return Ritz(-s * s, vectors, *_norms(self.space, vectors, residuals), Left(s, left))
 
