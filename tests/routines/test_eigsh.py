@@ -153,9 +153,8 @@ def test_a_loose_tolerance_hides_no_pair():
 
 def test_slow_progress_is_not_taken_for_rounding():
     """Beside the outlier, a random vector of the others has a residual of about 60 eps."""
-    spectrum = np.r_[EVEN[:-1], 4e4]
-    w, _, _ = iterate(rotated(spectrum, "float32").astype("float32"), 1, (2, 2), True, which="SA")
-    assert abs(w[0]) < 10 * np.finfo("float32").eps * spectrum[-1]
+    a = rotated(np.r_[EVEN[:-1], 2e13], "float64")
+    assert_failed(*from_start(a, np.zeros((SIZE, COUNT))), Status.NO_CONVERGENCE)
 
 
 def test_the_hermitian_part_of_a_noisy_matrix():

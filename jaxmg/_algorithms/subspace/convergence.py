@@ -130,11 +130,8 @@ def _is_rounding(size: int, limits: Limits, seen: Evidence, was_locked: Array) -
     That is so if a filter should have lowered one, or if it is no larger than its own noise. The
     part of a residual within the block would be zero but for rounding, and so is a sample of that.
     """
-    ritz, count = seen.ritz, len(seen.ritz.values)
-    has_stopped = (ritz.residuals <= limits.rounding) & (
-        2 * ritz.residuals > seen.earlier_residuals
-    )
+    ritz, earlier, count = seen.ritz, seen.earlier_residuals, len(seen.ritz.values)
+    has_stopped = (ritz.residuals <= limits.rounding) & (2 * ritz.residuals > earlier)
     is_noise = ritz.residuals <= 2 * ritz.residuals_within * (size / count) ** 0.5
-    return has_stopped & (
-        is_noise | (seen.last_gains > _CLEAR_GAIN) | (indices(count) < was_locked)
-    )
+    stays_locked = (indices(count) < was_locked) & (ritz.residuals < 2 * earlier)
+    return has_stopped & (is_noise | (seen.last_gains > _CLEAR_GAIN) | stays_locked)
