@@ -5,6 +5,7 @@ from jax import Array
 from jaxmg._core.collectives import psum
 from jaxmg._core.numerics import matmul
 from jaxmg._core.slicing import resized
+from jaxmg._core.workarounds.narrow_product import matmul_transposed
 from jaxmg._kernels.products import multiply_staircase
 from jaxmg._kernels.window import Staircase, Window
 from jaxmg._matrix import DistMatrix
@@ -12,9 +13,9 @@ from jaxmg._matrix import DistMatrix
 
 def own_images(a: DistMatrix, vectors: Array) -> Array:
     """This device's entries of A x, for each vector x."""
-    by_rows = a.values if a.distribution.row_major else a.values.T
-    own = resized(a.columns.part_of(vectors), (len(vectors), by_rows.shape[1]))
-    return psum(matmul(by_rows, own.T).T, a.grid.own_row)
+    own = resized(a.columns.part_of(vectors), (len(vectors), a.local.shape[1 - a.row_axis]))
+    terms = matmul_transposed(own, a.values) if a.distribution.row_major else matmul(own, a.values)
+    return psum(terms, a.grid.own_row)
 
 
 def gemv(a: DistMatrix, vectors: Array) -> Array:

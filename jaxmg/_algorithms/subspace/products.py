@@ -11,6 +11,7 @@ from jaxmg._core.numerics import matmul, real_type
 from jaxmg._core.scaling import ldexp, roomy_exponent
 from jaxmg._core.slicing import window, with_window
 from jaxmg._core.varying import cond
+from jaxmg._core.workarounds.narrow_product import matmul_transposed
 from jaxmg._matrix import Dimension, DistMatrix
 
 
@@ -52,7 +53,7 @@ def realigned(x: Array, source: Dimension, target: Dimension) -> Array:
 
 
 def _scaled_after(a: DistMatrix, power: Array, x: Array) -> Array:
-    terms = matmul(a.local, x.T).T if a.distribution.row_major else matmul(x, a.local)
+    terms = matmul_transposed(x, a.local) if a.distribution.row_major else matmul(x, a.local)
     return terms * ldexp(jnp.ones((), real_type(x)), power)
 
 
@@ -63,7 +64,7 @@ def _scaled_in_pieces(a: DistMatrix, power: Array, x: Array) -> Array:
     def add(start: Array, fresh: Array, terms: Array) -> Array:
         piece = ldexp(window(a.local, (start, 0), (height, length)), power)
         if a.distribution.row_major:
-            return with_window(terms, (0, start), matmul(piece, x.T).T)
+            return with_window(terms, (0, start), matmul_transposed(x, piece))
         return terms + matmul(jnp.where(fresh, window(x, (0, start), (len(x), height)), 0), piece)
 
     return over_strips(count, height, add, jnp.zeros((len(x), a.local.shape[a.row_axis]), x.dtype))
