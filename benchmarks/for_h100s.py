@@ -177,12 +177,14 @@ class Findings(NamedTuple):
 
 
 def estimated_bytes(case: Case) -> float:
-    if case.routine in ("matmul", "blocks", *_PARTIAL):  # which are held against no estimate
+    name, _, dense = case.routine.partition("+")
+    if name in ("matmul", "blocks", "pencil"):  # which have no estimate
         return np.inf
+    few = {"k": case.size // 100, "fallback": bool(dense)} if case.routine in _PARTIAL else {}
     return jaxmg.estimate_memory(
         case.size,
         case.devices,
-        _ESTIMATED_AS.get(case.routine, case.routine),
+        _ESTIMATED_AS.get(name, name),
         case.dtype,
         T_A=case.tile,
         nrhs=case.size if case.routine == "wide" else 1,
@@ -191,6 +193,7 @@ def estimated_bytes(case: Case) -> float:
         platform="gpu",
         backend="xla",
         grid=case.grid,
+        **few,
     )
 
 

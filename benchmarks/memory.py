@@ -61,6 +61,7 @@ CASES = [  # title, N, T_A, routine
     ("gels, square", 16384, None, RECTANGULAR["gels"].ours),
     ("polar", 16384, None, jaxmg.polar),
     ("gesvd", 16384, None, jaxmg.gesvd),
+    ("gesvd, values only", 16384, None, functools.partial(jaxmg.gesvd, compute_uv=False)),
     ("svds", 4096, None, SVDS_ALONE),
     ("svds", 16384, None, SVDS_ALONE),
     ("svds with fallback", 16384, None, few_triplets),

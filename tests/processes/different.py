@@ -102,6 +102,13 @@ def scalars(mesh):
     np.testing.assert_allclose(values(1e-9)[0], 1)
     assert_failed(*jax.jit(lambda: values(0.1 * jax.process_index()))())
 
+    def lowest(high):
+        subset = {"subset_by_value": (-np.inf, high), "max_count": 8}
+        return jaxmg.syevd(A, return_eigenvectors=False, **subset, **how)
+
+    assert lowest(1.0)[1] == 0
+    assert_failed(*jax.jit(lowest)(1.0 * jax.process_index()))
+
 
 def traced(mesh):
     solve = functools.partial(jaxmg.potrs, mesh=mesh, backend="xla", return_status=True)

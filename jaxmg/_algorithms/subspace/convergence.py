@@ -131,7 +131,7 @@ def _is_rounding(size: int, limits: Limits, seen: Evidence, was_locked: Array) -
     part of a residual within the block would be zero but for rounding, and so is a sample of that.
     """
     ritz, earlier, count = seen.ritz, seen.earlier_residuals, len(seen.ritz.values)
-    has_stopped = (ritz.residuals <= limits.rounding) & (2 * ritz.residuals > earlier)
+    is_steady = (earlier < 2 * ritz.residuals) & (ritz.residuals < 2 * earlier)
     is_noise = ritz.residuals <= 2 * ritz.residuals_within * (size / count) ** 0.5
-    stays_locked = (indices(count) < was_locked) & (ritz.residuals < 2 * earlier)
-    return has_stopped & (is_noise | (seen.last_gains > _CLEAR_GAIN) | stays_locked)
+    has_a_cause = is_noise | (seen.last_gains > _CLEAR_GAIN) | (indices(count) < was_locked)
+    return (ritz.residuals <= limits.rounding) & is_steady & has_a_cause
