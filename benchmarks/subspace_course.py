@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxmg._algorithms.subspace import blocks, chebyshev, iteration
+from jaxmg._algorithms.subspace.convergence import Tolerance
 from jaxmg._algorithms.subspace.operators import Hermitian
 from jaxmg._algorithms.subspace.sizes import Sizes, sizes_for
-from jaxmg._algorithms.subspace.strategy import Tolerance
 from jaxmg._core.varying import cond, while_loop
 from jaxmg._matrix import Grid
 from partial_problems import CHASE_SIZE, CHASE_TOLERANCE, chase_count, free_electrons

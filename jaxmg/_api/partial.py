@@ -47,7 +47,7 @@ def eigsh(
 ) -> Results:
     """The k lowest or highest eigenpairs of a Hermitian matrix, by products with blocks of vectors.
 
-    It is faster than `syevd` for about 1% of the pairs or fewer, and more so from a good start. It
+    It is faster than `syevd` for less than about 1% of the pairs, and more so from a good start. It
     also makes sure that no eigenvalue was missed, whatever the start.
 
     Derivatives are as in `syevd`, and take no dense decomposition. Under differentiation ``tol``

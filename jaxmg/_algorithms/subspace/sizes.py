@@ -43,7 +43,9 @@ def sizes_for(size: int, wanted: int, parts: int, has_fallback: bool) -> Sizes |
     strips = max(strips, 2) if wanted >= _NARROWEST_STRIP else strips  # so that the spares can rest
     strip = round_up(ceil_div(least, strips), 8)
     block = strip * strips
-    budget = _PRODUCTS_OF_DENSE * size if has_fallback else min(_MOST_STEPS * block, 2**30)
+    of_dense = _PRODUCTS_OF_DENSE * size
+    # An iteration that has taken as long as the dense routine is often nearly done.
+    budget = 3 * of_dense // 2 if has_fallback else min(_MOST_STEPS * block, 2**30)
     fits = 2 * block <= size and (block <= _SMALL_BLOCK or block**2 * parts <= size**2)
-    can_win = budget >= _LEAST_STEPS * block
+    can_win = not has_fallback or of_dense >= _LEAST_STEPS * block
     return Sizes(wanted, strip, strips, budget) if wanted and fits and can_win else None
