@@ -70,7 +70,9 @@ def estimate_memory(
         share = wanted / max(min(shape), 1)
         setting = setting._replace(routine=svds_for(share)) if record.is_svd else setting
         if iteration := Iteration.of(setting, shape, layout.parts, wanted, bool(fallback)):
-            dense = bytes_needed(distribution, _with_vectors(setting, share), count)
+            # If the solve of a gradient stalls, the dense routine finds all the vectors.
+            fallen_back = setting if gradient else _with_vectors(setting, share)
+            dense = bytes_needed(distribution, fallen_back, count)
             return iteration.bytes_needed(dense if fallback else 0, gradient)
     if gradient:  # for which an eigensolver computes all the vectors
         needed = bytes_needed(distribution, setting, count)

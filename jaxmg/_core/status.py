@@ -40,8 +40,8 @@ _EXPLANATIONS: dict[int, str] = {
         "Unlike LAPACK's, potrs and potri take the matrix itself, and not its factor."
     ),
     Status.NO_CONVERGENCE: (
-        "the eigensolver did not converge. For eigsh and svds, pass fallback=True or a larger tol. "
-        "Otherwise try a 64-bit type or another backend."
+        "the eigensolver did not converge. Try a 64-bit type or another backend, or for eigsh and "
+        "svds pass fallback=True or a larger tol."
     ),
     Status.VERIFICATION_FAILED: (
         "the result overflowed, or failed verification against the input. Try a 64-bit type or "

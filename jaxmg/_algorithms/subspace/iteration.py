@@ -47,7 +47,6 @@ def lowest_pairs(
     operator: Operator, sizes: Sizes, start: Array | None, tolerance: Tolerance, status: Array
 ) -> Found:
     """``start`` is a block of guesses, which may be zero or dependent. A bad status ends it."""
-
     is_given = None if start is None else operator.space.lengths(start) > 0
 
     def goes_on(state: _State) -> Array:
