@@ -26,6 +26,7 @@ test-full: $(VENV)/tools
 	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-nvidia $(abspath $(VENV))/bin/python --full
 	PYTHON=$(VENV)/bin/python tests/gpu/run --no-build --rehearse
 	$(MAKE) gpu-audit
+	$(MAKE) gpu-model MODEL='eigvals eigsh --size 4096 --devices 2'
 
 # For example: make record-compilations FILES=tests/routines/test_qr.py
 record-compilations: $(VENV)/installed

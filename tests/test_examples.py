@@ -54,12 +54,13 @@ def test_the_demo_finds_the_ground_state_of_a_small_ring(run):
     assert re.search(r"ground state +-3\.6510934089\n", output)
 
 
+@pytest.mark.full
 def test_the_gaussian_process_agrees_with_scipy(run):
     assert "agrees with SciPy" in run(example("gaussian_process"))
 
 
 @pytest.mark.usefixtures("implicit_promotion")
-@pytest.mark.parametrize("name", ["fit_hyperparameters", "distribute_tinygp"])
+@pytest.mark.parametrize("name", [full("fit_hyperparameters"), "distribute_tinygp"])
 def test_fitting_finds_the_hyperparameters_that_made_the_data(name, run):
     is_distributed = name == "distribute_tinygp"  # the preamble of `run` would prevent that
     output = (partial(run_python, "-c") if is_distributed else run)(example(name), "--size", "300")
@@ -69,11 +70,12 @@ def test_fitting_finds_the_hyperparameters_that_made_the_data(name, run):
     assert all(0.6 < float(fitted) / float(true) < 1.6 for true, fitted in rows)
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize(
     ("atoms", "basis", "cutoff"),
     [
-        full("O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", "cc-pvdz", None),
+        ("O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", "cc-pvdz", None),
         ("; ".join(f"H 0 0 {0.74 * i}" for i in range(8)), "aug-cc-pvdz", 1e-7),
     ],
     ids=["water", "H8"],
@@ -186,6 +188,7 @@ def test_the_gradient_of_a_smeared_density_at_degenerate_levels(methane, backend
         assert abs(np.sum(gradients[moved] * direction) - expected) < 1e-6 * min(abs(expected), 1)
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("implicit_promotion")
 def test_the_lindbladian_agrees_with_qutip():
     import qutip
@@ -213,7 +216,7 @@ def test_the_lindbladian_prints_its_gap(run):
     assert "the slowest mode decays" in run(example("lindbladian"), "--sites", "2")
 
 
-@pytest.mark.parametrize("optimiser", ["shampoo", "muon"])
+@pytest.mark.parametrize("optimiser", [full("shampoo"), "muon"])
 def test_an_optimiser_beats_gradient_descent(optimiser, run):
     output = run(example(optimiser))
     ours, plain = map(float, re.findall(r"\d[\d.e+-]*", output))

@@ -96,7 +96,7 @@ def test_an_operator_without_the_tag_is_refused(lx, name):
         lx.linear_solve(lx.MatrixLinearOperator(jnp.eye(3)), jnp.ones(3), solver(name))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.slow
 @pytest.mark.usefixtures("implicit_promotion")
 @pytest.mark.parametrize("name", ["QR", "SVD"])

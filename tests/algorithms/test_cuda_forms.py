@@ -34,13 +34,9 @@ def solved(routine, *arrays, devices, tile=TILE):
     return jax.device_get(results)
 
 
-@pytest.mark.every_value
-@slow
-@pytest.mark.parametrize("devices", [4, full(1)])
-@pytest.mark.parametrize(
-    "dtype",  # CI has the others in the demo's Hamiltonian and on grids
-    ["float32", full("float64"), full("complex64"), full("complex128")],
-)
+@pytest.mark.full  # CI has the demo's Hamiltonian, and the families on a grid
+@pytest.mark.parametrize("devices", [4, 1])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_families(dtype, devices, subtests):
     for name, a in eigenproblems(SIZE, dtype).items():
         with subtests.test(f"syevd: {name}"):

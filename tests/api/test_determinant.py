@@ -63,7 +63,7 @@ def all_distributed(monkeypatch):
     ("size", "dtype", "spec"),
     [
         (3, "float32", None),
-        pytest.param(6, "complex128", P(None, "x"), marks=pytest.mark.slow),
+        full(6, "complex128", P(None, "x")),
         full(2, "complex64", None),
         full(4, "float32", None),
         full(7, "float64", P()),

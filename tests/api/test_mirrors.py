@@ -310,8 +310,8 @@ def pca(m, _, table):
     return (u[:, :3] * s[:3]) ** 2
 
 
-@slow
-@pytest.mark.parametrize("program", [kalman, full(gaussian_process), full(pca)])
+@pytest.mark.full
+@pytest.mark.parametrize("program", [kalman, gaussian_process, pca])
 def test_a_program_is_ported_by_its_import(program):
     def both(m, **how):
         def loss(*arrays):

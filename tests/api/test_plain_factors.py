@@ -18,7 +18,6 @@ from support.matrices import (
     positive_definite,
     positive_definite_systems,
 )
-from support.selection import full
 from support.twins import assert_close, assert_same_derivatives
 
 slow = pytest.mark.slow
@@ -82,7 +81,7 @@ def test_shuffled_columns_need_a_third_array():
     ratios.assert_solution(a, LUFactor.from_packed(lu, pivots, columns=columns).solve(b), b)
 
 
-@slow
+@pytest.mark.full
 def test_a_factor_saved_with_orbax_on_four_devices_solves_on_three(tmp_path):
     import orbax.checkpoint as ocp
 
@@ -106,9 +105,8 @@ def test_a_factor_saved_with_orbax_on_four_devices_solves_on_three(tmp_path):
         ratios.assert_solution(a, x, b)
 
 
-@pytest.mark.slow
-@pytest.mark.every_value
-@pytest.mark.parametrize("backend", ["cusolvermg", full("local")])
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])
 def test_derivatives(backend, kind):
     how = {"T_A": 2, "mesh": line(3, AUTO), "in_specs": P(None, "x"), "backend": backend}

@@ -13,7 +13,6 @@ from jaxmg._core.progress import _draw
 from support import ratios
 from support.devices import AUTO, grid, line, place
 from support.matrices import positive_definite, rotated
-from support.selection import full, slow
 
 STAGES = [
     "dense to band",
@@ -52,7 +51,8 @@ def test_each_stage_has_one_bar_and_a_name(capsys):
         assert re.search(rf'[/"]{name.replace(" ", "_")}/', text)
 
 
-@pytest.mark.parametrize("routine", [slow(jaxmg.eigsh), full(jaxmg.svds)])
+@pytest.mark.full
+@pytest.mark.parametrize("routine", [jaxmg.eigsh, jaxmg.svds])
 def test_an_iteration_is_followed_by_the_dense_stages_only_if_it_stalls(routine, capsys):
     size, how = 128, {"mesh": line(2, AUTO), "backend": "xla"}
     options = {"which": "LA"} if routine is jaxmg.eigsh else {}

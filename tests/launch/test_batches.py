@@ -35,12 +35,8 @@ STACK = np.stack([positive_definite(SIZE, "complex128", c) for c in (2, 3, 5, 9)
 B = gaussian((4, SIZE, 2), "complex128")
 
 
-@pytest.mark.one_case
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",  # all are batched alike, and a later test has batches of other gradients
-    [name if name in ("eigenvectors", "gesv", "potri") else full(name) for name in TWINS],
-)
+@pytest.mark.full  # all are batched alike, and a later test has batches of gradients
+@pytest.mark.parametrize("name", TWINS)
 def test_leading_axes_with_derivatives(name):
     ours, theirs = TWINS[name]
     how = {"T_A": 2, "mesh": line(3, AUTO), "backend": "cusolvermg"}

@@ -41,8 +41,9 @@ def each_routine(in_ci):
     return pytest.mark.parametrize("name", [slow(x) if x == in_ci else full(x) for x in CALLS])
 
 
-@each_routine("solve_sylvester")
-@pytest.mark.parametrize("check_vma", [True, full(False)])
+@pytest.mark.full
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("check_vma", [True, False])
 def test_a_gradient_inside_shard_map(name, check_vma):
     ours, lapack = CALLS[name]
     direction, weights = gaussian(A.shape, seed=1), gaussian(A.shape, seed=2)

@@ -98,7 +98,7 @@ def test_any_mesh_and_spec(name, shape, axis_type, spec, size):
     assert_largest(a, iterate(name, a, mesh=mesh, in_specs=spec, start=start))
 
 
-@pytest.mark.every_value
+@pytest.mark.one_case
 @pytest.mark.slow
 @each_routine
 @pytest.mark.parametrize(
@@ -122,15 +122,16 @@ def test_the_dense_routine_answers_only_after_a_stall(name, backend, kernels, de
     assert_largest(hard, iterate(name, hard, tol=1e-6, **how))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("backend", "kernels", "as_factor", "fallback"),
     [
-        slow("cusolvermg", None, True, False),
-        full("cusolvermg", None, False, True),
-        full("local", None, True, True),
-        full("xla", "native", True, True),
-        full("xla", "cuda", False, False),
-        full("xla", "lax", False, False),
+        ("cusolvermg", None, True, False),
+        ("cusolvermg", None, False, True),
+        ("local", None, True, True),
+        ("xla", "native", True, True),
+        ("xla", "cuda", False, False),
+        ("xla", "lax", False, False),
     ],
     indirect=["kernels"],
 )
@@ -174,14 +175,15 @@ def test_the_batches_of_b_and_of_the_start_broadcast():
         assert_largest(a, (w[index], v[index]), b[index[1]])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "backend", "axis_type", "fallback"),
     [
-        slow("eigsh", "local", AUTO, True),
-        full("svds", "local", EXPLICIT, True),
-        full("eigsh", "xla", EXPLICIT, False),
-        full("svds", "xla", AUTO, False),
-        full("eigsh", "cusolvermg", AUTO, True),
+        ("eigsh", "local", AUTO, True),
+        ("svds", "local", EXPLICIT, True),
+        ("eigsh", "xla", EXPLICIT, False),
+        ("svds", "xla", AUTO, False),
+        ("eigsh", "cusolvermg", AUTO, True),
     ],
     ids=str,
 )

@@ -54,7 +54,7 @@ def test_a_rule_lasts_to_the_third_order(loop):
     assert_close(third(with_lasting_rules(jax.jit(hidden_exp))), third(jnp.exp))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_hessian_of_a_kalman_likelihood():
     observations = gaussian((4, 3))
 

@@ -108,7 +108,7 @@ def test_an_export_can_leave_the_size_of_a_vmap_open(in_axes):
     assert_solution(A, np.asarray(exported.call(*given))[2], B)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_an_export_can_keep_the_native_kernels(arguments, tmp_path):
     pytest.importorskip("flatbuffers")
     with jaxmg.kernel_form("native"):
@@ -121,7 +121,7 @@ def test_an_export_can_keep_the_native_kernels(arguments, tmp_path):
     assert_runs_in_a_new_process(exported.serialize(), load, tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_second_process_finds_the_program_in_the_persistent_cache(arguments, tmp_path):
     script = f"""
 import jax, numpy as np, jaxmg

@@ -72,7 +72,9 @@ def assert_matrices_are_sharded(results):
 
 @pytest.mark.every_value
 @pytest.mark.parametrize("axis_type", [EXPLICIT, AUTO], ids=str)
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    "name", [full(x) if x in ("wide geqrf", "sygvd", "linalg") else x for x in CALLS]
+)
 def test_every_routine_and_mirror_takes_one(name, axis_type):
     found = CALLS[name](*(ShardedMatrix.from_source(x, line(3, axis_type)) for x in (A, T)))
     assert_matrices_are_sharded(found)

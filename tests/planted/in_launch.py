@@ -93,7 +93,7 @@ FAULTS = {
         "jaxmg/_launch/program.py",
         "if not self.shares_batch or self.plan.placement.single_process:",
         "if True:",
-        "processes/test_processes.py::test_the_other_routines",
+        "processes/test_processes.py::test_results_are_right_and_the_same_everywhere",
     ),
     # A wide b that is split both ways, over the matrix's axes in the other order, has its rows
     # mixed up.

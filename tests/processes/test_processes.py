@@ -15,19 +15,21 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("count", "devices"),
-    # The order of a sum matters only among three. The test of a grid has several devices each.
-    [(3, 1), full(2, 1), full(2, 2), full(3, 2)],
+    # The order of a sum matters only among three.
+    [(3, 2), full(2, 1), full(2, 2), full(3, 1)],
 )
 def test_results_are_right_and_the_same_everywhere(count, devices):
     assert_all_agree(count, "cpu", devices)
 
 
+@pytest.mark.full
 def test_a_grid_whose_rows_and_columns_both_span_processes():
     for code, output in launch(2, WORKER, "on_grids", "cpu", 3):
         assert code == 0, output
         assert "grid=(2, 3)" in output
 
 
+@pytest.mark.full
 def test_the_other_routines():
     for code, output in launch(2, WORKER, "others", "cpu", 1):
         assert code == 0, output
@@ -39,6 +41,7 @@ def test_a_few_pairs_and_triplets(count, devices):
     assert_all_agree(count, "cpu", devices, task="few")
 
 
+@pytest.mark.full
 def test_when_one_is_killed_the_other_ends_with_an_error():
     (code, output), (code_of_killed, _) = launch(2, WORKER, "die", "cpu", 1)
     assert code_of_killed == -signal.SIGKILL
@@ -60,6 +63,7 @@ def test_the_example():
     assert "on 2 devices of 2 processes" in outcomes[0][1]
 
 
+@pytest.mark.full
 def test_the_commands(tmp_path):
     routines = "potrs", "matmul"
     tune = "tune", 300, "--routine", "potrs", "--candidates", 16, 64

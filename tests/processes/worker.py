@@ -69,6 +69,12 @@ def agree(mesh):
         shifted, rounds = shifted + np.eye(size, dtype=a.dtype), rounds + 1
     assert rounds in (5, 6)
 
+    # The processes share out a batch, and each can read all of its statuses.
+    stack = np.stack([a, -a] * mesh.size)
+    stack = jax.make_array_from_callback(stack.shape, sharded.sharding, stack.__getitem__)
+    _, status = jax.jit(lambda a: jaxmg.potri(a, return_status=True))(stack)
+    assert status.tolist() == [0, 1] * mesh.size
+
     large = jax.ShapeDtypeStruct((6000, 6000), "float64", sharding=sharded.sharding)
     choices = str(jax.tree.structure(jax.eval_shape(jaxmg.getrf, large)))
     assert "backend_name='xla'" in choices
@@ -118,12 +124,6 @@ def others(mesh):
     general = gaussian((size, size))
     w, v = jaxmg.geev(general, mesh=mesh, **how)
     assert_general_eigenpairs(general, w, whole(v))
-
-    # The processes share out a batch, and each can read all of its statuses.
-    stack = np.stack([a, -a] * mesh.size)
-    stack = jax.make_array_from_callback(stack.shape, sharded.sharding, stack.__getitem__)
-    _, status = jax.jit(lambda a: jaxmg.potri(a, return_status=True))(stack)
-    assert status.tolist() == [0, 1] * mesh.size
 
 
 def few(mesh):

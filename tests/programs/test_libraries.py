@@ -35,7 +35,10 @@ def test_values_and_gradients(name, order):
 @pytest.mark.parametrize(
     ("name", "order"),
     [
-        *((name, "grad inside") for name in PROGRAMS),
+        ("tinygp", "grad inside"),
+        ("optax", "grad inside"),
+        full("optimistix", "grad inside"),
+        full("Kalman", "grad inside"),
         *(full(name, "grad outside") for name in PROGRAMS),
     ],
 )

@@ -9,7 +9,6 @@ from jax.sharding import PartitionSpec as P
 import jaxmg
 from support.devices import AUTO, assert_sharded, line, per_device, run_python
 from support.matrices import gaussian, positive_definite
-from support.selection import full
 from support.twins import assert_close
 
 SIZE = 260  # these calls take no backend, and "auto" distributes from 257 on
@@ -48,8 +47,8 @@ def test_no_version_is_claimed():
     assert not hasattr(jaxmg, "__version__")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("implicit_promotion")
-@pytest.mark.parametrize("axes", ["Auto", full("Explicit")])
+@pytest.mark.parametrize("axes", ["Auto", "Explicit"])
 def test_netket(axes):
     assert "passed" in run_python(Path(__file__).with_name("with_netket.py"), axes)

@@ -82,10 +82,12 @@ CASES = {
     "funm": lambda a, t: jsl.funm(a[:12, :12], jnp.sin),
     "solve_sylvester": lambda a, t: jsl.solve_sylvester(a, a[:9, :9], t, tol=1e-3),
 }
+# They take longest to compile, and "eig" and "sqrtm" go through the same stages.
+OUTSIDE_CI = "eigvals", "schur", "expm", "funm", "solve_sylvester"
 
 
 @pytest.mark.every_value
-@pytest.mark.parametrize("name", [full(x) if x in ("eigvals", "schur") else x for x in CASES])
+@pytest.mark.parametrize("name", [full(x) if x in OUTSIDE_CI else x for x in CASES])
 def test_values(name):
     ours = distributed(CASES[name])
     assert "whole" not in ours.report(A, T)
@@ -192,14 +194,14 @@ def test_our_derivative_is_nan_where_jaxs_is_not_determined():
     assert np.isnan(jax.grad(distributed(first_entry))(repeated)).any()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     "function",
     [
         lambda a: jsl.funm(a, jnp.sin),
-        full(lambda a: jsl.solve_sylvester(a, A[:60, :60], a)),
-        full(jsl.sqrtm),
-        full(jsl.expm),
+        lambda a: jsl.solve_sylvester(a, A[:60, :60], a),
+        jsl.sqrtm,
+        jsl.expm,
     ],
     ids=["funm", "solve_sylvester", "sqrtm", "expm"],
 )

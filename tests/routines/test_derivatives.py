@@ -186,7 +186,7 @@ def gradient_of(name, size, dtype="float64", columns=1, backend="xla"):
 @pytest.mark.every_value
 @pytest.mark.parametrize(
     ("name", "columns"),
-    [("eigenvectors", 1), full("potrs", 1), ("gesv", 4096), ("potri", 1), ("potrf", 1)],
+    [("eigenvectors", 1), full("potrs", 1), ("gesv", 4096), ("potri", 1), full("potrf", 1)],
 )
 @pytest.mark.parametrize("backend", ["cusolvermg", full("xla")])  # they share the rules
 def test_a_backward_pass_gathers_nothing(backend, name, columns):
@@ -204,8 +204,8 @@ def test_the_gradient_of_a_solve_reuses_the_factor(name, kernel):
     assert gradient.lower(*arguments).compile().as_text().count(f'"jaxmg_cpu_{kernel}"') == 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["potrf", *map(full, ("eigenvectors", "potrs", "getrf"))])
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["potrf", "eigenvectors", "potrs", "getrf"])
 def test_derivatives_lower_for_cuda_at_full_precision(name):
     gradient, arguments = gradient_of(name, 1024, "complex64")
     text = jax.export.export(gradient, platforms=["cuda"])(*arguments).mlir_module()

@@ -52,7 +52,7 @@ def assert_failed(w, v, status, expected):
     [
         ("float32", 1, "SA", (2, 2), True),
         slow("complex128", 7, "LA", (1, 3), True),
-        slow("complex64", SIZE // 10, "LA", (3, 1), False),
+        full("complex64", SIZE // 10, "LA", (3, 1), False),
         *(
             full(dtype, k, which, (1, 2), True)
             for dtype in ("float32", "float64", "complex64", "complex128")
@@ -244,7 +244,7 @@ def test_the_gradient_at_clusters_and_at_a_cut():
         assert np.isnan(found).all()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("implicit_promotion")
 def test_the_gradient_of_the_generalised_problem():
     size, dtype = 40, "complex128"
@@ -268,7 +268,7 @@ def test_the_gradient_of_the_generalised_problem():
     assert_close([1e-300 * np.asarray(x) for x in found], list(expected(a, b)))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_dense_routine_takes_over_the_solve_of_a_gradient():
     a, weights = rotated(np.geomspace(1e-6, 1, 128), "float64"), hermitian(128)
 

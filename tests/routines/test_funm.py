@@ -132,7 +132,7 @@ def test_hard_functions(f, spectrum, differences):
     np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_derivatives_in_what_f_closes_over():
     def ours(a, b, t):
         return jaxmg.funm_multiply(a, lambda w: jnp.exp(-1j * t * w), b, **LIBRARY)
@@ -204,7 +204,7 @@ def test_a_bisection_spoils_only_the_derivatives_that_move_it():
     np.testing.assert_allclose(jax.grad(loss, 2)(*arguments), loss(*arguments))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_gibbs_state_on_several_devices():
     def ours(a, b, t):
         return jaxmg.funm_multiply(a, lambda w: jax.nn.softmax(t * w), b, **LIBRARY)

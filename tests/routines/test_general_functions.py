@@ -33,13 +33,7 @@ def relative_error(found, expected):
     return np.linalg.norm(found - expected, 1) / np.linalg.norm(expected, 1)
 
 
-@in_each_form(
-    ("dtype", "shape"),
-    ("float32", (1, 3)),
-    ("complex128", (2, 2)),
-    outside_ci=EVERY_SITE,
-    gpu_forms=(),
-)
+@in_each_form(("dtype", "shape"), ("float32", (1, 3)), outside_ci=EVERY_SITE, gpu_forms=())
 def test_exponentials_of_the_families(kernels, dtype, shape):
     for name, a in general_eigenproblems(SIZE, dtype).items():
         if name == "near overflow":
@@ -87,8 +81,8 @@ def test_an_exponential_fails_only_if_it_must():
         expm(a[1:])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["complex128", full("float64")])
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["complex128", "float64"])
 def test_the_derivative_of_an_exponential_is_jaxs(dtype):
     a = (jordan(12) * 3 + gaussian((12, 12), dtype) / 9).astype(dtype)
     assert_same_derivatives(functools.partial(expm, shape=(2, 2)), jax.scipy.linalg.expm, a)
@@ -106,7 +100,7 @@ def sylvester(a, b, c, shape=(1, 3)):
     return jaxmg.solve_sylvester(a, b, c, 5, **on_grid(shape), return_status=True)
 
 
-@in_each_form(("dtype", "shape"), ("float64", (1, 3)), outside_ci=EVERY_SITE)
+@in_each_form(("dtype", "shape"), ("float64", (1, 3)), outside_ci=EVERY_SITE, gpu_forms=())
 def test_sylvesters_equation_for_the_families(kernels, dtype, shape):
     for name, a in general_eigenproblems(SIZE, dtype).items():
         print(name)

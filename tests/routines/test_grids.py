@@ -131,7 +131,7 @@ def test_a_bad_pivot_is_reported_by_its_position():
             assert np.isnan(x).all()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_inside_shard_map():
     how, rows = {"T_A": 2, "in_specs": P("x"), "grid": (2, 2), "backend": "xla"}, P("x")
     a, b = positive_definite(12, "complex128"), gaussian((12, 2), "complex128")

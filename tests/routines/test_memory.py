@@ -146,7 +146,7 @@ def test_a_sharded_matrix_that_the_devices_do_not_divide(routine):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("routine", "shards"), [("schur", 4), ("geev", 7), ("expm", 8), full("hessenberg", 4)]
+    ("routine", "shards"), [("schur", 4), full("geev", 7), full("expm", 8), full("hessenberg", 4)]
 )
 def test_general_matrices(routine, shards):
     size, devices = 16384, 8

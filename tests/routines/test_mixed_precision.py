@@ -79,7 +79,7 @@ def test_failures_have_the_status_of_a_64_bit_solve():
     np.testing.assert_array_equal(x, np.ones((4, 4)) * [[1], [np.nan], [np.nan], [np.nan]])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_derivatives_inside_shard_map():
     def solve(a, b, **how):
         call = functools.partial(jaxmg.potrs, in_specs=P("x"), backend="cusolvermg", **how)

@@ -310,7 +310,7 @@ def test_the_gradient_of_a_tall_r_needs_no_q():
     assert_close(jax.grad(squares)(a), 2 * a)
 
 
-@slow
+@pytest.mark.full
 def test_a_second_derivative():
     def curvature(solve):
         return jax.jit(
@@ -338,8 +338,8 @@ def test_a_gradient_inside_shard_map(backend, columns, of_x):
     assert_close(gradients(solve), gradients(lambda a, b: jnp.linalg.pinv(a) @ b))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("shape", [(96, 10**6), full((10**7, 100))], ids=str)
+@pytest.mark.full
+@pytest.mark.parametrize("shape", [(96, 10**6), (10**7, 100)], ids=str)
 def test_a_narrow_matrix_and_its_gradient_stay_split(shape):
     rows = jax.NamedSharding(line(8, AUTO), P("x"))
     arguments = [jax.ShapeDtypeStruct(x, "float32", sharding=rows) for x in (shape, shape[:1])]

@@ -35,6 +35,7 @@ each_site = in_each_form(
     ("float64", (1, 3)),
     ("complex64", (2, 2)),
     outside_ci=[(dtype, shape) for dtype in TYPES for shape in GRIDS],
+    gpu_forms=["cuda"],
 )
 
 
@@ -175,7 +176,7 @@ def test_a_wrong_product_fails_verification(routine, monkeypatch):
     assert status == Status.VERIFICATION_FAILED
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_derivatives_of_eigenvalues_are_jaxs():
     def power_sums(eigvals):
         return lambda a: [(eigvals(a) ** k).sum() for k in (2, 3)]
@@ -196,8 +197,8 @@ def test_an_isolated_large_eigenvalue_leaves_the_others_their_derivatives():
     assert_close(jax.grad(trace)(a), np.eye(12))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float64", full("complex128")])
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_a_simple_pair_has_derivatives_beside_a_jordan_block(dtype):
     def top(a, xp=jnp, eig=lambda a: jaxmg.geev(a, **HOW), pick=lambda w: w.real.argmax()):
         w, v = eig(a)

@@ -36,9 +36,9 @@ each_shape = pytest.mark.parametrize(
         full(2, 1, 2, "complex128", [0, 1]),
         (3, 2, 8, "float32", [WIDE]),  # fewer rows than devices
         (39, 4, 8, "complex128", [NARROW, 78]),
-        (39, 1, 2, "float32", [NARROW]),
+        full(39, 1, 2, "float32", [NARROW]),
         full(39, 16, 1, "float64", [WIDE]),
-        (100, 2000, 4, "complex64", [NARROW]),  # a tile above N, and above cuSolverMg's limit
+        full(100, 2000, 4, "complex64", [NARROW]),  # a tile above N, and above cuSolverMg's limit
         (610, 48, 2, "float64", [1, 300]),  # several blocks in every kernel
     ],
     ids=str,

@@ -45,8 +45,7 @@ def test_vmap(name, backend):
     assert_close(batched(a), jax.vmap(lambda a: theirs(a, b))(a))
 
 
-@pytest.mark.one_case
-@slow
+@pytest.mark.full
 @pytest.mark.parametrize("backend", ["cusolvermg", "local"])
 @pytest.mark.parametrize("axis_type", [AUTO, EXPLICIT], ids=str)
 def test_gradients_inside_shard_map(name, backend, axis_type):
@@ -69,9 +68,8 @@ def test_gradients_inside_shard_map(name, backend, axis_type):
         assert_close(gradients(inside)(*(place(x, mesh, P("x")) for x in pair)), expected)
 
 
-@pytest.mark.one_case
-@slow
-@pytest.mark.parametrize("backend", ["cusolvermg", full("xla")])  # they share the rules
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["cusolvermg", "xla"])
 def test_a_backward_pass_gathers_nothing(name, backend):
     def loss(a, b):
         results = SPECTRAL_TWINS[name][0](a, b, T_A=32, backend=backend)

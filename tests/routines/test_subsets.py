@@ -77,7 +77,7 @@ def projector_loss(a, subset, backend="cusolvermg"):
 DEGENERATE = rotated(np.array([0, 1, 1, 1, 2, 3, 3, 4, 5.0]), "float64")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_derivative_of_whole_clusters_is_that_of_their_projector():
     def expected(a):
         projector = jaxmg.funm(a, lambda w: w < 1.5)

@@ -179,7 +179,7 @@ def test_a_small_singular_value_that_the_probes_miss():
     ("check", "shape", "devices", "dtype"),
     [
         (assert_svd, (100, 100), (8, 1), "float64"),
-        (assert_polar, (26, 41), (2, 2), "complex128"),
+        full(assert_polar, (26, 41), (2, 2), "complex128"),
         full(assert_svd, (30, 50), (2, 3), "complex64"),
         (assert_values, (50, 30), (1, 4), "float64"),
         full(assert_polar, (3, 2), (4, 1), "float32"),
@@ -330,7 +330,6 @@ def test_the_derivative_of_a_truncated_solve():
 
 
 @pytest.mark.full
-@slow
 @pytest.mark.parametrize("backend", ["xla", full("local")])
 def test_gradients_inside_shard_map(backend):
     def factors(a, **how):

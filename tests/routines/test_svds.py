@@ -13,7 +13,7 @@ from jaxmg._algorithms.subspace import iteration
 from support import ratios
 from support.devices import AUTO, line, on_grid, release_programs
 from support.matrices import gaussian, rectangles, with_singular_values
-from support.selection import full, slow
+from support.selection import full
 from support.twins import assert_close
 
 WIDE, RANK = (100, 130), 7
@@ -34,7 +34,7 @@ def from_start(a, start=None, tol=None):
     ("dtype", "shape", "k", "grid", "fallback"),
     [
         ("float32", (150, 100), 10, (2, 2), False),
-        slow("float64", (130, 130), 1, (3, 1), True),
+        full("float64", (130, 130), 1, (3, 1), True),
         *(
             full(dtype, shape, k, (2, 1), fallback)
             for dtype in ("float32", "float64", "complex64", "complex128")

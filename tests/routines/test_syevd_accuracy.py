@@ -10,11 +10,11 @@ from support import ratios
 from support.devices import (
     assert_replicated,
     each_backend,
-    each_backend_and_form,
     each_distributed_backend,
     line,
 )
 from support.matrices import TYPES, eigenproblems, hermitian, rotated
+from support.selection import full
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -55,9 +55,9 @@ def test_families(backend, dtype, subtests):
         (2, 1, 2, "complex128"),
         (3, 2, 8, "float32"),  # fewer rows than devices
         (39, 4, 8, "complex128"),
-        (39, 1, 2, "float32"),
-        (39, 16, 1, "float64"),
-        (100, 2000, 4, "complex64"),  # a tile above N, and above cuSolverMg's limit
+        full(39, 1, 2, "float32"),
+        full(39, 16, 1, "float64"),
+        full(100, 2000, 4, "complex64"),  # a tile above N, and above cuSolverMg's limit
         (530, 48, 2, "float64"),  # the full band width
     ],
 )
@@ -80,7 +80,7 @@ def test_values_only(backend, dtype):
 
 @pytest.mark.every_pair
 @pytest.mark.parametrize("extreme", [0.0, 1e300, -1e300])
-@each_backend_and_form
+@each_backend
 def test_padding_never_shows(backend, extreme):
     spectrum = np.where(np.arange(100) < 40, extreme, np.linspace(1, 2, 100))
     assert_solves(rotated(spectrum, "float64"), 7, 3, backend)

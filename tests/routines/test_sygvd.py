@@ -45,8 +45,7 @@ def test_families(backend, kernels, dtype, spec, subtests):
             )
 
 
-@pytest.mark.one_case
-@slow
+@pytest.mark.full
 @in_each_form(
     ("shape", "size", "tile"),
     ((2, 3), 50, 3),
@@ -87,7 +86,7 @@ def test_what_lapack_answers_is_not_refused(backend, subtests):
                 assert np.abs(np.asarray(w) - expected).max() < 0.2 * np.abs(expected).max()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_factor_is_reused_or_else_multiplied_out():
     a, b = hermitian(39, "complex128"), positive_definite(39)
     factor = jaxmg.potrf(b, **LIBRARY)
@@ -187,7 +186,7 @@ def test_the_derivative_with_a_cutoff_follows_the_kept_directions(backend, spec)
         np.testing.assert_allclose(tangent, (after - before) / (2 * h), atol=1e-6)
 
 
-@slow
+@pytest.mark.full
 def test_the_derivative_of_a_density_through_a_factor():
     def ours(a, b):
         factor = jaxmg.potrf(b, backend="local")

@@ -13,7 +13,7 @@ from jaxmg._tools.check import check_machine
 from jaxmg._tools.command import main
 from jaxmg._tools.residuals import RESIDUALS
 from support.devices import line
-from support.selection import full, slow
+from support.selection import full
 
 
 def test_the_version(capsys):
@@ -41,9 +41,10 @@ def test_check_passes_every_routine(devices, dtype, backend, capsys):
     assert ("Nothing distributed was tested, since JAX sees one" in output) is (devices == 1)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("devices", "size", "dtype", "backend"),
-    [slow(1, 32, "complex64", "local"), full(3, 301, "float64", "xla")],
+    [(1, 32, "complex64", "local"), (3, 301, "float64", "xla")],
 )
 def test_check_runs_the_iterations(devices, size, dtype, backend, capsys):
     with jaxmg.progress():
