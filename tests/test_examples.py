@@ -223,6 +223,7 @@ def test_an_optimiser_beats_gradient_descent(optimiser, run):
     assert ours < plain / 10
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("implicit_promotion")
 def test_the_principal_components_agree_with_numpy(run):
     assert "agrees with NumPy" in run(example("pca"))

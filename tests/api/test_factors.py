@@ -45,8 +45,7 @@ def test_a_spec_may_be_bare_or_one_of_a_tuple(solve, backend):
         np.testing.assert_allclose(x, np.full(N, 0.5), rtol=1e-15, strict=True)
 
 
-@pytest.mark.slow
-@pytest.mark.one_case
+@pytest.mark.full
 @each_solve
 @on_both
 def test_an_explicit_grid_with_any_shape_of_b(solve, backend):

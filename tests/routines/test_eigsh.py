@@ -21,7 +21,7 @@ from support.matrices import (
     rotated,
     unitary,
 )
-from support.selection import full, slow
+from support.selection import full
 from support.twins import assert_close, generalised_in_jax, hermitian_part
 
 SIZE, COUNT = 200, 7
@@ -51,7 +51,7 @@ def assert_failed(w, v, status, expected):
     ("dtype", "k", "which", "grid", "fallback"),
     [
         ("float32", 1, "SA", (2, 2), True),
-        slow("complex128", 7, "LA", (1, 3), True),
+        full("complex128", 7, "LA", (1, 3), True),
         full("complex64", SIZE // 10, "LA", (3, 1), False),
         *(
             full(dtype, k, which, (1, 2), True)

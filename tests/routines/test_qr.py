@@ -51,7 +51,7 @@ def assert_families(shape, dtype, how, subtests):
     ("shape", "devices", "tile", "spec", "dtype"),
     ((100, 39), (4, 1), 7, P("x"), "float32"),
     ((23, 50), (2, 3), 4, P(None, "x"), "complex128"),
-    ((130, 100), (2, 1), 48, P("x"), "float64"),
+    outside_ci=[((130, 100), (2, 1), 48, P("x"), "float64")],
     gpu_forms=["cuda"],
 )
 def test_families(kernels, shape, devices, tile, spec, dtype, subtests):

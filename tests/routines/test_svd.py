@@ -181,7 +181,7 @@ def test_a_small_singular_value_that_the_probes_miss():
         (assert_svd, (100, 100), (8, 1), "float64"),
         full(assert_polar, (26, 41), (2, 2), "complex128"),
         full(assert_svd, (30, 50), (2, 3), "complex64"),
-        (assert_values, (50, 30), (1, 4), "float64"),
+        full(assert_values, (50, 30), (1, 4), "float64"),
         full(assert_polar, (3, 2), (4, 1), "float32"),
         (assert_svd, (1, 1), (2, 1), "float64"),
     ],
