@@ -35,7 +35,7 @@ STACK = np.stack([positive_definite(SIZE, "complex128", c) for c in (2, 3, 5, 9)
 B = gaussian((4, SIZE, 2), "complex128")
 
 
-@pytest.mark.full  # all are batched alike, and a later test has batches of gradients
+@pytest.mark.full  # routines share the batching code, and CI has another batch of gradients
 @pytest.mark.parametrize("name", TWINS)
 def test_leading_axes_with_derivatives(name):
     ours, theirs = TWINS[name]

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("count", "devices"),
-    # The order of a sum matters only among three.
+    # The order of a sum can differ only among three or more processes.
     [(3, 2), full(2, 1), full(2, 2), full(3, 1)],
 )
 def test_results_are_right_and_the_same_everywhere(count, devices):

@@ -82,7 +82,7 @@ CASES = {
     "funm": lambda a, t: jsl.funm(a[:12, :12], jnp.sin),
     "solve_sylvester": lambda a, t: jsl.solve_sylvester(a, a[:9, :9], t, tol=1e-3),
 }
-# They take longest to compile, and "eig" and "sqrtm" go through the same stages.
+# These are slow to compile, and the routines behind them have tests of their own.
 OUTSIDE_CI = "eigvals", "schur", "expm", "funm", "solve_sylvester"
 
 

@@ -330,7 +330,7 @@ def test_the_derivative_of_a_truncated_solve():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("backend", ["xla", full("local")])
+@pytest.mark.parametrize("backend", ["xla", "local"])
 def test_gradients_inside_shard_map(backend):
     def factors(a, **how):
         u, s, _ = jaxmg.gesvd(a, **how)
